@@ -1,0 +1,1 @@
+"""Train the model that the pooled table would give, without pooling the tables."""

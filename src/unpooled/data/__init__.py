@@ -1,0 +1,1 @@
+"""A party's own table: reading it, describing it and encoding it."""

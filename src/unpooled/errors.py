@@ -1,0 +1,32 @@
+"""What can go wrong, by whose side it is on. Each kind has its own exit code."""
+
+
+class UnpooledError(Exception):
+    """Base of every error that unpooled raises on purpose.
+
+    The message may quote a cell, so it stays at the party that raised it.
+    """
+
+    exit_code = 1
+
+
+class InputError(UnpooledError, ValueError):
+    """A file, a table or an option is wrong."""
+
+    exit_code = 2
+
+
+class PeerError(UnpooledError):
+    """Another party, or the transport to it, failed."""
+
+    exit_code = 3
+
+
+class PrivacyError(UnpooledError):
+    """Going on would break the promise of the privacy level."""
+
+    exit_code = 4
+
+
+class UnpooledWarning(UserWarning):
+    """The work was done, but there is something that the user should know."""
