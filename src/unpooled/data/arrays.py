@@ -1,0 +1,90 @@
+"""Between Arrow and NumPy, by way of buffers.
+
+`pyarrow.array`, `pyarrow.scalar` and `to_numpy` import pandas wherever it is installed, which
+takes longer than reading most files.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import DTypeLike, NDArray
+
+Arrow: TypeAlias = Any  # an Array or a ChunkedArray; pyarrow ships no types for them
+Mask: TypeAlias = NDArray[np.bool_]
+Floats: TypeAlias = NDArray[np.float64]
+
+_PADDING = " \t\n\r\v\f\u00a0\u2002\u2003\u2007\u2009\u200b\u200e\u200f\u202f\u3000\ufeff"
+
+
+def whole(array: Arrow) -> Arrow:
+    """The array in one piece."""
+    if not isinstance(array, pa.ChunkedArray):
+        return array
+    return pa.concat_arrays(array.chunks) if array.num_chunks else pa.nulls(0, array.type)
+
+
+def to_numpy(array: Arrow, dtype: DTypeLike) -> NDArray[Any]:
+    """A view of fixed-width values. What stands in the place of a null is arbitrary."""
+    array = whole(array)
+    if not len(array):
+        return np.empty(0, dtype)
+    values = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))
+    return values[array.offset :]
+
+
+def to_mask(array: Arrow) -> Mask:
+    return to_numpy(array.cast(pa.uint8()), np.uint8).astype(np.bool_)
+
+
+def from_numpy(values: NDArray[Any]) -> Arrow:
+    if values.dtype == np.bool_:
+        return from_numpy(values.view(np.uint8)).cast(pa.bool_())
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def from_bytes(items: Sequence[bytes]) -> Arrow:
+    """A string array of UTF-8 items."""
+    offsets = np.zeros(len(items) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, items), np.int64, len(items)), out=offsets[1:])
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(items))]
+    return pa.Array.from_buffers(pa.large_string(), len(items), buffers)
+
+
+def from_strings(items: Sequence[str]) -> Arrow:
+    return from_bytes([item.encode(errors="replace") for item in items])
+
+
+def trim(strings: Arrow) -> Arrow:
+    return pc.utf8_trim(strings, _PADDING)
+
+
+def lengths(strings: Arrow) -> NDArray[np.int64]:
+    return to_numpy(pc.binary_length(strings).cast(pa.int64()), np.int64)
+
+
+def matches(strings: Arrow, pattern: str) -> Mask:
+    """Which strings match the pattern from end to end."""
+    return to_mask(pc.match_substring_regex(strings, f"^(?:{pattern})$"))
+
+
+def among(strings: Arrow, choices: Sequence[str]) -> Mask:
+    return to_mask(pc.is_in(strings, value_set=from_strings(choices).cast(strings.type)))
+
+
+def replace(strings: Arrow, pattern: str, replacement: str) -> Arrow:
+    return pc.replace_substring_regex(strings, pattern, replacement)
+
+
+def select(array: Arrow, mask: Mask) -> Arrow:
+    return array if mask.all() else array.filter(from_numpy(mask))
+
+
+def parse_floats(strings: Arrow, mask: Mask) -> Floats:
+    """The chosen strings as numbers, and NaN for the others."""
+    values = np.full(len(mask), np.nan)
+    values[mask] = to_numpy(select(strings, mask).cast(pa.float64()), np.float64)
+    return values

@@ -1,0 +1,250 @@
+"""Which of the first lines of a file is the header, and where the rows begin."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from unpooled.data import limits
+from unpooled.data.cells import MAYBE_MISSING, MISSING
+from unpooled.data.dates import looks_like_date
+from unpooled.data.numerals import looks_like_number
+from unpooled.data.records import Record
+from unpooled.data.table import Remarks
+from unpooled.data.text import counted, name_key, quoted
+from unpooled.errors import InputError
+
+HEAD_RECORDS = 200
+_MAX_TITLES = 100
+_COMMENT_MARKS = ("#", "|", "%", "//")
+_NO_VALUE = frozenset(MISSING + MAYBE_MISSING)
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the caller knows about the names. See `read_table`."""
+
+    columns: Sequence[str] = ()
+    expect: Sequence[str] = ()
+    optional: str | None = None
+
+    def keys(self) -> set[str]:
+        return {name_key(name) for name in (*self.columns, *self.expect)}
+
+    def names_for(self, width: int) -> list[str]:
+        """The names of a file without a header, whose rows have this many cells."""
+        optional = name_key(self.optional or "")
+        fewer = [name for name in self.columns if name_key(name) != optional]
+        return fewer if width == len(fewer) else list(self.columns)
+
+
+class Layout(NamedTuple):
+    names: list[str]  # "" where a column has none
+    first_row: int  # an index into the head
+    has_header: bool
+
+
+def find_layout(
+    head: list[Record], hints: Hints, header_line: int | None, remarks: Remarks, word: str
+) -> Layout:
+    """`head` holds the first records that are not empty; `word` is "line" or "row"."""
+    if not head:
+        after = f" from {word} {header_line} on" if header_line else ""
+        raise InputError(f"{remarks.source} is empty{after}.")
+    rows = _Head(head, hints)
+    place = f"{remarks.source}, {word} "
+    if header_line is not None:
+        if head[0].line != header_line:
+            raise InputError(f"{place}{header_line} is empty, so --header-line cannot name it.")
+        at: int | None = 0
+    else:
+        at = rows.named_header()
+    certain = at is not None
+    if at is None and hints.columns:
+        return _headerless(rows, hints, remarks, word)
+    if at is None:
+        at = rows.likely_header()
+        if rows.is_data(at):
+            raise InputError(
+                f"{place}{head[at].line} looks like data, so the file seems to have no header. "
+                f"Name the columns with --columns A,B,..., or pass --header-line {head[at].line} "
+                "if these are their names."
+            )
+    _report_titles(head[:at], remarks, word, certain)
+    remarks.note(f"header on {word} {head[at].line}")
+    check_names(rows.cells[at], f"{place}{head[at].line}")
+    return Layout(rows.cells[at], at + 1, True)
+
+
+def check_names(names: Sequence[str], place: str) -> None:
+    if len(names) > limits.MAX_COLUMNS:
+        raise InputError(f"{place}: {len(names):,} columns; the limit is {limits.MAX_COLUMNS:,}.")
+    seen: dict[str, int] = {}
+    for number, name in enumerate(names, 1):
+        if len(name) > limits.MAX_CELL_LENGTH:
+            raise InputError(f"{place}: a name has over {limits.MAX_CELL_LENGTH:,} characters.")
+        if (key := name_key(name)) and seen.setdefault(key, number) != number:
+            raise InputError(
+                f"{place}: the name {quoted(name)} is repeated, in columns {seen[key]} and "
+                f"{number}. Rename one; letter case and spacing do not tell names apart."
+            )
+
+
+def _headerless(rows: "_Head", hints: Hints, remarks: Remarks, word: str) -> Layout:
+    check_names(hints.columns, "--columns")
+    if not all(map(name_key, hints.columns)):
+        raise InputError("--columns holds an empty name. Give each column a name.")
+    at = 0
+    while at < len(rows.cells) - 1 and rows.cannot_be_data(at):
+        at += 1
+    line = rows.records[at].line
+    if rows.heads_values(at) >= 2 and not any(map(_is_value, rows.cells[at])):
+        raise InputError(
+            f"{remarks.source}, {word} {line} looks like a header, with other names than those "
+            f"expected ({quoted(', '.join(hints.columns))}). Rename the columns in the file, "
+            "or delete that header."
+        )
+    _report_titles(rows.records[:at], remarks, word, certain=False)
+    remarks.note("no header; names from --columns")
+    # An empty last cell may be a missing value or a separator that ends the line.
+    fields = _commonest([len(row) for row in rows.cells[at:]])
+    width = fields if fields <= len(hints.columns) else max(map(_extent, rows.cells[at:]))
+    names = hints.names_for(width)
+    if fields < len(names) or rows.extent > len(names):
+        raise InputError(
+            f"{remarks.source} has {counted(min(fields, width), 'column')} from {word} {line} on, "
+            f"but {len(hints.columns)} names were given for them. Check --columns and --separator."
+        )
+    return Layout(names, at, False)
+
+
+def _report_titles(titles: list[Record], remarks: Remarks, word: str, certain: bool) -> None:
+    if titles:
+        first, last = titles[0].line, titles[-1].line
+        lines = f"{word} {first}" if first == last else f"{word}s {first} to {last}"
+        text = quoted(" ".join(titles[0].cells).strip())
+        (remarks.note if certain else remarks.warn)(f"skipped {lines} as a title ({text})")
+
+
+def _is_value(cell: str) -> bool:
+    return looks_like_number(cell) or looks_like_date(cell)
+
+
+def _is_word(cell: str) -> bool:
+    return cell.lower() not in _NO_VALUE and not _is_value(cell)
+
+
+def _extent(row: list[str]) -> int:
+    return next((len(row) - back for back, cell in enumerate(reversed(row)) if cell), 0)
+
+
+def _commonest(numbers: list[int]) -> int:
+    return max(Counter(numbers).items(), key=lambda item: (item[1], item[0]))[0]
+
+
+class _Head:
+    """The first records, and the signs by which a header differs from a title and from data."""
+
+    def __init__(self, records: list[Record], hints: Hints) -> None:
+        self.records = records
+        self.cells = [[cell.strip() for cell in record.cells] for record in records]
+        self._hints = hints
+        self._wanted = hints.keys()
+        self._filled = [sum(map(bool, row)) for row in self.cells]
+        self._width = _commonest(self._filled[len(records) // 3 :])
+        self.extent = _commonest([_extent(row) for row in self.cells[len(records) // 3 :]])
+
+    def named_header(self) -> int | None:
+        """The record that holds most of the wanted names, with no row of data above it."""
+        best, best_count = None, 0
+        for at, row in enumerate(self.cells[:_MAX_TITLES] if self._wanted else []):
+            count = len(self._wanted & set(map(name_key, row)))
+            if count > best_count and self._holds_names(at):
+                best, best_count = at, count
+            full = self._filled[at] >= self._width and not self._is_narrow(at)
+            if full and (best is not None or any(map(_is_value, row))):
+                break
+        return best
+
+    def likely_header(self) -> int:
+        """The first wide record, or a wider one soon after it that is clearly a header."""
+        count = min(len(self.cells), _MAX_TITLES)
+        first = next((at for at in range(count) if not self._is_narrow(at)), 0)
+        for at in range(first + 1, count):
+            if max(self._filled[first:at]) >= min(self._width, self._filled[at]):
+                if self._filled[at - 1] >= self._width:
+                    break
+                continue
+            gap = self.records[at].line > self.records[at - 1].line + 1
+            words = all(_is_word(cell) for cell in self.cells[at] if cell)
+            if words and (self.heads_values(at) or (gap and not self.is_data(at))):
+                return at
+        return first
+
+    def is_data(self, at: int) -> bool:
+        row = [cell for cell in self.cells[at] if cell]
+        values = sum(map(_is_value, row))
+        if self.heads_values(at):
+            return values > 1 and 2 * self._recurring(at) >= len(row)
+        return values > 0 or 2 * self._recurring(at) >= len(row)
+
+    def heads_values(self, at: int) -> int:
+        """In how many columns this record has a word and those below have numbers or dates."""
+        count = 0
+        for index, cell in enumerate(self.cells[at][:200]):
+            below = [c for c in self._below(at, index, 20) if c.lower() not in _NO_VALUE]
+            count += _is_word(cell) and 2 * sum(map(_is_value, below)) > len(below)
+        return count
+
+    def cannot_be_data(self, at: int) -> bool:
+        """Whether this is a title in a file without a header, and not a row that is too short."""
+        first = self.cells[at][0]
+        if len(self._hints.columns) < 2 or self._filled[at] >= self._width or not _is_word(first):
+            return False
+        below = [cell for cell in self._below(at, 0, 50) if cell.lower() not in _NO_VALUE]
+        if first.startswith(_COMMENT_MARKS):
+            return 2 * sum(cell[0] == first[0] for cell in below) < len(below)
+        over_values = 2 * sum(map(_is_value, below)) > len(below)
+        return self._filled[at] == 1 and over_values and first[0].isalpha()
+
+    def _holds_names(self, at: int) -> bool:
+        """Whether wanted names stand here as names: `y` can also be an answer, and `1` a number."""
+        row = self.cells[at]
+        keys = [name_key(cell) for cell in row]
+        found = [index for index, key in enumerate(keys) if key in self._wanted]
+        if self._is_narrow(at) and len(found) < max(2, self._filled[at]):
+            return False
+        if len(set(keys) & self._wanted) == len(row) > 1 and any(map(_is_word, row)):
+            return True
+        if self._hints.columns and any(
+            _is_value(c) and name_key(c) not in self._wanted for c in row
+        ):
+            return False
+        if not any(not _is_value(row[index]) for index in found):
+            return len(row) > 2 and row == [str(number) for number in range(len(row))]
+        if self.heads_values(at):
+            return True
+        if self._hints.columns and 2 * len(found) <= len(row) and self._is_lone_match(found):
+            return False
+        return not self.is_data(at) or (len(found) > 1 or not self._recurs(at, found[0]))
+
+    def _is_lone_match(self, found: list[int]) -> bool:
+        return len(found) == 1 and len(self._wanted) > 1
+
+    def _is_narrow(self, at: int) -> bool:
+        row, filled = self.cells[at], self._filled[at]
+        if row[0].startswith("#") and len(row) != len(self.cells[-1]):
+            return True
+        unnamed_index = len(row) == 2 and not row[0]
+        return not unnamed_index and 2 * filled <= self._width
+
+    def _recurring(self, at: int) -> int:
+        row = self.cells[at]
+        return sum(self._recurs(at, index) for index, cell in enumerate(row) if cell)
+
+    def _recurs(self, at: int, index: int) -> bool:
+        return self.cells[at][index] in self._below(at, index, HEAD_RECORDS)
+
+    def _below(self, at: int, index: int, count: int) -> list[str]:
+        rows = self.cells[at + 1 : at + 1 + count]
+        return [row[index] for row in rows if index < len(row) and row != self.cells[at]]

@@ -1,0 +1,131 @@
+"""LIBSVM files: a label, then `index:value` for each cell that is not zero."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from unpooled.data import arrays, limits
+from unpooled.data.arrays import Arrow, Floats
+from unpooled.data.cells import Text
+from unpooled.data.column import Places, make_column
+from unpooled.data.conventions import Conventions
+from unpooled.data.reading import Reading
+from unpooled.data.source import Source
+from unpooled.data.table import Matrix, Remarks
+from unpooled.data.text import quoted
+from unpooled.errors import InputError
+
+_NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_PAIR = f"[0-9]+:{_NUMBER}"
+_LINE = f"(?:{_NUMBER}|{_PAIR})(?:[ \t]+{_PAIR})*"
+_COMMENT = re.compile(rb"#[^\n]*")
+_OPENING = re.compile(rb"(?:[-+0-9][-+0-9.,eE]*[ \t]+)?(?:qid|[0-9]+):[^\s,;:]+(?:\s+\S+:\S+)*")
+
+
+class _Rows(NamedTuple):
+    lines: NDArray[np.int64]
+    labels: Arrow  # "" where a line has none
+    counts: NDArray[np.int64]
+    indices: NDArray[np.int32]
+    values: Floats
+
+
+def looks_like_libsvm(block: bytes) -> bool:
+    """Whether the first line that holds more than a label holds `index:value` pairs."""
+    for line in _COMMENT.sub(b"", block[: 2**20]).split(b"\n", 1000)[:1000]:
+        words = line.split()
+        if words and not (len(words) == 1 and re.fullmatch(_NUMBER.encode(), words[0])):
+            return _OPENING.fullmatch(b" ".join(words[:3])) is not None
+    return False
+
+
+def read_libsvm(source: Source, reading: Reading, remarks: Remarks) -> Matrix:
+    from scipy.sparse import csr_array
+
+    parts, line = [], 1
+    for block in source.blocks():
+        parts.append(_parse(block, line, source.name))
+        line += block.count(b"\n")
+    lines = np.concatenate([part.lines for part in parts])
+    indices = np.concatenate([part.indices for part in parts])
+    values = np.concatenate([part.values for part in parts])
+    starts = np.concatenate([[0], *(part.counts for part in parts)]).cumsum()
+    labels = Text(pa.chunked_array([part.labels for part in parts], pa.large_string()))
+    del parts
+
+    if len(indices) < 2**31:
+        starts = starts.astype(np.int32)
+    shape = (len(lines), int(indices.max(initial=0)) + 1)
+    matrix = csr_array((values, indices, starts), shape=shape)
+    matrix.sort_indices()
+    if not matrix.has_canonical_format:
+        raise _repeated_index(matrix.indices, matrix.indptr, lines, source.name)
+    matrix.eliminate_zeros()
+
+    unlabelled = labels.blank()
+    if unlabelled.any() and not unlabelled.all():
+        raise InputError(
+            f"{source.name}, line {lines[unlabelled.argmax()]} has no label, unlike other lines. "
+            "Put the label first."
+        )
+    places, conventions = Places("line", lines), Conventions([], Reading(decimal="point"))
+    label = make_column("label", source.name, places, labels, conventions)
+    remarks.note(f"LIBSVM, highest index {shape[1] - 1}")
+    if reading.missing_values:
+        remarks.warn("--missing-values does not apply to LIBSVM files")
+    kept = None if unlabelled.all() else label
+    return Matrix(source.name, matrix, kept, True, lines, remarks.notes, remarks.warnings)
+
+
+def _parse(block: bytes, first_line: int, source: str) -> _Rows:
+    if b"#" in block:
+        block = _COMMENT.sub(b"", block)
+    texts = arrays.trim(pc.split_pattern(arrays.from_bytes([block]), "\n").flatten())
+    filled = arrays.lengths(texts) > 0
+    texts, lines = arrays.select(texts, filled), np.flatnonzero(filled) + first_line
+    if not (valid := arrays.matches(texts, _LINE)).all():
+        row = int(valid.argmin())
+        raise _malformed(texts[row].as_py(), f"{source}, line {lines[row]}")
+
+    words = pc.ascii_split_whitespace(pc.replace_substring(texts, ":", " "))
+    sizes = arrays.to_numpy(pc.list_value_length(words).cast(pa.int64()), np.int64)
+    words = words.flatten()
+    labelled = sizes % 2 == 1
+    firsts = np.cumsum(sizes) - sizes
+    nothing = arrays.from_strings([""])[0]
+    labels = pc.if_else(arrays.from_numpy(labelled), words.take(arrays.from_numpy(firsts)), nothing)
+    pairs = np.delete(arrays.to_numpy(words.cast(pa.float64()), np.float64), firsts[labelled])
+    indices, values, counts = pairs[0::2], pairs[1::2], sizes // 2
+    for bad, problem in (
+        (
+            indices > limits.MAX_LIBSVM_INDEX,
+            f"an index is over {limits.MAX_LIBSVM_INDEX:,}, the limit",
+        ),
+        (np.isinf(values), "a value is not finite"),
+    ):
+        if bad.any():
+            row = int(np.searchsorted(np.cumsum(counts), bad.argmax(), side="right"))
+            raise InputError(f"{source}, line {lines[row]}: {problem}. Correct it.")
+    return _Rows(lines.astype(np.int64), labels, counts, indices.astype(np.int32), values.copy())
+
+
+def _malformed(line: str, place: str) -> InputError:
+    first, *others = re.split("[ \t]+", line)
+    if not re.fullmatch(f"{_NUMBER}|{_PAIR}", first):
+        return InputError(f"{place}: {quoted(first)} is not a LIBSVM label, which is one number.")
+    word = next((word for word in others if not re.fullmatch(_PAIR, word)), line)
+    return InputError(f"{place}: {quoted(word)} is not of the form index:number. Correct it.")
+
+
+def _repeated_index(
+    indices: NDArray[np.int32], starts: NDArray[np.int32], lines: NDArray[np.int64], source: str
+) -> InputError:
+    rows = np.repeat(np.arange(len(lines)), np.diff(starts))
+    at = int(((np.diff(indices) == 0) & (np.diff(rows) == 0)).argmax())
+    return InputError(
+        f"{source}, line {lines[rows[at]]}: index {indices[at]} occurs twice. Keep one."
+    )

@@ -1,0 +1,141 @@
+"""Excel and OpenDocument workbooks."""
+
+import io
+import zipfile
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from python_calamine import CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
+
+from unpooled.data.cells import Text, Typed
+from unpooled.data.column import Places
+from unpooled.data.header import HEAD_RECORDS, Hints, find_layout
+from unpooled.data.reading import Reading
+from unpooled.data.records import Record
+from unpooled.data.source import Source
+from unpooled.data.table import Remarks, Table
+from unpooled.data.text import counted, name_key, quoted
+from unpooled.data.tidy import Grid, tidy
+from unpooled.data.typed import mixed_text, spell
+from unpooled.data.workbook import check_archive, hidden_faults
+from unpooled.errors import InputError
+
+
+class _Sheet(NamedTuple):
+    name: str
+    rows: dict[int, list[Any]]  # those that are not empty, by their number
+    merged: list[int]  # the first row of each merged range
+
+    def head(self, start: int = 1) -> list[Record]:
+        numbers = islice((number for number in self.rows if number >= start), HEAD_RECORDS)
+        return [Record(number, list(map(spell, self.rows[number]))) for number in numbers]
+
+
+def read_sheet(source: Source, reading: Reading, hints: Hints, remarks: Remarks) -> Table:
+    sheet = _choose(_load(source, reading.sheet), hints, remarks)
+    remarks.note(f"workbook, sheet {quoted(sheet.name)}")
+    head = sheet.head(reading.header_line or 1)
+    layout = find_layout(head, hints, reading.header_line, remarks, "row")
+    start = (
+        head[layout.first_row - 1].line + 1 if layout.has_header else head[layout.first_row].line
+    )
+    numbers = [number for number in sheet.rows if number >= start]
+    width = len(head[0].cells)
+    columns = [_cells([sheet.rows[number][index] for number in numbers]) for index in range(width)]
+    if numbers and (gaps := numbers[-1] - start + 1 - len(numbers)):
+        (remarks.note if width > 1 else remarks.warn)(f"skipped {counted(gaps, 'empty row')}")
+    if merged := [number for number in sheet.merged if number >= start]:
+        remarks.warn(
+            f"cells are merged, first in row {min(merged)}; only the first of each group has "
+            "the value, and the others are missing"
+        )
+    names = layout.names + [""] * (width - len(layout.names))
+    grid = Grid(names, columns, Places("row", np.array(numbers, np.int64)))
+    return tidy(grid, layout.has_header, remarks, reading)
+
+
+def _cells(items: list[Any]) -> Text | Typed:
+    if all(type(item) is float or item == "" for item in items):
+        return Typed(np.array([np.nan if item == "" else item for item in items], np.float64))
+    return mixed_text(items)
+
+
+def _load(source: Source, wanted: str | None) -> list[_Sheet]:
+    """The wanted sheet, or else every visible one."""
+    with source.binary() as stream:
+        data = stream.read()
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(data)) if data.startswith(b"PK") else None
+        if archive is not None:
+            check_archive(archive, source.name)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        return [_sheet(book, archive, name, source.name) for name in _names(book, wanted, source)]
+    except (InputError, KeyboardInterrupt, SystemExit):
+        raise
+    except PasswordError:
+        raise InputError(f"{source.name} has a password. Save a copy without one.") from None
+    except BaseException:  # a panic in calamine's Rust code is not an Exception
+        raise InputError(
+            f"{source.name} is damaged, or is not a workbook. Save it again as .xlsx or CSV."
+        ) from None
+
+
+def _names(book: CalamineWorkbook, wanted: str | None, source: Source) -> list[str]:
+    sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    if wanted is None:
+        return [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    names = [sheet.name for sheet in sheets]
+    if matching := [name for name in names if name_key(name) == name_key(wanted)]:
+        return [wanted] if wanted in names else matching[:1]
+    raise InputError(
+        f"{source.name} has no sheet {quoted(wanted)}. "
+        f"Pass --sheet with one of {', '.join(map(quoted, names))}."
+    )
+
+
+def _sheet(
+    book: CalamineWorkbook, archive: zipfile.ZipFile | None, name: str, source: str
+) -> _Sheet:
+    faults = hidden_faults(archive, name, f"{source}, sheet {quoted(name)}") if archive else {}
+    sheet = book.get_sheet_by_name(name)
+    grid: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+    width = max([*map(len, grid[:1]), *(column + 1 for _, column in faults)], default=0)
+    for (row, column), text in faults.items():
+        grid.extend([] for _ in range(row + 1 - len(grid)))
+        grid[row].extend([""] * (width - len(grid[row])))
+        grid[row][column] = text
+    rows = {
+        number: row + [""] * (width - len(row))
+        for number, row in enumerate(grid, 1)
+        if any(not isinstance(cell, str) or cell.strip() for cell in row)
+    }
+    margin = next((i for i in range(width) if any(row[i] != "" for row in rows.values())), 0)
+    rows = {number: row[margin:] for number, row in rows.items()} if margin else rows
+    merged = getattr(sheet, "merged_cell_ranges", None) or []
+    return _Sheet(name, rows, [first[0] + 1 for first, _ in merged])
+
+
+def _choose(sheets: list[_Sheet], hints: Hints, remarks: Remarks) -> _Sheet:
+    filled = [sheet for sheet in sheets if sheet.rows]
+    if not filled:
+        raise InputError(f"{remarks.source} is empty, or the sheet that was asked for is.")
+    if len(filled) == 1:
+        return filled[0]
+    wanted = {name_key(name) for name in hints.expect}
+    holding = [sheet for sheet in filled if wanted and _may_hold(sheet, wanted)]
+    if len(holding) == 1:
+        remarks.warn(
+            f"read sheet {quoted(holding[0].name)}, the only one of {len(filled)} with the "
+            "expected columns; pass --sheet for another"
+        )
+        return holding[0]
+    raise InputError(
+        f"{remarks.source} has several sheets. "
+        f"Pass --sheet with one of {', '.join(quoted(sheet.name) for sheet in filled)}."
+    )
+
+
+def _may_hold(sheet: _Sheet, wanted: set[str]) -> bool:
+    found = (len(wanted & set(map(name_key, record.cells))) for record in sheet.head())
+    return any(2 * count > len(wanted) for count in found)

@@ -1,0 +1,108 @@
+"""What reading gives: a table of named columns, or a matrix of unnamed numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unpooled.data.cells import Cells
+from unpooled.data.column import Column, Kind, Levels, Places, make_column
+from unpooled.data.conventions import Conventions
+from unpooled.data.reading import Reading
+from unpooled.data.text import name_key, quoted
+from unpooled.errors import InputError
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+__all__ = ["Column", "Kind", "Levels", "Matrix", "Remarks", "Table", "make_table"]
+
+
+@dataclass
+class Remarks:
+    """What a reader has to say about one source. A warning is also a note."""
+
+    source: str
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+
+    def warn(self, text: str) -> None:
+        self.notes.append(text)
+        self.warnings.append(f"{self.source}: {text}.")
+
+
+class Table:
+    """Named columns of one length. `notes` say how they were read; `warnings` must be shown."""
+
+    def __init__(self, columns: Sequence[Column], places: Places, remarks: Remarks) -> None:
+        self.source = remarks.source
+        self.names = [column.name for column in columns]
+        self.n_rows = len(places.numbers)
+        self.notes = list(remarks.notes)
+        self.warnings = list(remarks.warnings)
+        self._columns = {name_key(column.name): column for column in columns}
+        self._places = places
+
+    def find(self, name: str) -> Column | None:
+        return self._columns.get(name_key(name))
+
+    def where(self, row: int) -> str:
+        return self._places.where(row)
+
+    def take(self, rows: NDArray[np.intp]) -> "Table":
+        columns = [column.take(rows) for column in self._columns.values()]
+        return Table(columns, self._places.take(rows), self._remarks())
+
+    def with_column(self, column: Column) -> "Table":
+        """A table with this column added, or put in the place of the one with its name."""
+        if len(column) != self.n_rows:
+            raise InputError(
+                f"{self.source} has {self.n_rows} rows; {quoted(column.name)} has {len(column)}."
+            )
+        columns = {**self._columns, name_key(column.name): column}
+        return Table(list(columns.values()), self._places, self._remarks())
+
+    def _remarks(self) -> Remarks:
+        return Remarks(self.source, self.notes, self.warnings)
+
+
+@dataclass
+class Matrix:
+    """Unnamed numeric columns. From a LIBSVM file, column j holds index j as it is written."""
+
+    source: str
+    values: "NDArray[np.float64] | csr_array"
+    label: Column | None = None
+    libsvm: bool = False
+    lines: NDArray[Any] | None = None
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.values.shape[0])
+
+    def where(self, row: int) -> str:
+        number = row + 1 if self.lines is None else self.lines[row]
+        return f"{'line' if self.libsvm else 'row'} {number}"
+
+    def take(self, rows: NDArray[np.intp]) -> "Matrix":
+        label = None if self.label is None else self.label.take(rows)
+        lines = np.arange(1, self.n_rows + 1) if self.lines is None else self.lines
+        return replace(self, values=self.values[rows], label=label, lines=lines[rows])
+
+
+def make_table(
+    columns: dict[str, Cells], places: Places, remarks: Remarks, reading: Reading
+) -> Table:
+    conventions = Conventions(list(columns.values()), reading)
+    made = [
+        make_column(name, remarks.source, places, cells, conventions)
+        for name, cells in columns.items()
+    ]
+    return Table(made, places, remarks)
