@@ -17,7 +17,7 @@ from pyarrow import csv
 from unpooled.data import arrays, limits
 from unpooled.data.arrays import Arrow, Floats
 from unpooled.data.cells import MAYBE_MISSING, MISSING
-from unpooled.data.numerals import Mark
+from unpooled.data.numerals import Mark, looks_like_number
 from unpooled.data.records import QuoteError, Record, split_records
 from unpooled.data.text import counted
 from unpooled.errors import InputError
@@ -122,9 +122,16 @@ class BlockParser:
                 f"{self.width} {'is' if self.width == 1 else 'are'} expected. {advice}"
             )
         lines = self.separator.join(record.cells).split("\n")
-        # Two stray quotes, such as ditto marks, make one valid cell of the rows between them.
-        if len(lines) > 1 < count and all(s.count(self.separator) == count - 1 for s in lines):
+        if len(lines) > 1 and self.width > 1 and self._are_rows(lines):
+            # Two stray quotes, such as ditto marks, make one valid cell of the rows between them.
             raise QuoteError(record.line, 0, open_at_end=False)
+
+    def _are_rows(self, lines: list[str]) -> bool:
+        """Whether each line has a full set of fields, with numbers in the same ones."""
+        rows = [line.split(self.separator) for line in lines]
+        if any(len(row) != self.width for row in rows):
+            return False
+        return len({tuple(looks_like_number(cell.strip()) for cell in row) for row in rows}) == 1
 
     def _check_lengths(self, block: Block) -> None:
         for number, column in enumerate(block.columns, 1):

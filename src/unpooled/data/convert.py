@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from unpooled.data import arrays
 from unpooled.data.arrays import Floats, Mask
-from unpooled.data.cells import DASHES, MISSING, Kind, Text, Typed
+from unpooled.data.cells import Kind, Text, Typed
 from unpooled.data.conventions import MARKS, ORDERS, Conventions
 from unpooled.data.dates import Order, has_short_year, iso
+from unpooled.data.missing import among_categories, doubtful
 from unpooled.data.numerals import Mark
 from unpooled.data.reading import Reading
 from unpooled.data.text import level_key, quoted
@@ -22,7 +23,7 @@ Rows: TypeAlias = NDArray[np.intp] | slice
 
 # Column fills in the name.
 CORRECT_IT = "Correct it, or pass --categorical {name}."
-_NA_ADVICE = "Pass --na missing or --na text."
+_NOT_FINITE = ("is not finite", "Correct it, or leave the cell empty.")
 
 
 class CellError(Exception):
@@ -43,6 +44,8 @@ class Distinct(NamedTuple):
 
 
 def _declared_numbers(reading: Reading) -> list[float]:
+    if not reading.missing_values:
+        return []
     cells = arrays.from_strings([level_key(value) for value in reading.missing_values])
     plain = arrays.matches(cells, r"-?[0-9]+(?:\.[0-9]+)?")
     return list(arrays.parse_floats(cells, plain)[plain].tolist())
@@ -60,7 +63,7 @@ class TypedConverter:
         if self.kind == "number":
             for number in _declared_numbers(self._reading):
                 missing |= values == number
-        else:
+        elif self._reading.missing_values:
             declared = Text(arrays.from_strings(self._reading.missing_values))
             missing |= np.isin(values, declared.dates.values["dmy"])
         return missing
@@ -88,7 +91,7 @@ class TypedConverter:
         row = int(bad.argmax())
         cell = self._spell(values[row])
         if kind == self.kind:
-            raise CellError(row, cell, "is not finite", "Correct it, or leave the cell empty.")
+            raise CellError(row, cell, *_NOT_FINITE)
         raise CellError(row, cell, f"is not a {kind}")
 
     def _spell(self, value: float) -> str:
@@ -100,20 +103,22 @@ class TextConverter:
         self._text = text
         self._file = conventions
         self._reading = conventions.reading
-        self._filled = text.filled(self._reading.missing_values)
-        kind = text.kind(self._filled)
-        # A site where every answer is "None" holds a category, not an empty column.
-        self.kind: Kind = "text" if kind == "empty" and self._is("none").any() else kind
+        declared = self._reading.missing_values
+        self._filled = text.filled(declared)
+        self.kind = text.kind(self._filled)
+        self._doubtful = doubtful(text, self.kind, self._filled) & ~text.declared(declared)
+        if self._reading.na == "text" and self._doubtful.any():
+            self._filled = self._filled | self._doubtful
+            self.kind = text.kind(self._filled)
 
     def missing(self, rows: Rows) -> Mask:
-        if self._reading.na is None and self._doubtful.any():
-            problem = "could be a missing cell or a category"
-            self._refuse(self._doubtful, rows, problem, _NA_ADVICE)
+        self._refuse_doubtful(rows)
         return self._missing[self._text.codes[rows]]
 
     def numbers(self, rows: Rows) -> Floats:
         wanted = self._filled & ~self._sentinels
         self._refuse(wanted & ~self._text.numerals.like, rows, "is not a number")
+        self._refuse_doubtful(rows)
         if self._mark is None:
             problem = "could have a decimal mark or a thousands separator"
             advice = "Pass --decimal point or --decimal comma."
@@ -121,9 +126,10 @@ class TextConverter:
         other: Mark = "point" if self._mark == "comma" else "comma"
         problem = f"has a decimal {other}, unlike other numbers in the column"
         self._refuse(wanted & self._text.numerals.proves(other), rows, problem)
-        self._refuse(wanted & np.isnan(self._numbers), rows, "is not a number")
-        advice = "Correct it, or leave the cell empty."
-        self._refuse(wanted & np.isinf(self._numbers), rows, "is not finite", advice)
+        if (bad := wanted & ~np.isfinite(self._numbers)).any():
+            infinite = np.isinf(self._numbers) | arrays.matches(self._text.lower, ".?(?:inf.*|∞)")
+            self._refuse(bad & infinite, rows, *_NOT_FINITE)
+            self._refuse(bad, rows, "is not a number")
         self._refuse(wanted & self._odd_unit, rows, "has another unit than the rest of the column")
         return np.where(wanted, self._numbers, np.nan)[self._text.codes[rows]]
 
@@ -159,7 +165,7 @@ class TextConverter:
         if self.kind == "date" and self._order and self._order_matters():
             notes.append("day first" if self._order == "dmy" else "month first")
         for cells, meaning in (
-            (self._missing & ~self._is(""), "missing"),
+            (self._missing & (arrays.lengths(self._text.values) > 0), "missing"),
             (self._doubtful & (self._reading.na == "text"), "a category"),
         ):
             if spellings := sorted(set(arrays.select(self._text.values, cells).to_pylist())):
@@ -174,39 +180,19 @@ class TextConverter:
             row = int(found[0])
             raise CellError(row, self._text.value(int(codes[row])), problem, advice)
 
-    def _is(self, *spellings: str) -> Mask:
-        return arrays.among(self._text.lower, spellings)
+    def _refuse_doubtful(self, rows: Rows) -> None:
+        if self._reading.na is None:
+            advice = "Pass --na missing or --na text."
+            self._refuse(self._doubtful, rows, "could be a missing cell or a category", advice)
 
     def _weight(self, cells: Mask) -> int:
         return int(self._text.counts[cells & self._filled].sum())
 
     @cached_property
     def _missing(self) -> Mask:
-        if self.kind != "text":
-            return ~self._filled | self._sentinels
-        signs = arrays.matches(self._text.values, r"\++|\+/-|±").any()
-        missing = self._is(*MISSING, "na", "n.a", "k.a.", *(() if signs else DASHES))
+        missing = among_categories(self._text) if self.kind == "text" else ~self._filled
         missing[self._doubtful] = self._reading.na == "missing"
         return missing | self._text.declared(self._reading.missing_values) | self._sentinels
-
-    @cached_property
-    def _doubtful(self) -> Mask:
-        """`None` among categories, and `NA` among codes such as those of countries or regions."""
-        if self.kind != "text":
-            return np.zeros_like(self._filled)
-        values, filled = self._text.values, self._filled
-        doubtful = self._is("none")
-        for spelling, code, longer in (
-            ("NA", "[A-Z]{2}", "[A-Z]{2,5}"),
-            ("Na", "[A-Z][a-z]", "[A-Z][a-z]?"),
-            ("na", "[a-z]{2}", "[a-z]{2}"),
-        ):
-            if (cells := arrays.among(values, [spelling])).any():
-                alike = arrays.matches(values, longer)[filled]
-                regions = spelling == "NA" and self._is("emea", "apac", "latam").any()
-                if regions or (arrays.matches(values, code)[filled].any() and alike.mean() >= 0.5):
-                    doubtful |= cells
-        return doubtful & ~self._text.declared(self._reading.missing_values)
 
     @cached_property
     def _sentinels(self) -> Mask:

@@ -59,7 +59,7 @@ def has_short_year(cell: str) -> bool:
 
 def date_like(lower: Arrow) -> Mask:
     """Which lower-case cells have the shape of a date, whether or not that day exists."""
-    digits = arrays.matches(lower, ".*[0-9].*[-/. a-z].*[0-9]{2}.*")
+    digits = arrays.matches(lower, ".*[0-9].*[-/. a-z].*[0-9].*")
     # Compiling the full pattern takes longer than converting a short column.
     return arrays.matches(lower, _DATE_LIKE) if digits.any() else digits
 

@@ -153,7 +153,7 @@ def _read_columns(
     numbers = {index: bytearray() for index in floats}
     texts: dict[int, list[Arrow]] = {i: [] for i in range(parser.width) if i not in floats}
     lines = [np.empty(0, np.int64)]
-    remaining = set(floats)
+    remaining = set(floats)  # the parser sees it shrink
     for block in parser.parse(skip_lines(source.blocks(), start - 1), start, remaining):
         lines.append(block.lines)
         for index, pieces in texts.items():

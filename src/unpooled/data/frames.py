@@ -38,6 +38,8 @@ def column_from_values(values: ArrayLike, name: str, source: str) -> Column:
     """A column of a one-dimensional array. `None` as text, and `NA` among codes, are levels."""
     if isinstance(values, list | tuple) and len(set(map(type, values))) > 1:
         array = np.array(values, object)  # NumPy would turn NaN among strings into "nan"
+    elif isinstance(values, np.ma.MaskedArray):
+        array = np.array(values.tolist(), object)
     else:
         array = np.asarray(values)
     if array.ndim != 1:

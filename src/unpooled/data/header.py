@@ -59,7 +59,7 @@ def find_layout(
         at: int | None = 0
     else:
         at = rows.named_header()
-    certain = at is not None
+    certain = at is not None and all(map(rows.is_narrow, range(at)))
     if at is None and hints.columns:
         return _headerless(rows, hints, remarks, word)
     if at is None:
@@ -115,6 +115,10 @@ def _headerless(rows: "_Head", hints: Hints, remarks: Remarks, word: str) -> Lay
             f"{remarks.source} has {counted(min(fields, width), 'column')} from {word} {line} on, "
             f"but {len(hints.columns)} names were given for them. Check --columns and --separator."
         )
+    if len(names) < len(hints.columns):
+        # Unless the last name is the one left out, a wrong guess would shift the others.
+        say = remarks.note if names == list(hints.columns[:-1]) else remarks.warn
+        say(f"one column fewer than names, so read without {quoted(hints.optional or '')}")
     return Layout(names, at, False)
 
 
@@ -151,8 +155,10 @@ class _Head:
         self._hints = hints
         self._wanted = hints.keys()
         self._filled = [sum(map(bool, row)) for row in self.cells]
-        self._width = _commonest(self._filled[len(records) // 3 :])
-        self.extent = _commonest([_extent(row) for row in self.cells[len(records) // 3 :]])
+        body = self.cells[len(records) // 3 :]
+        fields = _commonest([len(row) for row in body])
+        self.extent = _commonest([_extent(row) for row in body])
+        self._width = max(sum(map(bool, row)) for row in self.cells if len(row) == fields)
 
     def named_header(self) -> int | None:
         """The record that holds most of the wanted names, with no row of data above it."""
@@ -161,7 +167,7 @@ class _Head:
             count = len(self._wanted & set(map(name_key, row)))
             if count > best_count and self._holds_names(at):
                 best, best_count = at, count
-            full = self._filled[at] >= self._width and not self._is_narrow(at)
+            full = _extent(row) >= self.extent and not self.is_narrow(at)
             if full and (best is not None or any(map(_is_value, row))):
                 break
         return best
@@ -169,15 +175,17 @@ class _Head:
     def likely_header(self) -> int:
         """The first wide record, or a wider one soon after it that is clearly a header."""
         count = min(len(self.cells), _MAX_TITLES)
-        first = next((at for at in range(count) if not self._is_narrow(at)), 0)
+        first = next((at for at in range(count) if not self.is_narrow(at)), 0)
         for at in range(first + 1, count):
-            if max(self._filled[first:at]) >= min(self._width, self._filled[at]):
-                if self._filled[at - 1] >= self._width:
-                    break
-                continue
-            gap = self.records[at].line > self.records[at - 1].line + 1
+            if (
+                _extent(self.cells[at - 1]) >= self.extent
+                and self._filled[at - 1] >= self._width - 1
+            ):
+                break
+            wider = self._filled[at] > max(self._filled[first:at])
             words = all(_is_word(cell) for cell in self.cells[at] if cell)
-            if words and (self.heads_values(at) or (gap and not self.is_data(at))):
+            gap = self.records[at].line > self.records[at - 1].line + 1
+            if wider and words and (self.heads_values(at) or (gap and not self.is_data(at))):
                 return at
         return first
 
@@ -212,7 +220,7 @@ class _Head:
         row = self.cells[at]
         keys = [name_key(cell) for cell in row]
         found = [index for index, key in enumerate(keys) if key in self._wanted]
-        if self._is_narrow(at) and len(found) < max(2, self._filled[at]):
+        if self.is_narrow(at) and len(found) < max(2, self._filled[at]):
             return False
         if len(set(keys) & self._wanted) == len(row) > 1 and any(map(_is_word, row)):
             return True
@@ -220,21 +228,22 @@ class _Head:
             _is_value(c) and name_key(c) not in self._wanted for c in row
         ):
             return False
-        if not any(not _is_value(row[index]) for index in found):
+        if all(_is_value(row[index]) for index in found):
             return len(row) > 2 and row == [str(number) for number in range(len(row))]
         if self.heads_values(at):
             return True
-        if self._hints.columns and 2 * len(found) <= len(row) and self._is_lone_match(found):
-            return False
-        return not self.is_data(at) or (len(found) > 1 or not self._recurs(at, found[0]))
-
-    def _is_lone_match(self, found: list[int]) -> bool:
-        return len(found) == 1 and len(self._wanted) > 1
-
-    def _is_narrow(self, at: int) -> bool:
-        row, filled = self.cells[at], self._filled[at]
-        if row[0].startswith("#") and len(row) != len(self.cells[-1]):
+        if len(found) > 1:
             return True
+        return not self._recurs(at, found[0]) and (not self._hints.columns or len(row) == 1)
+
+    def is_narrow(self, at: int) -> bool:
+        row, filled = self.cells[at], self._filled[at]
+        if row[0].startswith("#") and at + 1 < len(self.cells):
+            # A header can start with "#" too, but then no other header follows it.
+            below = self.cells[at + 1]
+            words = not any(map(_is_value, below))
+            if len(row) != len(self.cells[-1]) or (words and self.heads_values(at + 1)):
+                return True
         unnamed_index = len(row) == 2 and not row[0]
         return not unnamed_index and 2 * filled <= self._width
 

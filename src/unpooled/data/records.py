@@ -119,13 +119,14 @@ def _score(rows: list[list[str]], separator: str, keys: set[str], n_columns: int
     even = count / len(rows)
     cells = [cell.strip() for row in rows[-5:] for cell in row[:50]]
     named = any(keys & set(map(name_key, row[:1000])) for row in rows[:20] if len(row) == width)
-    others = [other for other in '\t;|"' if other != separator]
+    others = [other for other in '\t;|,"' if other != separator]
+    words = [cell for cell in cells if not looks_like_number(cell)]
     # Cells that still hold another separator suggest that the lines were cut in the wrong places.
-    leftovers = sum(any(other in cell for other in others) for cell in cells) / len(cells)
+    leftovers = sum(any(other in cell for other in others) for cell in words) / len(cells)
     if separator == " ":
-        numeric = sum(map(looks_like_number, cells)) / len(cells)
+        numeric = 1 - len(words) / len(cells)
         cut_after_comma = any(cell.endswith((",", ";")) for cell in cells)
-        return even / 2 if even > 0.8 and not cut_after_comma and (named or numeric >= 0.3) else 0
+        return even / 2 if even > 0.8 and not cut_after_comma and (named or numeric >= 0.2) else 0
     fits = n_columns > 0 and n_columns - 1 <= width <= n_columns
     return max(even + named + fits / 2 - leftovers / 2, 0.01)
 

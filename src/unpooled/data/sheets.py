@@ -35,6 +35,7 @@ class _Sheet(NamedTuple):
 def read_sheet(source: Source, reading: Reading, hints: Hints, remarks: Remarks) -> Table:
     sheet = _choose(_load(source, reading.sheet), hints, remarks)
     remarks.note(f"workbook, sheet {quoted(sheet.name)}")
+    sheet = _without_margin(sheet, len(hints.columns))
     head = sheet.head(reading.header_line or 1)
     layout = find_layout(head, hints, reading.header_line, remarks, "row")
     start = (
@@ -53,6 +54,16 @@ def read_sheet(source: Source, reading: Reading, hints: Hints, remarks: Remarks)
     names = layout.names + [""] * (width - len(layout.names))
     grid = Grid(names, columns, Places("row", np.array(numbers, np.int64)))
     return tidy(grid, layout.has_header, remarks, reading)
+
+
+def _without_margin(sheet: _Sheet, n_names: int) -> _Sheet:
+    """Drop empty columns on the left, unless --columns has a name for each."""
+    rows = sheet.rows
+    width = len(next(iter(rows.values())))
+    margin = next(i for i in range(width) if any(row[i] != "" for row in rows.values()))
+    if not margin or width == n_names:
+        return sheet
+    return sheet._replace(rows={number: row[margin:] for number, row in rows.items()})
 
 
 def _cells(items: list[Any]) -> Text | Typed:
@@ -110,8 +121,6 @@ def _sheet(
         for number, row in enumerate(grid, 1)
         if any(not isinstance(cell, str) or cell.strip() for cell in row)
     }
-    margin = next((i for i in range(width) if any(row[i] != "" for row in rows.values())), 0)
-    rows = {number: row[margin:] for number, row in rows.items()} if margin else rows
     merged = getattr(sheet, "merged_cell_ranges", None) or []
     return _Sheet(name, rows, [first[0] + 1 for first, _ in merged])
 
@@ -124,16 +133,21 @@ def _choose(sheets: list[_Sheet], hints: Hints, remarks: Remarks) -> _Sheet:
         return filled[0]
     wanted = {name_key(name) for name in hints.expect}
     holding = [sheet for sheet in filled if wanted and _may_hold(sheet, wanted)]
+    holding = holding or [sheet for sheet in filled if _is_table(sheet)]
     if len(holding) == 1:
         remarks.warn(
-            f"read sheet {quoted(holding[0].name)}, the only one of {len(filled)} with the "
-            "expected columns; pass --sheet for another"
+            f"read sheet {quoted(holding[0].name)}, the only one of {len(filled)} that looks "
+            "like the table; pass --sheet for another"
         )
         return holding[0]
     raise InputError(
         f"{remarks.source} has several sheets. "
         f"Pass --sheet with one of {', '.join(quoted(sheet.name) for sheet in filled)}."
     )
+
+
+def _is_table(sheet: _Sheet) -> bool:
+    return sum(sum(map(bool, record.cells)) > 1 for record in sheet.head()) > 1
 
 
 def _may_hold(sheet: _Sheet, wanted: set[str]) -> bool:

@@ -8,7 +8,7 @@ import lzma
 import re
 import zlib
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -108,7 +108,9 @@ class Source:
         self._guessed_from = words[0].decode("cp1252")
 
     def remark(self, remarks: Remarks) -> None:
-        if self._guessed_from is None:
+        if self._declared and not self.encoding.startswith("UTF") and self._holds_utf8_letters():
+            remarks.warn(f"read as {self.encoding}, as --encoding says, but it looks like UTF-8")
+        elif self._guessed_from is None:
             remarks.note(f"encoding {self.encoding}")
         else:
             remarks.warn(
@@ -151,9 +153,10 @@ class Source:
 
     def _clean(self, block: bytes) -> bytes:
         if b"\0" in block or len(_CONTROL.findall(block[:1000])) > 10:
+            line = self._line_with(_CONTROL.pattern.decode())
             raise InputError(
-                f"{self.name} holds binary data. The formats read are CSV and other delimited "
-                "text, Excel, Parquet and LIBSVM."
+                f"{self.name}, line {line} holds NUL or other binary bytes. "
+                "The formats read are delimited text, Excel, Parquet and LIBSVM."
             )
         if not block.isascii():
             block = block.removeprefix(codecs.BOM_UTF8).removeprefix(codecs.BOM_UTF8)
@@ -170,20 +173,22 @@ class Source:
         return any(b"\xc3" in chunk and accented.search(chunk) for chunk in chunks)
 
     def _undecodable(self) -> InputError:
-        decoder = codecs.getincrementaldecoder(self.encoding)("replace")
-        line = 1
-        for chunk in self._chunks(BLOCK_BYTES):
-            try:
-                before, found, _ = decoder.decode(chunk).partition("\ufffd")
-            except UnicodeError:
-                break
-            line += before.count("\n") or before.count("\r")
-            if found:
-                break
+        line = self._line_with("\ufffd")
         return InputError(
             f"{self.name}, line {line} is not valid {self.encoding}. "
             "Save the whole file as UTF-8, or pass its real encoding with --encoding."
         )
+
+    def _line_with(self, pattern: str) -> int:
+        decoder = codecs.getincrementaldecoder(self.encoding)("replace")
+        line = 1
+        with suppress(UnicodeError):
+            for chunk in self._chunks(BLOCK_BYTES):
+                before, *after = re.split(pattern, decoder.decode(chunk), maxsplit=1)
+                line += before.count("\n") or before.count("\r")
+                if after:
+                    break
+        return line
 
 
 def _read_pipe(path: Path, name: str) -> bytes:

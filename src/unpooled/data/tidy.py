@@ -1,4 +1,4 @@
-"""What stands in a file beside the table: unnamed columns, repeated headers, totals and notes."""
+"""What a file holds beside its table: unnamed columns, repeated headers, units and footers."""
 
 import re
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ _TOTAL = (
     "zwischensumme|somme|suma|totaal|mean|average|avg|median|mittelwert|durchschnitt|moyenne)"
 )
 _TOTAL_LABEL = re.compile(rf"{_TOTAL}(?:[ :(].{{0,30}})?")
+_UNIT = re.compile(r"[-=+\u2013\u2014]*|[(\[](?:-|%|1|[^\W\d][^,]*)[)\]]")
 _MAX_FOOTER_ROWS = 10
 
 
@@ -45,7 +46,7 @@ def is_index_name(name: str) -> bool:
 
 def tidy(grid: Grid, has_header: bool, remarks: Remarks, reading: Reading) -> Table:
     if has_header:
-        grid = _without_repeated_headers(grid, remarks)
+        grid = _without_units(_without_repeated_headers(grid, remarks), remarks)
     grid = _without_footer(grid, remarks)
     _warn_of_subtotals(grid, remarks)
     return make_table(dict(_named_columns(grid, remarks)), grid.places, remarks, reading)
@@ -93,6 +94,17 @@ def _without_repeated_headers(grid: Grid, remarks: Remarks) -> Grid:
     first = grid.places.where(int(suspect.argmax()))
     remarks.warn(f"skipped {counted(int(suspect.sum()), 'repeated header')}, from {first} on")
     return grid.keep(~suspect)
+
+
+def _without_units(grid: Grid, remarks: Remarks) -> Grid:
+    """A row under the header with only dashes, or units in brackets, is part of the header."""
+    if len(grid) < 2:
+        return grid
+    cells = [_cell(column, 0) for column in grid.columns]
+    if sum(map(bool, cells)) < 2 or not all(map(_UNIT.fullmatch, cells)):
+        return grid
+    remarks.warn(f"skipped {grid.places.where(0)}, which holds units or a rule and no values")
+    return grid.keep(np.arange(len(grid)) > 0)
 
 
 def _without_footer(grid: Grid, remarks: Remarks) -> Grid:
