@@ -32,6 +32,7 @@ SAVINGS = {
     "title": "Patients, by age\n\n" + CLEAN,
     "padded titles": "Patients,,\nExported,2024-01-05,\n,,\n" + CLEAN,
     "comments": "# made by a, b, c and d\n" + CLEAN,
+    "groups of columns": "Patient,,Outcome\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "rows end in a separator": HEADER + "\n" + ROWS.replace("\n", ",\n"),
@@ -67,6 +68,7 @@ def test_a_guess_or_a_skipped_row_is_a_warning(read, saving):
         (CLEAN + "64,Bern\n", "line 5: 2 fields where 3"),
         (HEADER + "\n64\n" + ROWS, "line 2: 1 field where 3"),
         ("id,x\n1,2,5\n2,3,5\n", "line 2: 3 fields where 2"),
+        ("id,x\n1,2,5,7\n", "line 2: 4 fields where 2"),
         ("id,x,\n1,2,\n2,3,5\n", "line 3: field 3 holds a value"),
         ("age,y, Age\n1,2,3\n", 'line 1: the name "Age" is repeated'),
         (CLEAN + '64,"Bern,a\n65,Zug,b\n', "line 5: a quote"),
@@ -158,6 +160,16 @@ def test_a_header_wins_over_columns(read, contents):
 def test_an_answer_is_not_taken_for_a_name(read):
     assert read("1.5,y\n2.5,n\n", columns=["x", "y"], expect=["y"]).n_rows == 2
     assert read("red,y\nblue,n\n", columns=["x", "y"], expect=["y"]).n_rows == 2
+    assert read("sex,y\nm,y\nf,n\n", expect=["y"]).names == ["sex", "y"]
+    assert read("a,a,n\na,b,n\nb,b,y\n", columns=["a", "b", "y"]).n_rows == 3
+
+
+def test_rows_above_a_header_are_no_titles(read):
+    assert read("64,,\n" + CLEAN, columns=NAMES).n_rows == 5
+
+
+def test_a_header_written_as_a_comment(read, contents):
+    assert contents(read("# " + CLEAN, expect=NAMES)) == RIGHT
 
 
 def test_the_optional_column_may_be_absent(read, contents):

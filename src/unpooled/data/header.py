@@ -28,7 +28,7 @@ class Hints:
     expect: Sequence[str] = ()
     optional: str | None = None
 
-    def keys(self) -> set[str]:
+    def wanted(self) -> set[str]:
         return {name_key(name) for name in (*self.columns, *self.expect)}
 
     def names_for(self, width: int) -> list[str]:
@@ -72,8 +72,11 @@ def find_layout(
             )
     _report_titles(head[:at], remarks, word, certain)
     remarks.note(f"header on {word} {head[at].line}")
-    check_names(rows.cells[at], f"{place}{head[at].line}")
-    return Layout(rows.cells[at], at + 1, True)
+    names = rows.cells[at]
+    if names[0].startswith("#") and name_key(names[0][1:]) in hints.wanted():
+        names[0] = names[0][1:].strip()  # as numpy.savetxt writes a header
+    check_names(names, f"{place}{head[at].line}")
+    return Layout(names, at + 1, True)
 
 
 def check_names(names: Sequence[str], place: str) -> None:
@@ -106,6 +109,8 @@ def _headerless(rows: "_Head", hints: Hints, remarks: Remarks, word: str) -> Lay
         )
     _report_titles(rows.records[:at], remarks, word, certain=False)
     remarks.note("no header; names from --columns")
+    if _counts_from_zero(rows.cells[at]):
+        remarks.warn(f"{word} {line} (0, 1, 2, ...) was read as data; delete it if it is a header")
     # An empty last cell may be a missing value or a separator that ends the line.
     fields = _commonest([len(row) for row in rows.cells[at:]])
     width = fields if fields <= len(hints.columns) else max(map(_extent, rows.cells[at:]))
@@ -138,6 +143,11 @@ def _is_word(cell: str) -> bool:
     return cell.lower() not in _NO_VALUE and not _is_value(cell)
 
 
+def _counts_from_zero(row: list[str]) -> bool:
+    """The header that pandas writes for columns without names."""
+    return len(row) > 2 and row == [str(number) for number in range(len(row))]
+
+
 def _extent(row: list[str]) -> int:
     return next((len(row) - back for back, cell in enumerate(reversed(row)) if cell), 0)
 
@@ -153,7 +163,7 @@ class _Head:
         self.records = records
         self.cells = [[cell.strip() for cell in record.cells] for record in records]
         self._hints = hints
-        self._wanted = hints.keys()
+        self._wanted = hints.wanted()
         self._filled = [sum(map(bool, row)) for row in self.cells]
         body = self.cells[len(records) // 3 :]
         fields = _commonest([len(row) for row in body])
@@ -168,7 +178,7 @@ class _Head:
             if count > best_count and self._holds_names(at):
                 best, best_count = at, count
             full = _extent(row) >= self.extent and not self.is_narrow(at)
-            if full and (best is not None or any(map(_is_value, row))):
+            if _is_value(row[0]) or (full and (best is not None or any(map(_is_value, row)))):
                 break
         return best
 
@@ -176,11 +186,11 @@ class _Head:
         """The first wide record, or a wider one soon after it that is clearly a header."""
         count = min(len(self.cells), _MAX_TITLES)
         first = next((at for at in range(count) if not self.is_narrow(at)), 0)
+        if first and self.is_data(first) and self.heads_values(first - 1) >= 2:
+            return first - 1  # a header with too few names, which the rows will show
         for at in range(first + 1, count):
-            if (
-                _extent(self.cells[at - 1]) >= self.extent
-                and self._filled[at - 1] >= self._width - 1
-            ):
+            unnamed_index = not self.cells[at - 1][0]
+            if self._filled[at - 1] + unnamed_index >= self._width:
                 break
             wider = self._filled[at] > max(self._filled[first:at])
             words = all(_is_word(cell) for cell in self.cells[at] if cell)
@@ -218,23 +228,24 @@ class _Head:
     def _holds_names(self, at: int) -> bool:
         """Whether wanted names stand here as names: `y` can also be an answer, and `1` a number."""
         row = self.cells[at]
-        keys = [name_key(cell) for cell in row]
-        found = [index for index, key in enumerate(keys) if key in self._wanted]
-        if self.is_narrow(at) and len(found) < max(2, self._filled[at]):
+        found = [index for index, cell in enumerate(row) if name_key(cell) in self._wanted]
+        others = [index for index, cell in enumerate(row) if cell and index not in found]
+        if self.is_narrow(at) and (others or len(found) < 2):
             return False
-        if len(set(keys) & self._wanted) == len(row) > 1 and any(map(_is_word, row)):
-            return True
-        if self._hints.columns and any(
-            _is_value(c) and name_key(c) not in self._wanted for c in row
-        ):
+        if self._hints.columns and any(_is_value(row[index]) for index in others):
             return False
         if all(_is_value(row[index]) for index in found):
-            return len(row) > 2 and row == [str(number) for number in range(len(row))]
+            return _counts_from_zero(row)
         if self.heads_values(at):
             return True
-        if len(found) > 1:
+        repeats = len({row[index] for index in found}) < len(found)
+        if self._hints.columns and (repeats or (others and len(found) == 1)):
+            return False
+        if not all(self._recurs(at, index) for index in found):
             return True
-        return not self._recurs(at, found[0]) and (not self._hints.columns or len(row) == 1)
+        first = all(map(self.is_narrow, range(at)))
+        unique = not any(_is_value(row[index]) or self._recurs(at, index) for index in others)
+        return first and bool(others) and unique and not self._hints.columns
 
     def is_narrow(self, at: int) -> bool:
         row, filled = self.cells[at], self._filled[at]
@@ -252,7 +263,9 @@ class _Head:
         return sum(self._recurs(at, index) for index, cell in enumerate(row) if cell)
 
     def _recurs(self, at: int, index: int) -> bool:
-        return self.cells[at][index] in self._below(at, index, HEAD_RECORDS)
+        """Whether another row, which is no copy of this one, has the same cell in this column."""
+        own = self.cells[at]
+        return any(row[index : index + 1] == [own[index]] and row != own for row in self.cells)
 
     def _below(self, at: int, index: int, count: int) -> list[str]:
         rows = self.cells[at + 1 : at + 1 + count]

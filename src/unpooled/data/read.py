@@ -77,8 +77,10 @@ def _read(source: Source, reading: Reading, hints: Hints) -> Table | Matrix:
     for start, what in _OTHER_FORMATS.items():
         if re.match(start, source.start):
             raise InputError(f"{source.name} is {what}. Save the table as CSV, Excel or Parquet.")
+    # A label and a time of day look like LIBSVM, so these options have the last word.
+    delimited = reading.header_line is not None or reading.separator is not None
     with closing(source.blocks()) as blocks:
-        libsvm = reading.header_line is None and looks_like_libsvm(next(blocks, b""))
+        libsvm = not delimited and looks_like_libsvm(next(blocks, b""))
     if libsvm:
         return read_libsvm(source, reading, remarks)
     return read_delimited(source, reading, hints, remarks)
