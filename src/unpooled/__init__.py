@@ -1,1 +1,50 @@
-"""Train the model that the pooled table would give, without pooling the tables."""
+"""Train the model that the pooled table would give, without pooling the tables.
+
+The names in `__all__` are the public interface. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from unpooled.errors import InputError, PeerError, PrivacyError, UnpooledError, UnpooledWarning
+
+if TYPE_CHECKING:
+    from unpooled.estimators.loading import load
+    from unpooled.estimators.models import (
+        SVC,
+        SVR,
+        ElasticNet,
+        LogisticRegression,
+        OneClassSVM,
+        Perceptron,
+    )
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "SVC",
+    "SVR",
+    "ElasticNet",
+    "InputError",
+    "LogisticRegression",
+    "OneClassSVM",
+    "PeerError",
+    "Perceptron",
+    "PrivacyError",
+    "UnpooledError",
+    "UnpooledWarning",
+    "load",
+]
+
+_HOMES = {"load": "loading"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import the estimators on first use: scikit-learn takes a second, and the command needs none."""
+    if name not in __all__:
+        raise AttributeError(f"module 'unpooled' has no attribute {name!r}")
+    return getattr(import_module(f"unpooled.estimators.{_HOMES.get(name, 'models')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

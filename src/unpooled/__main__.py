@@ -1,0 +1,3 @@
+from unpooled.cli.main import main
+
+main()

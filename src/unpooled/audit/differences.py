@@ -1,0 +1,176 @@
+"""Rows from single updates, from differences between rounds, and by subtracting rows found.
+
+A sum that holds one row is that row times a weight, which the intercept's entry gives away. In a
+relay every update is a whole-numbered mix of rows, so a row once found can be taken out of other
+mixes, which frees more.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unpooled.arrays import Flags, Floats, Indices
+from unpooled.audit.fourier import invert_fourier, looks_like_one_row
+from unpooled.audit.knowledge import EXACT, Guess, Knowledge
+from unpooled.audit.view import Stream
+
+_POOL_CELLS = 2_000_000
+_MOST_GUESSES = 400
+_MOST_INVERSIONS = 60
+_SWEEPS = 12
+
+
+@dataclass
+class _Pool:
+    """Mixes of one weight vector's sums."""
+
+    vectors: Floats
+    rounds: Indices  # by which each could be formed
+    direct: Flags  # a sum as it was received, whose sign tells the label
+
+
+def guesses_from_differences(stream: Stream, knowledge: Knowledge) -> list[Guess]:
+    search = _Search(stream, knowledge)
+    for line in range(stream.sums.shape[1]):
+        search.work_through(_pool(stream, line), line)
+    return search.guesses
+
+
+def _pool(stream: Stream, line: int) -> _Pool:
+    sums, rounds = stream.sums[:, line], np.array(stream.rounds)
+    earlier, later = np.triu_indices(len(sums), 1)
+    room = _POOL_CELLS // stream.sums[0].size
+    if len(earlier) > room:  # sums that lie close together differ by the fewest rows
+        gram = sums @ sums.T
+        distances = np.diag(gram)[earlier] + np.diag(gram)[later] - 2 * gram[earlier, later]
+        distances[distances < 1e-12 * np.diag(gram)[later]] = np.inf
+        closest = np.argsort(distances, kind="stable")[:room]
+        earlier, later = earlier[closest], later[closest]
+    vectors = np.vstack([sums, sums[later] - sums[earlier]])
+    direct = np.arange(len(vectors)) < len(sums)
+    return _Pool(vectors, np.concatenate([rounds, rounds[later]]), direct)
+
+
+class _Search:
+    def __init__(self, stream: Stream, knowledge: Knowledge) -> None:
+        self.guesses: list[Guess] = []
+        self._stream, self._knowledge = stream, knowledge
+        self._fourier = knowledge.schema.fourier
+        self._whole = stream.widths is None
+        task = knowledge.task
+        # The last entry of a one-class relay is its offset, not a count of rows.
+        self._counts = task.objective.has_intercept and not (self._whole and task.objective.nu)
+        self._negligible = 1e-11 * np.abs(stream.sums).max()
+        self._terms: list[Floats] = []  # each guess as it stands in a sum
+        self._inversions = 0
+
+    def work_through(self, pool: _Pool, line: int) -> None:
+        self._subtract_found(pool)
+        for _ in range(_SWEEPS if self._whole else 1):
+            if not self._collect(pool, line):
+                break
+            self._subtract_found(pool)
+
+    def _white(self, vectors: Floats) -> Floats:
+        columns = vectors[:, :-1] if self._fourier else self._knowledge.whiten(vectors[:, :-1])
+        return np.column_stack([columns, vectors[:, -1] * (self._counts and not self._fourier)])
+
+    def _subtract_found(self, pool: _Pool) -> None:
+        """Take found rows out of each mix for as long as that shortens it."""
+        if not (self._whole and self._terms):
+            return
+        terms = np.array(self._terms)
+        white_terms, white = self._white(terms), self._white(pool.vectors)
+        squares = np.sum(white_terms**2, axis=1)
+        found_in = np.array([guess.round for guess in self.guesses])
+        active = np.arange(len(white))
+        for _ in range(_SWEEPS):
+            products = white[active] @ white_terms.T
+            gains = 2 * np.abs(products) - squares
+            best, every = gains.argmax(axis=1), np.arange(len(active))
+            shorter = gains[every, best] > 1e-9
+            signs = np.sign(products[every, best])[shorter, np.newaxis]
+            active, best = active[shorter], best[shorter]
+            white[active] -= signs * white_terms[best]
+            pool.vectors[active] -= signs * terms[best]
+            pool.rounds[active] = np.maximum(pool.rounds[active], found_in[best])
+            pool.direct[active] = False
+
+    def _collect(self, pool: _Pool, line: int) -> int:
+        """Take the mixes that pass for single rows, shortest first. Gives how many were new."""
+        before = len(self.guesses)
+        places, scales = self._candidates(pool.vectors)
+        rows = pool.vectors[places, :-1] / scales[:, np.newaxis]
+        lengths = np.linalg.norm(self._white(pool.vectors[places]), axis=1) / np.abs(scales)
+        order = np.lexsort([~pool.direct[places], pool.rounds[places], lengths.round(6)])
+        _, firsts = np.unique(rows[order].round(4) + 0.0, axis=0, return_index=True)
+        # Long mixes wait for the next sweep, by which most have been explained by shorter ones.
+        for k in order[np.sort(firsts)][: _MOST_GUESSES // _SWEEPS if self._whole else None]:
+            if len(self.guesses) >= _MOST_GUESSES:
+                break
+            vector = pool.vectors[places[k]]
+            if self._is_explained(vector) or (row := self._row_behind(rows[k])) is None:
+                continue
+            if all(
+                np.abs((row - g.row) / self._knowledge.spread).max() > EXACT for g in self.guesses
+            ):
+                sign = -np.sign(scales[k]) if pool.direct[places[k]] else 0.0
+                label = self._label(rows[k], line, sign)
+                self.guesses.append(Guess(row, label, int(pool.rounds[places[k]])))
+                self._terms.append(vector.copy())
+        return len(self.guesses) - before
+
+    def _candidates(self, vectors: Floats) -> tuple[Indices, Floats]:
+        """The mixes that could be one row, with the weight that the row would have."""
+        knowledge = self._knowledge
+        largest = np.take_along_axis(vectors, np.abs(vectors[:, :-1]).argmax(1)[:, None], 1)[:, 0]
+        if self._counts:
+            trials = [vectors[:, -1]]
+        elif knowledge.groups and not self._fourier:
+            trials = [vectors[:, knowledge.groups[0]].sum(axis=1)]
+        else:
+            ones = np.ones(len(vectors))
+            trials = [ones, -ones] if self._whole or self._fourier else [ones, -ones, largest]
+        found = []
+        for scales in trials:
+            places = np.flatnonzero(np.minimum(np.abs(scales), np.abs(largest)) > self._negligible)
+            if (
+                self._whole
+                and knowledge.task.study.class_weight is None
+                and not knowledge.task.study.average
+            ):
+                places = places[np.abs(np.abs(scales[places]) - 1) < EXACT]
+            rows = vectors[places, :-1] / scales[places, np.newaxis]
+            good = (
+                looks_like_one_row(rows, self._fourier)
+                if self._fourier
+                else knowledge.plausible(rows)
+            )
+            found.append((places[good], scales[places[good]]))
+        return np.concatenate([p for p, _ in found]), np.concatenate([s for _, s in found])
+
+    def _is_explained(self, vector: Floats) -> bool:
+        """Whether this is a few found rows added up, and so no row of its own."""
+        rest = _Pool(vector[np.newaxis].copy(), np.zeros(1, np.intp), np.zeros(1, bool))
+        self._subtract_found(rest)
+        return bool(np.abs(rest.vectors[0, :-1]).max() < EXACT)
+
+    def _row_behind(self, features: Floats) -> Floats | None:
+        if self._fourier is None:
+            return features
+        self._inversions += 1
+        if self._inversions > _MOST_INVERSIONS:
+            return None
+        return invert_fourier(features, self._fourier, self._knowledge.own)
+
+    def _label(self, features: Floats, line: int, sign: float) -> float:
+        """From the update's sign; failing that, a row that comes and goes lies on its margin."""
+        if not self._knowledge.task.study.classifies:
+            return np.nan
+        weights = self._stream.weights[-1]
+        scores = weights[:, :-1] @ features + weights[:, -1]
+        if len(scores) == 1:
+            return float((sign or scores[0]) > 0)
+        if sign:
+            scores[line] = sign * np.inf
+        return float(scores.argmax())

@@ -1,0 +1,113 @@
+"""Rows from a column that only one of them uses.
+
+That column of a summed gradient is the one row's slope. The slope gives the row's label and its
+score, and a score under known weights is one linear equation in the row, every round.
+"""
+
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.audit.knowledge import Guess, Knowledge
+from unpooled.audit.view import Stream
+from unpooled.learners import losses
+
+_MOST_COLUMNS = 300
+
+# Coefficients on the row's columns, then on its label; and the right-hand sides.
+Equations = tuple[Floats, Floats]
+
+
+def guesses_from_rare_columns(stream: Stream, knowledge: Knowledge) -> list[Guess]:
+    if stream.widths is None or knowledge.schema.fourier:
+        return []
+    _, centre, scale = knowledge.schema.scaling()
+    # In original units, where a row that lacks a column adds nothing to it.
+    columns = stream.sums[:, :, :-1] * scale + stream.sums[:, :, -1:] * centre
+    first = np.abs(columns[0]).max(axis=0)
+    guesses = []
+    for column in np.argsort(np.where(first > 1e-9, first, np.inf))[:_MOST_COLUMNS]:
+        if first[column] <= 1e-9:
+            break
+        with np.errstate(all="ignore"):
+            found = _equations(columns[:, :, column], stream, knowledge)
+        if found is None:
+            continue
+        equations, label, needed = found
+        if (solved := _solve(equations, int(column), knowledge)) is not None:
+            if knowledge.task.study.regresses:
+                label = solved[-1] + knowledge.schema.label.centre
+            guesses.append(Guess(solved[:-1], label, stream.rounds[needed]))
+    return guesses
+
+
+def _equations(
+    series: Floats, stream: Stream, knowledge: Knowledge
+) -> tuple[Equations, float, int] | None:
+    """Read `series` (round, weight vector) as one row's slopes, if it can be that."""
+    loss, weights, study = knowledge.task.objective.loss, stream.weights, knowledge.task.study
+    assert stream.widths is not None
+    label, usable = np.nan, np.ones(series.shape, bool)
+    if study.classifies:
+        signs = -np.sign(series[0])  # at zero weights, a slope points away from the label
+        label = float(signs[0] > 0 if len(signs) == 1 else signs.argmax())
+        start = loss.terms(np.zeros((len(signs), 1)), signs[:, None], stream.widths[0][:, None])
+        series = series * (start.slopes[:, 0] / series[0])
+    if not isinstance(loss, losses.Squared) and not np.abs(series).max() <= 1 + 1e-9:
+        return None
+    size = np.abs(series)
+    if isinstance(loss, losses.Squared):
+        scores = series
+    elif isinstance(loss, losses.Logistic):
+        scores = np.sign(series) * np.log(size / (1 - size))
+    elif isinstance(loss, losses.Multinomial):
+        chances = series + (signs > 0)
+        own = int(label)
+        scores = np.log(chances / chances[:, own : own + 1])
+        weights, usable = weights - weights[:, own : own + 1], chances > 1e-7
+    else:  # a smoothed corner tells the score only while the row is inside it
+        excess = (size - 0.5) * stream.widths
+        edge = -loss.margin if isinstance(loss, losses.Hinge) else getattr(loss, "epsilon", 0.0)
+        scores, usable = np.sign(series) * (excess + edge), (size > 1e-9) & (size < 1 - 1e-9)
+    usable = usable & np.isfinite(scores)
+    if not usable.any():
+        return None
+    on_label = np.full((int(usable.sum()), 1), -float(study.regresses))
+    system = np.hstack([weights[usable][:, :-1], on_label])
+    needed = np.flatnonzero(usable.any(axis=1))
+    last = int(needed[min(len(needed), system.shape[1] // series.shape[1] + 1) - 1])
+    return (system, scores[usable] - weights[usable][:, -1]), label, last
+
+
+def _solve(equations: Equations, column: int, knowledge: Knowledge) -> Floats | None:
+    """The row and its label. Knowing that levels are 0 or 1 makes up for too few equations."""
+    from scipy.optimize import nnls
+
+    system, sides = equations
+    bounded = np.append(knowledge.one_hot | (knowledge.own >= 0).all(), False)
+    rules = np.zeros((len(knowledge.groups) + 1, system.shape[1]))
+    for rule, span in zip(rules, knowledge.groups, strict=False):
+        rule[span] = 1.0
+    rules[-1, column] = knowledge.one_hot[column]
+    whole = np.vstack([system, rules])
+    sides = np.concatenate([sides, rules.any(axis=1)])
+    left, sizes, right = np.linalg.svd(whole, full_matrices=False)
+    kept = sizes > 1e-8 * sizes[0]
+    basis, wanted = right[kept], (left.T @ sides)[kept] / sizes[kept]
+    try:
+        parts, _ = nnls(np.hstack([basis, -basis[:, ~bounded]]), wanted, maxiter=50 * len(bounded))
+    except RuntimeError:
+        return None
+    solved = parts[: len(bounded)]
+    solved[~bounded] -= parts[len(bounded) :]
+    levels = np.append(knowledge.one_hot, False)
+    solved[levels] = np.rint(solved[levels])
+    rest = sides - whole[:, levels] @ solved[levels]
+    solved[~levels] += np.linalg.lstsq(
+        whole[:, ~levels], rest - whole[:, ~levels] @ solved[~levels]
+    )[0]
+    consistent = np.abs(whole @ solved - sides).max() < 1e-5
+    return (
+        np.asarray(solved)
+        if consistent and knowledge.plausible(solved[np.newaxis, :-1])[0]
+        else None
+    )

@@ -1,0 +1,1 @@
+"""The `unpooled` command. Commands import their work when they run, so that --help is quick."""

@@ -1,0 +1,45 @@
+"""`unpooled check`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from unpooled.cli import options as shared
+from unpooled.cli.console import Console, cell, table
+from unpooled.data.reading import Reading
+from unpooled.study import make_study
+
+
+@click.command(short_help="Show how a file is read, and what would be refused.")
+@click.argument("file", type=shared.FILE)
+@shared.study_options
+@shared.reading_options
+@shared.json_option
+@click.pass_context
+def check(
+    context: click.Context, /, file: Path, options: dict[str, Any], reading: Reading, as_json: bool
+) -> None:
+    """Show how FILE is read, what is missing and what would be refused. Nothing is sent.
+
+    With --label it also tries the guard's column check. The exit code is the one that training
+    would give: 2 for a fault in the file, 4 for a table that the guard cannot serve.
+    """
+    from unpooled.data.holding import read_for_study
+    from unpooled.evaluation.inspection import inspect
+
+    console, study = Console(as_json), make_study(options)
+    found = inspect(read_for_study(file, study, reading), study, console)
+    refusals = [str(error) for error in found.refusals]
+    parts = [f"{file}: {found.rows:,} rows" + "".join(f"\n  {note}" for note in found.notes)]
+    rows = [[c.name, c.role, c.kind, cell(c.missing), c.detail] for c in found.columns]
+    if rows:
+        parts.append(table(["column", "role", "read as", "missing", "values"], rows, left=5))
+    parts.append("\n".join(f"Refused: {text}" for text in refusals) or "Nothing would be refused.")
+    columns = [asdict(column) for column in found.columns]
+    result = {"rows": found.rows, "notes": found.notes, "columns": columns, "refusals": refusals}
+    console.result(result, "\n\n".join(parts))
+    if refusals:
+        console.note(f"Error: {refusals[0]}")
+        context.exit(min(error.exit_code for error in found.refusals))

@@ -1,0 +1,104 @@
+"""Results go to standard output; progress and warnings go to standard error."""
+
+import sys
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+import msgspec
+
+from unpooled.listener import Listener, Progress
+
+
+def printable(text: str) -> str:
+    """Names and levels come from files and from peers, so they must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+class Console(Listener):
+    def __init__(self, as_json: bool = False) -> None:
+        self.as_json = as_json
+        self.warnings: list[str] = []
+        self._bar: Any = None
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+            self.note(f"Warning: {text}")
+
+    def note(self, text: str) -> None:
+        if self._bar is None:
+            click.echo(printable(text), err=True)
+        else:
+            self._bar.console.print(printable(text), markup=False, highlight=False, emoji=False)
+
+    def result(self, fields: Mapping[str, Any], text: str) -> None:
+        if self.as_json:
+            click.echo(msgspec.json.encode({**fields, "warnings": self.warnings}))
+        else:
+            click.echo(printable(text))
+
+    @contextmanager
+    def bar(self, rounds: int | None) -> Iterator[None]:
+        """Show a progress bar for as long as the block runs, if a person is watching."""
+        if not sys.stderr.isatty():
+            yield
+            return
+        from rich import console, progress
+
+        self._bar = progress.Progress(
+            progress.SpinnerColumn(),
+            progress.BarColumn(bar_width=20),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            console=console.Console(stderr=True),
+            transient=True,
+        )
+        self._task = self._bar.add_task("starting", total=rounds)
+        try:
+            with self._bar:
+                yield
+        finally:
+            self._bar = None
+
+    def progress(self, progress: Progress) -> None:
+        if self._bar is not None:
+            said = f"round {progress.round}"
+            if progress.objective is not None:
+                said += f", objective {progress.objective:.6g}"
+            if progress.gap_bound is not None:
+                said += f", gap at most {progress.gap_bound:.1e}"
+            self._bar.update(self._task, completed=progress.round, description=said)
+
+
+def fields(pairs: Sequence[tuple[str, object]]) -> str:
+    """Names and values, one pair a line."""
+    width = max(len(name) for name, _ in pairs) + 2
+    return "\n".join(f"{name:<{width}}{value}" for name, value in pairs)
+
+
+def table(heads: Sequence[str], rows: Sequence[Sequence[object]], left: int = 1) -> str:
+    """Aligned columns: the first `left` of them to the left, the others to the right."""
+    cells = [[printable(cell(value)).replace("\n", " ") for value in row] for row in (heads, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            text.ljust(width) if place < left else text.rjust(width)
+            for place, (text, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    )
+
+
+def cell(value: object) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(text, 88, break_on_hyphens=False, break_long_words=False)

@@ -1,0 +1,62 @@
+"""The command group, and the one place where an error becomes a message and an exit code."""
+
+import contextlib
+import os
+import sys
+from typing import Any
+
+import click
+
+from unpooled import __version__
+from unpooled.cli import audit, check, demo, show, simulate, use
+from unpooled.cli.console import printable
+from unpooled.errors import InputError, UnpooledError
+
+
+class _Group(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except MemoryError:
+            error: UnpooledError = InputError(
+                "There is not enough memory for the encoded table. Use fewer columns, fewer "
+                "levels (a higher --min-count) or fewer --components."
+            )
+        except UnpooledError as raised:
+            error = raised
+        click.echo(f"Error: {printable(str(error))}", err=True)
+        ctx.exit(error.exit_code)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="unpooled")
+def cli() -> None:
+    """Train the model that the pooled table would give, without pooling the tables.
+
+    Start with `unpooled demo`. Exit codes: 0 done, 2 bad input or usage, 3 a peer or the
+    transport failed, 4 refused for privacy, 75 waiting.
+    """
+
+
+for command in (
+    demo.demo,
+    check.check,
+    simulate.simulate,
+    audit.audit,
+    show.show,
+    use.predict,
+    use.score,
+):
+    cli.add_command(command)
+
+
+def main() -> None:
+    # Idle BLAS threads spin, which starves parties that share a machine, and ours are small jobs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError):
+            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    cli(prog_name="unpooled")

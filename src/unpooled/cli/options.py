@@ -1,0 +1,129 @@
+"""Options that several commands share."""
+
+import csv
+import functools
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from unpooled.data.reading import Reading
+from unpooled.errors import InputError
+from unpooled.study import OPTIONS, Option, Study
+
+Command = Callable[..., Any]
+FILE = click.Path(path_type=Path)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Give the result as JSON.")
+split_option = click.option(
+    "--split-by", metavar="COLUMN", help="With one file: the column that names each row's party."
+)
+
+
+def names_in(text: str) -> list[str]:
+    """A list with commas. A name that holds a comma goes in double quotes, as in a CSV file."""
+    line = text.replace("\r", " ").replace("\n", " ")
+    return [
+        name.strip() for name in next(csv.reader([line], skipinitialspace=True)) if name.strip()
+    ]
+
+
+def names_callback(_: Any, __: Any, texts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for text in texts for name in names_in(text))
+
+
+def study_options(command: Command) -> Command:
+    """Add the study's options. The command gets those that were given, as the dict `options`."""
+
+    @functools.wraps(command)
+    def gathered(**values: Any) -> Any:
+        given = {option.name: _parsed(option, values.pop(option.name)) for option in OPTIONS}
+        return command(options={k: v for k, v in given.items() if v is not None}, **values)
+
+    for option in reversed(OPTIONS):
+        gathered = click.option(option.flag, option.name, **_settings(option))(gathered)
+    return gathered
+
+
+def reading_options(command: Command) -> Command:
+    """Add the options that settle how a file is read. The command gets them as `reading`."""
+
+    @functools.wraps(command)
+    def gathered(**values: Any) -> Any:
+        given = {field.name: values.pop(field.name) for field in fields(Reading)}
+        return command(reading=Reading(**given), **values)
+
+    for option in reversed(_READING):
+        gathered = option(gathered)
+    return gathered
+
+
+def check_output(path: Path | None, *inputs: Path) -> None:
+    """Refuse a hopeless or harmful place for a result before any work is done."""
+    if path is None:
+        return
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    if not path.absolute().parent.is_dir():
+        raise InputError(f"Cannot write {path}: its folder does not exist. Make it first.")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise InputError(f"{path} is one of the inputs, and would be overwritten. Name another.")
+
+
+_READING = (
+    click.option("--separator", help="The files' separator, if it is not found by itself."),
+    click.option("--encoding", help="The files' text encoding, if it is not found by itself."),
+    click.option("--decimal", type=click.Choice(["point", "comma"]), help="Settles 1,234."),
+    click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="Settles 03/04/2020."),
+    click.option("--na", type=click.Choice(["missing", "text"]), help="Settles NA among levels."),
+    click.option(
+        "--missing-values",
+        multiple=True,
+        callback=names_callback,
+        metavar="A,B",
+        help="More spellings of a missing cell, such as -999.",
+    ),
+    click.option("--sheet", help="The sheet of a workbook."),
+    click.option("--header-line", type=int, metavar="N", help="The line that holds the header."),
+)
+_METAVARS = {"names": "A,B", "bounds": "A=LOW:HIGH", "levels": "A=X,Y"}
+
+
+def _settings(option: Option) -> dict[str, Any]:
+    default = getattr(Study(), option.name)
+    if option.form == "switch":
+        return {"is_flag": True, "flag_value": True, "default": False, "help": option.help}
+    shown = "" if default in (None, (), {}) else f"  [default: {default}]"
+    settings: dict[str, Any] = {"help": option.help + shown, "metavar": option.metavar}
+    if isinstance(option.form, tuple):
+        return settings | {"type": click.Choice(option.form)}
+    if option.form in _METAVARS:
+        return settings | {"multiple": True, "metavar": option.metavar or _METAVARS[option.form]}
+    return settings | {"type": {"integer": int, "number": float}.get(option.form, str)}
+
+
+def _parsed(option: Option, value: Any) -> Any:
+    if option.form == "switch":
+        return not getattr(Study(), option.name) if value else None
+    if option.form not in _METAVARS:
+        return value
+    if option.form == "names":
+        return names_callback(None, None, value) or None
+    declared: dict[str, Any] = {}
+    for text in value:
+        column, _, said = text.partition("=") if option.form == "levels" else text.rpartition("=")
+        try:
+            if not column.strip() or not said.strip() or column.strip() in declared:
+                raise ValueError
+            if option.form == "levels":
+                declared[column.strip()] = names_in(said)
+            else:
+                low, high = said.split(":")
+                declared[column.strip()] = (float(low), float(high))
+        except ValueError:
+            raise InputError(
+                f"{option.flag} takes {_METAVARS[option.form]}, once for each column, not {text!r}."
+            ) from None
+    return declared or None

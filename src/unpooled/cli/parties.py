@@ -1,0 +1,27 @@
+"""The parties' tables, for the commands that play them all on one machine."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from unpooled.data.holding import among, read_for_study
+from unpooled.data.reading import Reading
+from unpooled.data.split import party_names, split_by
+from unpooled.data.table import Matrix, Table
+from unpooled.errors import InputError
+from unpooled.study import Study, make_study
+
+
+def read_parties(
+    files: Sequence[Path], column: str | None, options: Mapping[str, Any], reading: Reading
+) -> tuple[dict[str, Table | Matrix], Study]:
+    study = make_study(options)
+    if column is None:
+        names = party_names(files)
+        tables = [read_for_study(path, study, reading) for path in files]
+        return dict(zip(names, tables, strict=True)), study
+    if len(files) > 1:
+        raise InputError("--split-by divides one file. Give one file, or one for each party.")
+    if not among((*study.features, *study.drop), column):
+        study = make_study({**options, "drop": (*study.drop, column)})
+    return split_by(read_for_study(files[0], study, reading), column), study

@@ -1,0 +1,45 @@
+"""Signs that a party's column does not mean what the others' does. Only that party is told."""
+
+import numpy as np
+
+from unpooled.arrays import Floats
+
+_FEWEST_VALUES = 10
+
+
+def drift_warning(values: Floats, count: float, mean: float, variance: float) -> str | None:
+    """Compare one party's values with the joint count, mean and variance of their column."""
+    values = values[~np.isnan(values)]
+    rest = count - len(values)
+    if len(values) < _FEWEST_VALUES:
+        return None
+    own_mean, own_spread = float(values.mean()), float(values.std())
+    if rest >= _FEWEST_VALUES:
+        their_mean = mean - (own_mean - mean) * len(values) / rest
+        squares = count * variance - float(np.sum((values - mean) ** 2))
+        their_spread = np.sqrt(max(squares / rest - (their_mean - mean) ** 2, 0.0))
+        apart = abs(own_mean - their_mean)
+        far = apart > 3 * np.hypot(own_spread, their_spread) / np.sqrt(2) + 1e-9 * abs(mean)
+        narrow, wide = sorted([own_spread, their_spread])
+        rescaled = 1e-6 * wide < narrow < wide / 50
+        all_zero = not values.any() and apart > 1.5 * their_spread > 0 and apart > 1
+        if far or rescaled or all_zero:
+            return (
+                f"is far from the other parties' (mean {own_mean:.4g} and spread {own_spread:.3g} "
+                f"here, {their_mean:.4g} and {their_spread:.3g} there). Check its units, and "
+                "whether a code such as 0 stands for missing"
+            )
+    others = values[values != 0]
+    zeros = len(values) - len(others)
+    if zeros and len(others) >= 2 * _FEWEST_VALUES and others.min() > 0:
+        apart_from_zero = others.mean() > 4 * others.std()
+        if (
+            apart_from_zero
+            and len(np.unique(others)) >= _FEWEST_VALUES
+            and zeros > len(values) / 50
+        ):
+            return (
+                f"is 0 in {zeros:,} rows, far below its other values. "
+                "If 0 stands for missing, empty those cells"
+            )
+    return None

@@ -1,0 +1,194 @@
+"""A party's table, cut down to what the study uses and checked before anything leaves."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from unpooled.arrays import Flags
+from unpooled.data.column import Column, Kind, Places
+from unpooled.data.identifiers import refuse_identifier
+from unpooled.data.labels import check_label
+from unpooled.data.read import column_from_values, read_table
+from unpooled.data.reading import Reading
+from unpooled.data.table import Matrix, Remarks, Table
+from unpooled.data.text import counted, listed, name_key, quoted
+from unpooled.errors import InputError
+from unpooled.study import Study
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Holding:
+    table: Table | Matrix
+    names: tuple[str, ...]  # of the feature columns; none for a matrix
+    label_name: str | None
+    dropped: tuple[str, ...] = ()  # the columns that --drop removed here
+
+    @property
+    def n_rows(self) -> int:
+        return self.table.n_rows
+
+    @property
+    def label(self) -> Column | None:
+        if isinstance(self.table, Matrix):
+            return self.table.label
+        return self.table.find(self.label_name) if self.label_name else None
+
+    def column(self, name: str) -> Column:
+        assert isinstance(self.table, Table)
+        column = self.table.find(name)
+        assert column is not None
+        return column
+
+    def keep(self, rows: Flags) -> "Holding":
+        return self if rows.all() else replace(self, table=self.table.take(np.flatnonzero(rows)))
+
+
+def declared(options: Mapping[str, T], name: str | None) -> T | None:
+    """What an option such as --levels says of this column."""
+    key = name and name_key(name)
+    return next((value for given, value in options.items() if name_key(given) == key), None)
+
+
+def among(names: Iterable[str], name: str) -> bool:
+    return name_key(name) in map(name_key, names)
+
+
+def is_coded(study: Study, name: str) -> bool:
+    """Whether the study says that this column holds levels, whatever its cells look like."""
+    return among((*study.categorical, *study.levels), name)
+
+
+def kind_of(column: Column, study: Study) -> Kind:
+    if is_coded(study, column.name):
+        return "text"
+    kind = column.kind()
+    if kind in ("text", "yesno") and among(study.bounds, column.name):
+        raise InputError(
+            f"{column.source}: --bounds names {quoted(column.name)}, which holds text, "
+            "not numbers. Declare its --levels instead."
+        )
+    return kind
+
+
+def hold(table: Table | Matrix, study: Study, warn: Callable[[str], None]) -> Holding:
+    for warning in table.warnings:
+        warn(warning)
+    holding = complete_rows(select(table, study), study, warn)
+    for name in holding.names:
+        check_feature(holding.column(name), study)
+    if holding.label is not None:
+        check_label(holding.label, study, is_coded(study, holding.label.name))
+    return holding
+
+
+def check_feature(column: Column, study: Study) -> None:
+    kind = kind_of(column, study)
+    if kind == "date" and study.privacy == "dp":
+        raise InputError(
+            f"{column.source}, column {quoted(column.name)} holds dates, which --privacy dp does "
+            "not take. Turn it into a number such as an age, or leave it out with --drop."
+        )
+    if not among((*study.levels, *study.bounds), column.name):
+        wanted = among(study.features if kind == "number" else study.categorical, column.name)
+        refuse_identifier(column, kind, wanted)
+
+
+def select(table: Table | Matrix, study: Study) -> Holding:
+    """Find the study's columns in the table."""
+    if not table.n_rows:
+        raise InputError(f"{table.source} has no rows. Every party needs rows to take part.")
+    if isinstance(table, Matrix):
+        named = study.features or study.drop or study.categorical or study.bounds
+        by_column = named or study.levels or study.privacy == "dp"
+        if not (by_column and isinstance(table.values, np.ndarray)):
+            return _select_matrix(table, study, bool(named))
+        label = table.label and table.label.name
+        return _select_columns(as_table(table), study, label)
+    if study.label is None and study.model != "one-class":
+        raise InputError(
+            f"Pass --label with the column to predict. {table.source} has {listed(table.names)}."
+        )
+    return _select_columns(table, study, study.label)
+
+
+def as_table(matrix: Matrix, names: Iterable[str] | None = None) -> Table:
+    """A dense matrix as columns, named x0, x1 and so on unless names are given."""
+    names = names or (f"x{index}" for index in range(matrix.values.shape[1]))
+    columns = [
+        column_from_values(values, name, matrix.source)
+        for name, values in zip(names, matrix.values.T, strict=True)
+    ]
+    labels = [] if matrix.label is None else [matrix.label]
+    rows = Places.counting(matrix.n_rows) if matrix.lines is None else Places("row", matrix.lines)
+    return Table([*columns, *labels], rows, Remarks(matrix.source))
+
+
+def complete_rows(holding: Holding, study: Study, warn: Callable[[str], None]) -> Holding:
+    """Leave out the rows with no label, and with --missing drop those with any missing cell."""
+    table, reasons = holding.table, []
+    if holding.label is not None:
+        reasons.append((holding.label.missing(), "no label"))
+    if study.missing == "drop":
+        gaps = np.zeros(holding.n_rows, bool)
+        for name in holding.names:
+            gaps |= holding.column(name).missing()
+        if isinstance(table, Matrix) and isinstance(table.values, np.ndarray):
+            gaps |= np.isnan(table.values).any(axis=1)
+        reasons.append((gaps, "a missing cell (--missing drop)"))
+    keep = np.ones(holding.n_rows, bool)
+    for lacking, reason in reasons:
+        count = int((lacking & keep).sum())
+        keep &= ~lacking
+        if not keep.any():
+            raise InputError(f"{table.source} has no rows left: each has {reason}.")
+        if count:
+            warn(f"{table.source}: left out {counted(count, 'row')} with {reason}.")
+    return holding.keep(keep)
+
+
+def _select_matrix(matrix: Matrix, study: Study, named: bool) -> Holding:
+    if named:
+        raise InputError(
+            f"{matrix.source} is sparse and its columns have no names, so --features, --drop, "
+            "--categorical and --bounds do not apply. Leave them out."
+        )
+    if study.model == "one-class":
+        matrix = replace(matrix, label=None)
+    return Holding(matrix, (), matrix.label and matrix.label.name)
+
+
+def _select_columns(table: Table, study: Study, label: str | None) -> Holding:
+    asked = {
+        "--label": [label] if label else [],
+        "--features": study.features,
+        "--categorical": study.categorical,
+        "--bounds": study.bounds,
+        "--levels": study.levels,
+    }
+    for flag, names in asked.items():
+        for name in names:
+            if table.find(name) is None:
+                raise InputError(
+                    f"{table.source} has no column {quoted(name)}, which {flag} names. "
+                    f"Its columns are {listed(table.names)}."
+                )
+    if label and among(study.features, label):
+        raise InputError(f"{quoted(label)} is the label, so take it out of --features.")
+    columns = {name_key(name): table.find(name) for name in study.features or table.names}
+    unwanted = {name_key(name) for name in (*study.drop, *asked["--label"])}
+    names = tuple(c.name for key, c in columns.items() if c is not None and key not in unwanted)
+    if not names:
+        raise InputError(f"{table.source} has no columns left to train on. Check --drop.")
+    dropped = tuple(name for name in study.drop if table.find(name) is not None)
+    return Holding(table, names, None if study.model == "one-class" else label, dropped)
+
+
+def read_for_study(path: str | Path, study: Study, reading: Reading) -> Table | Matrix:
+    wanted = [*filter(None, [study.label]), *study.features]
+    # With --columns, one matching word is no proof of a header: a label could be a cell's text.
+    return read_table(path, reading, columns=study.columns, expect=() if study.columns else wanted)

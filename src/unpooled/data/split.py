@@ -1,0 +1,54 @@
+"""Dividing rows among parties."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from unpooled.data.levels import in_order
+from unpooled.data.table import Matrix, Table
+from unpooled.data.text import listed, quoted
+from unpooled.errors import InputError
+from unpooled.study import MAX_PARTIES
+
+
+def split_by(table: Table | Matrix, name: str) -> dict[str, Table | Matrix]:
+    """One table for each value of a column, in the sorted order of the values."""
+    if isinstance(table, Matrix):
+        raise InputError(
+            f"{table.source} has no named columns for --split-by. Give one file a party."
+        )
+    column = table.find(name)
+    if column is None:
+        raise InputError(
+            f"{table.source} has no column {quoted(name)}, which --split-by names. "
+            f"Its columns are {listed(table.names)}."
+        )
+    levels = column.levels()
+    if not table.n_rows:
+        raise InputError(f"{table.source} has no rows.")
+    if (levels.codes < 0).any():
+        raise InputError(
+            f"{column.where(int(levels.codes.argmin()))}: this row names no party. Fill it in."
+        )
+    if len(levels.keys) > MAX_PARTIES:
+        raise InputError(
+            f"--split-by {quoted(name)} gives {len(levels.keys):,} parties, and the limit is "
+            f"{MAX_PARTIES}. Name the column that says which site holds a row."
+        )
+    parts: dict[str, Table | Matrix] = {}
+    for key in in_order(levels.keys):
+        code = levels.keys.index(key)
+        part = table.take(np.flatnonzero(levels.codes == code))
+        part.source = f"{table.source} ({levels.spellings[code]})"
+        parts[levels.spellings[code]] = part
+    return parts
+
+
+def party_names(paths: Sequence[Path]) -> list[str]:
+    """The shortest form of the paths that tells the files apart."""
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("One file is given twice. Each party needs a file of its own.")
+    forms = [[p.stem for p in paths], [p.name for p in paths], [p.parent.name for p in paths]]
+    usable = (names for names in forms if all(names) and len(set(names)) == len(paths))
+    return next(usable, [str(path) for path in paths])

@@ -1,0 +1,171 @@
+"""What the six estimators share: their options, fitting by simulation, and fitted attributes."""
+
+import secrets
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from unpooled.arrays import Floats
+from unpooled.data.holding import as_table
+from unpooled.data.reading import Reading
+from unpooled.data.table import Matrix
+from unpooled.errors import InputError, UnpooledWarning
+from unpooled.estimators.inputs import divide, new_table, training_table
+from unpooled.evaluation.predict import scores_of
+from unpooled.listener import Listener
+from unpooled.model import Model
+from unpooled.runtime.simulation import Simulation
+from unpooled.schema import Block
+from unpooled.study import OPTION_NAMED, ModelName, Study, make_study
+
+_STUDY_NAMES = {"random_state": "seed", "fit_intercept": "intercept"}
+_READING = ("decimal", "date_order", "na")
+
+
+class Warner(Listener):
+    """Raises each different warning once."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def warn(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            warnings.warn(text, UnpooledWarning, stacklevel=2)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    privacy: str = "guarded"
+    dp_epsilon: float | None = None
+    dp_delta: float = 1e-5
+    kernel: str = "linear"
+    gamma: float | None = None
+    components: int = 1024
+    tol: float | None = 1e-4
+    max_rounds: int | None = None
+    random_state: int | np.random.RandomState | None = 0
+    shuffle: bool = True
+    standardize: bool = True
+    features: Sequence[str] | None = None
+    drop: Sequence[str] | None = None
+    categorical: Sequence[str] | None = None
+    missing: str = "mean"
+    min_count: int = 5
+    bounds: Mapping[str, tuple[float, float]] | None = None
+    levels: Mapping[str, Sequence[Any]] | None = None
+    decimal: Literal["point", "comma"] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    na: Literal["missing", "text"] | None = None
+
+    _model_name: ClassVar[ModelName]
+
+    def _fit(self, X: Any, y: Any, parties: Any) -> Self:
+        options = self._options()
+        table, y, label = training_table(self, X, y, make_study(options), self._reading())
+        study = make_study({**options, "label": label})
+        outcomes = Simulation(divide(table, parties), study, Warner()).run()
+        self._by_name = not isinstance(table, Matrix)
+        return self._adopt(next(iter(outcomes.values())).model, y)
+
+    def save(self, path: str | Path) -> None:
+        """Write the model, with its preprocessing and no rows, as JSON."""
+        check_is_fitted(self)
+        self._model.save(path)
+
+    @classmethod
+    def _from_model(cls, model: Model) -> Self:
+        settings = model.study.settings()
+        names = {name: _STUDY_NAMES.get(name, name) for name in cls._get_param_names()}
+        self = cls(**{name: settings[own] for name, own in names.items() if own in settings})
+        features = model.schema.features
+        self._by_name = not isinstance(features[0], Block)
+        self.n_features_in_ = len(features) if self._by_name else model.schema.width
+        if columns := [feature.name for feature in features if not isinstance(feature, Block)]:
+            self.feature_names_in_ = np.array(columns, dtype=object)
+        return self._adopt(model, None)
+
+    def _adopt(self, model: Model, y: Any) -> Self:
+        """Set the fitted attributes. `y` is the labels that it was trained on, if they are known."""
+        self._model, training = model, model.training
+        self.coef_, self.intercept_ = model.coefficients()
+        self.n_rounds_, self.stopped_ = training.rounds, training.stopped
+        self.objective_, self.gap_bound_ = training.objective, training.gap_bound
+        return self
+
+    @property
+    def coef_names_(self) -> list[str]:
+        """What each coefficient belongs to: a column, `column=level`, or a Fourier feature."""
+        check_is_fitted(self)
+        schema = self._model.schema
+        if schema.fourier:
+            return [f"fourier{index}" for index in range(schema.inputs)]
+        return schema.encoded_names()
+
+    def _scores(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        table = new_table(self, X, self._by_name, self._reading())
+        if self._by_name and isinstance(table, Matrix) and isinstance(table.values, np.ndarray):
+            table = as_table(table, list(self.feature_names_in_))
+        return scores_of(self._model, table, Warner().warn)
+
+    def _reading(self) -> Reading:
+        return Reading(decimal=self.decimal, date_order=self.date_order, na=self.na)
+
+    def _options(self) -> dict[str, Any]:
+        given = {
+            _STUDY_NAMES.get(name, name): _plain(name, value)
+            for name, value in self.get_params().items()
+            if name not in _READING
+        }
+        given |= {"model": self._model_name, "tol": given["tol"] or 0.0}
+        # A search may carry `gamma` along while the kernel is linear, as it may in scikit-learn.
+        context = Study(model=self._model_name, kernel=given["kernel"], privacy=given["privacy"])
+        return {
+            name: value
+            for name, value in given.items()
+            if OPTION_NAMED[name].fits(context) or name == "dp_epsilon"
+        }
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        tags.non_deterministic = self.privacy == "dp"
+        return tags
+
+
+def _plain(name: str, value: Any) -> Any:
+    """A parameter in the plain types of a study."""
+    if name == "random_state" and value is None:
+        return secrets.randbits(32)
+    if isinstance(value, np.random.RandomState):
+        return int(value.randint(2**31))
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if value is None:
+        return None
+    if name in ("features", "drop", "categorical", "positive"):
+        return _texts(value)
+    if name == "levels" and isinstance(value, Mapping):
+        return {str(column): _texts(levels) for column, levels in value.items()}
+    if name == "class_weight" and isinstance(value, Mapping):
+        if not all(0 <= weight < np.inf for weight in value.values()):
+            raise InputError("class_weight must hold finite weights, 0 or more.")
+        return {str(label): float(weight) for label, weight in value.items()}
+    if name == "bounds" and isinstance(value, Mapping):
+        return {str(column): np.asarray(pair).tolist() for column, pair in value.items()}
+    return value
+
+
+def _texts(values: Any) -> list[str]:
+    several = np.iterable(values) and not isinstance(values, str)
+    return [str(value) for value in (values if several else [values])]

@@ -1,0 +1,72 @@
+"""A model's classes as Python values, in the sorted order that scikit-learn expects."""
+
+import warnings
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from unpooled.data.labels import class_codes
+from unpooled.data.read import column_from_values
+from unpooled.data.text import listed
+from unpooled.errors import UnpooledWarning
+from unpooled.model import Model
+from unpooled.schema import Label
+
+_VALUE_TYPES = {bool: "boolean", int: "integer", float: "float"}
+
+
+def class_values(label: Label) -> NDArray[Any]:
+    """The classes of a stored model, in the type of the labels that it was trained on."""
+    read = {
+        "text": str,
+        "integer": int,
+        "float": float,
+        "boolean": lambda text: text.lower() == "true",
+    }[label.value_type]
+    return np.array([read(text) for text in label.classes])  # type: ignore[operator]
+
+
+def with_own_labels(model: Model, y: NDArray[Any]) -> tuple[Model, NDArray[Any]]:
+    """The model with its classes named as in `y`, and those classes in `y`'s type."""
+    label = model.schema.label
+    if label.positive:
+        return model, class_values(label)
+    codes = class_codes(column_from_values(y, "label", "y"), label)
+    chosen = []
+    for code in range(len(label.classes)):
+        values = y[codes == code]
+        if not len(values):  # declared in `levels`, and held by nobody
+            return model, class_values(label)
+        if (values != values[0]).any():
+            spellings = listed(dict.fromkeys(map(str, values)))
+            warnings.warn(f"The labels {spellings} are one class.", UnpooledWarning, stacklevel=2)
+        chosen.append(np.flatnonzero(codes == code)[0])
+    classes = y[chosen]
+    plain = [value.item() if isinstance(value, np.generic) else value for value in classes]
+    kinds = {_VALUE_TYPES.get(type(value), "text") for value in plain}
+    value_type = kinds.pop() if len(kinds) == 1 else "text"
+    label = msgspec.structs.replace(label, classes=tuple(map(str, plain)), value_type=value_type)
+    return _with_label(model, label), classes
+
+
+def in_sorted_order(model: Model, classes: NDArray[Any]) -> tuple[Model, NDArray[Any]]:
+    label = model.schema.label
+    try:
+        order = np.argsort(classes, kind="stable")
+    except TypeError:
+        return model, classes
+    if label.positive or (order == np.arange(len(order))).all():
+        return model, classes
+    weights = model.weights[order] if len(order) > 2 else -model.weights
+    label = msgspec.structs.replace(
+        label,
+        keys=tuple(label.keys[k] for k in order),
+        classes=tuple(label.classes[k] for k in order),
+    )
+    return _with_label(msgspec.structs.replace(model, weights=weights), label), classes[order]
+
+
+def _with_label(model: Model, label: Label) -> Model:
+    return msgspec.structs.replace(model, schema=msgspec.structs.replace(model.schema, label=label))

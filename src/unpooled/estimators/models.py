@@ -1,0 +1,202 @@
+"""The six estimators.
+
+Their parameters are the command's options with underscores; docs/python.md lists them. Each `fit`
+takes `parties`, one label per row, and runs the real protocols with every party in this process.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin, OutlierMixin, RegressorMixin
+
+from unpooled.arrays import Floats, Indices
+from unpooled.data.labels import class_codes
+from unpooled.data.read import column_from_values
+from unpooled.estimators.base import Estimator
+from unpooled.estimators.classes import class_values, in_sorted_order, with_own_labels
+from unpooled.evaluation.predict import inliers, log_probabilities, predicted_codes
+from unpooled.model import Model
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _Supervised(Estimator):
+    fit_intercept: bool = True
+
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"parties": True}
+
+    def fit(self, X: Any, y: Any, *, parties: Any = None) -> Self:
+        """Train across the parties that `parties` names; None is one party."""
+        return self._fit(X, y, parties)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _Classifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
+    class_weight: str | Mapping[Any, float] | None = None
+    positive: Sequence[Any] | None = None
+
+    def decision_function(self, X: Any) -> Floats:
+        """One score a row for two classes, positive for the second; else one for each class."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        codes = predicted_codes(self._scores(X))
+        return self.classes_[codes]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. Labels are matched as in training, so `positive` applies to `y` too."""
+        predicted = predicted_codes(self._scores(X))
+        labels = column_from_values(np.asarray(y).ravel(), "label", "y")
+        right = predicted == class_codes(labels, self._model.schema.label)
+        return float(np.average(right, weights=sample_weight))
+
+    def _adopt(self, model: Model, y: Any) -> Self:
+        if y is None:
+            classes = class_values(model.schema.label)
+        else:
+            model, classes = with_own_labels(model, y)
+        model, self.classes_ = in_sorted_order(model, classes)
+        return super()._adopt(model, y)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class _Regressor(RegressorMixin, _Supervised):  # type: ignore[misc]
+    def predict(self, X: Any) -> Floats:
+        return self._scores(X)[:, 0]
+
+    def _adopt(self, model: Model, y: Any) -> Self:
+        super()._adopt(model, y)
+        self.coef_ = self.coef_[0]
+        return self
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class SVC(_Classifier):
+    """Support vector classifier: `LinearSVC(loss="hinge", C=1 / (alpha * rows))` on all rows.
+
+    >>> import numpy as np
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> svm = SVC(alpha=0.01, privacy="basic").fit(X, y, parties=np.arange(len(y)) % 3)
+    >>> svm.gap_bound_ < 1e-4
+    True
+    """
+
+    alpha: float = 1e-3
+    solver: str = "lbfgs"
+
+    _model_name = "svm"
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Perceptron(_Classifier):
+    """Rosenblatt's Perceptron, handed round the parties. `average` returns its mean weights.
+
+    >>> X, y = [[0, 0], [0, 1], [3, 3], [3, 4]], ["no", "no", "yes", "yes"]
+    >>> Perceptron().fit(X, y).stopped_
+    'converged'
+    """
+
+    average: bool = False
+
+    _model_name = "perceptron"
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class LogisticRegression(_Classifier):
+    """Multinomial logistic regression: scikit-learn's with `C=1 / (alpha * rows)` on all rows.
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> LogisticRegression().fit(X, y).predict_proba(X[:1]).round(1).tolist()
+    [[1.0, 0.0, 0.0]]
+    """
+
+    alpha: float = 1e-3
+    solver: str = "lbfgs"
+
+    _model_name = "logistic"
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        return log_probabilities(self._scores(X))
+
+    def predict_proba(self, X: Any) -> Floats:
+        return np.exp(self.predict_log_proba(X))
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class SVR(_Regressor):
+    """Support vector regression: `LinearSVR` on all rows, with the label less its mean.
+
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> SVR(epsilon=0).fit(X, y).coef_.round(2).tolist()
+    [2.0]
+    """
+
+    alpha: float = 1e-3
+    epsilon: float = 0.1
+    solver: str = "lbfgs"
+
+    _model_name = "svr"
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ElasticNet(_Regressor):
+    """Least squares with the penalty of Zou and Hastie (2005): scikit-learn's on all rows.
+
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> round(ElasticNet(alpha=0).fit(X, y).intercept_, 3)
+    1.0
+    """
+
+    alpha: float = 1e-3
+    l1_ratio: float = 0.5
+    solver: str = "lbfgs"
+
+    _model_name = "elastic-net"
+
+    def _adopt(self, model: Model, y: Any) -> Self:
+        super()._adopt(model, y)
+        self.intercept_ = float(self.intercept_[0])  # type: ignore[assignment]
+        return self
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class OneClassSVM(OutlierMixin, Estimator):  # type: ignore[misc]
+    """Outlier detection (Schölkopf and others, 2001), with `SGDOneClassSVM`'s objective.
+
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(300, 2))
+    >>> OneClassSVM(nu=0.1, gamma=0.1).fit(X).predict([[0, 0], [9, 9]]).tolist()
+    [1, -1]
+    """
+
+    nu: float = 0.5
+    kernel: str = "rbf"
+    solver: str = "lbfgs"
+
+    _model_name = "one-class"
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"parties": True}
+
+    def fit(self, X: Any, y: Any = None, *, parties: Any = None) -> Self:
+        """Train across the parties that `parties` names; None is one party. `y` is ignored."""
+        return self._fit(X, None, parties)
+
+    def decision_function(self, X: Any) -> Floats:
+        """Negative for outliers."""
+        return self._scores(X)[:, 0]
+
+    def score_samples(self, X: Any) -> Floats:
+        return np.asarray(self.decision_function(X) + self.offset_)
+
+    def predict(self, X: Any) -> Indices:
+        """1 for an inlier, -1 for an outlier."""
+        return inliers(self._scores(X))
+
+    def _adopt(self, model: Model, y: Any) -> Self:
+        super()._adopt(model, y)
+        self.coef_, self.offset_ = self.coef_[0], -self.intercept_
+        return self

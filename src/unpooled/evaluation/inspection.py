@@ -1,0 +1,144 @@
+"""What a study would make of one party's table, found without sending anything."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from unpooled.data.column import Column
+from unpooled.data.drift import drift_warning
+from unpooled.data.encode import unscaled
+from unpooled.data.holding import (
+    Holding,
+    among,
+    check_feature,
+    complete_rows,
+    declared,
+    is_coded,
+    kind_of,
+    select,
+)
+from unpooled.data.labels import check_label, class_codes
+from unpooled.data.levels import Named, join_levels, name_levels
+from unpooled.data.matching import header_of, joint_block
+from unpooled.data.table import Matrix, Table
+from unpooled.data.text import counted, label_key, listed, quoted
+from unpooled.errors import InputError, PrivacyError, UnpooledError
+from unpooled.listener import Listener
+from unpooled.privacy.guard import Guard
+from unpooled.protocols.agree import screen
+from unpooled.schema import Feature, Label, Number, Schema
+from unpooled.study import Study, make_study
+
+_KINDS = {"text": "category", "yesno": "yes/no"}
+
+
+@dataclass
+class ColumnReport:
+    name: str
+    role: str  # feature, label or unused
+    kind: str = "refused"
+    missing: int | None = None
+    detail: str = ""
+
+
+@dataclass
+class Inspection:
+    rows: int
+    notes: list[str]
+    columns: list[ColumnReport] = field(default_factory=list)
+    refusals: list[UnpooledError] = field(default_factory=list)
+
+    @contextmanager
+    def noting_refusal(self) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, PrivacyError) as error:
+            if str(error) not in map(str, self.refusals):
+                self.refusals.append(error)
+
+
+def inspect(table: Table | Matrix, study: Study, listener: Listener) -> Inspection:
+    """Unlike training, this goes on after a refusal, so that all of them are seen at once."""
+    found = Inspection(table.n_rows, list(table.notes))
+    if study.label is None and isinstance(table, Table):
+        kept = ("features", "drop", "categorical", "levels", "bounds", "min_count", "missing")
+        options = {name: value for name, value in study.settings().items() if name in kept}
+        study = make_study({**options, "model": "one-class", "privacy": "basic"})
+    holding = None
+    with found.noting_refusal():
+        holding = select(table, study)
+        holding = complete_rows(holding, study, listener.warn)
+    if holding is None:
+        return found
+    if isinstance(holding.table, Matrix):
+        columns = [] if holding.label is None else [holding.label]
+    else:
+        columns = [holding.column(name) for name in holding.table.names]
+    for column in columns:
+        is_label = holding.label is not None and column.name == holding.label.name
+        role = "label" if is_label else "feature" if among(holding.names, column.name) else "unused"
+        found.columns.append(report := ColumnReport(column.name, role))
+        if role == "unused":
+            report.kind = ""
+            continue
+        with found.noting_refusal():
+            _describe(column, report, study, listener)
+    if not found.refusals and study.privacy == "guarded":
+        with found.noting_refusal():
+            _try_guard(holding, study, listener)
+    return found
+
+
+def _describe(column: Column, report: ColumnReport, study: Study, listener: Listener) -> None:
+    report.missing = int(column.missing().sum())
+    classes = report.role == "label" and study.classifies
+    if report.role == "label":
+        check_label(column, study, is_coded(study, column.name))
+    else:
+        check_feature(column, study)
+    kind, details = kind_of(column, study), []
+    if classes or kind in _KINDS:
+        levels = column.levels()
+        counts = zip(levels.spellings, levels.counts.tolist(), strict=True)
+        shown = [f"{quoted(text)} {n:,}" for text, n in counts if classes or n >= study.min_count]
+        details.append(listed(shown, quote=False, most=8))
+        if not classes and not declared(study.levels, column.name):
+            name_levels(column, study.min_count)
+            if rare := len(levels.keys) - len(shown):
+                details.append(f"{counted(rare, 'level')} too rare to name")
+    elif kind == "date":
+        days = np.array([np.nanmin(column.dates()), np.nanmax(column.dates())])
+        details.append(" to ".join(map(str, days.astype(np.int64).astype("datetime64[D]"))))
+    elif kind == "number":
+        values = column.numbers()
+        details.append(f"{np.nanmin(values):.6g} to {np.nanmax(values):.6g}")
+        if odd := drift_warning(values, 0, 0, 0):
+            listener.warn(f"{column.source}, column {quoted(column.name)} {odd}.")
+    report.kind = "classes" if classes else _KINDS.get(kind, kind)
+    report.detail = "; ".join(filter(None, [*details, *column.notes()]))
+
+
+def _try_guard(holding: Holding, study: Study, listener: Listener) -> None:
+    """The column check, on this party's own levels. Levels that others name can add to it."""
+
+    def feature(name: str) -> Feature:
+        column = holding.column(name)
+        if (kind := kind_of(column, study)) not in _KINDS:
+            return Number(name=name, date=kind == "date", bounds=declared(study.bounds, name))
+        given = declared(study.levels, name)
+        named = Named.of(given) if given else name_levels(column, study.min_count)
+        return join_levels(name, {"": named}, listener.warn)
+
+    features = tuple(map(feature, holding.names)) or (joint_block({"": header_of(holding, study)}),)
+    encoded = unscaled(holding.table, Schema(features=features, label=Label()), listener.warn)
+    classes = None
+    if study.classifies and holding.label is not None:
+        classes = class_codes(holding.label, _own_label(holding.label, study)).astype(np.float64)
+    screen(Guard(holding.table.source), holding.table, encoded, classes, listener.warn)
+
+
+def _own_label(column: Column, study: Study) -> Label:
+    keys = tuple(dict.fromkeys(map(label_key, column.levels().keys)))
+    return Label(keys=keys, positive=tuple(map(label_key, study.positive)))

@@ -1,0 +1,121 @@
+"""Metrics of a model on labelled rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from unpooled.arrays import Flags, Floats, Indices
+from unpooled.data.column import Column
+from unpooled.data.holding import among
+from unpooled.data.labels import class_codes
+from unpooled.data.levels import level_codes
+from unpooled.data.table import Matrix, Table
+from unpooled.data.text import counted, label_key, listed, quoted, yes_no
+from unpooled.errors import InputError
+from unpooled.evaluation.predict import inliers, predicted_codes
+from unpooled.model import Model
+from unpooled.schema import Block
+
+Metrics = dict[str, float | None]
+Warn = Callable[[str], None]
+
+
+def label_column(model: Model, table: Table | Matrix, name: str | None, warn: Warn) -> Column:
+    if isinstance(table, Matrix):
+        assert table.label is not None
+        return table.label
+    name = name or model.schema.label.name
+    if name is None:
+        used = [f.name for f in model.schema.features if not isinstance(f, Block)]
+        spare = [other for other in table.names if not among(used, other)]
+        if len(spare) != 1:
+            raise InputError("The model was trained without a label. Name it here with --label.")
+        name = spare[0]
+        warn(f"Took {quoted(name)}, the only column that the model does not use, as the label.")
+    if (column := table.find(name)) is None:
+        raise InputError(
+            f"{table.source} has no column {quoted(name)}, the label. Name it with --label, "
+            "or use `unpooled predict` for a file without labels."
+        )
+    return column
+
+
+def truth_of(model: Model, column: Column, warn: Warn, positive: tuple[str, ...] = ()) -> Floats:
+    """Each row's number, class (-1 if unknown) or 1 for an outlier; NaN where there is no label."""
+    missing = column.missing()
+    if missing.all():
+        raise InputError(f"{column.source}: no row has a label in {quoted(column.name)}.")
+    if missing.any():
+        warn(f"{column.source}: left out {counted(int(missing.sum()), 'row')} with no label.")
+    if model.study.regresses:
+        return column.numbers()
+    if not model.study.classifies:
+        return np.where(missing, np.nan, _outliers(column, positive or model.study.positive))
+    label = model.schema.label
+    codes = class_codes(column, label)
+    strange = (codes < 0) & ~missing
+    if label.positive and label.keys:
+        known = class_codes(column, type(label)(keys=label.keys, yes_no=label.yes_no)) >= 0
+        strange = ~known & ~missing & (codes == 0)
+    if strange.sum() == (~missing).sum():
+        raise InputError(
+            f"{column.source}: none of the labels is one of the model's classes, "
+            f"{listed(label.classes)}. Code the label as it was coded for training."
+        )
+    if strange.any():
+        fate = "negative" if label.positive else "wrongly predicted"
+        count = counted(int(strange.sum()), "row")
+        warn(f"{column.source}: {count} with a label that training never saw, counted as {fate}.")
+    return np.where(missing, np.nan, codes)
+
+
+def metrics_of(model: Model, scores: Floats, truth: Floats) -> Metrics:
+    labelled = ~np.isnan(truth)
+    scores, truth = scores[labelled], truth[labelled]
+    if model.study.regresses:
+        error, spread = float(np.mean((scores[:, 0] - truth) ** 2)), float(truth.var())
+        return {"rmse": error**0.5, "r2": 1 - error / spread if spread else None}
+    if model.study.classifies:
+        return _class_metrics(scores, predicted_codes(scores), truth.astype(np.intp))
+    flagged = inliers(scores) < 0
+    found = _class_metrics(-scores, flagged.astype(np.intp), truth.astype(np.intp))
+    return {**found, "flagged": float(flagged.mean())}
+
+
+def auc(scores: Floats, positive: Flags) -> float | None:
+    """The chance that a positive row outscores a negative one, ties counting half."""
+    _, places = np.unique(scores, return_inverse=True)
+    return binned_auc(np.bincount(places, ~positive), np.bincount(places, positive))
+
+
+def binned_auc(negatives: Floats, positives: Floats) -> float | None:
+    """`auc` from how many rows of each side lie in each bin of rising scores."""
+    pairs = negatives.sum() * positives.sum()
+    return float(positives @ (np.cumsum(negatives) - negatives / 2) / pairs) if pairs else None
+
+
+def _class_metrics(scores: Floats, predicted: Indices, truth: Indices) -> Metrics:
+    right = predicted == truth
+    metrics: Metrics = {
+        "accuracy": float(right.mean()),
+        "balanced_accuracy": float(np.mean([right[truth == k].mean() for k in np.unique(truth)])),
+    }
+    if scores.shape[1] == 1:
+        metrics["auc"] = auc(scores[truth >= 0, 0], truth[truth >= 0] == 1)
+    return metrics
+
+
+def _outliers(column: Column, positive: tuple[str, ...]) -> Indices:
+    keys = set(map(label_key, column.levels().keys))
+    marks = set(map(label_key, positive))
+    if not marks:
+        if keys == {"-1", "1"}:
+            marks = {"-1"}
+        elif all(yes_no(key) is not None for key in keys):
+            marks = {key for key in keys if yes_no(key)}
+        else:
+            raise InputError(
+                f"{column.source}: it is not clear which labels in {quoted(column.name)} mark "
+                "outliers. Name them with --positive."
+            )
+    return level_codes(column, lambda key: int(label_key(key) in marks), 0)

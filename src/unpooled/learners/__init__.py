@@ -1,0 +1,1 @@
+"""Losses, passes and optimisers: arithmetic on arrays, with no file, socket or clock."""

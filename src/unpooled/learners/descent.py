@@ -1,0 +1,192 @@
+"""The optimiser behind summed gradients: told a loss and a gradient, it proposes the next weights.
+
+Every trial costs a round, so there is no separate line search. A step that disappoints still
+teaches the curvature, and the next one starts again from the last good point.
+
+A loss with corners is smoothed, and the smoothing narrows in stages: whenever what is left to gain
+on the smooth objective is small beside what the smoothing itself costs.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.learners.bound import Planes, relative_gap
+from unpooled.learners.curvature import Curvature, Geometry
+from unpooled.learners.objective import Objective, Summary
+
+_NARROWING = 4.0
+_STAGE_DONE = 0.03
+_NARROWEST = 1e-12
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What the agreed statistics say about the pooled rows."""
+
+    mean: Floats
+    variance: Floats
+    score_scale: float  # the size that scores are expected to have
+
+
+class _Point(NamedTuple):
+    weights: Floats
+    value: float  # of the smooth objective
+    gradient: Floats
+    smoothing_cost: float
+
+
+class Descent:
+    """One problem's optimiser."""
+
+    def __init__(self, objective: Objective, shape: Shape, tol: float) -> None:
+        lines = objective.lines // objective.problems
+        self.proposal = np.zeros((lines, len(shape.mean) + 1))
+        self.width = 2.0 * shape.score_scale
+        self.best, self.value = self.proposal, np.inf
+        self.converged = False
+        self.planes = Planes(objective, self.proposal.size)
+        self._objective, self._tol = objective, tol
+        self._narrowest = _NARROWEST * self.width
+        self._base: _Point | None = None
+        self._first_value = 0.0
+        self._promise = np.inf  # the fall that the model of the curvature still expects
+        self._calm_rounds = 0
+        geometry = Geometry(
+            np.tile(np.append(shape.mean, float(objective.has_intercept)), (lines, 1)),
+            np.tile(np.append(shape.variance, 0.0), (lines, 1)),
+            objective.ridges(self.proposal),
+        )
+        self._curvature = Curvature(geometry, 2.0 / self.width if objective.loss.kinked else 1.0)
+
+    def observe(
+        self, weights: Floats, exact: float, smooth: float, tangent: float, slope: Floats
+    ) -> None:
+        """Take in the mean loss and its gradient at `weights`, and set the next `proposal`."""
+        objective = self._objective
+        penalty = objective.penalty(weights)
+        gradient = slope + objective.penalty_gradient(weights)
+        point = _Point(weights, smooth + penalty, gradient.ravel(), exact - tangent)
+        self._first_value = self._first_value or abs(exact + penalty)
+        if exact + penalty <= self.value:
+            self.best, self.value = weights, exact + penalty
+        base, limit = self._judge(point)
+        step, fall = self._step(base)
+        self._promise = fall / 2
+        self.proposal = base.weights + (step * (limit / fall) if fall > limit else step)
+        self._base = base
+        if objective.loss.kinked:
+            self.planes.add(tangent - float(np.vdot(slope, weights)), slope)
+            self._advance_stage(base)
+        else:
+            self._check_calm()
+
+    def _judge(self, point: _Point) -> tuple[_Point, float]:
+        """The point to step from, and the largest first-order fall that the step may aim at."""
+        base = self._base
+        if base is None:
+            return point, np.inf
+        step = (point.weights - base.weights).ravel()
+        self._curvature.learn(step, point.gradient - base.gradient)
+        aimed = self._fall(base, point.weights)
+        if point.value <= base.value - 1e-4 * aimed + 1e-15 * abs(base.value):
+            return point, np.inf
+        # Back off to twice the minimum of the parabola through what was seen, within limits.
+        share = aimed / (point.value - base.value + aimed) if aimed > 0 else 0.0
+        return base, max(aimed, 0.0) * float(np.clip(share, 0.2, 0.9))
+
+    def _fall(self, base: _Point, weights: Floats) -> float:
+        """How far the objective would fall on the way to `weights`, if the loss were a plane."""
+        fall = float(base.gradient @ (base.weights - weights).ravel())
+        if lasso := self._objective.lasso:
+            fall += lasso * float((np.abs(base.weights) - np.abs(weights))[:, :-1].sum())
+        return fall
+
+    def _step(self, base: _Point) -> tuple[Floats, float]:
+        if self._objective.lasso:
+            from unpooled.learners.lasso import lasso_target
+
+            lassos = self._objective.lassos(base.weights).ravel()
+            hessian = self._curvature.factors()
+            sweeps = max(20, min(5000, 200_000_000 // hessian[1].size))
+            start = base.weights.ravel().copy()
+            step = lasso_target(start, base.gradient, lassos, hessian, sweeps) - start
+        else:
+            step = -self._curvature.solve(base.gradient)
+        step = step.reshape(base.weights.shape)
+        return step, max(self._fall(base, base.weights + step), 0.0)
+
+    def _advance_stage(self, base: _Point) -> None:
+        if self._tol and self._promise <= 3 * self._tol * abs(self.value):
+            self.planes.tighten(self.best, self.value)
+            self.converged = self.planes.within(self.value, self._tol)
+        settled = self._promise <= _STAGE_DONE * base.smoothing_cost
+        if settled and len(self._curvature.pairs) > 1 and self.width > self._narrowest:
+            self.width /= _NARROWING
+            self._base = None  # its value belongs to the old smoothing
+            # From here on the extra curvature lies along few directions, which the pairs find.
+            self._curvature.adapts = False
+
+    def _check_calm(self) -> None:
+        """Stop a smooth problem when the weights, and so not only the objective, are within tol."""
+        size = max(abs(self.value), 1e-6 * self._first_value)
+        calm = self._promise <= max(0.01 * self._tol**2, 1e-16) * size
+        self._calm_rounds = self._calm_rounds + 1 if calm else 0
+        self.converged = self._tol > 0 and self._calm_rounds >= 2
+
+    @property
+    def nearly_calm(self) -> bool:
+        """Whether a smooth problem's objective is well within tol, though its weights still move."""
+        small = self._promise <= 1e-3 * self._tol * abs(self.value)
+        return self._tol > 0 and small and not self._objective.loss.kinked
+
+
+class Descents:
+    """The optimisers of all problems of one objective, which share their rounds."""
+
+    def __init__(self, objective: Objective, shape: Shape, tol: float) -> None:
+        self._objective, self._tol = objective, tol
+        self._parts = [Descent(objective, shape, tol) for _ in range(objective.problems)]
+
+    def observe(self, weights: Floats, mean: Summary) -> None:
+        count = len(self._parts)
+        blocks = zip(np.split(weights, count), np.split(mean.gradient, count), strict=True)
+        for k, (part, (own, slope)) in enumerate(zip(self._parts, blocks, strict=True)):
+            if not part.converged:
+                part.observe(own, mean.exact[k], mean.smooth[k], mean.tangent[k], slope)
+
+    @property
+    def proposal(self) -> Floats:
+        return np.vstack([part.best if part.converged else part.proposal for part in self._parts])
+
+    @property
+    def widths(self) -> Floats:
+        return np.array([part.width for part in self._parts])
+
+    @property
+    def best(self) -> Floats:
+        return np.vstack([part.best for part in self._parts])
+
+    @property
+    def value(self) -> float:
+        return float(sum(part.value for part in self._parts))
+
+    @property
+    def converged(self) -> bool:
+        return all(part.converged for part in self._parts)
+
+    @property
+    def gap_bound(self) -> float | None:
+        if not (self._objective.provable and self._objective.loss.kinked):
+            return None
+        return relative_gap(self.value, sum(part.planes.lowest for part in self._parts))
+
+    def conclude(self) -> bool:
+        """Make the bound as tight as it can be, and say whether tol has been met after all."""
+        if not self._objective.loss.kinked:
+            return all(part.converged or part.nearly_calm for part in self._parts)
+        for part in self._parts:
+            part.planes.tighten(part.best, part.value)
+        return self._tol > 0 and all(p.planes.within(p.value, self._tol) for p in self._parts)

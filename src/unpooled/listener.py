@@ -1,0 +1,17 @@
+"""How a run speaks to its own user. None of this is sent."""
+
+from typing import NamedTuple
+
+
+class Progress(NamedTuple):
+    round: int
+    objective: float | None = None
+    gap_bound: float | None = None
+
+
+class Listener:
+    def warn(self, text: str) -> None:
+        pass
+
+    def progress(self, progress: Progress) -> None:
+        pass

@@ -1,0 +1,168 @@
+"""A trained model and its file: weights, preprocessing and provenance, and no rows."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+
+from unpooled.arrays import Features, Floats
+from unpooled.errors import InputError
+from unpooled.files import load_file, save_file
+from unpooled.schema import Block, Category, Schema
+from unpooled.study import Study, make_study
+
+FORMAT = "unpooled-model"
+VERSION = 1
+
+Stopped = Literal["converged", "guard", "max_rounds"]
+
+
+class Mechanism(msgspec.Struct, frozen=True):
+    """Gaussian noise that each party added `times` times, in terms that an accountant can check."""
+
+    purpose: str
+    sensitivity: float  # the most that one row moves the release, in the L2 norm
+    sigma: float
+    times: int
+    threshold: int | None = None  # a text is named only if its noisy count reaches this
+    texts_per_row: int | None = None
+
+
+class Spending(msgspec.Struct, frozen=True):
+    """The differential privacy of a run."""
+
+    epsilon: float
+    delta: float
+    mechanisms: tuple[Mechanism, ...]
+
+
+class Training(msgspec.Struct, frozen=True, kw_only=True):
+    """How the run went. Every party knows all of it."""
+
+    parties: tuple[str, ...]
+    rows: int
+    rounds: int
+    stopped: Stopped
+    objective: float | None
+    gap_bound: float | None
+    dp: Spending | None = None
+
+
+class Model(msgspec.Struct, frozen=True, kw_only=True):
+    study: Study
+    schema: Schema
+    training: Training
+    weights: Floats  # on the encoded columns; a line per weight vector, its intercept last
+
+    def scores(self, features: Features) -> Floats:
+        """The scores of encoded rows: one line per row, one column per weight vector."""
+        scores: Floats = features @ self.weights[:, :-1].T + self.weights[:, -1]
+        return scores + self.schema.label.centre
+
+    def coefficients(self) -> tuple[Floats, Floats]:
+        """Coefficients and intercepts in original units; with the RBF kernel, on its features."""
+        coefficients = self.weights[:, :-1].copy()
+        intercepts = self.weights[:, -1] + self.schema.label.centre
+        if self.schema.fourier is None:
+            scaling = self.schema.scaling()
+            coefficients /= scaling.scale
+            intercepts -= coefficients @ scaling.centre
+        return coefficients, intercepts
+
+    def to_bytes(self) -> bytes:
+        if fault := _fault(self):
+            raise InputError(f"The model was not saved: {fault}.")
+        content = {
+            "format": FORMAT,
+            "version": VERSION,
+            "study": self.study.settings(),
+            "training": self.training,
+            "schema": self.schema,
+            "weights": self.weights[:, :-1].tolist(),
+            "intercepts": self.weights[:, -1].tolist(),
+        }
+        plain = msgspec.to_builtins(content)
+        encoded = msgspec.json.encode({**plain, "checksum": _checksum(plain)})
+        return msgspec.json.format(encoded, indent=1) + b"\n"
+
+    def save(self, path: str | Path) -> None:
+        save_file(path, self.to_bytes())
+
+
+class _Stored(msgspec.Struct):
+    study: dict[str, Any]
+    training: Training
+    schema: Schema
+    weights: list[list[float]]
+    intercepts: list[float]
+
+
+def load_model(path: str | Path) -> Model:
+    def damaged(why: str) -> InputError:
+        return InputError(f"{path} is damaged: {why}. Restore it from a copy, or train again.")
+
+    try:
+        content = json.loads(load_file(path, "model"))
+    except InputError:
+        raise
+    except (ValueError, RecursionError):
+        raise InputError(
+            f"{path} is damaged, or is not a model: it is not complete JSON. "
+            "Pass the file that --out wrote."
+        ) from None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise InputError(f"{path} is not an unpooled model. Pass the file that --out wrote.")
+    if content.get("version") != VERSION:
+        raise InputError(
+            f"{path} has format version {content.get('version')!r}, and this unpooled reads "
+            f"version {VERSION}. Upgrade unpooled."
+        )
+    if content.pop("checksum", None) != _checksum(content):
+        raise damaged("its content does not match its checksum")
+    try:
+        stored = msgspec.convert(content, _Stored)
+        model = Model(
+            study=make_study(stored.study),
+            schema=stored.schema,
+            training=stored.training,
+            weights=np.column_stack([stored.weights, stored.intercepts]),
+        )
+    except (msgspec.ValidationError, ValueError) as error:
+        raise damaged(str(error).rstrip(".")) from None
+    if fault := _fault(model):
+        raise damaged(fault)
+    return model
+
+
+def weight_vectors(schema: Schema) -> int:
+    """One for each class when there are more than two, else one."""
+    classes = len(schema.label.classes)
+    return classes if classes > 2 else 1
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    """Of the values, not the bytes, so that other line endings or indentation do no harm."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _fault(model: Model) -> str | None:
+    schema = model.schema
+    if model.weights.shape != (weight_vectors(schema), schema.inputs + 1):
+        return "its weights do not match its columns"
+    if model.study.classifies and len(schema.label.classes) < 2:
+        return "it lacks its classes"
+    for feature in schema.features:
+        if isinstance(feature, Category) and len(feature.keys) != len(feature.levels):
+            return "its levels do not match their keys"
+        if isinstance(feature, Block) and not all(
+            len(part) in (0, feature.width)
+            for part in (feature.mean, feature.centre, feature.scale)
+        ):
+            return "its scaling does not match its columns"
+    scaling = schema.scaling()
+    if not all(np.isfinite(part).all() for part in (model.weights, *scaling)):
+        return "it holds numbers that are not finite"
+    return None if (scaling.scale > 0).all() else "it holds a scale that is not positive"

@@ -1,0 +1,1 @@
+"""What stands between a party's rows and the wire: masks, the guard and noise."""

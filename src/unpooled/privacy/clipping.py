@@ -1,0 +1,38 @@
+"""Sums of rows on an integer grid, where no row can weigh more than a stated bound."""
+
+import numpy as np
+
+from unpooled.arrays import Features, Floats
+
+BOUND = 2.0**26  # one row's greatest length on the grid; sums of 2^26 rows stay exact in a float
+_DIRECTION = 2.0**13
+
+
+class ClippedRows:
+    """Each row, with its constant, as a whole-numbered direction and a length."""
+
+    def __init__(self, features: Features, constant: float) -> None:
+        self._lengths = np.sqrt(_squares(features) + constant**2)
+        stretch = _DIRECTION / np.where(self._lengths > 0, self._lengths, 1.0)
+        if isinstance(features, np.ndarray):
+            self._directions = np.rint(features * stretch[:, np.newaxis])
+        else:
+            self._directions = features.copy()
+            self._directions.data = np.rint(
+                features.data * np.repeat(stretch, np.diff(features.indptr))
+            )
+        self._constants = np.rint(constant * stretch)
+        self._grid_lengths = np.sqrt(_squares(self._directions) + self._constants**2).clip(min=1.0)
+
+    def sum(self, row_weights: Floats, clip: float) -> Floats:
+        """The weighted sum, each row's term shortened to at most `clip`, in units of clip / BOUND."""
+        terms = row_weights * self._lengths / clip
+        terms /= np.maximum(np.linalg.norm(terms, axis=0), 1.0)
+        whole = np.trunc(terms * (BOUND * (1 - 1e-9) / self._grid_lengths))
+        return np.column_stack([whole @ self._directions, whole @ self._constants])
+
+
+def _squares(features: Features) -> Floats:
+    if isinstance(features, np.ndarray):
+        return np.asarray(np.einsum("ij,ij->i", features, features))
+    return np.asarray(features.multiply(features).sum(axis=1)).ravel()

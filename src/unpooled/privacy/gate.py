@@ -1,0 +1,53 @@
+"""The only way out of a party. Each privacy level is one kind of gate."""
+
+from typing import Generic, Literal, TypeVar
+
+import msgspec
+import numpy as np
+
+from unpooled.arrays import Features, Flags, Floats, Indices
+
+T = TypeVar("T")
+
+
+class Cost(msgspec.Struct, frozen=True):
+    """What a series of `times` releases takes from a differential privacy budget."""
+
+    purpose: str
+    sensitivity: float
+    share: float
+    times: int = 1
+
+
+class Release(msgspec.Struct, Generic[T], frozen=True):
+    """Something computed from a party's rows, with what a gate needs in order to judge it.
+
+    A `header` is column names; `names` are levels and classes; `totals` are counts and sums of one
+    number a row; a `weighted` release is the rows themselves, added up with `row_weights`.
+    """
+
+    kind: Literal["header", "names", "totals", "weighted"]
+    value: T
+    row_weights: Floats | None = None
+    cost: Cost | None = None
+
+
+class Gate:
+    """The `basic` level, which lets everything through."""
+
+    withholds = False
+
+    def screen(self, features: Features, classes: Indices | None) -> Flags:
+        """Which rows may take part. Called once, before any sum over them is released."""
+        return np.ones(features.shape[0], bool)
+
+    def prepare(self, release: Release[T]) -> Release[T]:
+        """The release as it may leave. Called once for each; the result is recorded."""
+        return Release(release.kind, release.value)
+
+    def admit(self, release: Release[T]) -> bool:
+        """Take a prepared release into account, and say whether it may leave.
+
+        After a restart this sees the recorded releases again, in order.
+        """
+        return True

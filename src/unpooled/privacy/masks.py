@@ -1,0 +1,99 @@
+"""Pairwise masks that cancel in a sum, on fixed-point integers (Bonawitz and others, 2017).
+
+A value is a 256-bit two's-complement integer with 128 bits after the point. It is held as eight
+32-bit limbs in 64-bit words, so that hundreds of masks can be added before any carry is needed.
+"""
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher
+from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF, HKDFExpand
+from numpy.typing import NDArray
+
+from unpooled.arrays import Floats
+from unpooled.errors import InputError
+
+LARGEST = 2.0**118  # about 3e35; the terms of 256 parties then add up to at most 2^126
+VALUE_BYTES = 32
+_LIMBS = 8
+_UNITS = 2.0 ** (32 * np.arange(_LIMBS) - 128)
+
+Limbs = NDArray[np.int64]
+
+
+def new_secret() -> bytes:
+    return X25519PrivateKey.generate().private_bytes_raw()
+
+
+def public_key(secret: bytes) -> bytes:
+    return X25519PrivateKey.from_private_bytes(secret).public_key().public_bytes_raw()
+
+
+class Masks:
+    """One party's side of the masks that it shares with each of the others."""
+
+    def __init__(self, secret: bytes, public_keys: list[bytes], own: int) -> None:
+        private = X25519PrivateKey.from_private_bytes(secret)
+        self._pairs = []
+        for other, key in enumerate(public_keys):
+            if other != own:
+                pair = public_keys[min(own, other)] + public_keys[max(own, other)]
+                shared = private.exchange(X25519PublicKey.from_public_bytes(key))
+                seed = HKDF(SHA256(), 32, None, b"unpooled masks" + pair).derive(shared)
+                self._pairs.append((seed, np.add if own < other else np.subtract))
+
+    def hide(self, values: Floats, slot: str) -> bytes:
+        """The masked term. One `slot` must never hide two different values."""
+        limbs = _to_limbs(values)
+        zeros = bytes(VALUE_BYTES * len(values))
+        for seed, combine in self._pairs:
+            key = HKDFExpand(SHA256(), 32, slot.encode()).derive(seed)
+            stream = Cipher(ChaCha20(key, bytes(16)), None).encryptor().update(zeros)
+            combine(limbs, _view(stream), out=limbs)
+        return _carried(limbs).astype("<u4").tobytes()
+
+
+def add_terms(terms: list[bytes]) -> Floats:
+    """The sum of every party's masked term, in which the masks cancel."""
+    limbs = _view(terms[0]).astype(np.int64)
+    for term in terms[1:]:
+        limbs += _view(term)
+    signs = np.where(_carried(limbs)[-1] >= 2**31, -1, 1)
+    limbs = _carried(limbs * signs)
+    total = np.zeros(limbs.shape[1])
+    for limb, unit in zip(limbs, _UNITS, strict=True):
+        total += limb * unit
+    return total * signs
+
+
+def check_range(values: Floats) -> None:
+    if not (np.abs(values) < LARGEST).all():
+        raise InputError(
+            f"A sum over this party's rows is past {LARGEST:.0e}, the range of a masked sum. "
+            "Put very large columns, or the label, in larger units."
+        )
+
+
+def _view(content: bytes) -> NDArray[np.uint32]:
+    return np.frombuffer(content, "<u4").reshape(_LIMBS, -1)
+
+
+def _to_limbs(values: Floats) -> Limbs:
+    check_range(values)
+    limbs = np.empty((_LIMBS, len(values)), np.int64)
+    rest = values.copy()
+    for k in reversed(range(_LIMBS)):  # every step is exact, since the units are powers of two
+        whole = np.trunc(rest / _UNITS[k])
+        rest -= whole * _UNITS[k]
+        limbs[k] = whole
+    return limbs
+
+
+def _carried(limbs: Limbs) -> Limbs:
+    """Bring each limb into [0, 2^32) in place, modulo 2^256."""
+    for k in range(_LIMBS - 1):
+        limbs[k + 1] += limbs[k] >> 32
+    limbs &= 0xFFFFFFFF
+    return limbs

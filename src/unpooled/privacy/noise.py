@@ -1,0 +1,121 @@
+"""The `dp` level: every release gets discrete Gaussian noise from OpenDP, or does not leave.
+
+Releases are integers, so their sensitivity is exact. The budget is kept as zero-concentrated
+differential privacy (Bun and Steinke, 2016), where costs add, and OpenDP converts it to
+(epsilon, delta). Half of delta is for that conversion, and half for naming a text that only one
+row holds. OpenDP draws from the operating system and cannot be seeded.
+"""
+
+import math
+from functools import cache
+from typing import Any, cast
+
+import numpy as np
+
+from unpooled.errors import InputError, PrivacyError
+from unpooled.model import Mechanism, Spending
+from unpooled.privacy.gate import Cost, Gate, Release, T
+
+_MARGIN = 1 + 1e-5  # OpenDP rounds every step against us
+
+
+@cache
+def opendp() -> Any:
+    try:
+        import opendp.prelude as library
+    except ImportError:
+        raise InputError(
+            "--privacy dp needs OpenDP, which is not installed. Run: pip install opendp"
+        ) from None
+    library.enable_features("contrib")
+    return library
+
+
+def _gaussian(sigma: float) -> Any:
+    dp = opendp()
+    integers = dp.vector_domain(dp.atom_domain(T="i64"))
+    return dp.m.make_gaussian(integers, dp.l2_distance(T=float), scale=sigma)
+
+
+def _thresholded(sigma: float, threshold: int) -> Any:
+    dp = opendp()
+    counts = dp.map_domain(dp.atom_domain(T=str), dp.atom_domain(T="i64"))
+    distance = dp.l02inf_distance(dp.absolute_distance(T=float))
+    return dp.m.make_gaussian_threshold(counts, distance, scale=sigma, threshold=threshold)
+
+
+@cache
+def _budget(epsilon: float, delta: float) -> float:
+    """The largest rho that keeps within (epsilon, delta)."""
+    dp = opendp()
+
+    def enough(sigma: float) -> bool:
+        profile = dp.c.make_zCDP_to_approxDP(_gaussian(sigma)).map(1.0)
+        return bool(profile.epsilon(delta) <= epsilon)
+
+    return float(_gaussian(dp.binary_search(enough, (1e-3, 1e7))).map(1.0))
+
+
+class NoiseGate(Gate):
+    def __init__(self, epsilon: float, delta: float) -> None:
+        self._epsilon, self._delta = epsilon, delta
+        self._rho = _budget(epsilon, delta / 2)
+        self._spent = 0.0
+        self._used: dict[str, Mechanism] = {}
+
+    def sigma(self, cost: Cost) -> float:
+        return _MARGIN * cost.sensitivity * math.sqrt(cost.times / (2 * cost.share * self._rho))
+
+    def prepare(self, release: Release[T]) -> Release[T]:
+        if release.kind == "header":
+            return release
+        if release.cost is None:
+            raise PrivacyError("A release has no place in the privacy budget, so it was not sent.")
+        mechanism = self._mechanism(release)
+        noisy: object
+        if mechanism.threshold is not None:
+            named = _thresholded(mechanism.sigma, mechanism.threshold)(release.value)
+            noisy = dict(sorted(named.items()))
+        else:
+            whole = np.asarray(release.value).astype(np.int64)
+            assert np.array_equal(whole, np.asarray(release.value))
+            noisy = np.array(_gaussian(mechanism.sigma)(whole.tolist()), np.float64)
+        return Release(release.kind, cast(T, noisy), cost=release.cost)
+
+    def admit(self, release: Release[T]) -> bool:
+        if release.cost is not None:
+            mechanism = self._mechanism(release)
+            self._spent += _gaussian(mechanism.sigma).map(mechanism.sensitivity)
+            if self._spent > self._rho:
+                raise PrivacyError("The privacy budget is spent, so a release was not sent.")
+        return True
+
+    @property
+    def unspent(self) -> float:
+        """The share of the budget that is left."""
+        return round(1 - self._spent / self._rho, 6)
+
+    def spending(self) -> Spending:
+        return Spending(self._epsilon, self._delta, tuple(self._used.values()))
+
+    def _mechanism(self, release: Release[T]) -> Mechanism:
+        cost = release.cost
+        assert cost is not None
+        if cost.purpose not in self._used:
+            sigma, threshold, texts = self.sigma(cost), None, None
+            if release.kind == "names":
+                texts = round(cost.sensitivity**2)
+                threshold = self._threshold(sigma, texts)
+            self._used[cost.purpose] = Mechanism(
+                cost.purpose, cost.sensitivity, sigma, cost.times, threshold, texts
+            )
+        return self._used[cost.purpose]
+
+    def _threshold(self, sigma: float, texts: int) -> int:
+        assert all(used.threshold is None for used in self._used.values()), "delta pays for one"
+
+        def enough(threshold: int) -> bool:
+            _, delta = _thresholded(sigma, threshold).map((texts, math.sqrt(texts), 1.0))
+            return bool(delta <= self._delta / 2)
+
+        return int(opendp().binary_search(enough, (2, math.ceil(12 * sigma) + 3)))

@@ -1,0 +1,54 @@
+"""What to tell the user about how training ended. Nothing here is sent."""
+
+from collections.abc import Iterator
+
+from unpooled.data.text import listed
+from unpooled.errors import PrivacyError
+from unpooled.privacy.guard import CHOICES
+from unpooled.protocols.task import Fit
+from unpooled.study import Study
+
+
+def no_model_error(fit: Fit, study: Study) -> PrivacyError:
+    other = "Try --model svm with --solver lbfgs, whose sums mix more rows. " * study.relays
+    return PrivacyError(
+        f"The guard at {listed(fit.refused_by, quote=False)} refused the very first update, which "
+        f"would have singled out a row, so there is no model. {other}{CHOICES}"
+    )
+
+
+def advice_on(fit: Fit, study: Study, parties: int) -> Iterator[str]:
+    if parties == 2 and study.privacy != "dp":
+        yield (
+            "With two parties, each can take its own term from a sum and so learn the other's. "
+            "Masks hide a term only among three or more."
+        )
+    gap = "No bound on its gap to the pooled optimum is proven."
+    if fit.gap_bound is not None:
+        gap = f"Its objective is at most {fit.gap_bound:.2%} above the pooled optimum."
+    if fit.stopped == "guard":
+        solver = "--solver lbfgs, " if study.solver != "lbfgs" else ""
+        alpha = "a larger --alpha, " if study.model not in ("perceptron", "one-class") else ""
+        yield (
+            f"The guard at {listed(fit.refused_by, quote=False)} ended training after round "
+            f"{fit.rounds}, before a release could single out a row. This is the best model so "
+            f"far. {gap} For a tighter one, try {solver}{alpha}fewer columns, more rows at that "
+            "party, or --privacy basic if `unpooled audit` shows that it is safe enough."
+        )
+    elif fit.stopped == "max_rounds" and study.tol > 0 and study.privacy != "dp":
+        if study.model == "perceptron":
+            cure = "" if study.average else "--average for steadier weights, or "
+            yield (
+                f"The Perceptron did not settle in {fit.rounds} rounds; it never will unless a "
+                f"plane separates the classes. Use {cure}--model svm."
+            )
+        else:
+            faster = ", or use --solver lbfgs, which is far faster" * study.relays
+            yield f"Training did not converge in {fit.rounds} rounds. {gap} Raise --max-rounds{faster}."
+    if study.model == "one-class" and study.kernel == "linear" and study.standardize:
+        yield (
+            "A linear one-class model parts the rows from the origin, and standardised rows "
+            "surround it. Use --kernel rbf, or --no-standardize."
+        )
+    if study.model == "logistic" and study.alpha == 0 and (fit.objective or 1) < 1e-6:
+        yield "A plane separates the classes, so the weights have no limit. Use an --alpha above 0."

@@ -1,0 +1,238 @@
+"""Agreement on the columns, and on how to encode them.
+
+Who sends what: every party tells every other its column names and what kind of values each holds.
+If those match, it names its classes, and the category levels that it holds `min_count` times. Then
+two masked sums give the joint count, mean and spread of each encoded column and the class sizes.
+
+Who learns what: every party learns each other's names, classes and levels, and the joint figures.
+Rows that the guard withholds are in none of the sums.
+
+Assumes: parties follow the protocol. Every party derives the schema from the same messages, so all
+reach the same one, or stop with the same error.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+
+from unpooled.arrays import Features, Flags, Floats
+from unpooled.data import moments
+from unpooled.data.column import Kind
+from unpooled.data.drift import drift_warning
+from unpooled.data.encode import Warn, clipped, has_gaps, unscaled
+from unpooled.data.holding import Holding, declared, kind_of
+from unpooled.data.labels import class_codes, join_classes, name_classes
+from unpooled.data.levels import Named, join_levels, name_levels
+from unpooled.data.matching import Header, header_of, joint_block, joint_kinds, match_headers
+from unpooled.data.table import Matrix, Table
+from unpooled.data.text import counted, label_key, listed, quoted
+from unpooled.errors import InputError
+from unpooled.privacy.gate import Gate, Release
+from unpooled.protocols.agreed import Agreed
+from unpooled.protocols.link import malformed
+from unpooled.protocols.masked_sum import masked_sum
+from unpooled.protocols.party import Party
+from unpooled.schema import Category, Feature, Label, Number, Schema
+
+T = TypeVar("T")
+
+
+class Names(msgspec.Struct, frozen=True):
+    classes: Named
+    levels: dict[str, Named]
+
+
+async def agree(party: Party, holding: Holding) -> Agreed:
+    headers = await agree_on_columns(party, holding)
+    schema = await _agree_on_names(party, holding, headers)
+    features = unscaled(holding.table, schema, party.listener.warn)
+    labels = labels_of(party, holding, schema.label)
+    classes = labels if party.study.classifies else None
+    keep = screen(party.gate, holding.table, features, classes, party.listener.warn)
+    if not keep.all():
+        features, labels = features[np.flatnonzero(keep)], labels[keep]
+    return await _agree_on_figures(party, holding, headers[party.first], schema, features, labels)
+
+
+async def agree_on_columns(party: Party, holding: Holding) -> dict[str, Header]:
+    own = party.release(
+        "header", Header, lambda: Release("header", header_of(holding, party.study))
+    )
+    assert own is not None
+    kinds = zip(own.names, own.kinds, strict=True) if own.kinds else ()
+    columns = ", ".join(f"{name} ({kind})" for name, kind in kinds) or ", ".join(own.names)
+    about = f"the columns: {columns or f'{own.form}, {own.width or 0} wide'}"
+    headers = dict(
+        zip(party.names, await party.exchange("header", Header, own, about), strict=True)
+    )
+    match_headers(headers, party.study)
+    return headers
+
+
+def labels_of(party: Party, holding: Holding, label: Label) -> Floats:
+    """Each row's number to predict, or its class; -1 is a class that no party could name."""
+    column = holding.label
+    if column is None:
+        return np.ones(holding.n_rows)
+    if party.study.regresses:
+        return clipped(column.numbers(), label.bounds, column, party.listener.warn)
+    codes = class_codes(column, label)
+    if declared(party.study.levels, label.name) and (codes < 0).any():
+        raise InputError(
+            f"{column.where(int(codes.argmin()))}: this label is not among the classes that "
+            f"--levels declares, {listed(label.classes)}. Correct it, or declare it."
+        )
+    return codes.astype(np.float64)
+
+
+async def _agree_on_names(party: Party, holding: Holding, headers: dict[str, Header]) -> Schema:
+    study, warn, first = party.study, party.listener.warn, headers[party.first]
+    kinds = joint_kinds(headers, warn) if first.form == "table" else {}
+    own = party.release("names", Names, lambda: Release("names", _names(party, holding, kinds)))
+    assert own is not None
+    about = "; ".join(
+        f"{name}: {', '.join([*named.spellings, *['(missing)'] * named.missing]) or 'none'}"
+        for name, named in [("classes", own.classes), *own.levels.items()]
+    )
+    told = await party.exchange("names", Names, own, f"the names of {about}")
+    for name, theirs in zip(party.names, told, strict=True):
+        if theirs.levels.keys() != own.levels.keys():
+            raise malformed(name)
+
+    def each(pick: Callable[[Names], T]) -> dict[str, T]:
+        return dict(zip(party.names, map(pick, told), strict=True))
+
+    def feature(name: str) -> Feature:
+        if name not in own.levels:
+            date = kinds[name] == "date"
+            return Number(name=name, date=date, bounds=declared(study.bounds, name))
+        return join_levels(name, each(lambda names: names.levels[name]), warn)
+
+    label = Label(name=first.label or study.label, bounds=declared(study.bounds, first.label))
+    if study.classifies:
+        label = join_classes(first.label, each(lambda names: names.classes), study, warn)
+    features = tuple(map(feature, kinds)) if kinds else (joint_block(headers),)
+    return Schema(features=features, label=label)
+
+
+def _names(party: Party, holding: Holding, kinds: dict[str, Kind]) -> Names:
+    study, classes, levels = party.study, Named(), {}
+    if study.classifies and holding.label is not None:
+        given = declared(study.levels, holding.label.name)
+        # The guard withholds a row that is alone in its class, and so the name of that class too.
+        fewest = 2 if party.gate.withholds else 1
+        classes = Named.of(given, label_key) if given else name_classes(holding.label, fewest)
+    for name, kind in kinds.items():
+        if kind not in ("text", "yesno"):
+            continue
+        column = holding.column(name)
+        if kind_of(column, study) == "number":
+            if len(odd := np.flatnonzero(np.isin(np.nan_to_num(column.numbers()), (0, 1)) == 0)):
+                raise InputError(
+                    f"{column.where(int(odd[0]))}: other parties hold yes and no in this column, "
+                    "so a number here must be 1 for yes or 0 for no. Recode the column."
+                )
+        if given := declared(study.levels, name):
+            missing = int(column.missing().sum()) >= study.min_count
+            levels[name] = msgspec.structs.replace(Named.of(given), missing=missing)
+        else:
+            levels[name] = name_levels(column, study.min_count)
+    return Names(classes, levels)
+
+
+def screen(
+    gate: Gate, table: Table | Matrix, features: Features, classes: Floats | None, warn: Warn
+) -> Flags:
+    """Which rows the gate lets take part. This party is told of the others."""
+    keep = np.ones(table.n_rows, bool) if classes is None else classes >= 0
+    if not gate.withholds:
+        return keep
+    named = features if keep.all() else features[np.flatnonzero(keep)]
+    filled = moments.with_stand_ins(named) if has_gaps(named) else named
+    codes = None if classes is None else classes[keep].astype(np.intp)
+    keep[np.flatnonzero(keep)] = gate.screen(filled, codes)
+    if withheld := [table.where(row) for row in np.flatnonzero(~keep)]:
+        warn(
+            f"{table.source}: the guard withholds {counted(len(withheld), 'row')} that the "
+            f"columns or a rare class single out: {listed(withheld, quote=False, most=200)}."
+        )
+    return keep
+
+
+async def _agree_on_figures(
+    party: Party,
+    holding: Holding,
+    first: Header,
+    schema: Schema,
+    features: Features,
+    labels: Floats,
+) -> Agreed:
+    study, classes = party.study, len(schema.label.classes)
+    tables = [features, labels[:, np.newaxis]] if study.regresses else [features]
+    width = schema.width + study.regresses
+
+    def sums_about(origin: Floats) -> Floats:
+        parts = np.split(origin, [schema.width])
+        return np.hstack([moments.sums_about(*pair) for pair in zip(tables, parts, strict=False)])
+
+    def counts() -> Release[Floats]:
+        sizes = np.bincount(labels.astype(np.intp), minlength=classes) if classes else []
+        sums = sums_about(np.zeros(width))
+        return Release("totals", np.concatenate([[len(labels)], sizes, sums[:2].ravel()]))
+
+    about = "the number of rows, the class sizes, and each encoded column's count and sum"
+    total = await masked_sum(party, "means", counts, about)
+    rows, class_sizes = round(total[0]), total[1 : 1 + classes]
+    count, plain = total[1 + classes :].reshape(2, width)
+    origin = plain / np.maximum(count, 1.0)
+
+    def spreads() -> Release[Floats]:
+        return Release("totals", sums_about(origin)[1:].ravel())
+
+    total = await masked_sum(party, "spreads", spreads, "each encoded column's spread")
+    joint = moments.moments_from(np.vstack([count, total.reshape(2, width)]), origin)
+    label_mean, label_variance = (joint.mean[-1], joint.variance[-1]) if study.regresses else (0, 1)
+    _warn_of_drift(party, holding, schema, features, labels, joint)
+
+    schema, used = _without_empty_others(schema, joint.mean)
+    if len(used) < features.shape[1]:
+        features = np.take(features, used, axis=1)
+    joint = moments.Moments(*(part[used] for part in joint))
+    scales = study.standardize and first.form != "LIBSVM"
+    if scales:
+        moments.refuse_fine_spreads(features, joint, schema, holding.table.source)
+    schema = moments.with_scaling(schema, joint, scales and first.form != "sparse", scales)
+    joint = joint._replace(variance=joint.variance * joint.count / rows)
+    return Agreed.of(
+        study, schema, features, labels, rows, class_sizes, joint, (label_mean, label_variance)
+    )
+
+
+def _without_empty_others(schema: Schema, means: Floats) -> tuple[Schema, list[int]]:
+    """Drop the level "(other)" wherever no row has it. Also gives the columns that remain."""
+    features, used = [], []
+    for feature, span in schema.spans():
+        if isinstance(feature, Category) and means[span.stop - 1] == 0:
+            feature = msgspec.structs.replace(feature, other=False)
+        features.append(feature)
+        used += range(span.start, span.start + feature.width)
+    return msgspec.structs.replace(schema, features=tuple(features)), used
+
+
+def _warn_of_drift(
+    party: Party,
+    holding: Holding,
+    schema: Schema,
+    features: Features,
+    labels: Floats,
+    joint: moments.Moments,
+) -> None:
+    numbers = [(f.name, span.start) for f, span in schema.spans() if isinstance(f, Number)]
+    if party.study.regresses:
+        numbers.append((schema.label.name or "label", -1))
+    for name, place in numbers:
+        values = labels if place == -1 else features[:, place]
+        if found := drift_warning(values, *(float(part[place]) for part in joint)):
+            party.listener.warn(f"{holding.table.source}, column {quoted(name)} {found}.")

@@ -1,0 +1,79 @@
+"""The outcome of agreement: the joint schema and figures, and this party's rows encoded by them."""
+
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from unpooled.arrays import Features, Floats
+from unpooled.data.encode import finish
+from unpooled.data.labels import class_weights
+from unpooled.data.moments import Moments
+from unpooled.errors import InputError
+from unpooled.learners.descent import Shape
+from unpooled.learners.objective import Rows, class_costs, class_targets, objective_of
+from unpooled.model import weight_vectors
+from unpooled.protocols.task import Task
+from unpooled.schema import Fourier, Schema
+from unpooled.study import Study
+
+
+@dataclass(frozen=True)
+class Agreed:
+    schema: Schema
+    task: Task
+
+    @classmethod
+    def of(
+        cls,
+        study: Study,
+        schema: Schema,
+        unscaled: Features,
+        labels: Floats,
+        total_rows: int,
+        class_sizes: Floats,
+        columns: Moments,
+        label_moments: tuple[float, float],
+    ) -> "Agreed":
+        """`labels` are class codes or numbers; `columns` describes the pooled, unscaled table."""
+        if study.classifies and np.count_nonzero(class_sizes) < 2:
+            raise InputError(
+                "The rows that take part hold only one class, and a classifier needs two. "
+                "Check --label and --positive."
+            )
+        schema = _completed(schema, study, float(label_moments[0]))
+        features = finish(unscaled, schema)
+        weights = None
+        if study.classifies:
+            codes = labels.astype(np.intp)
+            weights = class_weights(study, schema.label, class_sizes)
+            costs = None if weights is None else class_costs(study, codes, weights)
+            rows = Rows(features, class_targets(codes, len(class_sizes)), costs)
+        else:
+            rows = Rows(features, (labels - schema.label.centre)[np.newaxis])
+        objective = objective_of(study, weight_vectors(schema))
+        shape = _shape(study, schema, columns, float(label_moments[1]))
+        heaviest = 1.0 if weights is None else float(weights.max())
+        return cls(schema, Task(study, objective, rows, total_rows, shape, heaviest))
+
+
+def _completed(schema: Schema, study: Study, label_mean: float) -> Schema:
+    if study.model == "svr" or (study.model == "elastic-net" and study.intercept):
+        label = msgspec.structs.replace(schema.label, centre=label_mean)
+        schema = msgspec.structs.replace(schema, label=label)
+    if study.kernel == "rbf":
+        gamma = study.gamma or 1 / schema.width
+        fourier = Fourier(gamma=gamma, components=study.components, seed=study.seed)
+        schema = msgspec.structs.replace(schema, fourier=fourier)
+    return schema
+
+
+def _shape(study: Study, schema: Schema, columns: Moments, label_variance: float) -> Shape:
+    if schema.fourier:
+        mean, variance = np.zeros(schema.inputs), np.full(schema.inputs, 1 / schema.inputs)
+    else:
+        _, centre, scale = schema.scaling()
+        mean, variance = (columns.mean - centre) / scale, columns.variance / scale**2
+    if study.model == "one-class":  # its weights are a mean of rows, and its scores their products
+        return Shape(mean, variance, 0.1 * float(np.sum(variance + mean**2)) or 1.0)
+    return Shape(mean, variance, float(np.sqrt(label_variance)) or 1.0)

@@ -1,0 +1,74 @@
+"""The three calls that a protocol is written against: send, receive and record.
+
+A host implements them: in memory for a simulation, on a journal for a real run. A protocol that
+must wait yields the slot that it waits for, and the host resumes it once that slot is filled.
+"""
+
+import types
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
+from typing import NamedTuple, TypeVar
+
+from unpooled.errors import PeerError
+from unpooled.wire import codec
+
+T = TypeVar("T")
+
+
+class Slot(NamedTuple):
+    """The name of one message. A slot is filled once and never changes."""
+
+    sender: str
+    round: int
+    tag: str
+
+
+@types.coroutine
+def _wait(slots: list[Slot]) -> Generator[list[Slot], None, None]:
+    yield slots
+
+
+class Link(ABC):
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.round = 0
+
+    def send(self, recipients: Sequence[str], tag: str, message: object, about: str) -> None:
+        """`about` says in plain words what the message is, for the party's log."""
+        if recipients:
+            self._post(recipients, Slot(self.name, self.round, tag), codec.encode(message), about)
+
+    async def receive(self, sender: str, tag: str, kind: type[T]) -> T:
+        return (await self.receive_all([sender], tag, kind))[0]
+
+    async def receive_all(self, senders: Sequence[str], tag: str, kind: type[T]) -> list[T]:
+        slots = [Slot(sender, self.round, tag) for sender in senders]
+        while awaited := [slot for slot in slots if not self._holds(slot)]:
+            await _wait(awaited)
+        messages = []
+        for slot in slots:
+            try:
+                messages.append(codec.decode(self._fetch(slot), kind))
+            except codec.MalformedError:
+                raise malformed(slot.sender) from None
+        return messages
+
+    @abstractmethod
+    def record(self, tag: str, kind: type[T], compute: Callable[[], T]) -> T:
+        """Compute a value once in this round. After a restart, give the stored one instead."""
+
+    @abstractmethod
+    def _post(self, recipients: Sequence[str], slot: Slot, content: bytes, about: str) -> None: ...
+
+    @abstractmethod
+    def _holds(self, slot: Slot) -> bool: ...
+
+    @abstractmethod
+    def _fetch(self, slot: Slot) -> bytes: ...
+
+
+def malformed(sender: str) -> PeerError:
+    return PeerError(
+        f"{sender} sent a message that does not fit the protocol. "
+        "Check that all parties run the same version of unpooled."
+    )

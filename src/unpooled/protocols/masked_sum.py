@@ -1,0 +1,78 @@
+"""The masked sum.
+
+Who sends what: once, every party sends a fresh X25519 public key to every other. For each sum,
+every party sends the first party its term plus masks that cancel only in the sum over all parties.
+
+Who learns what: the sum, and nothing else of any term. With two parties, or when all parties but
+one collude, the sum less their own terms is the remaining party's term. If a party's gate refuses,
+it says so instead of sending; the other terms then stay masked by what they share with that party.
+A sum is never redone without a party, since the difference would be that party's term.
+
+Assumes: parties follow the protocol, and each public key comes from the party that it names.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.privacy import masks
+from unpooled.privacy.gate import Release
+from unpooled.protocols.link import malformed
+from unpooled.protocols.party import Party
+
+
+class Term(msgspec.Struct, frozen=True):
+    masked: bytes | None  # None: the sender's gate refused
+
+
+class Gathered(NamedTuple):
+    total: Floats | None
+    refused_by: tuple[str, ...] = ()
+
+
+async def share_masks(party: Party) -> None:
+    secret = party.link.record("secret", bytes, masks.new_secret)
+    keys = await party.exchange("key", bytes, masks.public_key(secret), "a public key for masks")
+    for name, key in zip(party.names, keys, strict=True):
+        if len(key) != 32:
+            raise malformed(name)
+    party.masks = masks.Masks(secret, keys, party.index)
+
+
+async def gather(
+    party: Party, tag: str, compute: Callable[[], Release[Floats]], about: str
+) -> Gathered:
+    """Add up one release from every party. Only the first party gets the total."""
+
+    def in_range() -> Release[Floats]:
+        release = compute()
+        masks.check_range(release.value)
+        return release
+
+    values = party.release(tag, np.ndarray, in_range)
+    if not party.others:
+        return Gathered(values)
+    own = Term(None if values is None else party.masks.hide(values, f"{party.link.round}/{tag}"))
+    if not party.leads:
+        said = "a refusal by the guard" if values is None else f"{about}, masked"
+        party.link.send([party.first], tag, own, said)
+        return Gathered(None)
+    terms = [own, *await party.link.receive_all(party.others, tag, Term)]
+    sent = {name: t.masked for name, t in zip(party.names, terms, strict=True) if t.masked}
+    if values is None or len(sent) < len(terms):
+        return Gathered(None, tuple(name for name in party.names if name not in sent))
+    for name, masked in sent.items():
+        if len(masked) != masks.VALUE_BYTES * len(values):
+            raise malformed(name)
+    return Gathered(masks.add_terms(list(sent.values())))
+
+
+async def masked_sum(
+    party: Party, tag: str, compute: Callable[[], Release[Floats]], about: str
+) -> Floats:
+    """Add up totals, which no gate refuses, and tell every party the sum."""
+    total, _ = await gather(party, tag, compute, about)
+    return await party.announce(f"{tag}-sum", np.ndarray, total, f"{about}, added over all parties")

@@ -1,0 +1,48 @@
+"""One party's place in a run: who the others are, and the ways in which it may speak to them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+from unpooled.listener import Listener
+from unpooled.privacy.gate import Gate, Release
+from unpooled.privacy.masks import Masks
+from unpooled.protocols.link import Link
+from unpooled.study import Study
+
+T = TypeVar("T")
+
+
+class Party:
+    masks: Masks  # set by masked_sum.share_masks
+
+    def __init__(
+        self, names: Sequence[str], study: Study, link: Link, gate: Gate, listener: Listener
+    ) -> None:
+        self.names, self.study, self.link, self.gate = tuple(names), study, link, gate
+        self.listener = listener
+        self.name = link.name
+        self.index = self.names.index(self.name)
+        self.first, self.leads = self.names[0], self.index == 0
+        self.others = [name for name in self.names if name != self.name]
+
+    def release(self, tag: str, kind: type[T], compute: Callable[[], Release[T]]) -> T | None:
+        """Put something computed from rows through the gate. None means that it may not leave."""
+        stored = cast(Any, Release)[kind]
+        release: Release[T] = self.link.record(tag, stored, lambda: self.gate.prepare(compute()))
+        admitted = self.gate.admit(release)
+        return release.value if self.link.record(f"{tag}?", bool, lambda: admitted) else None
+
+    async def exchange(self, tag: str, kind: type[T], own: T, about: str) -> list[T]:
+        """Tell everyone `own`, and get what each party told, in the order of the ring."""
+        self.link.send(self.others, tag, own, about)
+        told = await self.link.receive_all(self.others, tag, kind)
+        told.insert(self.index, own)
+        return told
+
+    async def announce(self, tag: str, kind: type[T], decided: T | None, about: str) -> T:
+        """Everyone gets what the first party has `decided`; the others pass None."""
+        if not self.leads:
+            return await self.link.receive(self.first, tag, kind)
+        message = self.link.record(tag, kind, lambda: cast(T, decided))
+        self.link.send(self.others, tag, message, about)
+        return message

@@ -1,0 +1,88 @@
+"""Summed gradients.
+
+Who sends what: in each round the first party proposes weights, and every party answers with its
+loss and gradient in a masked sum. The first party takes a quasi-Newton step and tells everyone the
+sum together with its next proposal, or with the final model.
+
+Who learns what: every party learns each round's weights and the loss and gradient over all rows.
+(The proposals are a known function of those sums, so keeping the sums back would hide nothing.)
+No Hessian travels. The result does not depend on how the rows are divided.
+
+Assumes: parties follow the protocol. A gradient is a weighted sum of rows, and enough of them can
+give a row away; that is for each party's gate to prevent.
+"""
+
+from functools import partial
+
+import msgspec
+
+from unpooled.arrays import Floats
+from unpooled.learners.descent import Descents
+from unpooled.listener import Progress
+from unpooled.privacy.gate import Release
+from unpooled.protocols.masked_sum import Gathered, gather
+from unpooled.protocols.party import Party
+from unpooled.protocols.task import Fit, Task
+
+
+class Proposal(msgspec.Struct, frozen=True):
+    weights: Floats
+    widths: Floats  # of the smoothing, one for each problem
+
+
+class Step(msgspec.Struct, frozen=True):
+    """The first party's word between rounds."""
+
+    total: Floats | None = None  # of the round just ended
+    objective: float | None = None
+    gap_bound: float | None = None
+    proposal: Proposal | None = None
+    fit: Fit | None = None
+
+
+async def summed_gradients(party: Party, task: Task) -> Fit:
+    descents = Descents(task.objective, task.shape, task.study.tol) if party.leads else None
+    step = descents and Step(proposal=Proposal(descents.proposal, descents.widths))
+    party.link.round += 1
+    step = await party.announce("start", Step, step, "the starting weights")
+    rounds = 0
+    while proposal := step.proposal:
+        rounds += 1
+        answer = partial(_answer, task, proposal)
+        gathered = await gather(party, "gradient", answer, "the loss and its gradient")
+        decided = descents and _decide(descents, task, proposal, gathered, rounds)
+        about = "the loss and gradient added over all parties, and the next weights"
+        step = await party.announce("step", Step, decided, about)
+        if step.total is not None:
+            party.listener.progress(Progress(rounds, step.objective, step.gap_bound))
+        party.link.round += step.fit is None
+    assert step.fit is not None
+    return step.fit
+
+
+def _answer(task: Task, proposal: Proposal) -> Release[Floats]:
+    summary, row_weights = task.objective.summarise(task.rows, proposal.weights, proposal.widths)
+    return Release("weighted", summary.flatten(), row_weights)
+
+
+def _decide(
+    descents: Descents, task: Task, proposal: Proposal, gathered: Gathered, rounds: int
+) -> Step:
+    total, refused_by = gathered
+    if total is not None:
+        descents.observe(proposal.weights, task.objective.unflatten(total / task.total_rows))
+        if not descents.converged and rounds < task.study.max_rounds:
+            following = Proposal(descents.proposal, descents.widths)
+            return Step(total, descents.value, descents.gap_bound, proposal=following)
+    elif rounds == 1:
+        return Step(fit=Fit(weights=None, rounds=0, stopped="guard", refused_by=refused_by))
+    converged = descents.conclude()
+    fit = Fit(
+        weights=descents.best,
+        rounds=rounds - (total is None),
+        stopped="converged" if converged else "guard" if refused_by else "max_rounds",
+        objective=descents.value,
+        gap_bound=descents.gap_bound,
+        refused_by=refused_by,
+    )
+    return Step(total, fit.objective, fit.gap_bound, fit=fit)

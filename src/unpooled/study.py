@@ -1,0 +1,240 @@
+"""The options of a study, defined once for the command, the estimators and the plan."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import msgspec
+
+from unpooled.errors import InputError
+
+ModelName = Literal["svm", "svr", "one-class", "perceptron", "logistic", "elastic-net"]
+Solver = Literal["lbfgs", "pegasos", "pegasos-dual"]
+Privacy = Literal["guarded", "basic", "dp"]
+
+MAX_PARTIES = 256
+MAX_COMPONENTS = 65_536
+CLASSIFIERS = ("svm", "perceptron", "logistic")
+REGRESSORS = ("svr", "elastic-net")
+
+
+class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Every choice that shapes the model. `make_study` builds one and checks it."""
+
+    label: str | None = None
+    model: ModelName = "svm"
+    solver: Solver = "lbfgs"
+    privacy: Privacy = "guarded"
+    dp_epsilon: float | None = None
+    dp_delta: float = 1e-5
+    alpha: float = 1e-3
+    epsilon: float = 0.1
+    nu: float = 0.5
+    l1_ratio: float = 0.5
+    kernel: Literal["linear", "rbf"] = "linear"
+    gamma: float | None = None
+    components: int = 1024
+    tol: float = 1e-4
+    max_rounds: int = 500
+    average: bool = False
+    class_weight: Literal["balanced"] | dict[str, float] | None = None
+    seed: int = 0
+    shuffle: bool = True
+    standardize: bool = True
+    intercept: bool = True
+    features: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    positive: tuple[str, ...] = ()
+    missing: Literal["mean", "drop"] = "mean"
+    min_count: int = 5
+    bounds: dict[str, tuple[float, float]] = {}
+    levels: dict[str, tuple[str, ...]] = {}
+
+    @property
+    def classifies(self) -> bool:
+        return self.model in CLASSIFIERS
+
+    @property
+    def regresses(self) -> bool:
+        return self.model in REGRESSORS
+
+    @property
+    def relays(self) -> bool:
+        return self.model == "perceptron" or self.solver != "lbfgs"
+
+    @property
+    def method(self) -> str:
+        """How the model is trained, in words."""
+        if self.model == "perceptron":
+            return "the Perceptron relay"
+        if self.privacy == "dp":
+            return "clipped, noisy summed gradients"
+        return {
+            "lbfgs": "summed gradients with L-BFGS",
+            "pegasos": "the Pegasos relay",
+            "pegasos-dual": "the dual Pegasos relay",
+        }[self.solver]
+
+    def settings(self) -> dict[str, Any]:
+        """The options that bear on this study; `make_study` gives the study back from them."""
+        return {
+            option.name: value
+            for option in OPTIONS
+            if option.fits(self) and (value := getattr(self, option.name)) not in (None, (), {})
+        }
+
+
+Form = Literal["text", "integer", "number", "switch", "names", "bounds", "levels"]
+_Rule = tuple[Callable[[Any], bool], str]
+
+
+@dataclass(frozen=True)
+class Option:
+    """One field of `Study`, as a person meets it."""
+
+    name: str
+    form: Form | tuple[str, ...]  # how it is typed, or its choices
+    help: str
+    only: _Rule = (lambda study: True, "")  # the studies that it fits
+    valid: _Rule = (lambda value: True, "")  # the values that it takes
+    metavar: str | None = None
+
+    @property
+    def flag(self) -> str:
+        negated = getattr(Study(), self.name) is True
+        return ("--no-" if negated else "--") + self.name.replace("_", "-")
+
+    def fits(self, study: Study) -> bool:
+        return self.only[0](study)
+
+
+def _models(*names: str) -> _Rule:
+    return (lambda study: study.model in names, "--model " + " or ".join(names))
+
+
+_DP: _Rule = (lambda study: study.privacy == "dp", "--privacy dp")
+_RBF: _Rule = (lambda study: study.kernel == "rbf", "--kernel rbf")
+_ABOVE_ZERO: _Rule = (lambda value: 0 < value < math.inf, "a finite number above 0")
+_FROM_ZERO: _Rule = (lambda value: 0 <= value < math.inf, "a finite number, 0 or more")
+
+# fmt: off
+OPTIONS = (
+    Option("label", "text", "The column to predict.", metavar="COLUMN"),
+    Option("model", get_args(ModelName), "What to fit."),
+    Option("solver", get_args(Solver), "Summed gradients (lbfgs), or a relay.",
+           only=(lambda study: study.model != "perceptron", "any model but the Perceptron")),
+    Option("privacy", get_args(Privacy), "How much the other parties may learn."),
+    Option("dp_epsilon", "number", "Privacy budget of the whole run, for every row.",
+           only=_DP, valid=(lambda value: 1e-3 <= value <= 1e3, "between 0.001 and 1000")),
+    Option("dp_delta", "number", "Chance that the privacy budget is exceeded.",
+           only=_DP, valid=(lambda value: 1e-15 <= value <= 0.01, "between 1e-15 and 0.01")),
+    Option("alpha", "number", "Strength of the penalty on the weights.",
+           only=_models("svm", "svr", "logistic", "elastic-net"), valid=_FROM_ZERO),
+    Option("epsilon", "number", "Half-width of the tube in which errors cost nothing.",
+           only=_models("svr"), valid=_FROM_ZERO),
+    Option("nu", "number", "Share of the training rows to flag as outliers.",
+           only=_models("one-class"), valid=(lambda value: 0 < value <= 1, "above 0, at most 1")),
+    Option("l1_ratio", "number", "Share of the penalty that is the lasso's.",
+           only=_models("elastic-net"), valid=(lambda value: 0 <= value <= 1, "between 0 and 1")),
+    Option("kernel", ("linear", "rbf"), "The kernel; one-class defaults to rbf."),
+    Option("gamma", "number", "Narrowness of the RBF kernel; 1 / encoded columns if not given.",
+           only=_RBF, valid=_ABOVE_ZERO),
+    Option("components", "integer", "Fourier features that stand in for the RBF kernel.", only=_RBF,
+           valid=(lambda value: 1 <= value <= MAX_COMPONENTS, f"between 1 and {MAX_COMPONENTS}")),
+    Option("tol", "number", "Relative gap at which to stop; 0 runs every round.", valid=_FROM_ZERO),
+    Option("max_rounds", "integer", "Most rounds; a relay defaults to 100, and dp to 60.",
+           valid=(lambda value: 1 <= value <= 1_000_000, "between 1 and 1000000")),
+    Option("average", "switch", "Return the weights averaged over all steps.",
+           only=_models("perceptron")),
+    Option("class_weight", ("balanced",), "Give every class the same total weight.",
+           only=_models(*CLASSIFIERS)),
+    Option("seed", "integer", "Seeds shuffling and Fourier features; never masks or noise.",
+           valid=(lambda value: 0 <= value < 2**32, "between 0 and 4294967295")),
+    Option("shuffle", "switch", "Whether a relay shuffles each party's rows before each pass."),
+    Option("standardize", "switch", "Whether numbers are put on their joint mean and spread."),
+    Option("intercept", "switch", "Whether the model has an intercept.",
+           only=(lambda study: study.model != "one-class", "any model but one-class")),
+    Option("features", "names", "Use only these columns."),
+    Option("drop", "names", "Leave these columns out."),
+    Option("categorical", "names", "Columns whose numbers are codes."),
+    Option("columns", "names", "Column names, for files without a header."),
+    Option("positive", "names", "The label values that make the positive class.",
+           only=_models(*CLASSIFIERS, "one-class"), metavar="V,W"),
+    Option("missing", ("mean", "drop"), "Fill a missing number with the mean, or drop its row."),
+    Option("min_count", "integer", "Rows that a party holds of a level before it names it.",
+           valid=(lambda value: value >= 1, "1 or more")),
+    Option("bounds", "bounds", "A column's range, declared in advance; values are clipped to it.",
+           valid=(lambda value: all(-math.inf < a < b < math.inf for a, b in value.values()),
+                  "finite, with LOW below HIGH")),
+    Option("levels", "levels", "A column's levels, or the label's classes, declared in advance.",
+           valid=(lambda value: all(value.values()), "at least one level for each column")),
+)
+# fmt: on
+OPTION_NAMED = {option.name: option for option in OPTIONS}
+
+
+def make_study(given: Mapping[str, Any]) -> Study:
+    """Check the options that the user gave, and fill in the defaults that depend on them."""
+    given = {name: value for name, value in given.items() if value is not None}
+    study = Study(**{name: _checked(name, value) for name, value in given.items()})
+    if "kernel" not in given and study.model == "one-class":
+        study = msgspec.structs.replace(study, kernel="rbf")
+    if "max_rounds" not in given:
+        rounds = 60 if study.privacy == "dp" else 100 if study.relays else 500
+        study = msgspec.structs.replace(study, max_rounds=rounds)
+    for option in (OPTION_NAMED[name] for name in given):
+        if not option.fits(study):
+            raise InputError(
+                f"{option.flag} does not fit this study: it goes with {option.only[1]}. "
+                "Leave it out."
+            )
+    for broken, message in _conflicts(study):
+        if broken:
+            raise InputError(message)
+    return study
+
+
+def _checked(name: str, value: Any) -> Any:
+    option = OPTION_NAMED.get(name)
+    if option is None:
+        raise InputError(f'There is no option "{name}". Check its spelling.')
+    try:
+        value = getattr(msgspec.convert({name: value}, Study), name)
+    except msgspec.ValidationError:
+        kinds = {"integer": "a whole number", "number": "a number", "switch": "true or false"}
+        wanted = (
+            "one of " + ", ".join(option.form)
+            if isinstance(option.form, tuple)
+            else kinds.get(option.form, "of the form that --help shows")
+        )
+        raise InputError(f"{option.flag} must be {wanted}, not {value!r}.") from None
+    if not option.valid[0](value):
+        raise InputError(f"{option.flag} must be {option.valid[1]}, not {value}.")
+    return value
+
+
+def _conflicts(study: Study) -> list[tuple[bool, str]]:
+    smooth = study.model in ("logistic", "elastic-net")
+    return [
+        (
+            smooth and study.solver != "lbfgs",
+            f"--solver {study.solver} serves svm, svr and one-class. "
+            f"Use --solver lbfgs for {study.model}.",
+        ),
+        (
+            study.alpha == 0 and not smooth,
+            f"--alpha must be above 0 for {study.model}. Only logistic and elastic-net allow 0.",
+        ),
+        (
+            study.privacy == "dp" and study.relays,
+            "--privacy dp adds noise to summed gradients, so it serves neither the Perceptron "
+            "nor Pegasos. Use --model svm with --solver lbfgs.",
+        ),
+        (
+            study.privacy == "dp" and study.dp_epsilon is None,
+            "--privacy dp needs a budget. Pass --dp-epsilon, for example --dp-epsilon 1.",
+        ),
+    ]
