@@ -1,0 +1,24 @@
+"""What secure computation needs of a transport."""
+
+from typing import Protocol
+
+
+class Channel(Protocol):
+    """One party's private, authenticated streams to all the others."""
+
+    @property
+    def name(self) -> str:
+        """This party."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """All parties, in the plan's order."""
+
+    def send(self, recipient: str, content: bytes) -> None:
+        """Thread-safe, and returns at once. Ordered and reliable for each pair; any size."""
+
+    def receive(self, sender: str) -> bytes:
+        """The sender's next message. One thread for each sender may wait here.
+
+        Raises PeerError, naming whichever party is gone, when the run cannot go on.
+        """

@@ -1,0 +1,31 @@
+"""What the calls give back."""
+
+from dataclasses import dataclass
+
+from unpooled.arrays import Floats
+
+
+@dataclass(frozen=True)
+class SecureFit:
+    """All but `opened` and `bytes_sent` is identical at every party.
+
+    `residual` says how far the run converged, and is 0 at the optimum. It is the root mean square
+    of the change in the rows' scores over the last tenth of the iterations, in units of the
+    label's spread for a regression. It proves nothing; `gap_bound` does.
+    """
+
+    weights: Floats  # a line per weight vector, with the intercept last
+    iterations: int
+    objective: float
+    gap_bound: float | None  # relative; for svm and svr
+    residual: float
+    opened: tuple[str, ...]  # every value that this party saw or showed in the clear
+    bytes_sent: int
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """For one computing party with a core of its own."""
+
+    seconds: float
+    bytes: int
