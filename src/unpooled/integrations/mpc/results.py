@@ -9,9 +9,8 @@ from unpooled.arrays import Floats
 class SecureFit:
     """All but `opened` and `bytes_sent` is identical at every party.
 
-    `residual` says how far the run converged, and is 0 at the optimum. It is the root mean square
-    of the change in the rows' scores over the last tenth of the iterations, in units of the
-    label's spread for a regression. It proves nothing; `gap_bound` does.
+    `residual` is how far the weights moved over the last tenth of the iterations, as a share of
+    their length. It is 0 at the optimum. It proves nothing; `gap_bound` does.
     """
 
     weights: Floats  # a line per weight vector, with the intercept last

@@ -1,0 +1,42 @@
+"""All that secure computation ever shows in the clear, beyond what the parties agreed before it."""
+
+from types import MappingProxyType
+
+OPENED = MappingProxyType(
+    {
+        "row counts": "How many rows each party holds. The computing parties see it.",
+        "column counts": "How many encoded columns each party holds, when columns are split.",
+        "column magnitudes": (
+            "When columns are split, the power of two nearest to the size of each column that "
+            "is far from 1. Standardised and one-hot columns show none."
+        ),
+        "weights": "The final model.",
+        "objective": "The final model's objective, and so its mean loss over all rows.",
+        "gap bound": "For svm and svr, one number that lies below the optimal objective.",
+        "residual": "One number: how far the weights moved in the last tenth of the iterations.",
+        "id counts": "How many ids each party holds.",
+        "id key": "A random key, new for each run, under which ids are hashed before matching.",
+        "shared ids": "The ids that all parties hold.",
+        "pairwise match count": "With three parties, how many ids two of them have in common.",
+        "scores": (
+            "The joint score of each scored row, at the label's holder only. Less its own part, "
+            "that is the sum of the others' partial scores."
+        ),
+    }
+)
+
+
+class Ledger:
+    """The names of what one party has shown or seen. Nothing outside `OPENED` can be entered."""
+
+    def __init__(self) -> None:
+        self._names: set[str] = set()
+
+    def enter(self, *names: str) -> None:
+        if unlisted := set(names) - OPENED.keys():
+            raise AssertionError(f"{sorted(unlisted)} may not be opened")
+        self._names.update(names)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for name in OPENED if name in self._names)

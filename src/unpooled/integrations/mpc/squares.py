@@ -1,0 +1,76 @@
+"""The elastic net, by ADMM on the second moments (Boyd and others, 2011, section 6.4).
+
+The steps never touch a row. Parties that hold whole rows hand in only their moments.
+"""
+
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.integrations.mpc.arithmetic import INVERSE_SCALE, ramps
+from unpooled.integrations.mpc.engine import Values
+from unpooled.integrations.mpc.recipe import Problem
+from unpooled.integrations.mpc.solver import Solver
+
+_THRESHOLD = 0.05  # a modest weight, for a column and a label of spread 1
+
+
+class Squares(Solver):
+    stiffness = 1.0
+
+    def labels(self, problem: Problem) -> dict[str, Floats]:
+        return {"targets": problem.targets}
+
+    def moments(self, problem: Problem) -> dict[str, Floats]:
+        table, targets = self._with_constant(problem.features), problem.targets
+        shrink = self.recipe.shrink
+        return {
+            "gram": table.T @ table * shrink,
+            "cross": table.T @ targets * shrink,
+            "energy": targets.T @ targets * shrink,
+            **super().moments(problem),
+        }
+
+    def constants(self, problem: Problem, exponents: Floats) -> dict[str, Floats]:
+        ridges, lassos = problem.penalties(exponents)
+        # No gradient comes near the cap, so the weight is 0 with or without it.
+        lassos = np.minimum(lassos, 2.0**10)
+        couplings = np.minimum(lassos / _THRESHOLD, np.maximum(lassos, 1.0))
+        gain = self.recipe.gain
+        return {
+            "ridges": gain * ridges,
+            "couplings": gain * couplings,
+            "thresholds": lassos / np.where(couplings > 0, couplings, 1.0),
+            **self._curvature_constants(problem, gain * (ridges + couplings)),
+        }
+
+    def complete(self, values: Values) -> Values:
+        if "cross" in values:
+            return {}
+        found, shrink = super().complete(values), self.recipe.shrink
+        table, targets = found["features"], values["targets"]
+        return {
+            "gram": table.T @ table * shrink,
+            "cross": (targets.T @ table).T * shrink,
+            "energy": (targets * targets).sum(keepdims=True) * shrink,
+            **found,
+        }
+
+    def initial(self, values: Values) -> Values:
+        return {"dense": values["weights"], "debt": values["weights"]}
+
+    def pace(self, iteration: int) -> dict[str, float]:
+        return {}
+
+    def step(self, values: Values) -> Values:
+        dense, debt, thresholds = values["dense"], values["debt"], values["thresholds"]
+        gradient = values["gram"] @ dense - values["cross"] + values["ridges"] * dense
+        gradient = gradient + values["couplings"] * (dense - values["weights"] + debt)
+        dense = dense - self._scaled_step(values, gradient) * (1 / INVERSE_SCALE)
+        wanted = dense + debt
+        above, below = ramps(wanted - thresholds, -wanted - thresholds)
+        return {"dense": dense, "weights": above - below, "debt": wanted - above + below}
+
+    def verdict(self, values: Values) -> Values:
+        weights, cross = values["weights"], values["cross"]
+        explained = weights * (cross + cross - values["gram"] @ weights)
+        return {"objective": 0.5 * (values["energy"].sum() - explained.sum())}
