@@ -4,6 +4,7 @@ SPU and JAX are loaded only in the engine's own process. `OPENED` lists all that
 """
 
 import importlib.util
+import math
 import platform
 import sys
 from collections.abc import Callable, Sequence
@@ -66,8 +67,9 @@ def require_engine() -> None:
 def default_iterations(study: Study) -> int:
     """Nobody may watch the run converge, so the count is one that serves hard tables too."""
     if study.model == "one-class":
-        return 30
-    return 150
+        # Its ridge is nu, so it settles fast unless nu is small.
+        return min(round(30 * math.sqrt(0.5 / min(study.nu, 0.5))), 150)
+    return {"elastic-net": 60, "logistic": 150}.get(study.model, 200)
 
 
 def fit_rows(

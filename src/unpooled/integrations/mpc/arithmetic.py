@@ -69,7 +69,7 @@ def softmax(scores: Secret) -> Secret:
     """Of each row."""
     odds = decay(scores.max(axis=1, keepdims=True) - scores)
     total = odds.sum(axis=1, keepdims=True)
-    # Newton's steps for 1 / total, each centred on the interval that total * share is known to fill.
+    # Newton's steps for 1 / total, each centred on the interval in which total * share lies.
     low = 2 / (1 + scores.shape[1])
     share = low * (2.0 - low * total)
     low *= 2 - low

@@ -17,7 +17,7 @@ OPENED = MappingProxyType(
         "id counts": "How many ids each party holds.",
         "id key": "A random key, new for each run, under which ids are hashed before matching.",
         "shared ids": "The ids that all parties hold.",
-        "pairwise match count": "With three parties, how many ids two of them have in common.",
+        "pairwise match count": "Of three parties, how many ids two have in common.",
         "scores": (
             "The joint score of each scored row, at the label's holder only. Less its own part, "
             "that is the sum of the others' partial scores."

@@ -19,8 +19,8 @@ from unpooled.integrations.mpc.engine import ULP, Secret, Values
 from unpooled.integrations.mpc.recipe import Problem
 from unpooled.integrations.mpc.solver import Solver
 
-_STIFFENING = 10.0
-_RELAXATION = 1.75
+_STIFFENING = 40.0
+_RELAXATION = 1.875
 _LARGEST_PULL = 64.0  # at this the bound is far below 0, so clipping to it proves nothing false
 
 
@@ -28,10 +28,10 @@ class Hinges(Solver):
     @property
     def stiffness(self) -> float:
         if self.recipe.model == "one-class":
-            return 1.0
+            return 0.1 * math.sqrt(self.recipe.ridge)
         # A regression's errors are some times smaller than a classifier's margins.
         spread = 5.0 if self.recipe.model == "svr" else 1.0
-        return spread * min(max(math.sqrt(self.recipe.ridge), 0.01), 1.0)
+        return spread * min(max(0.7 * math.sqrt(self.recipe.ridge), 0.007), 1.0)
 
     def labels(self, problem: Problem) -> dict[str, Floats]:
         targets = problem.targets
@@ -65,7 +65,7 @@ class Hinges(Solver):
         return {"leading": values["weights"], "leading slopes": slopes, "slopes": slopes}
 
     def pace(self, iteration: int) -> dict[str, float]:
-        growth = _STIFFENING ** (iteration / self.recipe.iterations)
+        growth = _STIFFENING ** ((iteration / self.recipe.iterations) ** 2)
         return {"coupling": self.stiffness * growth, "reach": 1 / (growth * INVERSE_SCALE)}
 
     def step(self, values: Values) -> Values:
@@ -111,5 +111,5 @@ class Hinges(Solver):
         pulls = (magnitude(self._summed(values, slopes)) + values["allowance"]) * values["softness"]
         pulls = namespace(pulls).minimum(pulls + 2 * ULP, _LARGEST_PULL)
         halves = (pulls * 0.5 + 2 * ULP) * pulls + 2 * ULP
-        # Without the floor, a run far from its optimum would show how far in some detail.
+        # A negative bound is of no use, so there is no reason to show it.
         return namespace(pulls).maximum(heights.sum() * self.recipe.shrink - halves.sum(), 0.0)

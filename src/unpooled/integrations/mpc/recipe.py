@@ -61,7 +61,7 @@ class Problem(msgspec.Struct, frozen=True, kw_only=True):
     def weight_units(self, exponents: Floats) -> Floats:
         """What turns the solver's weights, a column per vector, into the model's."""
         constant = [] if self.recipe.intercept == "none" else [0.0]
-        return self.score_unit * 2.0 ** -np.append(exponents, constant)[:, np.newaxis]
+        return np.asarray(self.score_unit * 2.0 ** -np.append(exponents, constant)[:, np.newaxis])
 
     def penalties(self, exponents: Floats) -> tuple[Floats, Floats]:
         """Each weight's ridge and lasso, in the solver's units."""

@@ -28,3 +28,4 @@ class Estimate:
 
     seconds: float
     bytes: int
+    messages: int  # sent; a link's delay is paid for most of them

@@ -3,7 +3,7 @@
 The inverse is found once, in secret. It only sets the pace: an error in it slows the run and does
 not move the optimum. For a table too wide to invert, a bound on the largest eigenvalue stands in.
 
-Methods that take `Values` run inside the engine. The others run in the clear, on a party's own rows.
+Methods that take `Values` run inside the engine. The others run in the clear, at one party.
 """
 
 from abc import ABC, abstractmethod
