@@ -20,6 +20,7 @@ MAX_WIDTH = 4096
 MAX_CELLS = 30_000_000
 _SMALLEST_ALPHA = 1e-6
 _LARGEST_RIDGE = 1024.0
+_LARGEST_MEAN_COST = 60.0  # beyond it, the clipping in the dual bound could prove something false
 _STANDARDISE = "Leave out --no-standardize, or rescale the column."
 
 
@@ -129,7 +130,10 @@ def _check_size(task: Task) -> None:
     check_shape(task.total_rows, task.rows.features.shape[1], task.objective.lines)
     heaviest = task.heaviest_class / _cost_unit(task)
     mean_cost = 1.0 if task.study.class_weight == "balanced" else heaviest
-    if task.total_rows * max(mean_cost, heaviest / 8) > 2 * MAX_ROWS or mean_cost > 1000:
+    if (
+        task.total_rows * max(mean_cost, heaviest / 8) > 2 * MAX_ROWS
+        or mean_cost > _LARGEST_MEAN_COST
+    ):
         raise InputError(
             "The class weights are too far apart for the fixed point of secure computation. "
             "Leave out --class-weight, or merge the rarest classes."

@@ -10,7 +10,8 @@ class SecureFit:
     """All but `opened` and `bytes_sent` is identical at every party.
 
     `residual` is how far the weights moved over the last tenth of the iterations, as a share of
-    their length. It is 0 at the optimum. It proves nothing; `gap_bound` does.
+    their length, to three decimals. It is 0 at the optimum, but can also be small in a run that
+    crawls. It proves nothing; `gap_bound` does.
     """
 
     weights: Floats  # a line per weight vector, with the intercept last

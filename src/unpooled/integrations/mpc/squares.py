@@ -12,13 +12,15 @@ from unpooled.integrations.mpc.recipe import Problem
 from unpooled.integrations.mpc.solver import Solver
 
 _THRESHOLD = 0.05  # a modest weight, for a column and a label of spread 1
+_HEADROOM = 64.0  # labels that are not centred would overflow a sum over many rows
 
 
 class Squares(Solver):
     stiffness = 1.0
 
     def labels(self, problem: Problem) -> dict[str, Floats]:
-        return {"targets": problem.targets}
+        energy = problem.targets.T @ problem.targets * self.recipe.shrink
+        return {"small targets": problem.targets / _HEADROOM, "energy": energy}
 
     def moments(self, problem: Problem) -> dict[str, Floats]:
         table, targets = self._with_constant(problem.features), problem.targets
@@ -47,11 +49,10 @@ class Squares(Solver):
         if "cross" in values:
             return {}
         found, shrink = super().complete(values), self.recipe.shrink
-        table, targets = found["features"], values["targets"]
+        table = found["features"]
         return {
             "gram": table.T @ table * shrink,
-            "cross": (targets.T @ table).T * shrink,
-            "energy": (targets * targets).sum(keepdims=True) * shrink,
+            "cross": (values["small targets"].T @ table).T * (_HEADROOM * shrink),
             **found,
         }
 

@@ -118,7 +118,8 @@ def _conclude(problem: Problem, exponents: Floats, opened: dict[str, Floats]) ->
     if "gap bound" in opened:
         gap_bound = _gap_bound(problem, weights, value, opened["gap bound"].item() / recipe.gain)
     moved = math.sqrt(max(opened["residual"].item(), 0.0)) / MOVEMENT_SCALE
-    residual = moved / max(float(np.linalg.norm(weights)), 0.01)
+    # Further digits of this, or of the bound, would help to find the label's unit.
+    residual = round(moved / max(float(np.linalg.norm(weights)), 0.01), 3)
     if recipe.model in ("svr", "elastic-net"):
         weights = _dithered(weights)
     model = (weights * problem.weight_units(exponents)).T
@@ -136,7 +137,9 @@ def _gap_bound(problem: Problem, weights: Floats, value: float, lowest: float) -
     slack = ULP * problem.heaviest * (per_line + 2 * value)
     if problem.recipe.weighted:
         slack += ULP * 2 * float(np.abs(weights).sum())
-    return (value - lowest + 2 * slack) / (lowest - slack) if lowest > slack else None
+    if not slack < lowest < value + 2 * slack:
+        return None
+    return math.ceil(1e5 * (value - lowest + 2 * slack) / (lowest - slack)) / 1e5
 
 
 def _dithered(weights: Floats) -> Floats:
