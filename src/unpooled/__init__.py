@@ -6,9 +6,17 @@ The names in `__all__` are the public interface. Every submodule is private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from unpooled.errors import InputError, PeerError, PrivacyError, UnpooledError, UnpooledWarning
+from unpooled.errors import (
+    InputError,
+    PeerError,
+    PrivacyError,
+    UnpooledError,
+    UnpooledWarning,
+    Waiting,
+)
 
 if TYPE_CHECKING:
+    from unpooled.estimators.joining import join
     from unpooled.estimators.loading import load
     from unpooled.estimators.models import (
         SVC,
@@ -18,6 +26,7 @@ if TYPE_CHECKING:
         OneClassSVM,
         Perceptron,
     )
+    from unpooled.estimators.splitter import PartyKFold
 
 __version__ = "0.1.0"
 
@@ -28,19 +37,22 @@ __all__ = [
     "InputError",
     "LogisticRegression",
     "OneClassSVM",
+    "PartyKFold",
     "PeerError",
     "Perceptron",
     "PrivacyError",
     "UnpooledError",
     "UnpooledWarning",
+    "Waiting",
+    "join",
     "load",
 ]
 
-_HOMES = {"load": "loading"}
+_HOMES = {"PartyKFold": "splitter", "join": "joining", "load": "loading"}
 
 
 def __getattr__(name: str) -> Any:
-    """Import the estimators on first use: scikit-learn takes a second, and the command needs none."""
+    """Import on first use: scikit-learn takes a second to load, and the command needs none."""
     if name not in __all__:
         raise AttributeError(f"module 'unpooled' has no attribute {name!r}")
     return getattr(import_module(f"unpooled.estimators.{_HOMES.get(name, 'models')}"), name)

@@ -30,3 +30,14 @@ class PrivacyError(UnpooledError):
 
 class UnpooledWarning(UserWarning):
     """The work was done, but there is something that the user should know."""
+
+
+class Waiting(UnpooledError):
+    """A run that was told not to wait has done what it can. Call again when more has arrived."""
+
+    exit_code = 75
+
+    def __init__(self, awaited: list[str], outgoing: dict[str, list[str]]) -> None:
+        super().__init__(f"Waiting for {', '.join(awaited)}.")
+        self.awaited = awaited  # names of parties
+        self.outgoing = outgoing  # for each recipient, the files that must reach it

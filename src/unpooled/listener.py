@@ -15,3 +15,6 @@ class Listener:
 
     def progress(self, progress: Progress) -> None:
         pass
+
+    def waiting(self, parties: list[str], long: bool) -> None:
+        pass

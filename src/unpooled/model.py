@@ -10,6 +10,7 @@ import numpy as np
 
 from unpooled.arrays import Features, Floats
 from unpooled.errors import InputError
+from unpooled.evidence import Evidence
 from unpooled.files import load_file, save_file
 from unpooled.schema import Block, Category, Schema
 from unpooled.study import Study, make_study
@@ -56,6 +57,7 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     schema: Schema
     training: Training
     weights: Floats  # on the encoded columns; a line per weight vector, its intercept last
+    evidence: Evidence = Evidence()
 
     def scores(self, features: Features) -> Floats:
         """The scores of encoded rows: one line per row, one column per weight vector."""
@@ -80,6 +82,7 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
             "version": VERSION,
             "study": self.study.settings(),
             "training": self.training,
+            "evidence": self.evidence,
             "schema": self.schema,
             "weights": self.weights[:, :-1].tolist(),
             "intercepts": self.weights[:, -1].tolist(),
@@ -95,19 +98,22 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
 class _Stored(msgspec.Struct):
     study: dict[str, Any]
     training: Training
+    evidence: Evidence
     schema: Schema
     weights: list[list[float]]
     intercepts: list[float]
 
 
 def load_model(path: str | Path) -> Model:
+    return parse_model(load_file(path, "model"), str(path))
+
+
+def parse_model(text: bytes, path: str) -> Model:
     def damaged(why: str) -> InputError:
         return InputError(f"{path} is damaged: {why}. Restore it from a copy, or train again.")
 
     try:
-        content = json.loads(load_file(path, "model"))
-    except InputError:
-        raise
+        content = json.loads(text)
     except (ValueError, RecursionError):
         raise InputError(
             f"{path} is damaged, or is not a model: it is not complete JSON. "
@@ -128,6 +134,7 @@ def load_model(path: str | Path) -> Model:
             study=make_study(stored.study),
             schema=stored.schema,
             training=stored.training,
+            evidence=stored.evidence,
             weights=np.column_stack([stored.weights, stored.intercepts]),
         )
     except (msgspec.ValidationError, ValueError) as error:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from unpooled.arrays import Floats
+from unpooled.arrays import Flags, Floats
 
 MISSING_LEVEL = "(missing)"
 OTHER_LEVEL = "(other)"
@@ -70,9 +70,7 @@ class Label(_Part, frozen=True):
     name: str | None = None
     keys: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()  # of two, the second is the positive one
-    positive: tuple[
-        str, ...
-    ] = ()  # if given, these keys are the second class and all else the first
+    positive: tuple[str, ...] = ()  # if given, these keys are the second class, all else the first
     yes_no: bool = False
     value_type: Literal["text", "integer", "float", "boolean"] = "text"  # of predictions in Python
     bounds: tuple[float, float] | None = None
@@ -133,6 +131,11 @@ class Schema(_Part, frozen=True):
 
     def encoded_names(self) -> list[str]:
         return [name for feature in self.features for name in feature.encoded_names()]
+
+    def one_hot(self) -> Flags:
+        """Which encoded columns are levels."""
+        kinds = [isinstance(feature, Category) for feature in self.features]
+        return np.repeat(kinds, [feature.width for feature in self.features])
 
     def scaling(self) -> Scaling:
         scaling = Scaling(np.zeros(self.width), np.zeros(self.width), np.ones(self.width))

@@ -17,6 +17,7 @@ MAX_PARTIES = 256
 MAX_COMPONENTS = 65_536
 CLASSIFIERS = ("svm", "perceptron", "logistic")
 REGRESSORS = ("svr", "elastic-net")
+_ALPHAS = (1e-3, 1e-1, 1e-2, 1e-4)  # for --cv; the guard falls back on the first
 
 
 class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -29,6 +30,7 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     dp_epsilon: float | None = None
     dp_delta: float = 1e-5
     alpha: float = 1e-3
+    alphas: tuple[float, ...] = ()  # the list that `alpha` was given as; `alpha` is its first
     epsilon: float = 0.1
     nu: float = 0.5
     l1_ratio: float = 0.5
@@ -52,6 +54,9 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     min_count: int = 5
     bounds: dict[str, tuple[float, float]] = {}
     levels: dict[str, tuple[str, ...]] = {}
+    holdout: float | None = None
+    cv: int | None = None
+    intervals: bool = False
 
     @property
     def classifies(self) -> bool:
@@ -80,14 +85,15 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
     def settings(self) -> dict[str, Any]:
         """The options that bear on this study; `make_study` gives the study back from them."""
-        return {
+        settings = {
             option.name: value
             for option in OPTIONS
             if option.fits(self) and (value := getattr(self, option.name)) not in (None, (), {})
         }
+        return settings | {"alpha": self.alphas} if self.alphas else settings
 
 
-Form = Literal["text", "integer", "number", "switch", "names", "bounds", "levels"]
+Form = Literal["text", "integer", "number", "numbers", "switch", "names", "bounds", "levels"]
 _Rule = tuple[Callable[[Any], bool], str]
 
 
@@ -128,10 +134,10 @@ OPTIONS = (
            only=(lambda study: study.model != "perceptron", "any model but the Perceptron")),
     Option("privacy", get_args(Privacy), "How much the other parties may learn."),
     Option("dp_epsilon", "number", "Privacy budget of the whole run, for every row.",
-           only=_DP, valid=(lambda value: 1e-3 <= value <= 1e3, "between 0.001 and 1000")),
+           only=_DP, valid=(lambda value: 1e-3 <= value <= 100, "between 0.001 and 100")),
     Option("dp_delta", "number", "Chance that the privacy budget is exceeded.",
            only=_DP, valid=(lambda value: 1e-15 <= value <= 0.01, "between 1e-15 and 0.01")),
-    Option("alpha", "number", "Strength of the penalty on the weights.",
+    Option("alpha", "numbers", "Strength of the penalty on the weights; with --cv, a list.",
            only=_models("svm", "svr", "logistic", "elastic-net"), valid=_FROM_ZERO),
     Option("epsilon", "number", "Half-width of the tube in which errors cost nothing.",
            only=_models("svr"), valid=_FROM_ZERO),
@@ -171,6 +177,14 @@ OPTIONS = (
                   "finite, with LOW below HIGH")),
     Option("levels", "levels", "A column's levels, or the label's classes, declared in advance.",
            valid=(lambda value: all(value.values()), "at least one level for each column")),
+    Option("holdout", "number", "Share of each party's rows kept out, for joint metrics.",
+           only=_models(*CLASSIFIERS, *REGRESSORS), metavar="FRACTION",
+           valid=(lambda value: 0 < value <= 0.9, "above 0, at most 0.9")),
+    Option("cv", "integer", "Pick alpha by this many folds, made inside each party.",
+           only=_models("svm", "svr", "logistic", "elastic-net"), metavar="K",
+           valid=(lambda value: 2 <= value <= 20, "between 2 and 20")),
+    Option("intervals", "switch", "Confidence intervals, for which a masked Hessian is released.",
+           only=_models("logistic", "elastic-net")),
 )
 # fmt: on
 OPTION_NAMED = {option.name: option for option in OPTIONS}
@@ -179,13 +193,20 @@ OPTION_NAMED = {option.name: option for option in OPTIONS}
 def make_study(given: Mapping[str, Any]) -> Study:
     """Check the options that the user gave, and fill in the defaults that depend on them."""
     given = {name: value for name, value in given.items() if value is not None}
-    study = Study(**{name: _checked(name, value) for name, value in given.items()})
+    if given.get("cv") or given.get("intervals"):
+        given.setdefault("alpha", 0.0 if given.get("intervals") else _ALPHAS)
+    values = {name: _checked(name, value) for name, value in given.items() if name != "alpha"}
+    if "alpha" in given:
+        several = given["alpha"] if isinstance(given["alpha"], list | tuple) else [given["alpha"]]
+        alphas = tuple(dict.fromkeys(_checked("alpha", alpha) for alpha in several or [None]))
+        values |= {"alpha": alphas[0], "alphas": alphas if len(alphas) > 1 else ()}
+    study = Study(**values)
     if "kernel" not in given and study.model == "one-class":
         study = msgspec.structs.replace(study, kernel="rbf")
     if "max_rounds" not in given:
         rounds = 60 if study.privacy == "dp" else 100 if study.relays else 500
         study = msgspec.structs.replace(study, max_rounds=rounds)
-    for option in (OPTION_NAMED[name] for name in given):
+    for option in (option for option in reversed(OPTIONS) if option.name in given):
         if not option.fits(study):
             raise InputError(
                 f"{option.flag} does not fit this study: it goes with {option.only[1]}. "
@@ -204,7 +225,12 @@ def _checked(name: str, value: Any) -> Any:
     try:
         value = getattr(msgspec.convert({name: value}, Study), name)
     except msgspec.ValidationError:
-        kinds = {"integer": "a whole number", "number": "a number", "switch": "true or false"}
+        kinds = {
+            "integer": "a whole number",
+            "number": "a number",
+            "numbers": "a number",
+            "switch": "true or false",
+        }
         wanted = (
             "one of " + ", ".join(option.form)
             if isinstance(option.form, tuple)
@@ -218,14 +244,29 @@ def _checked(name: str, value: Any) -> Any:
 
 def _conflicts(study: Study) -> list[tuple[bool, str]]:
     smooth = study.model in ("logistic", "elastic-net")
+    plain = study.alpha == 0 and study.kernel == "linear" and study.intercept
     return [
+        (
+            bool(study.alphas) and not study.cv,
+            "--alpha takes a list only with --cv, which picks one. Pass --cv 5, or one alpha.",
+        ),
+        (
+            study.intervals and not (plain and study.cv is None and study.class_weight is None),
+            "--intervals needs an unpenalised, unweighted linear model with an intercept. Use "
+            "--alpha 0, without --cv, --class-weight, --kernel rbf or --no-intercept.",
+        ),
+        (
+            study.intervals and study.privacy not in ("basic", "guarded"),
+            f"--intervals releases an exact Hessian, which --privacy {study.privacy} does not "
+            "allow. Use --privacy guarded.",
+        ),
         (
             smooth and study.solver != "lbfgs",
             f"--solver {study.solver} serves svm, svr and one-class. "
             f"Use --solver lbfgs for {study.model}.",
         ),
         (
-            study.alpha == 0 and not smooth,
+            0 in (study.alpha, *study.alphas) and not smooth,
             f"--alpha must be above 0 for {study.model}. Only logistic and elastic-net allow 0.",
         ),
         (

@@ -15,9 +15,10 @@ from unpooled.audit.knowledge import Guess
 from unpooled.audit.marking import Truth
 from unpooled.audit.trial import Haul, Trial
 from unpooled.data.table import Matrix, Table
+from unpooled.disclosure import Sent
 from unpooled.errors import InputError, PrivacyError
 from unpooled.listener import Listener
-from unpooled.protocols.run import Outcome
+from unpooled.result import Result
 from unpooled.schema import Category, Schema
 from unpooled.study import Study
 
@@ -51,18 +52,24 @@ class RecoveredRow(msgspec.Struct):
 @dataclass(frozen=True)
 class Findings:
     study: Study
-    outcome: Outcome | None  # None: the guard refused before there was a model
+    outcome: Result | None  # None: the guard refused before there was a model
     parties: list[Figures]
     coalitions: list[Figures]
     rows: list[RecoveredRow]
     labels_recovered: int
-    control_rows: int
+    logs: Mapping[str, Sequence[Sent]]
+    control_rows: int = 0
     recommended: str = ""
     reason: str = ""
 
     @property
     def attackers(self) -> list[Figures]:
         return [*self.parties, *self.coalitions]
+
+    @property
+    def control_recovered(self) -> int | None:
+        counts = [a.control_recovered for a in self.attackers if a.control_recovered is not None]
+        return sum(counts) if counts else None
 
     @property
     def membership_auc(self) -> float | None:
@@ -105,7 +112,13 @@ def count_recovered(trial: Trial) -> Findings:
     labels = len(set().union(*(haul.labels for haul in hauls.values())))
     study = trial.simulation.study
     return Findings(
-        study, trial.outcome, figures[: len(names)], figures[len(names) :], rows, labels, 0
+        study,
+        trial.outcome,
+        figures[: len(names)],
+        figures[len(names) :],
+        rows,
+        labels,
+        trial.simulation.logs,
     )
 
 

@@ -34,10 +34,7 @@ class Knowledge:
 
     @cached_property
     def one_hot(self) -> Flags:
-        flags = np.zeros(self.schema.width, bool)
-        for span in self.groups:
-            flags[span] = True
-        return flags
+        return self.schema.one_hot()
 
     def original(self, rows: Floats) -> Floats:
         return rows * self._scaling[2] + self._scaling[1]

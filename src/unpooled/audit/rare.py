@@ -40,6 +40,15 @@ def guesses_from_rare_columns(stream: Stream, knowledge: Knowledge) -> list[Gues
     return guesses
 
 
+def guesses_from_hessian(hessian: Floats, number: int, knowledge: Knowledge) -> list[Guess]:
+    """The Hessian's line for a column that one row uses is that row, times a weight."""
+    _, centre, scale = knowledge.schema.scaling()
+    lines = hessian[:-1] * scale[:, np.newaxis] + np.outer(centre, hessian[-1])
+    lines = lines[np.abs(lines[:, -1]) > 1e-12 * np.abs(hessian).max()]
+    rows = lines[:, :-1] / lines[:, -1:]
+    return [Guess(row, np.nan, number) for row in rows[knowledge.plausible(rows)]]
+
+
 def _equations(
     series: Floats, stream: Stream, knowledge: Knowledge
 ) -> tuple[Equations, float, int] | None:

@@ -9,17 +9,19 @@ from unpooled.audit.differences import guesses_from_differences
 from unpooled.audit.knowledge import Guess, Knowledge
 from unpooled.audit.marking import Truth, sampled_rows
 from unpooled.audit.membership import membership_scores
-from unpooled.audit.rare import guesses_from_rare_columns
-from unpooled.audit.view import Stream, streams
+from unpooled.audit.rare import guesses_from_hessian, guesses_from_rare_columns
+from unpooled.audit.view import Stream, hessian, streams
 from unpooled.data.holding import Holding
 from unpooled.data.table import Matrix, Table
 from unpooled.errors import PrivacyError
 from unpooled.evaluation.metrics import auc
+from unpooled.learners.objective import Rows
 from unpooled.listener import Listener
 from unpooled.protocols.agreed import Agreed
 from unpooled.protocols.party import Party
-from unpooled.protocols.run import Outcome, carry_on, prepare
-from unpooled.runtime.simulation import Simulation
+from unpooled.protocols.run import carry_on, prepare
+from unpooled.result import Result
+from unpooled.runtime.simulation import MemoryLink, Simulation
 from unpooled.study import Study
 
 _WIDEST_MEMBERSHIP = 2500
@@ -40,7 +42,7 @@ class Trial:
         self.simulation = Simulation(tables, study, listener, keeps=True)
         self.names = list(tables)
 
-        async def part(party: Party, holding: Holding) -> tuple[Agreed, Outcome | None]:
+        async def part(party: Party, holding: Holding) -> tuple[Agreed, Result | None]:
             agreed = await prepare(party, holding)
             try:
                 return agreed, await carry_on(party, agreed)
@@ -61,6 +63,9 @@ class Trial:
         for stream in self._streams(members):
             guesses += guesses_from_differences(stream, knowledge)
             guesses += guesses_from_rare_columns(stream, knowledge)
+        links = self._links(members)
+        if (curved := hessian(links, self.names, self.schema.inputs + 1)) is not None:
+            guesses += guesses_from_hessian(curved, links[0].round, knowledge)
         return self._marked(sorted(guesses, key=lambda guess: guess.round), members)
 
     def membership_auc(self, members: Sequence[str], absent: Mapping[str, Truth]) -> float | None:
@@ -75,7 +80,7 @@ class Trial:
             sides = [
                 sampled_rows([side[name]], 3 * len(outsiders)) for side in (self.truths, absent)
             ]
-            tested = type(own)(
+            tested = Rows(
                 np.vstack([side.features for side in sides]),
                 np.hstack([side.targets for side in sides]),
             )
@@ -85,8 +90,10 @@ class Trial:
         return float(np.average(areas, weights=counts)) if counts.sum() >= _FEWEST_TESTED else None
 
     def _streams(self, members: Sequence[str]) -> list[Stream]:
-        links = [self.simulation.network.links[name] for name in members]
-        return streams(links, self.names, self._agreed.task)
+        return streams(self._links(members), self.names, self._agreed.task)
+
+    def _links(self, members: Sequence[str]) -> list[MemoryLink]:
+        return [self.simulation.network.links[name] for name in members]
 
     def _marked(self, guesses: Sequence[Guess], members: Sequence[str]) -> Haul:
         haul = Haul()

@@ -3,7 +3,7 @@
 Nothing here reads anything but the members' inboxes and records.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, TypeVar, cast
@@ -12,6 +12,7 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.learners.online import Baton, OnlineLearner
+from unpooled.protocols.intervals import Inference, hessian_in
 from unpooled.protocols.link import Slot
 from unpooled.protocols.relay import Call, Handover
 from unpooled.protocols.summed import Step
@@ -83,33 +84,52 @@ def _summed(members: Sequence[MemoryLink], names: Sequence[str], task: Task) -> 
 
 
 def _relayed(members: Sequence[MemoryLink], names: Sequence[str], task: Task) -> list[list[_Seen]]:
-    """Each known state of the learner, then the differences that outsiders made between them."""
+    """The differences that outsiders made between known states, grouped by who made them."""
     learner = OnlineLearner(task.study, task.objective.lines, len(task.shape.mean))
-    places, count = {names.index(member.name): member for member in members}, len(names)
-    states: dict[int, Baton] = {0: learner.start()}  # by the number of turns taken
+    insiders, count = {names.index(member.name) for member in members}, len(names)
+    groups: dict[tuple[int, int, bool], list[_Seen]] = {}
+    for states in _trainings(members, names, learner.start()):
+        for (start, before), (end, after) in pairwise(sorted(states.items())):
+            if start % count in insiders:
+                continue
+            number, weights = (end - 1) // count + 1, learner.weights(after)
+            changes = {False: before.sums() - after.sums()}
+            if before.late is not None and after.late is not None:
+                changes[True] = before.late - after.late
+            for late, change in changes.items():
+                key = (start % count, end - start, late)
+                groups.setdefault(key, []).append(_Seen(number, change, weights))
+    return list(groups.values())
+
+
+def _trainings(
+    members: Sequence[MemoryLink], names: Sequence[str], start: Baton
+) -> Iterator[dict[int, Baton]]:
+    """For each training, the learner's known states by the number of turns taken."""
+    states: dict[int, Baton] = {}
     for number in range(1, members[0].round + 1):
-        begun = (number - 1) * count
-        for place, member in places.items():
+        if (call := heard(members[0], Slot(names[0], number, "call"), Call)) is None:
+            continue
+        begun = (number - 1) * len(names)
+        states = states or {begun: start}
+        for member in members:
+            place = names.index(member.name)
             handed = heard(member, Slot(names[place - 1], number, "baton"), Handover)
             if handed and handed.baton:
-                states[begun + (place or count)] = handed.baton
+                states[begun + (place or len(names))] = handed.baton
             if member.records.get((number, "turn?")):
                 states[begun + place + 1] = member.records[number, "turn"].value
-        call = heard(members[0], Slot(names[0], number, "call"), Call)
-        if call and call.complete and call.measure is not None and not task.study.average:
-            shown = learner.baton_of(call.measure, number * task.total_rows)
-            states.setdefault(begun + count, shown)
-    groups: dict[tuple[int, int, bool], list[_Seen]] = {}
-    for (start, before), (end, after) in pairwise(sorted(states.items())):
-        if start % count in places:
-            continue
-        number, weights = (end - 1) // count + 1, learner.weights(after)
-        key = (start % count, end - start)
-        groups.setdefault((*key, False), []).append(
-            _Seen(number, before.sums() - after.sums(), weights)
-        )
-        if before.late is not None and after.late is not None:
-            groups.setdefault((*key, True), []).append(
-                _Seen(number, before.late - after.late, weights)
-            )
-    return list(groups.values())
+        if call.complete and call.measure is not None:
+            states.setdefault(begun + len(names), call.measure)
+        if (heard(members[0], Slot(names[0], number, "verdict"), Call) or call).fit:
+            yield states
+            states = {}
+
+
+def hessian(members: Sequence[MemoryLink], names: Sequence[str], size: int) -> Floats | None:
+    """The outsiders' Hessian, if the run ended with one."""
+    number = members[0].round
+    inference = heard(members[0], Slot(names[0], number, "intervals"), Inference)
+    if inference is None or inference.total is None:
+        return None
+    return hessian_in(outsiders_share(members, inference.total, number, "hessian"), size)

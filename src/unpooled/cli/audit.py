@@ -7,22 +7,18 @@ import click
 import msgspec
 
 from unpooled.cli import options as shared
-from unpooled.cli.console import Console, cell, fields, paragraph, table
+from unpooled.cli.console import Console, fields, grid, paragraph
 from unpooled.data.reading import Reading
+from unpooled.data.text import cell
 
 if TYPE_CHECKING:
     from unpooled.audit.findings import Findings
-
-_LEGEND = (
-    "rows, labels: recovered exactly from the others. false: guesses that were no row. control: "
-    "guesses that matched a row which nobody held. membership: AUC of telling whether a known row "
-    "took part; 0.5 is chance. lost: the attacker's own rows that anyone recovered."
-)
 
 
 @click.command(short_help="Count the rows that each party could recover.")
 @click.argument("files", nargs=-1, required=True, type=shared.FILE)
 @click.option("--show-rows", is_flag=True, help="Print the recovered rows. They are private data.")
+@shared.report_option
 @shared.split_option
 @shared.study_options
 @shared.reading_options
@@ -30,6 +26,7 @@ _LEGEND = (
 def audit(
     files: tuple[Path, ...],
     show_rows: bool,
+    report: Path | None,
     split_by: str | None,
     options: dict[str, Any],
     reading: Reading,
@@ -42,11 +39,17 @@ def audit(
     """
     from unpooled.audit import findings as auditing
     from unpooled.cli.parties import read_parties
+    from unpooled.files import save_file
 
     console = Console(as_json)
+    shared.check_output(report, *files)
     tables, study = read_parties(files, split_by, options, reading)
     with console.bar(None):
         findings = auditing.audit(tables, study, console)
+    if report is not None:
+        from unpooled.report.pages import audit_page
+
+        save_file(report, audit_page(findings).encode())
     result, text = _result(findings), _text(findings)
     if show_rows:
         result["recovered"] = msgspec.to_builtins(findings.rows)
@@ -58,7 +61,6 @@ def audit(
 
 def _result(findings: "Findings") -> dict[str, Any]:
     training = findings.outcome and findings.outcome.model.training
-    controls = [a.control_recovered for a in findings.attackers if a.control_recovered is not None]
     return {
         "privacy": findings.study.privacy,
         "rounds": training.rounds if training else 0,
@@ -70,7 +72,7 @@ def _result(findings: "Findings") -> dict[str, Any]:
         "first_leak_round": min((row.round for row in findings.rows), default=None),
         "false_guesses": sum(attacker.false_guesses for attacker in findings.attackers),
         "control_rows": findings.control_rows,
-        "control_recovered": sum(controls) if controls else None,
+        "control_recovered": findings.control_recovered,
         "membership_auc": findings.membership_auc,
         "parties": msgspec.to_builtins(findings.parties),
         "coalitions": msgspec.to_builtins(findings.coalitions),
@@ -80,25 +82,7 @@ def _result(findings: "Findings") -> dict[str, Any]:
 
 
 def _text(findings: "Findings") -> str:
-    result, study = _result(findings), findings.study
-    heads = ["attacker", "rows", "labels", "first round", "false", "control", "membership", "lost"]
-    rows = [
-        [
-            a.name,
-            a.rows_recovered,
-            a.labels_recovered,
-            a.first_leak_round,
-            a.false_guesses,
-            a.control_recovered,
-            a.membership_auc and f"{a.membership_auc:.2f}",
-            a.rows_lost,
-        ]
-        for a in findings.attackers
-    ]
-    summary = [
-        ("Study", f"{study.model} by {study.method}, {study.privacy}, {result['rounds']} rounds"),
-        ("Recovered", f"{result['rows_recovered']:,} of {result['rows_held']:,} rows, exactly"),
-        ("Control", f"{cell(result['control_recovered'])} of {findings.control_rows:,} rows"),
-    ]
-    advice = paragraph(f"Recommended: --privacy {findings.recommended}. {findings.reason}")
-    return "\n\n".join([fields(summary), table(heads, rows), paragraph(_LEGEND), advice])
+    from unpooled.report import tables
+
+    parts = [fields(tables.audit_summary(findings)), grid(tables.attackers(findings))]
+    return "\n\n".join([*parts, paragraph(tables.recommendation(findings))])

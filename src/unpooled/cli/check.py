@@ -7,19 +7,28 @@ from typing import Any
 import click
 
 from unpooled.cli import options as shared
-from unpooled.cli.console import Console, cell, table
+from unpooled.cli.console import Console, table
 from unpooled.data.reading import Reading
+from unpooled.data.text import cell
+from unpooled.errors import InputError
 from unpooled.study import make_study
 
 
 @click.command(short_help="Show how a file is read, and what would be refused.")
 @click.argument("file", type=shared.FILE)
+@click.option("--plan", type=shared.FILE, help="Take the study from this plan.")
 @shared.study_options
 @shared.reading_options
 @shared.json_option
 @click.pass_context
 def check(
-    context: click.Context, /, file: Path, options: dict[str, Any], reading: Reading, as_json: bool
+    context: click.Context,
+    /,
+    file: Path,
+    plan: Path | None,
+    options: dict[str, Any],
+    reading: Reading,
+    as_json: bool,
 ) -> None:
     """Show how FILE is read, what is missing and what would be refused. Nothing is sent.
 
@@ -28,8 +37,11 @@ def check(
     """
     from unpooled.data.holding import read_for_study
     from unpooled.evaluation.inspection import inspect
+    from unpooled.plan import load_plan
 
-    console, study = Console(as_json), make_study(options)
+    if plan and options:
+        raise InputError("--plan fixes the study, so leave the other study options out.")
+    console, study = Console(as_json), load_plan(plan).study if plan else make_study(options)
     found = inspect(read_for_study(file, study, reading), study, console)
     refusals = [str(error) for error in found.refusals]
     parts = [f"{file}: {found.rows:,} rows" + "".join(f"\n  {note}" for note in found.notes)]

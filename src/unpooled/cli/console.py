@@ -4,12 +4,16 @@ import sys
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
+from unpooled.data.text import cell
 from unpooled.listener import Listener, Progress
+
+if TYPE_CHECKING:
+    from unpooled.report.tables import Grid
 
 
 def printable(text: str) -> str:
@@ -22,6 +26,7 @@ class Console(Listener):
         self.as_json = as_json
         self.warnings: list[str] = []
         self._bar: Any = None
+        self._standing = self._last_wait = ""
 
     def warn(self, text: str) -> None:
         if text not in self.warnings:
@@ -70,7 +75,25 @@ class Console(Listener):
                 said += f", objective {progress.objective:.6g}"
             if progress.gap_bound is not None:
                 said += f", gap at most {progress.gap_bound:.1e}"
+            self._standing = f"{said}; "
             self._bar.update(self._task, completed=progress.round, description=said)
+
+    def waiting(self, parties: list[str], long: bool) -> None:
+        said = f"waiting for {', '.join(parties)}"
+        if self._bar is not None:
+            self._bar.update(self._task, description=f"{self._standing}{said}")
+        elif long and said != self._last_wait:
+            self.note(f"Still {said}.")
+            self._last_wait = said
+
+    def agrees(self, question: str) -> bool:
+        if self._bar is not None:
+            self._bar.stop()
+        click.echo(f"{question} [y/N] ", nl=False, err=True)
+        answer = sys.stdin.readline() if sys.stdin else ""
+        if self._bar is not None:
+            self._bar.start()
+        return answer.strip().lower() in ("y", "yes")
 
 
 def fields(pairs: Sequence[tuple[str, object]]) -> str:
@@ -92,13 +115,12 @@ def table(heads: Sequence[str], rows: Sequence[Sequence[object]], left: int = 1)
     )
 
 
-def cell(value: object) -> str:
-    if value is None:
-        return "-"
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    return f"{value:,}" if isinstance(value, int) else str(value)
+def grid(shown: "Grid") -> str:
+    parts = [shown.title, table(shown.heads, shown.rows, shown.left), paragraph(shown.legend)]
+    return "\n".join(filter(None, parts))
 
 
-def paragraph(text: str) -> str:
-    return textwrap.fill(text, 88, break_on_hyphens=False, break_long_words=False)
+def paragraph(text: str, hang: int = 0) -> str:
+    return textwrap.fill(
+        text, 88, subsequent_indent=" " * hang, break_on_hyphens=False, break_long_words=False
+    )

@@ -8,7 +8,20 @@ from typing import Any
 import click
 
 from unpooled import __version__
-from unpooled.cli import audit, check, demo, show, simulate, use
+from unpooled.cli import (
+    agreement,
+    audit,
+    check,
+    compare,
+    demo,
+    export,
+    hub,
+    join,
+    log,
+    show,
+    simulate,
+    use,
+)
 from unpooled.cli.console import printable
 from unpooled.errors import InputError, UnpooledError
 
@@ -20,6 +33,9 @@ class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            click.echo("Stopped. The same command carries a `join` on.", err=True)
+            raise click.exceptions.Exit(130) from None
         except MemoryError:
             error: UnpooledError = InputError(
                 "There is not enough memory for the encoded table. Use fewer columns, fewer "
@@ -28,7 +44,7 @@ class _Group(click.Group):
         except UnpooledError as raised:
             error = raised
         click.echo(f"Error: {printable(str(error))}", err=True)
-        ctx.exit(error.exit_code)
+        raise click.exceptions.Exit(error.exit_code)
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
@@ -46,9 +62,16 @@ for command in (
     check.check,
     simulate.simulate,
     audit.audit,
+    compare.compare,
+    agreement.keygen,
+    agreement.plan,
+    join.join,
+    hub.hub,
+    log.log,
     show.show,
     use.predict,
     use.score,
+    export.export,
 ):
     cli.add_command(command)
 

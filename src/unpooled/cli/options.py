@@ -2,7 +2,9 @@
 
 import csv
 import functools
-from collections.abc import Callable
+import importlib.util
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,24 @@ from unpooled.study import OPTIONS, Option, Study
 Command = Callable[..., Any]
 FILE = click.Path(path_type=Path)
 
+
+def _report_callback(_: Any, __: Any, path: Path | None) -> Path | None:
+    """A missing library must be known before the run, not after it."""
+    if path is not None and importlib.util.find_spec("matplotlib") is None:
+        raise InputError(
+            "--report needs Matplotlib, which is not installed. Run: pip install matplotlib"
+        )
+    return path
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Give the result as JSON.")
+report_option = click.option(
+    "--report",
+    type=FILE,
+    metavar="FILE.html",
+    callback=_report_callback,
+    help="Also write a self-contained report.",
+)
 split_option = click.option(
     "--split-by", metavar="COLUMN", help="With one file: the column that names each row's party."
 )
@@ -32,6 +51,15 @@ def names_in(text: str) -> list[str]:
 
 def names_callback(_: Any, __: Any, texts: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name for text in texts for name in names_in(text))
+
+
+def size_callback(_: Any, option: Any, text: str | None) -> int | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *(?:([kmgt])(i?))?b?", text.strip().lower())
+    if found is None:
+        raise InputError(f"{option.opts[0]} takes a size such as 500MB or 2GB, not {text!r}.")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " "))
 
 
 def study_options(command: Command) -> Command:
@@ -58,6 +86,14 @@ def reading_options(command: Command) -> Command:
     for option in reversed(_READING):
         gathered = option(gathered)
     return gathered
+
+
+def check_outputs(paths: Sequence[Path | None], inputs: Sequence[Path]) -> None:
+    named = [path.resolve() for path in paths if path]
+    if len(set(named)) < len(named):
+        raise InputError("--out and --report name the same file. Give each its own.")
+    for path in paths:
+        check_output(path, *inputs)
 
 
 def check_output(path: Path | None, *inputs: Path) -> None:
@@ -101,12 +137,19 @@ def _settings(option: Option) -> dict[str, Any]:
         return settings | {"type": click.Choice(option.form)}
     if option.form in _METAVARS:
         return settings | {"multiple": True, "metavar": option.metavar or _METAVARS[option.form]}
+    if option.form == "numbers":
+        return settings | {"metavar": "FLOAT"}
     return settings | {"type": {"integer": int, "number": float}.get(option.form, str)}
 
 
 def _parsed(option: Option, value: Any) -> Any:
     if option.form == "switch":
         return not getattr(Study(), option.name) if value else None
+    if option.form == "numbers" and value is not None:
+        try:
+            return [float(text) for text in value.split(",")]
+        except ValueError:
+            raise InputError(f"{option.flag} takes a number such as 0.01, not {value!r}.") from None
     if option.form not in _METAVARS:
         return value
     if option.form == "names":

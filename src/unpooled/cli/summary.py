@@ -1,21 +1,22 @@
-"""How a model was made, for people and as JSON."""
+"""Handing a finished run to the user: the model file, the report, and the result."""
 
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from unpooled.data.text import counted
+from unpooled.cli.console import Console, fields, grid
+from unpooled.disclosure import Sent
+from unpooled.files import save_file
 from unpooled.model import Model
-
-_STOPPED = {
-    "converged": "converged",
-    "guard": "ended by the guard",
-    "max_rounds": "stopped at --max-rounds",
-}
+from unpooled.report import tables
+from unpooled.result import Result
 
 
 def summary_fields(model: Model) -> dict[str, Any]:
-    training = model.training
+    training, evidence = model.training, model.evidence
+    validation = evidence.validation
     return {
         "model": model.study.model,
         "parties": len(training.parties),
@@ -28,27 +29,43 @@ def summary_fields(model: Model) -> dict[str, Any]:
         "privacy": model.study.privacy,
         "dp": msgspec.to_builtins(training.dp),
         "classes": model.schema.label.classes or None,
+        "alpha": evidence.search.alpha if evidence.search else model.study.settings().get("alpha"),
+        "holdout": validation and {"rows": validation.rows, **validation.metrics},
+        "cv": msgspec.to_builtins(evidence.search),
+        "intervals": msgspec.to_builtins(evidence.intervals),
     }
 
 
-def summary_lines(model: Model) -> list[tuple[str, object]]:
-    study, training, schema = model.study, model.training, model.schema
-    kernel = f", RBF kernel by {schema.inputs:,} Fourier features" if schema.fourier else ""
-    lines: list[tuple[str, object]] = [
-        ("Model", f"{study.model}{kernel}, trained by {study.method}"),
-        ("Parties", f"{len(training.parties)} ({', '.join(training.parties)})"),
-        ("Rows", f"about {training.rows:,} (with noise)" if training.dp else f"{training.rows:,}"),
-        ("Columns", counted(schema.width, "encoded column")),
+def deliver(
+    console: Console,
+    results: Mapping[str, Result],
+    logs: Mapping[str, Sequence[Sent]],
+    out: Path | None,
+    report: Path | None,
+    extra: Mapping[str, Any] | None = None,
+    errands: str = "",
+) -> None:
+    """`results` and `logs` are those of the parties on this machine."""
+    model = next(iter(results.values())).model
+    lines = tables.summary(model)
+    if out is not None:
+        model.save(out)
+    lines.append(("Saved", out or "nowhere; pass --out model.json to keep it"))
+    if report is not None:
+        from unpooled.report.pages import run_page
+
+        save_file(report, run_page(results, logs, console.warnings).encode())
+        lines.append(("Report", report))
+    found = {name: result.local for name, result in results.items()}
+    local = {
+        name: {"rows": own.rows, "joint": own.joint, "alone": own.alone}
+        for name, own in found.items()
+        if own and own.held_out
+    }
+    parts = [
+        fields(lines),
+        *map(grid, [*tables.evidence(model), *tables.own_rows(found)]),
+        errands.strip(),
     ]
-    if classes := schema.label.classes:
-        marked = " (positive)" * (len(classes) == 2)
-        lines.append(("Classes", ", ".join(classes) + marked))
-    ending = "fixed in advance" if training.dp else _STOPPED[training.stopped]
-    lines.append(("Rounds", f"{training.rounds}, {ending}"))
-    if training.objective is not None:
-        lines.append(("Objective", f"{training.objective:.7g}"))
-    if training.gap_bound is not None:
-        gap = f"{training.gap_bound:.2e}"
-        lines.append(("Gap bound", f"{gap} (proven: the most by which it exceeds the pooled one)"))
-    budget = training.dp and f" (epsilon {training.dp.epsilon:g}, delta {training.dp.delta:g})"
-    return [*lines, ("Privacy", study.privacy + (budget or ""))]
+    result = summary_fields(model) | {"local": local or None, **(extra or {})}
+    console.result(result, "\n\n".join(filter(None, parts)))

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from unpooled.cli import options as shared
-from unpooled.cli.console import Console, cell, fields
+from unpooled.cli.console import Console, fields
 from unpooled.data.reading import Reading
+from unpooled.data.text import cell
 
 if TYPE_CHECKING:
     from unpooled.arrays import Floats

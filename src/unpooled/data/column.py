@@ -94,8 +94,11 @@ class Column:
 
     def levels(self) -> Levels:
         present = ~self.missing()
-        rows = np.flatnonzero(present) if isinstance(self._rows, slice) else self._rows[present]
-        return _join_levels(self._converter().distinct(rows), present)
+        return _join_levels(self._distinct(present), present)
+
+    def spellings(self) -> dict[tuple[str, str], int]:
+        """How many cells hold each level's key in each of its spellings."""
+        return _uses(self._distinct(~self.missing()))
 
     def notes(self) -> list[str]:
         """How the column was read, in plain words."""
@@ -109,6 +112,10 @@ class Column:
         """These rows, with their line numbers and the conventions of the whole column."""
         chosen = np.asarray(rows) if isinstance(self._rows, slice) else self._rows[rows]
         return Column(self.name, self.source, self._places, self._converter, chosen)
+
+    def _distinct(self, present: NDArray[np.bool_]) -> Distinct:
+        rows = np.flatnonzero(present) if isinstance(self._rows, slice) else self._rows[present]
+        return self._converter().distinct(rows)
 
     def _convert(self, convert: Callable[[Rows], T]) -> T:
         try:
@@ -143,12 +150,17 @@ def _join_levels(distinct: Distinct, present: NDArray[np.bool_]) -> Levels:
     codes = np.full(len(present), -1, np.int32)
     codes[present] = level_of[distinct.codes]
 
-    uses: dict[tuple[str, str], int] = {}
-    counts = np.bincount(distinct.codes, minlength=len(level_of)).tolist()
-    for key, spelling, count in zip(distinct.keys, distinct.spellings, counts, strict=True):
-        uses[key, spelling] = uses.get((key, spelling), 0) + count
+    uses = _uses(distinct)
     commonest: dict[str, str] = {}
     for key, spelling in sorted(uses, key=lambda pair: (-uses[pair], len(pair[1]), pair[1])):
         commonest.setdefault(key, spelling)
     totals = np.bincount(codes[present], minlength=len(keys)).astype(np.int64)
     return Levels(codes, keys, [commonest[key] for key in keys], totals)
+
+
+def _uses(distinct: Distinct) -> dict[tuple[str, str], int]:
+    uses: dict[tuple[str, str], int] = {}
+    counts = np.bincount(distinct.codes, minlength=len(distinct.keys)).tolist()
+    for key, spelling, count in zip(distinct.keys, distinct.spellings, counts, strict=True):
+        uses[key, spelling] = uses.get((key, spelling), 0) + count
+    return uses

@@ -52,7 +52,8 @@ def join_levels(name: str, told: Mapping[str, Named], warn: Callable[[str], None
     keys = {key for named in told.values() for key in named.keys}
     answers = [yes_no(key) for key in keys]
     # "N" among N, S, E and W is not a no: fold only a column that is mostly about yes and no.
-    folds = {True, False} <= set(answers) and answers.count(None) <= 2
+    worded = any(yes_no(key) is not None for key in keys - {"0", "1"})
+    folds = worded and {True, False} <= set(answers) and answers.count(None) <= 2
     folds = folds or (bool(keys) and None not in answers and not all(len(k) == 1 for k in keys))
     match = matcher(folds)
     spellings: dict[str, str] = {}

@@ -79,3 +79,12 @@ def listed(items: Iterable[str], *, quote: bool = True, most: int = 20) -> str:
     if len(items) > most:
         shown.append(f"{len(items) - most:,} more")
     return " and ".join([", ".join(shown[:-1]), shown[-1]]) if len(shown) > 1 else "".join(shown)
+
+
+def cell(value: object) -> str:
+    """A value as it stands in a table for people."""
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return f"{value:,}" if isinstance(value, int) else str(value)

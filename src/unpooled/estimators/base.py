@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
+import msgspec
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
@@ -70,9 +71,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         options = self._options()
         table, y, label = training_table(self, X, y, make_study(options), self._reading())
         study = make_study({**options, "label": label})
-        outcomes = Simulation(divide(table, parties), study, Warner()).run()
+        results = Simulation(divide(table, parties), study, Warner()).run()
         self._by_name = not isinstance(table, Matrix)
-        return self._adopt(next(iter(outcomes.values())).model, y)
+        return self._adopt(next(iter(results.values())).model, y)
 
     def save(self, path: str | Path) -> None:
         """Write the model, with its preprocessing and no rows, as JSON."""
@@ -92,11 +93,16 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return self._adopt(model, None)
 
     def _adopt(self, model: Model, y: Any) -> Self:
-        """Set the fitted attributes. `y` is the labels that it was trained on, if they are known."""
+        """Set the fitted attributes. `y` is the training labels, if they are known."""
         self._model, training = model, model.training
         self.coef_, self.intercept_ = model.coefficients()
         self.n_rounds_, self.stopped_ = training.rounds, training.stopped
         self.objective_, self.gap_bound_ = training.objective, training.gap_bound
+        validation, search = model.evidence.validation, model.evidence.search
+        self.validation_ = validation and validation.metrics
+        self.intervals_ = msgspec.to_builtins(model.evidence.intervals)
+        if hasattr(self, "alpha"):
+            self.alpha_ = search.alpha if search else model.study.alpha
         return self
 
     @property
@@ -111,8 +117,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _scores(self, X: Any) -> Floats:
         check_is_fitted(self)
         table = new_table(self, X, self._by_name, self._reading())
-        if self._by_name and isinstance(table, Matrix) and isinstance(table.values, np.ndarray):
-            table = as_table(table, list(self.feature_names_in_))
+        columnar = not isinstance(self._model.schema.features[0], Block)
+        if columnar and isinstance(table, Matrix) and isinstance(table.values, np.ndarray):
+            table = as_table(table, list(getattr(self, "feature_names_in_", ())))
         return scores_of(self._model, table, Warner().warn)
 
     def _reading(self) -> Reading:

@@ -11,6 +11,7 @@ from unpooled.data.labels import class_codes
 from unpooled.data.read import column_from_values
 from unpooled.data.text import listed
 from unpooled.errors import UnpooledWarning
+from unpooled.evidence import Bins, Evidence
 from unpooled.model import Model
 from unpooled.schema import Label
 
@@ -59,6 +60,8 @@ def in_sorted_order(model: Model, classes: NDArray[Any]) -> tuple[Model, NDArray
         return model, classes
     if label.positive or (order == np.arange(len(order))).all():
         return model, classes
+    if len(order) == 2:
+        model = msgspec.structs.replace(model, evidence=_reversed(model.evidence))
     weights = model.weights[order] if len(order) > 2 else -model.weights
     label = msgspec.structs.replace(
         label,
@@ -66,6 +69,31 @@ def in_sorted_order(model: Model, classes: NDArray[Any]) -> tuple[Model, NDArray
         classes=tuple(label.classes[k] for k in order),
     )
     return _with_label(msgspec.structs.replace(model, weights=weights), label), classes[order]
+
+
+def _reversed(evidence: Evidence) -> Evidence:
+    """The same evidence with the other class as the positive one."""
+
+    def inverse(odds: float | None) -> float | None:
+        return 1 / odds if odds else None
+
+    replace, validation = msgspec.structs.replace, evidence.validation
+    if validation and (bins := validation.bins):
+        negatives = np.subtract(bins.rows, bins.positives).tolist()
+        validation = replace(validation, bins=Bins(bins.rows[::-1], tuple(negatives[::-1])))
+    intervals = evidence.intervals and tuple(
+        replace(
+            e,
+            estimate=-e.estimate,
+            low=-e.high,
+            high=-e.low,
+            odds_ratio=inverse(e.odds_ratio),
+            odds_low=inverse(e.odds_high),
+            odds_high=inverse(e.odds_low),
+        )
+        for e in evidence.intervals
+    )
+    return replace(evidence, validation=validation, intervals=intervals)
 
 
 def _with_label(model: Model, label: Label) -> Model:

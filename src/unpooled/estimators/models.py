@@ -24,6 +24,7 @@ from unpooled.model import Model
 @dataclass(kw_only=True, repr=False, eq=False)
 class _Supervised(Estimator):
     fit_intercept: bool = True
+    holdout: float | None = None
 
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"parties": True}
 
@@ -85,7 +86,8 @@ class SVC(_Classifier):
     True
     """
 
-    alpha: float = 1e-3
+    alpha: float | Sequence[float] = 1e-3
+    cv: int | None = None
     solver: str = "lbfgs"
 
     _model_name = "svm"
@@ -115,8 +117,10 @@ class LogisticRegression(_Classifier):
     [[1.0, 0.0, 0.0]]
     """
 
-    alpha: float = 1e-3
+    alpha: float | Sequence[float] = 1e-3
+    cv: int | None = None
     solver: str = "lbfgs"
+    intervals: bool = False
 
     _model_name = "logistic"
 
@@ -136,7 +140,8 @@ class SVR(_Regressor):
     [2.0]
     """
 
-    alpha: float = 1e-3
+    alpha: float | Sequence[float] = 1e-3
+    cv: int | None = None
     epsilon: float = 0.1
     solver: str = "lbfgs"
 
@@ -152,9 +157,11 @@ class ElasticNet(_Regressor):
     1.0
     """
 
-    alpha: float = 1e-3
+    alpha: float | Sequence[float] = 1e-3
+    cv: int | None = None
     l1_ratio: float = 0.5
     solver: str = "lbfgs"
+    intervals: bool = False
 
     _model_name = "elastic-net"
 

@@ -12,11 +12,12 @@ from unpooled.data.levels import level_codes
 from unpooled.data.table import Matrix, Table
 from unpooled.data.text import counted, label_key, listed, quoted, yes_no
 from unpooled.errors import InputError
-from unpooled.evaluation.predict import inliers, predicted_codes
+from unpooled.evaluation.predict import inliers
+from unpooled.evidence import Metrics
+from unpooled.learners import tallies
 from unpooled.model import Model
-from unpooled.schema import Block
+from unpooled.schema import Block, Label
 
-Metrics = dict[str, float | None]
 Warn = Callable[[str], None]
 
 
@@ -55,7 +56,7 @@ def truth_of(model: Model, column: Column, warn: Warn, positive: tuple[str, ...]
     codes = class_codes(column, label)
     strange = (codes < 0) & ~missing
     if label.positive and label.keys:
-        known = class_codes(column, type(label)(keys=label.keys, yes_no=label.yes_no)) >= 0
+        known = class_codes(column, Label(keys=label.keys, yes_no=label.yes_no)) >= 0
         strange = ~known & ~missing & (codes == 0)
     if strange.sum() == (~missing).sum():
         raise InputError(
@@ -73,33 +74,22 @@ def metrics_of(model: Model, scores: Floats, truth: Floats) -> Metrics:
     labelled = ~np.isnan(truth)
     scores, truth = scores[labelled], truth[labelled]
     if model.study.regresses:
-        error, spread = float(np.mean((scores[:, 0] - truth) ** 2)), float(truth.var())
-        return {"rmse": error**0.5, "r2": 1 - error / spread if spread else None}
+        centre = truth.mean()
+        terms = tallies.error_terms(scores.T - centre, truth - centre)
+        return tallies.error_metrics(terms.sum(axis=1), 1)
     if model.study.classifies:
-        return _class_metrics(scores, predicted_codes(scores), truth.astype(np.intp))
-    flagged = inliers(scores) < 0
-    found = _class_metrics(-scores, flagged.astype(np.intp), truth.astype(np.intp))
-    return {**found, "flagged": float(flagged.mean())}
+        return _class_metrics(scores, truth, len(model.schema.label.classes))
+    return {**_class_metrics(-scores, truth, 2), "flagged": float(np.mean(inliers(scores) < 0))}
 
 
 def auc(scores: Floats, positive: Flags) -> float | None:
     """The chance that a positive row outscores a negative one, ties counting half."""
     _, places = np.unique(scores, return_inverse=True)
-    return binned_auc(np.bincount(places, ~positive), np.bincount(places, positive))
+    return tallies.binned_auc(np.bincount(places, ~positive), np.bincount(places, positive))
 
 
-def binned_auc(negatives: Floats, positives: Floats) -> float | None:
-    """`auc` from how many rows of each side lie in each bin of rising scores."""
-    pairs = negatives.sum() * positives.sum()
-    return float(positives @ (np.cumsum(negatives) - negatives / 2) / pairs) if pairs else None
-
-
-def _class_metrics(scores: Floats, predicted: Indices, truth: Indices) -> Metrics:
-    right = predicted == truth
-    metrics: Metrics = {
-        "accuracy": float(right.mean()),
-        "balanced_accuracy": float(np.mean([right[truth == k].mean() for k in np.unique(truth)])),
-    }
+def _class_metrics(scores: Floats, truth: Floats, classes: int) -> Metrics:
+    metrics = tallies.class_metrics(tallies.class_tallies(scores.T, truth, classes), 1)
     if scores.shape[1] == 1:
         metrics["auc"] = auc(scores[truth >= 0, 0], truth[truth >= 0] == 1)
     return metrics

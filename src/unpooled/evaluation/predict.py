@@ -12,6 +12,7 @@ from unpooled.data.reading import Reading
 from unpooled.data.table import Matrix, Table
 from unpooled.data.text import counted
 from unpooled.errors import InputError
+from unpooled.learners.tallies import predicted_classes
 from unpooled.model import Model
 from unpooled.schema import Block
 
@@ -52,7 +53,7 @@ def scores_of(model: Model, table: Table | Matrix, warn: Callable[[str], None]) 
 
 def predicted_codes(scores: Floats) -> Indices:
     """Each row's place among a classifier's classes."""
-    return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)
+    return predicted_classes(scores.T)
 
 
 def inliers(scores: Floats) -> Indices:

@@ -59,7 +59,7 @@ def relative_gap(value: float, lowest: float) -> float | None:
     """The most by which `value` can exceed the optimum, as a share of the optimum."""
     if value == 0:
         return 0.0
-    return max(value - lowest, 0.0) / lowest + _ROUNDING if lowest > 0 else None
+    return float(max(value - lowest, 0.0) / lowest + _ROUNDING) if lowest > 0 else None
 
 
 def _minimum(height: float, slope: Floats, ridge: float) -> float:

@@ -74,6 +74,8 @@ class Descent:
             self.best, self.value = weights, exact + penalty
         base, limit = self._judge(point)
         step, fall = self._step(base)
+        if not objective.nu:  # no objective falls below zero, so a longer step must overshoot
+            limit = min(limit, 2 * base.value)
         self._promise = fall / 2
         self.proposal = base.weights + (step * (limit / fall) if fall > limit else step)
         self._base = base
@@ -138,7 +140,7 @@ class Descent:
 
     @property
     def nearly_calm(self) -> bool:
-        """Whether a smooth problem's objective is well within tol, though its weights still move."""
+        """Whether a smooth objective is well within tol, though the weights still move."""
         small = self._promise <= 1e-3 * self._tol * abs(self.value)
         return self._tol > 0 and small and not self._objective.loss.kinked
 

@@ -24,6 +24,23 @@ def clip_length(objective: Objective, shape: Shape) -> float:
     return slope * typical_length(objective, shape)
 
 
+def stable_rate(objective: Objective, shape: Shape) -> float:
+    """A length of step that cannot diverge, even if all columns are alike."""
+    if objective.loss.kinked:
+        bend = 1 / shape.score_scale
+    else:
+        bend = 1.0 if isinstance(objective.loss, Squared) else 0.25
+    return 2 / (bend * typical_length(objective, shape) ** 2)
+
+
+def proximal_step(objective: Objective, moved: Floats, rate: float) -> Floats:
+    """Apply the penalty to weights that have just followed the loss downhill."""
+    moved[:, -1] = (moved[:, -1] - rate * objective.nu) * objective.has_intercept
+    if objective.lasso:
+        moved = np.sign(moved) * np.maximum(np.abs(moved) - rate * objective.lassos(moved), 0.0)
+    return moved / (1 + rate * objective.ridges(moved))
+
+
 class Momentum:
     def __init__(self, objective: Objective, shape: Shape, steps: int, noise: float) -> None:
         """`noise` is the standard deviation of each entry of a mean gradient."""
@@ -31,22 +48,13 @@ class Momentum:
         self.proposal = np.zeros((objective.lines, len(shape.mean) + 1))
         self.widths = np.full(objective.problems, shape.score_scale)
         self._previous, self._late_sum = self.proposal, np.zeros_like(self.proposal)
-        length = typical_length(objective, shape)
-        if objective.loss.kinked:
-            bend = 1 / shape.score_scale
-        else:
-            bend = 1.0 if isinstance(objective.loss, Squared) else 0.25
-        # Stable even if all columns are alike, and slow enough that noise cannot swamp the scores.
-        stable = 2 / (bend * length**2)
-        calm = 2 * shape.score_scale * (1 - _MOMENTUM) / (noise * length * np.sqrt(steps))
-        self._rate = min(stable, float(calm))
+        # Slow enough, too, that the noise of all the steps cannot swamp the scores.
+        swamping = noise * typical_length(objective, shape) * np.sqrt(steps) / (1 - _MOMENTUM)
+        self._rate = min(stable_rate(objective, shape), float(2 * shape.score_scale / swamping))
 
     def observe(self, weights: Floats, gradient: Floats) -> None:
-        objective, rate = self._objective, self._rate
-        moved = weights - rate * gradient + _MOMENTUM * (weights - self._previous)
-        moved[:, -1] = (moved[:, -1] - rate * objective.nu) * objective.has_intercept
-        moved = np.sign(moved) * np.maximum(np.abs(moved) - rate * objective.lassos(moved), 0.0)
-        self._previous, self.proposal = weights, moved / (1 + rate * objective.ridges(moved))
+        moved = weights - self._rate * gradient + _MOMENTUM * (weights - self._previous)
+        self._previous, self.proposal = weights, proximal_step(self._objective, moved, self._rate)
         self._taken += 1
         if self._taken > self._steps // 2:
             self._late_sum += self.proposal

@@ -82,13 +82,6 @@ class OnlineLearner:
             weights[:, -1] = sums[:, -1]
         return weights
 
-    def baton_of(self, weights: Floats, steps: int) -> Baton:
-        """The inverse of `weights`, for a learner that does not average."""
-        sums = weights * (1.0 if self._study.model == "perceptron" else self._alpha * steps)
-        if self._one_class:
-            sums[:, -1] = weights[:, -1]
-        return Baton(steps, sums)
-
     def tally(self, rows: Rows, row_weights: Floats) -> Floats:
         """A turn's share of the plane below the loss that whole passes give: see `plane`."""
         row_weights = row_weights[: len(rows.targets)]
@@ -143,14 +136,15 @@ def _randomised(received: Baton, rows: Rows, coefficients: Floats, intercepts: F
     total = received.sums()[:, :-1] + coefficients[:, support] @ rows.features[support]
     lines, width = total.shape
     size = np.abs(total).max(axis=1, initial=0.0)[:, np.newaxis, np.newaxis]
-    vectors = np.where(size > 0, size, 1.0) * (2 * _uniform(lines, FRESH_VECTORS, width) - 1)
-    fresh = 0.5 + _uniform(lines, FRESH_VECTORS)
+    vectors = np.where(size > 0, size, 1.0) * (2 * system_uniform(lines, FRESH_VECTORS, width) - 1)
+    fresh = 0.5 + system_uniform(lines, FRESH_VECTORS)
     shortfall = total - np.einsum("kt,ktj->kj", fresh, vectors)
     shares = fresh / np.sum(fresh**2, axis=1, keepdims=True)
     vectors += shares[:, :, np.newaxis] * shortfall[:, np.newaxis, :]
     return Expansion(vectors, fresh, intercepts.copy())
 
 
-def _uniform(*shape: int) -> Floats:
+def system_uniform(*shape: int) -> Floats:
+    """Numbers in [0, 1), straight from the operating system."""
     words = np.frombuffer(os.urandom(8 * int(np.prod(shape))), np.uint64)
     return (words >> np.uint64(11)).reshape(shape) / 2.0**53

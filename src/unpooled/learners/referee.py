@@ -15,7 +15,7 @@ _MEASURE_GROWTH = 1.25  # a measurement costs a pass, so each waits this much lo
 
 class Referee:
     def __init__(self, study: Study, objective: Objective, learner: OnlineLearner) -> None:
-        self._study, self._objective, self._learner = study, objective, learner
+        self._study, self._objective, self.learner = study, objective, learner
         self._perceptron = study.model == "perceptron"
         self._latest = self._measured = learner.start()
         self._planes = [Planes(objective, line.size) for line in self._latest.sums()]
@@ -27,8 +27,8 @@ class Referee:
     def opening(self) -> Baton:
         return msgspec.structs.replace(self._latest, changed=False)
 
-    def end_round(self, baton: Baton | None) -> Floats | None:
-        """Take the baton that came round, or None after a refusal. Gives the weights to measure."""
+    def end_round(self, baton: Baton | None) -> Baton | None:
+        """Take the baton that came round, or None after a refusal. Gives the model to measure."""
         self._refused = baton is None
         if baton is not None:
             self._latest = baton
@@ -37,11 +37,11 @@ class Referee:
         if not self.rounds or not (last or (self.rounds >= self._due and not self._perceptron)):
             return None
         self._due = _MEASURE_GROWTH * self.rounds
-        return self._learner.weights(self._latest)
+        return Baton(self._latest.steps, self._latest.sums(), late=self._latest.late)
 
     def judge(self, losses: Floats, tallies: Floats) -> Stopped | None:
         """Take the mean loss of the weights to measure, and say why to stop, if at all."""
-        weights = self._learner.weights(self._latest)
+        weights = self.learner.weights(self._latest)
         values = losses + [self._objective.penalty(line[np.newaxis]) for line in weights]
         latest = (float(values.sum()), weights)
         self._seen = [min([latest, *self._seen], key=lambda seen: seen[0]), latest]
@@ -52,7 +52,7 @@ class Referee:
         return "max_rounds" if self.rounds == self._study.max_rounds else None
 
     def result(self, stopped: Stopped | None) -> tuple[Floats, float, float | None]:
-        """Weights, objective and gap bound: the latest, or the best if a guard cut the run short."""
+        """Weights, objective and gap bound: the latest, or the best if a guard ended the run."""
         value, weights = self._seen[0 if stopped == "guard" else 1]
         if not self._objective.provable:
             return weights, value, None
@@ -65,7 +65,7 @@ class Referee:
 
     def _within_tol(self, weights: Floats, values: Floats, tallies: Floats) -> bool:
         if self._latest is not self._measured:
-            heights, slopes = self._learner.plane(self._measured, self._latest, tallies)
+            heights, slopes = self.learner.plane(self._measured, self._latest, tallies)
             self._measured = self._latest
             for k, planes in enumerate(self._planes):
                 planes.add(heights[k], slopes[k])

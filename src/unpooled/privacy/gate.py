@@ -1,6 +1,6 @@
 """The only way out of a party. Each privacy level is one kind of gate."""
 
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -19,17 +19,30 @@ class Cost(msgspec.Struct, frozen=True):
     times: int = 1
 
 
+class Budget(NamedTuple):
+    """A share of the privacy budget, for a step that will be taken `repeats` times."""
+
+    purpose: str
+    share: float
+    repeats: int = 1
+
+    def cost(self, sensitivity: float, times: int = 1) -> Cost:
+        return Cost(self.purpose, sensitivity, self.share, times * self.repeats)
+
+
 class Release(msgspec.Struct, Generic[T], frozen=True):
     """Something computed from a party's rows, with what a gate needs in order to judge it.
 
     A `header` is column names; `names` are levels and classes; `totals` are counts and sums of one
-    number a row; a `weighted` release is the rows themselves, added up with `row_weights`.
+    number a row; a `weighted` release is the rows themselves, added up with `row_weights`; for a
+    `hessian`, `row_weights` holds each row's leverage in it.
     """
 
-    kind: Literal["header", "names", "totals", "weighted"]
+    kind: Literal["header", "names", "totals", "weighted", "hessian"]
     value: T
     row_weights: Floats | None = None
     cost: Cost | None = None
+    rows: int | None = None  # how many rows the totals are over, where that is a chosen few
 
 
 class Gate:

@@ -1,7 +1,7 @@
 """The `guarded` level: keep back the rows, and the releases, that would single out a row.
 
 It stops the recoveries that the audit tries. It is not a proof: it examines linear mixes of
-weighted sums, and lets names and totals pass.
+weighted sums, and lets names pass, and totals over five rows or more.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from unpooled.arrays import Features, Flags, Indices
 from unpooled.errors import PrivacyError
 from unpooled.privacy.gate import Gate, Release, T
-from unpooled.privacy.leverage import Span, Twins, hat_leverage, used_columns
+from unpooled.privacy.leverage import CROWD, Span, Twins, hat_leverage, used_columns
 
 COLUMN_LIMIT = 0.99
 RELEASE_LIMIT = 0.9
@@ -64,9 +64,12 @@ class Guard(Gate):
         return release
 
     def admit(self, release: Release[T]) -> bool:
-        if release.kind != "weighted":
-            return True
+        if release.kind not in ("weighted", "hessian"):
+            return release.rows is None or release.rows >= CROWD
         assert release.row_weights is not None
+        if release.kind == "hessian":
+            leverage = self._twins.merge(release.row_weights[0])
+            return not (leverage[self._twins.personal] > COLUMN_LIMIT).any()
         if not self._closed:
             for row_weights in release.row_weights:
                 self._span.add(self._twins.merge(row_weights))

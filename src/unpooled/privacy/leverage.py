@@ -101,6 +101,13 @@ def hat_leverage(features: Features) -> Floats:
     return leverage
 
 
+def weighted_leverage(table: Floats) -> Floats:
+    """Each row's leverage in the span of exactly these columns."""
+    norms = np.linalg.norm(table, axis=0)
+    left, sizes, _ = np.linalg.svd(table / np.where(norms > 0, norms, 1.0), full_matrices=False)
+    return np.asarray(np.sum(left[:, sizes > 1e-10 * sizes[0]] ** 2, axis=1))
+
+
 def _hashes(features: Features) -> NDArray[np.uint64]:
     """64 bits for each row. Integer arithmetic gives equal rows equal bits, as BLAS would not."""
     salts = np.random.default_rng(0).integers(2**63, size=features.shape[1], dtype=np.uint64)

@@ -53,7 +53,12 @@ def _budget(epsilon: float, delta: float) -> float:
         profile = dp.c.make_zCDP_to_approxDP(_gaussian(sigma)).map(1.0)
         return bool(profile.epsilon(delta) <= epsilon)
 
-    return float(_gaussian(dp.binary_search(enough, (1e-3, 1e7))).map(1.0))
+    # Bun and Steinke's closed form is safe but loose, so the answer lies a little beyond it.
+    safe = 1 / (math.sqrt(2) * (math.sqrt(epsilon - math.log(delta)) - math.sqrt(-math.log(delta))))
+    sigma = dp.binary_search(
+        enough, (min(safe / 100, 0.5) if epsilon < 1 else safe / 3, 1.01 * safe)
+    )
+    return float(_gaussian(sigma).map(1.0))
 
 
 class NoiseGate(Gate):

@@ -22,6 +22,8 @@ from unpooled.study import Study
 class Agreed:
     schema: Schema
     task: Task
+    class_weights: Floats | None
+    held_out: Rows | None = None  # its one line of targets is each row's class, or centred number
 
     @classmethod
     def of(
@@ -42,19 +44,25 @@ class Agreed:
                 "Check --label and --positive."
             )
         schema = _completed(schema, study, float(label_moments[0]))
-        features = finish(unscaled, schema)
-        weights = None
-        if study.classifies:
-            codes = labels.astype(np.intp)
-            weights = class_weights(study, schema.label, class_sizes)
-            costs = None if weights is None else class_costs(study, codes, weights)
-            rows = Rows(features, class_targets(codes, len(class_sizes)), costs)
-        else:
-            rows = Rows(features, (labels - schema.label.centre)[np.newaxis])
+        weights = class_weights(study, schema.label, class_sizes) if study.classifies else None
+        rows = _rows(study, schema, weights, finish(unscaled, schema), labels)
         objective = objective_of(study, weight_vectors(schema))
         shape = _shape(study, schema, columns, float(label_moments[1]))
         heaviest = 1.0 if weights is None else float(weights.max())
-        return cls(schema, Task(study, objective, rows, total_rows, shape, heaviest))
+        return cls(schema, Task(study, objective, rows, total_rows, shape, heaviest), weights)
+
+    def rows_of(self, features: Features, labels: Floats) -> Rows:
+        return _rows(self.task.study, self.schema, self.class_weights, features, labels)
+
+
+def _rows(
+    study: Study, schema: Schema, weights: Floats | None, features: Features, labels: Floats
+) -> Rows:
+    if not study.classifies:
+        return Rows(features, (labels - schema.label.centre)[np.newaxis])
+    codes = labels.astype(np.intp)
+    costs = None if weights is None else class_costs(study, codes, weights)
+    return Rows(features, class_targets(codes, len(schema.label.classes)), costs)
 
 
 def _completed(schema: Schema, study: Study, label_mean: float) -> Schema:
@@ -69,11 +77,13 @@ def _completed(schema: Schema, study: Study, label_mean: float) -> Schema:
 
 
 def _shape(study: Study, schema: Schema, columns: Moments, label_variance: float) -> Shape:
-    if schema.fourier:
-        mean, variance = np.zeros(schema.inputs), np.full(schema.inputs, 1 / schema.inputs)
-    else:
-        _, centre, scale = schema.scaling()
-        mean, variance = (columns.mean - centre) / scale, columns.variance / scale**2
+    _, centre, scale = schema.scaling()
+    mean, variance = (columns.mean - centre) / scale, columns.variance / scale**2
+    if schema.fourier:  # what independent normal columns would give
+        frequencies, phases = schema.fourier.waves(schema.width)
+        mean = np.cos(mean @ frequencies + phases) * np.exp(-variance @ frequencies**2 / 2)
+        mean *= schema.fourier.amplitude
+        variance = np.full(schema.inputs, max(1 - mean @ mean, 1e-3) / schema.inputs)
     if study.model == "one-class":  # its weights are a mean of rows, and its scores their products
         return Shape(mean, variance, 0.1 * float(np.sum(variance + mean**2)) or 1.0)
     return Shape(mean, variance, float(np.sqrt(label_variance)) or 1.0)

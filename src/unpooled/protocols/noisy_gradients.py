@@ -17,7 +17,7 @@ from unpooled.arrays import Floats
 from unpooled.learners.momentum import Momentum, clip_length
 from unpooled.listener import Progress
 from unpooled.privacy.clipping import BOUND, ClippedRows
-from unpooled.privacy.gate import Cost, Release
+from unpooled.privacy.gate import Budget, Release
 from unpooled.protocols.masked_sum import gather
 from unpooled.protocols.noisy_agree import joint_noise
 from unpooled.protocols.party import Party
@@ -25,11 +25,10 @@ from unpooled.protocols.summed import Proposal, Step
 from unpooled.protocols.task import Fit, Task
 
 
-async def noisy_gradients(party: Party, task: Task, share: float) -> Fit:
-    """`share` is the part of the budget to spend."""
+async def noisy_gradients(party: Party, task: Task, budget: Budget) -> Fit:
     objective, steps = task.objective, task.study.max_rounds
     clip = clip_length(objective, task.shape) * task.heaviest_class
-    cost = Cost("gradients", BOUND, share, steps)
+    cost = budget.cost(BOUND, steps)
     unit = clip / BOUND / task.total_rows
     momentum = Momentum(objective, task.shape, steps, joint_noise(party, cost) * unit)
     clipped = ClippedRows(task.rows.features, float(objective.has_intercept))
@@ -57,6 +56,6 @@ async def noisy_gradients(party: Party, task: Task, share: float) -> Fit:
                 )
         about = "the noisy gradient added over all parties, and the next weights"
         step = await party.announce("step", Step, step, about)
-        party.listener.progress(Progress(number))
+        party.report(Progress(number))
     assert step.fit is not None
     return step.fit

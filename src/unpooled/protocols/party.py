@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from unpooled.listener import Listener
+from unpooled.listener import Listener, Progress
 from unpooled.privacy.gate import Gate, Release
 from unpooled.privacy.masks import Masks
 from unpooled.protocols.link import Link
@@ -24,11 +24,18 @@ class Party:
         self.index = self.names.index(self.name)
         self.first, self.leads = self.names[0], self.index == 0
         self.others = [name for name in self.names if name != self.name]
+        self.history: list[Progress] = []  # of the latest training
+        self.has_released = False  # anything beyond the names of its columns
+
+    def report(self, progress: Progress) -> None:
+        self.history.append(progress)
+        self.listener.progress(progress)
 
     def release(self, tag: str, kind: type[T], compute: Callable[[], Release[T]]) -> T | None:
         """Put something computed from rows through the gate. None means that it may not leave."""
         stored = cast(Any, Release)[kind]
         release: Release[T] = self.link.record(tag, stored, lambda: self.gate.prepare(compute()))
+        self.has_released |= release.kind != "header"
         admitted = self.gate.admit(release)
         return release.value if self.link.record(f"{tag}?", bool, lambda: admitted) else None
 

@@ -36,7 +36,7 @@ class Call(msgspec.Struct, frozen=True):
     """The first party's word at the end of a round."""
 
     complete: bool  # whether every party took its turn
-    measure: Floats | None = None  # weights whose loss is to be added up
+    measure: Baton | None = None  # a model whose loss is to be added up
     fit: Fit | None = None
     objective: float | None = None
     gap_bound: float | None = None
@@ -68,7 +68,7 @@ async def relay(party: Party, task: Task) -> Fit:
             call = await _measure(party, task, referee, call, unreported, handover.refused_by)
             unreported[:] = 0
         if call.complete:
-            party.listener.progress(Progress(number, call.objective, call.gap_bound))
+            party.report(Progress(number, call.objective, call.gap_bound))
         if call.fit is not None:
             return call.fit
     raise AssertionError("the last round always ends with a fit")
@@ -88,7 +88,7 @@ def _take_turn(
             np.random.default_rng([task.study.seed, number, party.index]).shuffle(order)
         return learner.turn(baton, task.rows, order)
 
-    passed = party.release("turn", Baton, lambda: Release("weighted", *turn()))
+    passed = party.release("turn", Baton, lambda: task.weighted(*turn()))
     tally = party.link.record(
         "tally", np.ndarray, lambda: learner.tally(task.rows, turn().row_weights)
     )
@@ -113,7 +113,9 @@ async def _measure(
 ) -> Call:
     def answer() -> Release[Floats]:
         assert call.measure is not None
-        losses = task.objective.terms(task.rows, call.measure).exact.sum(axis=1)
+        losses = task.objective.terms(task.rows, referee.learner.weights(call.measure)).exact.sum(
+            axis=1
+        )
         return Release("totals", np.concatenate([losses, tally]))
 
     total, _ = await gather(party, "loss", answer, "the loss, and a tally of broken margins")

@@ -1,38 +1,38 @@
-"""One party's whole part in a run: agree, train, and hold the final model.
+"""One party's whole part in a run: agree, train, gather evidence, and hold the final model.
 
 Who sends what, who learns what, and what is assumed: see each protocol that this calls.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
+from unpooled.data.encode import encode
 from unpooled.data.holding import Holding
 from unpooled.errors import InputError
+from unpooled.evidence import Evidence, Search
+from unpooled.learners.objective import Rows
 from unpooled.listener import Listener
 from unpooled.model import Model, Training
 from unpooled.privacy.gate import Gate
 from unpooled.privacy.guard import Guard
 from unpooled.privacy.noise import NoiseGate
 from unpooled.protocols.advice import advice_on, no_model_error
-from unpooled.protocols.agree import agree
+from unpooled.protocols.agree import agree, labels_of
 from unpooled.protocols.agreed import Agreed
+from unpooled.protocols.intervals import check_intervals, intervals
 from unpooled.protocols.link import Link
+from unpooled.protocols.local import look_locally
 from unpooled.protocols.masked_sum import share_masks
 from unpooled.protocols.noisy_agree import agree_with_noise
-from unpooled.protocols.noisy_gradients import noisy_gradients
 from unpooled.protocols.party import Party
-from unpooled.protocols.relay import relay
-from unpooled.protocols.summed import summed_gradients
-from unpooled.protocols.task import Fit, Task
+from unpooled.protocols.sampling import choose_holdout
+from unpooled.protocols.task import Fit
+from unpooled.protocols.training import VALIDATION_SHARE, search_and_train, train, with_alpha
+from unpooled.protocols.validation import Scored, validate
+from unpooled.result import Result
 from unpooled.study import Study
-
-
-@dataclass(frozen=True)
-class Outcome:
-    model: Model
-    agreed: Agreed  # holds this party's rows
 
 
 def make_party(names: Sequence[str], study: Study, link: Link, listener: Listener) -> Party:
@@ -45,24 +45,50 @@ def make_party(names: Sequence[str], study: Study, link: Link, listener: Listene
     return Party(names, study, link, gate, listener)
 
 
+async def run(party: Party, holding: Holding) -> Result:
+    return await carry_on(party, await prepare(party, holding))
+
+
 async def prepare(party: Party, holding: Holding) -> Agreed:
+    """Set the held-out rows aside, and agree on the encoding with the rest."""
+    out = choose_holdout(party, holding.n_rows)
     await share_masks(party)
-    if isinstance(party.gate, NoiseGate):
-        return await agree_with_noise(party, holding)
-    return await agree(party, holding)
+    agreeing = agree_with_noise if isinstance(party.gate, NoiseGate) else agree
+    agreed = await agreeing(party, holding.keep(~out))
+    if party.study.intervals:
+        check_intervals(agreed)
+    if not party.study.holdout:
+        return agreed
+    held, schema = holding.keep(out), agreed.schema
+    truth = labels_of(party, held, schema.label) - schema.label.centre
+    return replace(
+        agreed, held_out=Rows(encode(held.table, schema, lambda text: None), truth[np.newaxis])
+    )
 
 
-async def train(party: Party, task: Task) -> Fit:
-    if isinstance(party.gate, NoiseGate):
-        return await noisy_gradients(party, task, party.gate.unspent)
-    return await (relay if task.study.relays else summed_gradients)(party, task)
+async def carry_on(party: Party, agreed: Agreed) -> Result:
+    """All that follows agreement."""
+    if party.study.cv:
+        return await conclude(party, agreed, *await search_and_train(party, agreed))
+    return await conclude(party, agreed, await train(party, agreed.task))
 
 
-async def conclude(party: Party, agreed: Agreed, fit: Fit) -> Model:
-    if fit.weights is None:
-        raise no_model_error(fit, party.study)
-    if not np.isfinite(fit.weights).all():
+async def conclude(party: Party, agreed: Agreed, fit: Fit, search: Search | None = None) -> Result:
+    """All that follows training."""
+    study, weights, noisy = party.study, fit.weights, isinstance(party.gate, NoiseGate)
+    if weights is None:
+        raise no_model_error(fit, study)
+    if not np.isfinite(weights).all():
         raise InputError("The weights overflowed. Standardise the columns, or raise --alpha.")
+    for text in advice_on(fit, study, len(party.names)):
+        party.listener.warn(text)
+    validation = None
+    if (held := agreed.held_out) is not None:
+        own = Scored(held.scores(weights), held.targets[0])
+        validation = await validate(
+            party, agreed, weights, own, VALIDATION_SHARE if noisy else None
+        )
+    estimates = await intervals(party, agreed, weights) if study.intervals else None
     training = Training(
         parties=party.names,
         rows=agreed.task.total_rows,
@@ -73,17 +99,12 @@ async def conclude(party: Party, agreed: Agreed, fit: Fit) -> Model:
         dp=party.gate.spending() if isinstance(party.gate, NoiseGate) else None,
     )
     # One party's account, so that all write the same bytes whatever their libraries round.
-    training = await party.announce("training", Training, training, "a summary of the run")
-    for text in advice_on(fit, party.study, len(party.names)):
-        party.listener.warn(text)
-    return Model(study=party.study, schema=agreed.schema, training=training, weights=fit.weights)
-
-
-async def run(party: Party, holding: Holding) -> Outcome:
-    return await carry_on(party, await prepare(party, holding))
-
-
-async def carry_on(party: Party, agreed: Agreed) -> Outcome:
-    """All that follows agreement."""
-    fit = await train(party, agreed.task)
-    return Outcome(await conclude(party, agreed, fit), agreed)
+    account = (training, Evidence(validation, search, estimates))
+    training, evidence = await party.announce(
+        "summary", tuple[Training, Evidence], account, "a summary of the run"
+    )
+    model = Model(
+        study=study, schema=agreed.schema, training=training, weights=weights, evidence=evidence
+    )
+    task = with_alpha(agreed.task, search.alpha) if search else agreed.task
+    return Result(model, party.history, look_locally(agreed, task, weights))

@@ -54,7 +54,7 @@ async def summed_gradients(party: Party, task: Task) -> Fit:
         about = "the loss and gradient added over all parties, and the next weights"
         step = await party.announce("step", Step, decided, about)
         if step.total is not None:
-            party.listener.progress(Progress(rounds, step.objective, step.gap_bound))
+            party.report(Progress(rounds, step.objective, step.gap_bound))
         party.link.round += step.fit is None
     assert step.fit is not None
     return step.fit
@@ -62,7 +62,7 @@ async def summed_gradients(party: Party, task: Task) -> Fit:
 
 def _answer(task: Task, proposal: Proposal) -> Release[Floats]:
     summary, row_weights = task.objective.summarise(task.rows, proposal.weights, proposal.widths)
-    return Release("weighted", summary.flatten(), row_weights)
+    return task.weighted(summary.flatten(), row_weights)
 
 
 def _decide(

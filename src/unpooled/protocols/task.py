@@ -1,13 +1,15 @@
 """What a training protocol is given, and what it gives back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
+import numpy as np
 
-from unpooled.arrays import Floats
+from unpooled.arrays import Floats, Indices
 from unpooled.learners.descent import Shape
 from unpooled.learners.objective import Objective, Rows
 from unpooled.model import Stopped
+from unpooled.privacy.gate import Release, T
 from unpooled.study import Study
 
 
@@ -19,6 +21,19 @@ class Task:
     total_rows: int
     shape: Shape
     heaviest_class: float = 1.0  # the largest class weight
+    places: tuple[Indices, int] | None = None  # of these rows, among how many that the guard knows
+
+    def part(self, rows: Indices, total_rows: int) -> "Task":
+        places = (rows, len(self.rows))
+        return replace(self, rows=self.rows.take(rows), total_rows=total_rows, places=places)
+
+    def weighted(self, value: T, row_weights: Floats) -> Release[T]:
+        """A release that is these rows, added up with these weights."""
+        if self.places is None:
+            return Release("weighted", value, row_weights)
+        spread = np.zeros((len(row_weights), self.places[1]))
+        spread[:, self.places[0]] = row_weights
+        return Release("weighted", value, spread)
 
 
 class Fit(msgspec.Struct, frozen=True, kw_only=True):

@@ -7,11 +7,13 @@ from typing import Any, TypeVar
 
 from unpooled.data.holding import Holding, hold
 from unpooled.data.table import Matrix, Table
+from unpooled.disclosure import Sent
 from unpooled.errors import InputError
 from unpooled.listener import Listener
 from unpooled.protocols.link import Link, Slot
 from unpooled.protocols.party import Party
-from unpooled.protocols.run import Outcome, make_party, run
+from unpooled.protocols.run import carry_on, make_party, prepare
+from unpooled.result import Result
 from unpooled.study import MAX_PARTIES, Study
 
 T = TypeVar("T")
@@ -24,12 +26,8 @@ class MemoryLink(Link):
         super().__init__(name)
         self.inbox: dict[Slot, bytes] = {}
         self.records: dict[tuple[int, str], Any] = {}
-        self.sent: list[tuple[Slot, Sequence[str], int, str]] = []
+        self.sent: list[Sent] = []
         self._network, self._keeps = network, keeps
-
-    @property
-    def bytes_sent(self) -> int:
-        return sum(len(recipients) * size for _, recipients, size, _ in self.sent)
 
     def record(self, tag: str, kind: type[T], compute: Callable[[], T]) -> T:
         value = compute()
@@ -38,8 +36,8 @@ class MemoryLink(Link):
         return value
 
     def _post(self, recipients: Sequence[str], slot: Slot, content: bytes, about: str) -> None:
-        self.sent.append((slot, recipients, len(content), about))
         for recipient in recipients:
+            self.sent.append(Sent(recipient, slot.round, slot.tag, len(content), about))
             self._network.deliver(recipient, slot, content)
 
     def _holds(self, slot: Slot) -> bool:
@@ -108,9 +106,12 @@ class Simulation:
         parts = {name: part(party, self.holdings[name]) for name, party in self.parties.items()}
         return self.network.drive(parts)
 
-    def run(self) -> dict[str, Outcome]:
-        return self.play(run)
+    def run(self) -> dict[str, Result]:
+        self.agreed = self.play(prepare)
+        return self.network.drive(
+            {name: carry_on(party, self.agreed[name]) for name, party in self.parties.items()}
+        )
 
     @property
-    def bytes_sent(self) -> int:
-        return sum(link.bytes_sent for link in self.network.links.values())
+    def logs(self) -> dict[str, list[Sent]]:
+        return {name: link.sent for name, link in self.network.links.items()}

@@ -1,0 +1,53 @@
+"""`unpooled keygen` and `unpooled plan`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from unpooled.cli import options as shared
+from unpooled.cli.console import Console, fields
+from unpooled.study import make_study
+
+
+@click.command(short_help="Make a party's private and public key.")
+@click.argument("name")
+@click.option("--dir", "folder", type=shared.FILE, default=Path(), help="Where to write them.")
+@shared.json_option
+def keygen(name: str, folder: Path, as_json: bool) -> None:
+    """Write NAME.key, which stays with you, and NAME.pub, which goes to whoever writes the plan."""
+    from unpooled.wire.keys import Identity, save_keys
+
+    identity = Identity.generate(name)
+    private, public = save_keys(identity, folder)
+    fingerprint = identity.member.fingerprint
+    lines = [
+        ("Private key", f"{private} (never send it)"),
+        ("Public key", f"{public} (send it to the other parties)"),
+        ("Fingerprint", fingerprint),
+    ]
+    result = {"name": name, "key": str(private), "pub": str(public), "fingerprint": fingerprint}
+    Console(as_json).result(result, fields(lines))
+
+
+@click.command(short_help="Write the plan that all parties agree on.")
+@click.argument("keys", metavar="NAME.pub...", nargs=-1, required=True, type=shared.FILE)
+@click.option("--out", type=shared.FILE, default=Path("plan.toml"), show_default=True)
+@shared.study_options
+@shared.json_option
+def plan(keys: tuple[Path, ...], out: Path, options: dict[str, Any], as_json: bool) -> None:
+    """Write the plan: the study, and the parties' public keys in the order of the ring."""
+    from unpooled.files import save_file
+    from unpooled.plan import load_plan, plan_text
+    from unpooled.wire.keys import load_member
+
+    console, study = Console(as_json), make_study(options)
+    shared.check_output(out, *keys)
+    if study.label is None and study.model != "one-class":
+        console.warn("The plan has no --label, so it serves only LIBSVM files.")
+    save_file(out, plan_text([load_member(path) for path in keys], study).encode())
+    written = load_plan(out)
+    parties = {member.name: member.fingerprint for member in written.members}
+    lines = [("Plan", f"{out} (send it to every party)"), ("Fingerprint", written.fingerprint)]
+    result = {"plan": str(out), "fingerprint": written.fingerprint, "parties": parties}
+    console.result(result, fields([*lines, *((f"  {name}", own) for name, own in parties.items())]))

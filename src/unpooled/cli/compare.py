@@ -1,0 +1,72 @@
+"""`unpooled compare`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from unpooled.cli import options as shared
+from unpooled.cli.console import Console, grid
+from unpooled.data.reading import Reading
+
+
+@click.command(short_help="Compare joint training with pooling, working alone and averaging.")
+@click.argument("files", nargs=-1, required=True, type=shared.FILE)
+@click.option(
+    "--seeds",
+    default=5,
+    show_default=True,
+    type=click.IntRange(1, 1000),
+    help="How many divisions into training and held-out rows.",
+)
+@shared.report_option
+@shared.split_option
+@shared.study_options
+@shared.reading_options
+@shared.json_option
+def compare(
+    files: tuple[Path, ...],
+    seeds: int,
+    report: Path | None,
+    split_by: str | None,
+    options: dict[str, Any],
+    reading: Reading,
+    as_json: bool,
+) -> None:
+    """Set each joint solver beside the pooled reference, each party alone, averaging and FedAvg.
+
+    All are judged on rows held out of FILES: --holdout, or a fifth.
+    """
+    from unpooled.cli.parties import read_parties
+    from unpooled.evaluation import compare as comparing
+    from unpooled.files import save_file
+    from unpooled.report.tables import methods
+
+    console = Console(as_json)
+    shared.check_output(report, *files)
+    tables, study = read_parties(files, split_by, options, reading)
+    with console.bar(seeds):
+        comparison = comparing.compare(tables, study, seeds, console)
+    if report is not None:
+        from unpooled.report.pages import comparison_page
+
+        save_file(report, comparison_page(comparison).encode())
+    listed = [
+        {
+            "name": method.name,
+            **{name: method.means.get(name) for name in comparison.metrics},
+            **{f"{name}_sd": method.spreads.get(name) for name in comparison.metrics},
+            **{
+                name: getattr(method, name)
+                for name in ("gap", "distance", "rounds", "bytes", "note")
+            },
+        }
+        for method in comparison.methods
+    ]
+    result = {
+        "seeds": seeds,
+        "holdout": comparison.holdout,
+        "privacy": study.privacy,
+        "methods": listed,
+    }
+    console.result(result, grid(methods(comparison)))

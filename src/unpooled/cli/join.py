@@ -1,0 +1,116 @@
+"""`unpooled join`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from unpooled.cli import options as shared
+from unpooled.cli.console import Console, fields, paragraph
+from unpooled.data.reading import Reading
+from unpooled.errors import InputError, Waiting
+
+if TYPE_CHECKING:
+    from unpooled.plan import Plan
+
+
+@click.command(short_help="Take part in a plan, as one party.")
+@click.argument("plan", type=shared.FILE)
+@click.option("--key", required=True, type=shared.FILE, help="This party's NAME.key.")
+@click.option("--data", required=True, type=shared.FILE, help="This party's table.")
+@click.option("--via", required=True, metavar="FOLDER_OR_URL", help="A shared folder, or a hub.")
+@click.option("--out", type=shared.FILE, default=Path("model.json"), show_default=True)
+@click.option(
+    "--state", type=shared.FILE, help="The journal's folder.  [default: NAME.state, beside the key]"
+)
+@click.option(
+    "--timeout",
+    default=3600.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="The longest single wait.",
+)
+@click.option("--no-wait", is_flag=True, help="Do what can be done now; exit 75 if more must come.")
+@click.option("--yes", is_flag=True, help="Do not ask before taking part.")
+@click.option("--ca", type=shared.FILE, help="Trust this certificate authority for the hub.")
+@click.option(
+    "--ledger", type=shared.FILE, help="The ledger of runs.  [default: NAME.ledger, beside the key]"
+)
+@click.option(
+    "--dp-cap",
+    type=float,
+    metavar="EPSILON",
+    help="The most that this table may ever spend; remembered.",
+)
+@shared.report_option
+@shared.reading_options
+@shared.json_option
+@click.pass_context
+def join(
+    context: click.Context,
+    /,
+    data: Path,
+    out: Path,
+    no_wait: bool,
+    yes: bool,
+    report: Path | None,
+    reading: Reading,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Take part in PLAN with your own table. After any interruption, the same command carries on."""
+    from unpooled.cli.summary import deliver
+    from unpooled.joining import join as joining
+    from unpooled.joining.source import Source
+
+    console = Console(as_json)
+    shared.check_outputs([out, report], [data, given["plan"], given["key"]])
+
+    def confirm(plan: "Plan", name: str) -> None:
+        console.note(_terms(plan, name, data))
+        if not yes and not console.agrees("Take part?"):
+            raise InputError(
+                "You did not agree, so nothing was sent. To agree in a script, pass --yes."
+            )
+
+    wanted = joining.Joining(source=Source(data, reading), wait=not no_wait, **given)
+    try:
+        with console.bar(None):
+            joined = joining.join(wanted, console, confirm)
+    except Waiting as waiting:
+        then = f"{waiting} When their envelopes are in {wanted.via}, run the same command again."
+        result = {"waiting_for": waiting.awaited, "outgoing": waiting.outgoing}
+        console.result(result, _errands(waiting.outgoing) + then)
+        context.exit(waiting.exit_code)
+    extra = {"outgoing": joined.outgoing, "state": str(joined.state)}
+    deliver(
+        console,
+        {joined.name: joined.result},
+        {joined.name: joined.log},
+        out,
+        report,
+        extra,
+        _errands(joined.outgoing),
+    )
+
+
+def _terms(plan: "Plan", name: str, data: Path) -> str:
+    from unpooled.disclosure import PROMISES, releases
+
+    study = plan.study
+    keys = [(f"  {m.name}", m.fingerprint + " (you)" * (m.name == name)) for m in plan.members]
+    heading = [("Plan", plan.fingerprint), *keys, ("Study", f"{study.model}, by {study.method}")]
+    lines = [
+        fields([*heading, ("Privacy", f"{study.privacy}. {PROMISES[study.privacy]}")]),
+        f"This will leave {data}, sealed to the other parties:",
+        *(paragraph(f"- {text}", hang=2) for text in releases(study, len(plan.members))),
+        "Confirm the fingerprints with their owners, by telephone or in person.",
+    ]
+    return "\n".join(lines)
+
+
+def _errands(outgoing: dict[str, list[str]]) -> str:
+    return "".join(
+        f"Carry to {recipient}:\n" + "".join(f"  {path}\n" for path in paths)
+        for recipient, paths in outgoing.items()
+    )

@@ -1,0 +1,60 @@
+"""`unpooled log`."""
+
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from unpooled.cli import options as shared
+from unpooled.cli.console import Console, fields, paragraph
+from unpooled.errors import InputError
+
+
+@click.command(short_help="Show all that left this party, in plain words.")
+@click.argument("state", metavar="STATE_DIR", type=shared.FILE)
+@shared.json_option
+def log(state: Path, as_json: bool) -> None:
+    """Show all that left this party in each run in STATE_DIR. --json lists every envelope."""
+    from unpooled.disclosure import PROMISES, account
+    from unpooled.runtime.journal import Journal, journal_paths
+
+    if not (paths := journal_paths(state)):
+        raise InputError(
+            f"{state} holds no journal. Pass join's --state; by default it is NAME.state."
+        )
+    runs: list[dict[str, Any]] = []
+    parts = []
+    for path in paths:
+        with closing(Journal(path)) as journal, journal.storage():
+            facts = {
+                name: journal.fact(name)
+                for name in ("party", "parties", "table", "plan", "run", "privacy", "ended")
+            }
+            sent = journal.log()
+        envelopes = [entry._asdict() | {"time": _moment(entry.time)} for entry in sent]
+        runs.append(facts | {"envelopes": envelopes})
+        if not sent:
+            parts.append(f"{path.stem}: nothing was sent.")
+            continue
+        heading = [
+            ("Run", f"{path.stem}, {facts['ended'] or 'not finished'}"),
+            ("When", f"{_moment(sent[0].time)} to {_moment(sent[-1].time)}"),
+            ("Party", f"{facts['party']}, with {facts['table'] or 'no table read'}"),
+            ("Plan", bytes.fromhex(facts["plan"] or "")[:16].hex(" ", 2)),
+            ("Privacy", f"{facts['privacy']}. {PROMISES[facts['privacy'] or '']}"),
+            ("Sent", f"{len(sent):,} envelopes, {sum(entry.size for entry in sent):,} bytes"),
+        ]
+        lines = [
+            paragraph(
+                f"- To {line.recipients}, {line.when}: {line.about} ({line.size:,} bytes).", hang=2
+            )
+            for line in account(sent)
+        ]
+        parts.append("\n".join([fields(heading), "", *lines]))
+    Console(as_json).result({"runs": runs}, "\n\n".join(parts))
+
+
+def _moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")

@@ -1,0 +1,93 @@
+"""What a study releases, in plain words. docs/privacy.md is the long form."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from unpooled.study import Study
+
+PROMISES = {
+    "basic": "The table is never sent, but rows can often be worked out from what is.",
+    "guarded": "The guard stops the recoveries that `unpooled audit` tries. That is not a proof.",
+    "dp": "All but the column names is differentially private, for every row.",
+}
+
+
+def releases(study: Study, parties: int) -> list[str]:
+    """What leaves each party, in order."""
+    if study.privacy == "dp":
+        said = [
+            "The names of the columns that the study uses.",
+            "Undeclared levels and classes, if their noisy counts pass a threshold.",
+            "Noisy histograms of undeclared numbers, and noisy counts, means and spreads.",
+            f"Clipped gradients with noise, {study.max_rounds} times.",
+            f"All this costs epsilon {study.dp_epsilon:g} and delta {study.dp_delta:g}.",
+        ]
+    else:
+        said = [
+            "The names of the columns that the study uses, and the kind of value in each.",
+            f"The label's classes, and each level that at least {study.min_count} rows here hold.",
+            "In masked sums: the number of rows, the class sizes, and each encoded column's "
+            "count, mean and spread.",
+            _training(study),
+        ]
+    if study.cv:
+        count = study.cv * len(study.alphas or [0])
+        said.append(
+            f"For --cv: {count} more trainings of that kind, and each one's held-out counts."
+        )
+    if study.holdout:
+        said.append(
+            "For --holdout, in masked sums: counts of right predictions or sums of errors, and binned scores."
+        )
+    if study.intervals:
+        said.append(
+            "For --intervals, in one masked sum: the Hessian, a weighted table of every column "
+            "against every other. It tells more than all the gradients."
+        )
+    if parties == 2 and study.privacy != "dp":
+        said.append("With two parties, a masked sum shows each the other's term.")
+    return said
+
+
+def _training(study: Study) -> str:
+    if study.relays:
+        return (
+            f"To the next party, up to {study.max_rounds} times: the model after a pass over the "
+            "rows, with its count of steps. Now and then, the loss in a masked sum."
+        )
+    return f"In masked sums, up to {study.max_rounds} times: the loss and its gradient."
+
+
+class Sent(NamedTuple):
+    """One message to one recipient."""
+
+    recipient: str
+    round: int
+    tag: str
+    size: int
+    about: str
+    time: float = 0.0
+    name: str = ""  # of its envelope, in a real run
+
+
+class Line(NamedTuple):
+    about: str
+    recipients: str
+    when: str
+    size: int
+
+
+def account(log: Sequence[Sent]) -> list[Line]:
+    """The log with like messages put together, in the order in which they first left."""
+    groups: dict[str, list[Sent]] = {}
+    for sent in log:
+        groups.setdefault(sent.about, []).append(sent)
+    lines = []
+    for about, group in groups.items():
+        rounds = sorted({sent.round for sent in group})
+        when = f"{len(rounds)} times in rounds {rounds[0]} to {rounds[-1]}"
+        if len(rounds) == 1:
+            when = f"in round {rounds[0]}" if rounds[0] else "outside the rounds"
+        recipients = ", ".join(dict.fromkeys(sent.recipient for sent in group))
+        lines.append(Line(about, recipients, when, sum(sent.size for sent in group)))
+    return lines

@@ -1,0 +1,50 @@
+"""`unpooled.join`."""
+
+from pathlib import Path
+from typing import Any
+
+from unpooled.data.reading import Reading
+from unpooled.estimators.base import Warner
+from unpooled.estimators.loading import estimator_of
+from unpooled.joining import join as joining
+from unpooled.joining.source import Source
+
+
+def join(
+    plan: str | Path,
+    *,
+    key: str | Path,
+    data: Any,
+    via: str | Path,
+    out: str | Path | None = None,
+    state: str | Path | None = None,
+    timeout: float = joining.DEFAULT_TIMEOUT,
+    wait: bool = True,
+    ca: str | Path | None = None,
+    ledger: str | Path | None = None,
+    dp_cap: float | None = None,
+    **reading: Any,
+) -> Any:
+    """Take part in a plan as one party, and return the fitted estimator that all parties get.
+
+    `data` is a path, or a pandas, polars or Arrow table that holds the label too. The other
+    arguments are those of `unpooled join`, and `reading` takes its options for reading a file, such
+    as `decimal="comma"`. To call this is to agree to the plan: it does not ask. With `wait=False`
+    it raises `Waiting` until the run is complete.
+    """
+    wanted = joining.Joining(
+        plan=Path(plan),
+        key=Path(key),
+        source=Source(data, Reading(**reading)),
+        via=str(via),
+        state=None if state is None else Path(state),
+        timeout=timeout,
+        wait=wait,
+        ca=None if ca is None else Path(ca),
+        ledger=None if ledger is None else Path(ledger),
+        dp_cap=dp_cap,
+    )
+    model = joining.join(wanted, Warner(), lambda plan, name: None).result.model
+    if out is not None:
+        model.save(out)
+    return estimator_of(model)

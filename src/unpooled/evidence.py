@@ -1,0 +1,63 @@
+"""What a run can show about its model besides the weights. A model file keeps the joint parts."""
+
+import msgspec
+
+Metrics = dict[str, float | None]
+
+
+class Bins(msgspec.Struct, frozen=True):
+    """Rows in bins of rising score, for a plot. No bin holds fewer than `min_count` rows."""
+
+    rows: tuple[float, ...]
+    positives: tuple[float, ...] = ()  # two classes
+    fitted: tuple[float, ...] = ()  # regression: each bin's mean prediction,
+    residual: tuple[float, ...] = ()  # its mean residual,
+    spread: tuple[float, ...] = ()  # and the residuals' standard deviation
+
+
+class Validation(msgspec.Struct, frozen=True):
+    """On all parties' held-out rows together. A metric that rests on too few rows is None."""
+
+    rows: int
+    metrics: Metrics
+    bins: Bins | None = None
+
+
+class Search(msgspec.Struct, frozen=True):
+    """Cross-validation over alpha."""
+
+    alpha: float  # the one that the model was trained with
+    metric: str
+    alphas: tuple[float, ...]
+    scores: tuple[float, ...]  # the mean over the folds; empty if the guard could not afford them
+
+
+class Estimate(msgspec.Struct, frozen=True):
+    """One coefficient in original units, with its 95% confidence interval."""
+
+    name: str
+    reference: str | None  # the level that it is measured against
+    estimate: float
+    standard_error: float
+    low: float
+    high: float
+    p_value: float
+    odds_ratio: float | None = None
+    odds_low: float | None = None
+    odds_high: float | None = None
+
+
+class Evidence(msgspec.Struct, frozen=True):
+    validation: Validation | None = None
+    search: Search | None = None
+    intervals: tuple[Estimate, ...] | None = None
+
+
+class Local(msgspec.Struct, frozen=True):
+    """What one party found on its own rows. It is never sent, and is in no model file."""
+
+    rows: int
+    held_out: bool  # False: there was no holdout, and these are the training rows
+    joint: Metrics
+    alone: Metrics | None  # None: not tried, or the party cannot train alone
+    bins: Bins | None

@@ -1,0 +1,1 @@
+"""The hub: a durable mailbox that cannot read what it carries."""

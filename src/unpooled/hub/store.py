@@ -1,0 +1,105 @@
+"""The hub's envelopes, on disk. A name is filled once and never changes."""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from unpooled.database import Layout, open_database
+from unpooled.wire.envelope import NO_RUN, Address
+from unpooled.wire.hub_api import Listed, Listing
+
+_LAYOUT = Layout(
+    "hub store",
+    b"UPHB",
+    1,
+    """
+    CREATE TABLE store (id TEXT);
+    CREATE TABLE envelopes (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, plan BLOB, recipient TEXT, name TEXT, run TEXT,
+        arrived REAL, digest BLOB, size INTEGER, content BLOB, UNIQUE (plan, name));
+    CREATE INDEX waiting ON envelopes (plan, recipient, id) WHERE size > 0;
+    """,
+)
+_ROW_BYTES = 400  # what an envelope costs after its content is dropped
+_INLINE_BYTES = 2**16
+_PAGE = 200
+
+
+class Conflict(Exception):
+    """The name already holds other bytes."""
+
+
+class Full(Exception):
+    """The plan has used its share of storage."""
+
+
+class Store:
+    def __init__(self, folder: Path, quota: int, keep_seconds: float) -> None:
+        self._db = open_database(folder / "envelopes.sqlite", _LAYOUT)
+        self._quota, self._keep_seconds = quota, keep_seconds
+        with self._db:
+            if (row := self._db.execute("SELECT id FROM store").fetchone()) is None:
+                self._db.execute("INSERT INTO store VALUES (?)", row := (secrets.token_hex(8),))
+        self.id = str(row[0])
+        self._expire()
+
+    def put(self, plan: bytes, envelopes: Sequence[tuple[Address, bytes]]) -> None:
+        """Store all of them or none. They are on disk when this returns."""
+        if time.time() > self._next_expiry:
+            self._expire()
+        used = self._used.get(plan, 0)
+        with self._db:
+            for address, content in envelopes:
+                digest = hashlib.sha256(content).digest()
+                query = "SELECT digest FROM envelopes WHERE plan = ? AND name = ?"
+                if known := self._db.execute(query, (plan, address.name)).fetchone():
+                    if known[0] != digest:
+                        raise Conflict
+                    continue
+                if (used := used + len(content) + _ROW_BYTES) > self._quota:
+                    raise Full
+                a = address
+                row = (plan, a.recipient, a.name, a.run, time.time(), digest, len(content), content)
+                self._db.execute("INSERT INTO envelopes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        self._used[plan] = used
+
+    def listing(self, plan: bytes, recipient: str, after: int) -> Listing:
+        rows = self._db.execute(
+            "SELECT id, name, size, CASE WHEN size <= ? THEN content END FROM envelopes "
+            "WHERE plan = ? AND recipient = ? AND id > ? AND size > 0 ORDER BY id LIMIT ?",
+            (_INLINE_BYTES, plan, recipient, after, _PAGE),
+        ).fetchall()
+        listed = [Listed(*row[1:]) for row in rows]
+        return Listing(self.id, rows[-1][0] if rows else after, listed, len(rows) == _PAGE)
+
+    def get(self, plan: bytes, recipient: str, name: str) -> bytes:
+        query = "SELECT content FROM envelopes WHERE plan = ? AND recipient = ? AND name = ?"
+        row = self._db.execute(query, (plan, recipient, name)).fetchone()
+        return bytes(row[0]) if row else b""
+
+    def drop(self, plan: bytes, recipient: str, names: Sequence[str]) -> None:
+        """Free delivered envelopes. A knock stays: it may be meant for the recipient's next run."""
+        which = "WHERE plan = ? AND recipient = ? AND name = ? AND run != ?"
+        freed = 0
+        with self._db:
+            for name in names:
+                key = (plan, recipient, name, NO_RUN)
+                freed += sum(
+                    n for (n,) in self._db.execute(f"SELECT size FROM envelopes {which}", key)
+                )
+                self._db.execute(f"UPDATE envelopes SET size = 0, content = x'' {which}", key)
+        self._used[plan] = self._used.get(plan, 0) - freed
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _expire(self) -> None:
+        with self._db:
+            self._db.execute(
+                "DELETE FROM envelopes WHERE arrived < ?", (time.time() - self._keep_seconds,)
+            )
+        query = "SELECT plan, sum(size + ?) FROM envelopes GROUP BY plan"
+        self._used: dict[bytes, int] = dict(self._db.execute(query, (_ROW_BYTES,)))
+        self._next_expiry = time.time() + 3600

@@ -1,0 +1,1 @@
+"""Taking part in a real run: a journal, a transport and a clock around one party's protocols."""

@@ -1,0 +1,232 @@
+"""One party's part in a plan, from its files to the model."""
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from unpooled.data.holding import Holding, hold
+from unpooled.disclosure import Sent
+from unpooled.errors import InputError, PeerError, PrivacyError, Waiting
+from unpooled.joining.courier import Courier
+from unpooled.joining.loop import Loop
+from unpooled.joining.source import Source
+from unpooled.listener import Listener
+from unpooled.plan import Plan, load_plan
+from unpooled.privacy.ledger import Ledger, repetition_warning
+from unpooled.protocols.run import run
+from unpooled.result import Result
+from unpooled.runtime.journal import Journal, journal_paths, locked, next_journal_path
+from unpooled.runtime.participant import Participant
+from unpooled.runtime.post import Post
+from unpooled.runtime.presence import Presence
+from unpooled.transports.base import Transport, Unreachable
+from unpooled.transports.folder import FolderTransport
+from unpooled.wire.keys import Identity, load_identity
+
+DEFAULT_TIMEOUT = 3600.0
+
+
+@dataclass(frozen=True)
+class Joining:
+    """What the user gave to `join`."""
+
+    plan: Path
+    key: Path
+    source: Source
+    via: str
+    state: Path | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    wait: bool = True
+    ca: Path | None = None
+    ledger: Path | None = None
+    dp_cap: float | None = None
+
+
+@dataclass(frozen=True)
+class Joined:
+    name: str
+    result: Result
+    log: list[Sent]
+    outgoing: dict[str, list[str]]  # without waiting: the files that must still reach others
+    state: Path
+
+
+def join(joining: Joining, listener: Listener, confirm: Callable[[Plan, str], None]) -> Joined:
+    """`confirm` is called once in a run, before anything is sent, and raises to decline."""
+    plan, identity = _plan_and_identity(joining, listener)
+    state = joining.state or joining.key.with_suffix(".state")
+    with ExitStack() as stack:
+        transport = stack.enter_context(closing(_transport(joining, plan, identity)))
+        stack.enter_context(locked(state))
+        journal = stack.enter_context(closing(_journal(state, plan, identity, joining.source)))
+        stack.enter_context(journal.storage())
+        post = Post(journal, plan, identity)
+        courier = Courier(post, transport, listener)
+        if (stored := journal.fact("result")) is not None:
+            result = _finished_before(stored, courier, state, listener)
+        else:
+            result = _take_part(joining, post, courier, listener, confirm)
+        outgoing = {} if joining.wait else _to_carry(journal, joining.via)
+        return Joined(identity.name, result, journal.log(), outgoing, state)
+
+
+def _take_part(
+    joining: Joining,
+    post: Post,
+    courier: Courier,
+    listener: Listener,
+    confirm: Callable[[Plan, str], None],
+) -> Result:
+    journal, plan, source = post.journal, post.plan, joining.source
+    ledger = Ledger(
+        joining.ledger or joining.key.with_suffix(".ledger"), source.name, source.digest
+    )
+    if journal.fact("plan") is None:
+        confirm(plan, post.identity.name)
+        journal.note(plan=plan.digest.hex(), party=post.identity.name, privacy=plan.study.privacy)
+        journal.note(parties=",".join(plan.names))
+    nonce = journal.nonce
+    journal.commit()
+    with _telling_others_of_failure(post, courier, joining, listener):
+        holding = _start(joining, post, ledger, listener)
+        charge = lambda: ledger.admit(nonce, plan.study, charge=True)  # noqa: E731
+        with closing(Participant(post, holding, run, listener, charge)) as participant:
+            journal.note(data=source.digest, reading=_settings(source), table=source.name)
+            participant.presence.knock(ready=True)
+            journal.commit()
+            loop = Loop(participant, courier, listener, joining.timeout)
+            try:
+                return loop.run() if joining.wait else loop.run_without_waiting()
+            except Waiting as waiting:
+                raise Waiting(waiting.awaited, _to_carry(journal, joining.via)) from None
+
+
+def _start(joining: Joining, post: Post, ledger: Ledger, listener: Listener) -> Holding:
+    study = post.plan.study
+    if joining.dp_cap is not None:
+        ledger.set_cap(joining.dp_cap)
+    spent = ledger.admit(post.journal.nonce, study, charge=False)
+    if warning := repetition_warning(ledger.name, spent, study):
+        listener.warn(warning)
+    return hold(joining.source.read(study), study, listener.warn)
+
+
+@contextlib.contextmanager
+def _telling_others_of_failure(
+    post: Post, courier: Courier, joining: Joining, listener: Listener
+) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, PrivacyError):
+        if post.journal.fact("data") is None:
+            Presence(post).knock(ready=False)
+            post.journal.commit()
+        try:
+            courier.deliver()
+        except (Unreachable, PeerError):
+            listener.warn("The other parties could not be told that this party has stopped.")
+        else:
+            if not joining.wait and (outgoing := _to_carry(post.journal, joining.via)):
+                files = ", ".join(name for names in outgoing.values() for name in names)
+                listener.warn(f"To tell the others that this party has stopped, carry {files}.")
+        raise
+
+
+def _finished_before(stored: str, courier: Courier, state: Path, listener: Listener) -> Result:
+    try:
+        courier.deliver()  # the process may have died between its last commit and sending
+    except Unreachable as trouble:
+        listener.warn(f"If another party still waits, run this again: {trouble}.")
+    listener.warn(
+        f"The run in {state} had already finished, and this is its result. To run the plan again, "
+        "every party passes a new --state; releases from one table add up."
+    )
+    return Result.from_json(stored)
+
+
+def _plan_and_identity(joining: Joining, listener: Listener) -> tuple[Plan, Identity]:
+    if not joining.timeout > 0:
+        raise InputError("--timeout must be a number of seconds above 0.")
+    if joining.dp_cap is not None and not 0 <= joining.dp_cap <= math.inf:
+        raise InputError("--dp-cap must be an epsilon, 0 or more; inf lifts the cap.")
+    plan, identity = load_plan(joining.plan), load_identity(joining.key)
+    if identity.member not in plan.members:
+        raise InputError(
+            f"The key {joining.key} ({identity.name}, {identity.member.fingerprint}) is not in the "
+            f"plan, whose parties are {', '.join(plan.names)}. Use the key whose .pub file went "
+            "into the plan."
+        )
+    if os.name == "posix" and joining.key.stat().st_mode & 0o077:
+        listener.warn(f"Others can read {joining.key}. Run: chmod 600 {joining.key}")
+    return plan, identity
+
+
+def _transport(joining: Joining, plan: Plan, identity: Identity) -> Transport:
+    if "://" not in joining.via:
+        return FolderTransport(Path(joining.via), identity.name)
+    from unpooled.transports.https import HubTransport
+
+    return HubTransport(joining.via, plan, identity, joining.ca)
+
+
+def _journal(state: Path, plan: Plan, identity: Identity, source: Source) -> Journal:
+    """The journal of the run under way in this folder, or a new one if none is."""
+    for path in journal_paths(state)[-1:]:
+        with ExitStack() as stack:
+            journal = stack.enter_context(closing(Journal(path)))
+            with journal.storage():
+                if _carries_on(journal, state, plan, identity, source):
+                    stack.pop_all()
+                    return journal
+    return Journal(next_journal_path(state))
+
+
+def _carries_on(
+    journal: Journal, state: Path, plan: Plan, identity: Identity, source: Source
+) -> bool:
+    afresh = "or have every party start a new run, each with a new --state"
+    ended, began = journal.fact("ended"), journal.fact("data") is not None
+    if journal.fact("party") not in (None, identity.name):
+        raise InputError(f"{state} is the state of {journal.fact('party')}. Pass your own --state.")
+    if journal.fact("plan") not in (None, plan.digest.hex()):
+        if began and not ended:
+            raise InputError(
+                f"The plan has changed since the run in {state} began. Restore it, {afresh}."
+            )
+        return False
+    if ended == "failed":
+        return False
+    if began and journal.fact("data") != source.digest:
+        raise InputError(
+            f"{source.name} has changed since the run in {state} began. Restore it, {afresh}."
+        )
+    if began and journal.fact("reading") != _settings(source):
+        raise InputError(
+            f"The run in {state} began with other options for reading {source.name} "
+            f"({journal.fact('reading') or 'none'}). Use those, {afresh}."
+        )
+    return True
+
+
+def _settings(source: Source) -> str:
+    return ", ".join(
+        f"{name} {value}" for name, value in sorted(vars(source.reading).items()) if value
+    )
+
+
+def _to_carry(journal: Journal, via: str) -> dict[str, list[str]]:
+    """The files written since the last such list, or that list again if there are none."""
+    if "://" in via:
+        return {}
+    start, end = map(int, (journal.fact("listed") or "0 0").split())
+    if fresh := journal.outgoing(end):
+        journal.note(listed=f"{end} {fresh[-1].id}")
+        journal.commit()
+    outgoing: dict[str, list[str]] = {}
+    for entry in fresh or journal.outgoing(start):
+        outgoing.setdefault(entry.recipient, []).append(str(Path(via) / entry.name))
+    return outgoing

@@ -1,0 +1,152 @@
+"""The loop of a real run: collect, advance, deliver; and what to say when nothing comes."""
+
+import time
+from dataclasses import dataclass
+
+from unpooled.data.text import listed
+from unpooled.errors import PeerError, Waiting
+from unpooled.joining.courier import Courier
+from unpooled.listener import Listener
+from unpooled.result import Result
+from unpooled.runtime.participant import Participant
+from unpooled.transports.base import Unreachable
+
+_RESUME = "Nothing is lost: run the same command to carry on."
+_GRACE = 2.0  # before acting on a failure, for envelopes that were sent ahead of its notice
+_SAY_AFTER = 10.0
+
+
+@dataclass
+class Loop:
+    participant: Participant
+    courier: Courier
+    listener: Listener
+    timeout: float
+
+    def __post_init__(self) -> None:
+        self._presence = self.participant.presence
+        self._journal = self.participant.post.journal
+        self._since = time.monotonic()  # when the present wait began
+        self._said_waiting = False
+        self._failure_seen: float | None = None
+        self._trouble: Unreachable | None = None
+
+    def run(self) -> Result:
+        """Go on until the run ends, or until one wait has lasted `timeout`."""
+        self._turn(0)
+        while not (self.participant.result and self._trouble is None):
+            waited = time.monotonic() - self._since
+            if waited >= self.timeout:
+                self._stop_for_failures(patient=False)
+                raise self._timeout_error()
+            speak_at = min(self.timeout / 4, _SAY_AFTER)
+            if not self.participant.result:
+                self._stop_for_failures(patient=True)
+                if waited >= speak_at and not self._said_waiting:
+                    self._presence.say_waiting(self._round, self._awaited)
+                    self._journal.commit()
+                    self._said_waiting = True
+                missing = (
+                    self._presence.missing(self._round, self._awaited)
+                    if self._said_waiting
+                    else self._awaited
+                )
+                self.listener.waiting(missing, self._said_waiting)
+            due = (self.timeout if self._said_waiting else speak_at) - waited
+            self._turn(max(0.05, min(due, _GRACE) if self._failure_seen else due))
+        return self.participant.result
+
+    def run_without_waiting(self) -> Result:
+        while self._turn(0):
+            pass
+        if self._trouble:
+            raise PeerError(f"The transport failed: {self._trouble}. {_RESUME}")
+        if self.participant.result:
+            return self.participant.result
+        self._stop_for_failures(patient=False)
+        for hint in self._hints():
+            self.listener.warn(hint)
+        raise Waiting(self._awaited, {})
+
+    @property
+    def _awaited(self) -> list[str]:
+        return [slot.sender for slot in self.participant.awaited]
+
+    @property
+    def _round(self) -> int:
+        return self.participant.party.link.round
+
+    def _turn(self, wait: float) -> bool:
+        """Says whether anything arrived, or the run became known."""
+        before, run, incoming = self.participant.awaited, self.participant.post.run, []
+        try:
+            self.courier.deliver()
+            if not self.participant.result:
+                incoming = self.courier.collect(wait)
+                self.participant.advance(incoming)
+                if self.participant.awaited != before:
+                    self._since, self._said_waiting = time.monotonic(), False
+                self.courier.deliver()
+            self._trouble = None
+        except Unreachable as trouble:
+            waited = time.monotonic() - self._since
+            if self._trouble and waited > min(self.timeout / 2, _SAY_AFTER):
+                self.listener.warn(f"The transport is failing, and will be tried again: {trouble}.")
+            if self._trouble and wait:  # one dropped connection is tried again at once
+                time.sleep(min(wait, 0.05 + waited / 10, 5.0))
+            self._trouble = trouble
+            return False
+        return bool(incoming) or run != self.participant.post.run
+
+    def _stop_for_failures(self, patient: bool) -> None:
+        failed, not_started = self._presence.failed(), self._presence.not_started()
+        # Each such knock stops this party once. Run again, it waits for the other's correction.
+        not_started = {
+            name: tag for name, tag in not_started.items() if not self._journal.fact(tag)
+        }
+        if not (failed or not_started):
+            self._failure_seen = None
+            return
+        self._failure_seen = self._failure_seen or time.monotonic()
+        if patient and time.monotonic() < self._failure_seen + _GRACE:
+            return
+        if failed:
+            self.participant.end("failed")
+            raise PeerError(
+                f"{listed(failed, quote=False)} could not go on, so this run has ended; only that "
+                "party sees why. When it is put right, all run the same command for a new run."
+            )
+        self._journal.note(**dict.fromkeys(not_started.values(), "told"))
+        self._journal.commit()
+        raise PeerError(
+            f"{listed(not_started, quote=False)} could not read or use its table; only that party "
+            f"sees why. {_RESUME}"
+        )
+
+    def _timeout_error(self) -> PeerError:
+        if self._trouble:
+            return PeerError(
+                f"The transport failed for {self.timeout:g} s: {self._trouble}. {_RESUME}"
+            )
+        missing = listed(self._presence.missing(self._round, self._awaited), quote=False)
+        return PeerError(
+            " ".join(
+                [f"Nothing came from {missing} for {self.timeout:g} s.", *self._hints(), _RESUME]
+            )
+        )
+
+    def _hints(self) -> list[str]:
+        hints = [
+            f"{name} has arrived only in part." for name in sorted(self.participant.incomplete)
+        ]
+        if restarted := self._presence.restarted():
+            hints.append(
+                f"{listed(restarted, quote=False)} has started afresh with a new journal. If the "
+                "old one is gone, all parties must start a new run, each with a new --state."
+            )
+        if self._round == 0 and (others := self.courier.other_plans & set(self._awaited)):
+            hints.append(
+                f"{listed(sorted(others), quote=False)} has written under another plan; check that "
+                f"its plan's fingerprint is {self.participant.post.plan.fingerprint}."
+            )
+        return hints

@@ -1,0 +1,68 @@
+"""A party's own data, as a file or a frame, and how to tell whether it has changed."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from unpooled.data.holding import read_for_study
+from unpooled.data.read import from_frame, is_frame
+from unpooled.data.reading import Reading
+from unpooled.data.table import Matrix, Table
+from unpooled.errors import InputError
+from unpooled.study import Study
+
+
+@dataclass(frozen=True)
+class Source:
+    data: object
+    reading: Reading
+
+    def __post_init__(self) -> None:
+        if self.path is None and not is_frame(self.data):
+            raise InputError(
+                "data must be a path, or a pandas, polars or Arrow table with its label."
+            )
+
+    @property
+    def path(self) -> Path | None:
+        return Path(self.data) if isinstance(self.data, str | PathLike) else None
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.path else "the data frame"
+
+    def read(self, study: Study) -> Table | Matrix:
+        if self.path:
+            return read_for_study(self.path, study, self.reading)
+        return from_frame(self.data, self.name, self.reading)
+
+    @cached_property
+    def digest(self) -> str:
+        if self.path is None:
+            return _table_digest(from_frame(self.data, self.name, self.reading))
+        try:
+            with self.path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError as error:
+            raise InputError(f"Cannot read {self.path}: {error.strerror}. Check --data.") from None
+
+
+def _table_digest(table: Table) -> str:
+    digest = hashlib.sha256(repr(table.names).encode())
+    for column in filter(None, map(table.find, table.names)):
+        try:
+            if column.kind() == "number":
+                digest.update(np.nan_to_num(column.numbers(), nan=np.inf).tobytes())
+                continue
+        except InputError:
+            pass
+        try:
+            levels = column.levels()
+        except InputError:  # no study can use this column
+            continue
+        digest.update(repr(levels.keys).encode() + levels.codes.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,32 @@
+"""Training on one table, with nothing sent: what a party could do alone."""
+
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.learners.descent import Descents, Shape
+from unpooled.learners.objective import Objective, Rows
+from unpooled.learners.online import OnlineLearner
+from unpooled.study import Study
+
+_MOST_STEPS = 500
+
+
+def fit_alone(study: Study, objective: Objective, rows: Rows, shape: Shape) -> Floats | None:
+    """The weights, or None if these rows hold a single class."""
+    if study.classifies and (rows.targets == rows.targets[:, :1]).all():
+        return None
+    if study.model == "perceptron":
+        learner = OnlineLearner(study, objective.lines, len(shape.mean))
+        baton, random = learner.start(), np.random.default_rng(study.seed)
+        for _ in range(study.max_rounds):
+            order = random.permutation(len(rows)) if study.shuffle else np.arange(len(rows))
+            baton = learner.turn(baton, rows, order).baton
+        return learner.weights(baton)
+    descents = Descents(objective, shape, study.tol or 1e-4)
+    for _ in range(_MOST_STEPS):
+        weights = descents.proposal
+        summary, _ = objective.summarise(rows, weights, descents.widths)
+        descents.observe(weights, objective.unflatten(summary.flatten() / len(rows)))
+        if descents.converged:
+            break
+    return descents.best

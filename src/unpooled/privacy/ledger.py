@@ -1,0 +1,116 @@
+"""A party's own record of the real runs that each of its tables has been in.
+
+Budgets add up by basic composition: the epsilons add, and so do the deltas. Two entries are about
+one table if they share its file name or its content, so that neither a corrected cell nor a renamed
+file starts the count afresh.
+"""
+
+import math
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from unpooled.database import Layout, open_database, storage_errors
+from unpooled.errors import PrivacyError
+from unpooled.study import Study
+
+_LAYOUT = Layout(
+    "ledger",
+    b"UPLG",
+    1,
+    """
+    CREATE TABLE IF NOT EXISTS runs (
+        run TEXT PRIMARY KEY, time TEXT, name TEXT, digest TEXT,
+        privacy TEXT, epsilon REAL, delta REAL);
+    CREATE TABLE IF NOT EXISTS caps (name TEXT, digest TEXT, epsilon REAL);
+    """,
+)
+_OF_TABLE = "(name = :name OR digest = :digest)"
+
+
+class Spent(NamedTuple):
+    """By the table's other runs."""
+
+    runs: int
+    without_noise: int
+    epsilon: float
+    delta: float
+    cap: float
+
+
+@dataclass(frozen=True)
+class Ledger:
+    path: Path
+    name: str  # of the table
+    digest: str
+
+    def set_cap(self, epsilon: float) -> None:
+        """The most epsilon that this table may ever spend. It holds until it is set again."""
+        with (
+            storage_errors(self.path, _LAYOUT),
+            closing(open_database(self.path, _LAYOUT)) as db,
+            db,
+        ):
+            db.execute("INSERT INTO caps VALUES (?, ?, ?)", (self.name, self.digest, epsilon))
+
+    def admit(self, run: str, study: Study, *, charge: bool) -> Spent:
+        """Refuse a run that would pass the cap. With `charge`, enter it; twice counts as once."""
+        epsilon = study.dp_epsilon
+        entry = {
+            "run": run,
+            "name": self.name,
+            "digest": self.digest,
+            "privacy": study.privacy,
+            "epsilon": epsilon,
+            "delta": epsilon and study.dp_delta,
+        }
+        with (
+            storage_errors(self.path, _LAYOUT),
+            closing(open_database(self.path, _LAYOUT)) as db,
+            db,
+        ):
+            db.execute("BEGIN IMMEDIATE")  # two runs at once must not both fit under the cap
+            runs, noisy, epsilons, deltas = db.execute(
+                "SELECT count(*), count(epsilon), total(epsilon), total(delta) FROM runs "
+                f"WHERE {_OF_TABLE} AND run != :run",
+                entry,
+            ).fetchone()
+            cap = db.execute(
+                f"SELECT epsilon FROM caps WHERE {_OF_TABLE} ORDER BY rowid DESC", entry
+            ).fetchone()
+            spent = Spent(runs, runs - noisy, epsilons, deltas, cap[0] if cap else math.inf)
+            if db.execute("SELECT 1 FROM runs WHERE run = :run", entry).fetchone():
+                return spent
+            if spent.epsilon + (epsilon or math.inf) > spent.cap * (1 + 1e-12):
+                needs = (
+                    f"needs {epsilon:g} more" if epsilon else f"is {study.privacy}, with no bound"
+                )
+                raise PrivacyError(
+                    f"{self.name} has spent epsilon {spent.epsilon:g} of its cap of {spent.cap:g}, "
+                    f"and this run {needs}. Nothing from its rows was sent. Agree on a smaller "
+                    f"--dp-epsilon, or raise your own cap with --dp-cap. The ledger is {self.path}."
+                )
+            if charge:
+                db.execute(
+                    "INSERT INTO runs VALUES "
+                    "(:run, datetime('now'), :name, :digest, :privacy, :epsilon, :delta)",
+                    entry,
+                )
+        return spent
+
+
+def repetition_warning(table: str, spent: Spent, study: Study) -> str | None:
+    if not spent.runs:
+        return None
+    said = (
+        f"{table} has been in {spent.runs} earlier run{'s' * (spent.runs > 1)}. Releases from one "
+        "table add up, and the guard sees one run at a time."
+    )
+    if study.dp_epsilon is None:
+        return said
+    total = f"epsilon {spent.epsilon + study.dp_epsilon:g}, delta {spent.delta + study.dp_delta:g}"
+    void = f" That does not cover the {spent.without_noise} without noise." * bool(
+        spent.without_noise
+    )
+    return f"{said} With this run, its dp runs come to {total}.{void}"

@@ -1,0 +1,94 @@
+"""Confidence intervals, from one masked Hessian after training.
+
+Who sends what: every party adds its loss, gradient and Hessian at the final weights to a masked
+sum, and the first party tells everyone the sum and the intervals.
+
+Who learns what: the Hessian over all rows. It is a weighted table of every column against every
+other, so it tells far more than a gradient: the line of a level that one row holds is that row.
+
+Assumes: parties follow the protocol, and chose this in the plan.
+"""
+
+import msgspec
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.data.text import listed
+from unpooled.errors import InputError
+from unpooled.evidence import Estimate
+from unpooled.learners.inference import Curve, NoIntervals, estimates
+from unpooled.privacy.gate import Release
+from unpooled.privacy.leverage import weighted_leverage
+from unpooled.protocols.agreed import Agreed
+from unpooled.protocols.masked_sum import gather
+from unpooled.protocols.party import Party
+
+MOST_COLUMNS = 1000
+
+_CURES = {
+    "rows": "There are no more rows than coefficients. Use fewer columns.",
+    "separation": "The classes are separated{by}: some rows are predicted perfectly, so those "
+    "coefficients have no finite estimate. Drop the column, or merge rare levels with a higher "
+    "--min-count.",
+    "collinearity": "There is collinearity{among}: one is constant or follows from the others, so "
+    "their effects cannot be told apart. Leave one out with --drop.",
+    "unfinished": "Training stopped short of the optimum, where intervals are not valid.",
+}
+
+
+class Inference(msgspec.Struct, frozen=True):
+    total: Floats | None = None
+    estimates: tuple[Estimate, ...] | None = None
+    problem: str = ""
+
+
+def check_intervals(agreed: Agreed) -> None:
+    """Refuse before training what could not be done after it."""
+    if len(agreed.schema.label.classes) > 2:
+        raise InputError("--intervals needs two classes. Choose the positive one with --positive.")
+    if agreed.schema.width > MOST_COLUMNS:
+        raise InputError(f"--intervals serves at most {MOST_COLUMNS:,} encoded columns. Use fewer.")
+
+
+async def intervals(party: Party, agreed: Agreed, weights: Floats) -> tuple[Estimate, ...] | None:
+    task, size = agreed.task, weights.size
+    logistic = task.study.model == "logistic"
+
+    def answer() -> Release[Floats]:
+        terms, features = task.objective.terms(task.rows, weights), task.rows.features
+        chance = np.abs(terms.slopes[0])
+        bends = chance * (1 - chance) if logistic else np.ones(len(chance))
+        dense = features if isinstance(features, np.ndarray) else features.toarray()
+        table = np.column_stack([dense, np.ones(len(dense))]) * np.sqrt(bends)[:, np.newaxis]
+        gradient = task.rows.weighted_sum(terms.slopes, True)[0]
+        values = [[terms.exact.sum()], gradient, (table.T @ table)[np.triu_indices(size)]]
+        # The gradient at these weights has left already, so only the Hessian is new.
+        return Release("hessian", np.concatenate(values), weighted_leverage(table)[np.newaxis])
+
+    party.link.round += 1
+    total, refused_by = await gather(party, "hessian", answer, "the Hessian of the loss")
+    decided = Inference(
+        problem=f"The guard at {listed(refused_by, quote=False)} refused the Hessian, which would single out a row."
+    )
+    if total is not None:
+        curve = Curve(task.total_rows, total[0], total[1 : 1 + size], hessian_in(total, size))
+        try:
+            spreads = np.sqrt(np.where(agreed.schema.one_hot(), 1.0, task.shape.variance))
+            decided = Inference(
+                total, estimates(agreed.schema, weights[0], curve, spreads, logistic)
+            )
+        except NoIntervals as fault:
+            named = listed(fault.columns)
+            said = _CURES[fault.cause].format(by=named and f" by {named}", among=f" among {named}")
+            decided = Inference(total, problem=said)
+    about = "the Hessian added over all parties, and the confidence intervals"
+    inference = await party.announce("intervals", Inference, decided, about)
+    if inference.estimates is None:
+        party.listener.warn(f"There are no intervals. {inference.problem}")
+    return inference.estimates
+
+
+def hessian_in(values: Floats, size: int) -> Floats:
+    upper = np.zeros((size, size))
+    upper[np.triu_indices(size)] = values[1 + size :]
+    return upper + np.triu(upper, 1).T

@@ -1,0 +1,48 @@
+"""What a party finds out on its own rows about the joint model. Nothing is sent."""
+
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.evidence import Local, Metrics
+from unpooled.learners import tallies
+from unpooled.learners.objective import Rows
+from unpooled.learners.solo import fit_alone
+from unpooled.protocols.agreed import Agreed
+from unpooled.protocols.task import Task
+from unpooled.protocols.training import training_truth
+from unpooled.protocols.validation import MOST_BINS, Scored, fine_places
+
+
+def look_locally(agreed: Agreed, task: Task, weights: Floats) -> Local | None:
+    """On held-out rows, the joint model beside this party's own; failing those, on training rows."""
+    study, held = task.study, agreed.held_out
+    rows = held if held is not None and len(held) else None
+    if study.model == "one-class" or not len(rows or task.rows):
+        return None
+    truth = rows.targets[0] if rows else training_truth(study, task.rows)
+    own = Scored((rows or task.rows).scores(weights), truth)
+    classes, bins = len(agreed.schema.label.classes), None
+    if len(weights) == 1 and len(truth) >= study.min_count:
+        fine = fine_places(agreed, weights, own.scores)
+        joined = tallies.merged(
+            np.bincount(fine).astype(np.float64), study.min_count, MOST_BINS[study.classifies]
+        )
+        counted = tallies.bin_tallies(*own, joined[fine], joined[-1] + 1, study.classifies)
+        bins = tallies.bins_from(counted, study.classifies, agreed.schema.label.centre)
+    alone = _alone(task, rows, classes) if rows and len(task.rows) else None
+    return Local(len(truth), rows is not None, _metrics(own, classes), alone, bins)
+
+
+def _alone(task: Task, held: Rows, classes: int) -> Metrics | None:
+    weights = fit_alone(task.study, task.objective, task.rows, task.shape)
+    return (
+        None
+        if weights is None
+        else _metrics(Scored(held.scores(weights), held.targets[0]), classes)
+    )
+
+
+def _metrics(own: Scored, classes: int) -> Metrics:
+    if classes:
+        return tallies.class_metrics(tallies.class_tallies(*own, classes), 1)
+    return tallies.error_metrics(tallies.error_terms(*own).sum(axis=1), 1)

@@ -1,0 +1,1 @@
+"""Results for people: the tables that the command prints, and the HTML report."""

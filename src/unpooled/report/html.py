@@ -1,0 +1,78 @@
+"""HTML in which every string is text, unless it is marked as markup."""
+
+from html import escape
+
+from unpooled.data.text import cell
+from unpooled.report.tables import Grid, Pairs
+
+_MOST_ROWS = 300
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 54rem; margin: 2rem auto; padding: 0 1rem }
+h1 { font-size: 1.6rem } h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid #d5d9df }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: .15rem 1.2rem } dt { color: #566070 } dd { margin: 0 }
+table { border-collapse: collapse; font-size: .88rem; font-variant-numeric: tabular-nums; min-width: 55% }
+th, td { padding: .25rem .6rem; text-align: right; vertical-align: top; border-bottom: 1px solid #e6e8eb; white-space: nowrap }
+.text { text-align: left; white-space: normal; overflow-wrap: break-word; max-width: 26rem }
+.note, figcaption { color: #566070; font-size: .88rem } .wide { overflow-x: auto }
+figure { margin: 1rem 0 } svg { width: 100%; height: auto } li, dd { overflow-wrap: anywhere }
+summary { cursor: pointer; font-weight: 600; margin: .6rem 0 }
+"""
+
+
+class Markup(str):
+    """HTML that is safe as it stands."""
+
+
+def element(name: str, *children: object, **attributes: str) -> Markup:
+    """None and False children are left out. Write the attribute `class` as `class_`."""
+    opened = "".join(f' {key.rstrip("_")}="{escape(value)}"' for key, value in attributes.items())
+    return Markup(f"<{name}{opened}>{joined(*children)}</{name}>")
+
+
+def joined(*children: object) -> Markup:
+    kept = (child for child in children if child is not None and child is not False)
+    return Markup("".join(c if isinstance(c, Markup) else escape(str(c)) for c in kept))
+
+
+def section(title: str, *children: object) -> Markup | None:
+    content = joined(*children)
+    return element("section", element("h2", title), content) if content else None
+
+
+def figure(svg: Markup | None, caption: str) -> Markup | None:
+    return svg and element("figure", svg, element("figcaption", caption))
+
+
+def definitions(pairs: Pairs) -> Markup:
+    return element(
+        "dl", *(joined(element("dt", name), element("dd", value)) for name, value in pairs)
+    )
+
+
+def table(grid: Grid) -> Markup:
+    def line(kind: str, values: object) -> Markup:
+        assert isinstance(values, list | tuple)
+        styles = [{"class_": "text"} if place < grid.left else {} for place in range(len(values))]
+        return element(
+            "tr", *(element(kind, cell(v), **s) for v, s in zip(values, styles, strict=True))
+        )
+
+    body = [line("td", row) for row in grid.rows[:_MOST_ROWS]]
+    legend = grid.legend + f" The first {_MOST_ROWS} of {len(grid.rows):,} lines are shown." * (
+        len(body) < len(grid.rows)
+    )
+    shown = element("div", element("table", line("th", grid.heads), *body), class_="wide")
+    return joined(shown, element("p", legend, class_="note") if legend else None)
+
+
+def page(title: str, *children: object) -> str:
+    head = Markup(
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+    )
+    return "<!DOCTYPE html>\n" + element(
+        "html",
+        element("head", head, element("title", title), element("style", Markup(_STYLE))),
+        element("body", element("h1", title), *children),
+        lang="en",
+    )

@@ -1,0 +1,128 @@
+"""The reports of a run, a comparison and an audit. None of them holds a row."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from unpooled.disclosure import PROMISES, Sent
+from unpooled.evidence import Bins
+from unpooled.report import html, plots, tables
+from unpooled.report.html import Markup, element, section
+from unpooled.report.methods import methods_paragraph
+from unpooled.result import Result
+
+if TYPE_CHECKING:
+    from unpooled.audit.findings import Findings
+    from unpooled.evaluation.compare import Comparison
+
+Logs = Mapping[str, Sequence[Sent]]
+
+
+def run_page(results: Mapping[str, Result], logs: Logs, warnings: Sequence[str]) -> str:
+    model = next(iter(results.values())).model
+    label = model.schema.label.name if model.study.model != "one-class" else None
+    listed = element("ul", *(element("li", text) for text in warnings)) if warnings else None
+    return html.page(
+        f"Joint model of {label}" if label else "Joint model",
+        html.definitions(tables.summary(model)),
+        section("Warnings", listed),
+        *_about_run(results, logs),
+    )
+
+
+def comparison_page(comparison: "Comparison") -> str:
+    caption = "Joint training is blue. Whiskers are standard deviations over the seeds."
+    return html.page(
+        "Was joining worth it?",
+        html.figure(plots.methods(comparison), caption),
+        html.table(tables.methods(comparison)),
+        section(
+            "The first seed's joint model",
+            html.definitions(tables.summary(next(iter(comparison.results.values())).model)),
+        ),
+        *_about_run(comparison.results, comparison.logs),
+    )
+
+
+def audit_page(findings: "Findings") -> str:
+    attackers = tables.attackers(findings)
+    about: Iterator[Markup | None] = iter([_left(findings.logs, findings.study.privacy)])
+    if findings.outcome:
+        about = _about_run({findings.parties[0].name: findings.outcome}, findings.logs)
+    return html.page(
+        "What does this study give away?",
+        html.definitions(tables.audit_summary(findings)),
+        element("p", element("strong", tables.recommendation(findings))),
+        section(attackers.title, html.table(attackers)),
+        *about,
+    )
+
+
+def _about_run(results: Mapping[str, Result], logs: Logs) -> Iterator[Markup | None]:
+    first = next(iter(results.values()))
+    model = first.model
+    proven = " The bound is proven by duality; it is tightened only when the end may be near." * (
+        model.training.gap_bound is not None
+    )
+    caption = f"The objective over all parties' rows.{proven}"
+    yield section(
+        "Convergence", html.figure(plots.convergence(first.history, model.study.tol), caption)
+    )
+    yield _fit(results)
+    for grid in [
+        *tables.evidence(model),
+        *tables.own_rows({n: r.local for n, r in results.items()}),
+    ]:
+        yield section(grid.title, html.table(grid))
+    coefficients = None if model.evidence.intervals else tables.coefficients(model)
+    yield section(
+        "Coefficients",
+        html.figure(plots.weights(model), "The largest weights, on the encoded columns."),
+        coefficients and element("p", "In the columns' original units:"),
+        coefficients and html.table(coefficients),
+    )
+    yield _left(logs, model.study.privacy)
+    simulated = " All parties were simulated on one machine." * (len(logs) > 1)
+    yield section("Methods", element("p", methods_paragraph(model) + simulated))
+
+
+def _fit(results: Mapping[str, Result]) -> Markup | None:
+    model = next(iter(results.values())).model
+    validation = model.evidence.validation
+    if validation and validation.bins:
+        curves, whose = {"": validation.bins}, f"all parties' {validation.rows:,} held-out rows"
+    else:
+        found = {name: result.local for name, result in results.items() if result.local}
+        curves = {name: local.bins for name, local in found.items() if local.bins}
+        kind = (
+            "held-out rows"
+            if model.study.holdout
+            else "training rows, which flatter it; --holdout gives a fair view"
+        )
+        whose = (
+            f"each party's own {kind}"
+            if len(results) > 1
+            else f"{next(iter(results))}'s own {kind}"
+        )
+    curves = {name: bins for name, bins in curves.items() if _drawable(bins)}
+    if not curves:
+        return None
+    title = "ROC curve" if model.study.classifies else "Residuals"
+    return section(
+        title, html.figure(plots.fit(curves), f"The joint model, in bins of its score, on {whose}.")
+    )
+
+
+def _drawable(bins: Bins) -> bool:
+    return not bins.positives or 0 < sum(bins.positives) < sum(bins.rows)
+
+
+def _left(logs: Logs, privacy: str) -> Markup | None:
+    parts = []
+    for place, (party, log) in enumerate(logs.items()):
+        if log:
+            grid, shown = tables.sent(party, log), {"open": ""} if place < 2 else {}
+            parts.append(
+                element("details", element("summary", grid.title), html.table(grid), **shown)
+            )
+    promise = element("p", f"Privacy level: {privacy}. {PROMISES[privacy]}")
+    return section("What was sent", promise, *parts) if parts else None

@@ -1,0 +1,162 @@
+"""The report's plots, as inline SVG."""
+
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+
+from unpooled.data.text import quoted
+from unpooled.evidence import Bins
+from unpooled.listener import Progress
+from unpooled.model import Model
+from unpooled.report.html import Markup
+from unpooled.report.tables import METRIC_NAMES
+
+if TYPE_CHECKING:
+    from unpooled.evaluation.compare import Comparison
+
+_BLUE, _ORANGE, _GREY = "#1f5fa8", "#c2570c", "#7a8390"
+_MOST_BARS = 20
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,  # a dollar sign in a name is a dollar sign
+    "font.size": 9.5,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e6e8eb",
+    "legend.frameon": False,
+}
+
+
+def convergence(history: Sequence[Progress], tol: float) -> Markup | None:
+    steps = list(dict.fromkeys(step for step in history if step.objective is not None))
+    bounds = [(step.round, step.gap_bound) for step in steps if step.gap_bound]
+    if len(steps) < 2:
+        return None
+
+    def draw(figure: Figure) -> None:
+        left, *right = figure.subplots(1, 1 + bool(bounds), squeeze=False)[0]
+        left.plot([s.round for s in steps], [s.objective for s in steps], ".-", color=_BLUE)
+        left.set(xlabel="round", ylabel="objective")
+        for axes in right:
+            axes.semilogy(*zip(*bounds, strict=True), ".-", color=_ORANGE)
+            axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%"))
+            axes.yaxis.set_minor_formatter(NullFormatter())
+            axes.set(
+                xlabel="round", ylabel="proven gap to the pooled optimum", xlim=left.get_xlim()
+            )
+            if tol:
+                axes.axhline(tol, color=_GREY, linestyle="--", label="tolerance")
+                axes.legend(loc="best")
+        for axes in (left, *right):
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+    return _svg(draw, 3.0)
+
+
+def weights(model: Model) -> Markup | None:
+    if model.schema.fourier or len(model.weights) > 1:
+        return None
+    line, names = model.weights[0, :-1], model.schema.encoded_names()
+    order = np.argsort(-np.abs(line))[:_MOST_BARS]
+
+    def draw(figure: Figure) -> None:
+        axes = figure.subplots()
+        axes.barh(range(len(order)), line[order], color=np.where(line[order] > 0, _BLUE, _ORANGE))
+        _name_rows(axes, [names[k] for k in order])
+        scaled = (model.schema.scaling().scale != 1).any()
+        axes.set_xlabel(
+            "change in score" + " for one standard deviation, or for the level" * bool(scaled)
+        )
+
+    return _svg(draw, 0.8 + 0.22 * len(order))
+
+
+def fit(curves: Mapping[str, Bins]) -> Markup:
+    """The ROC curve of two classes, or a regression's residuals."""
+
+    def draw(figure: Figure) -> None:
+        axes = figure.subplots()
+        for name, bins in curves.items():
+            style = {"color": _BLUE} if len(curves) == 1 else {"label": " " + _plain(name)}
+            if bins.positives:
+                positives = np.append(0, np.cumsum(bins.positives[::-1]))
+                negatives = np.append(0, np.cumsum(bins.rows[::-1])) - positives
+                axes.plot(negatives / negatives[-1], positives / positives[-1], **style)
+            else:
+                axes.errorbar(
+                    bins.fitted,
+                    bins.residual,
+                    bins.spread,
+                    fmt="o",
+                    markersize=4,
+                    linewidth=1,
+                    **style,
+                )
+        if next(iter(curves.values())).positives:
+            axes.plot([0, 1], [0, 1], "--", color=_GREY, linewidth=1)
+            axes.set(xlabel="false positive rate", ylabel="true positive rate", aspect=1)
+        else:
+            axes.axhline(0, color=_GREY, linewidth=1)
+            axes.set(xlabel="prediction", ylabel="residual: mean and standard deviation")
+        if 1 < len(curves) <= 10:
+            axes.legend(loc="upper left", bbox_to_anchor=(1.02, 1))
+
+    return _svg(draw, 3.6)
+
+
+def methods(comparison: "Comparison") -> Markup:
+    metric = comparison.metrics[0]
+    shown = [method for method in comparison.methods if method.means.get(metric) is not None][:30]
+
+    def draw(figure: Figure) -> None:
+        left, *right = figure.subplots(
+            1, 1 + (shown[0].distance is not None), sharey=True, squeeze=False
+        )[0]
+        colours = [
+            _BLUE if m.name.startswith("joint") else "black" if m.name == "pooled" else _GREY
+            for m in shown
+        ]
+        for place, (method, colour) in enumerate(zip(shown, colours, strict=True)):
+            left.errorbar(
+                method.means[metric], place, xerr=method.spreads[metric], fmt="o", color=colour
+            )
+        left.axvline(shown[0].means[metric], color="black", linewidth=0.6)
+        left.set_xlabel(f"held-out {METRIC_NAMES.get(metric, metric)}")
+        _name_rows(left, [method.name for method in shown])
+        for axes in right:
+            axes.barh(range(len(shown)), [method.distance for method in shown], 0.6, color=colours)
+            axes.set_xlabel("distance from the pooled weights")
+            axes.grid(axis="y", visible=False)
+
+    return _svg(draw, 0.8 + 0.25 * len(shown))
+
+
+def _name_rows(axes: Any, names: Sequence[str]) -> None:
+    axes.set_yticks(range(len(names)), [_plain(name) for name in names])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.grid(axis="y", visible=False)
+
+
+def _plain(name: str) -> str:
+    return quoted(name, 36)[1:-1]
+
+
+def _svg(draw: Callable[[Figure], None], height: float) -> Markup:
+    text = io.StringIO()
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
+        figure = Figure(figsize=(8, height), layout="constrained")
+        draw(figure)
+        figure.savefig(
+            text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
+    return Markup(text.getvalue()[text.getvalue().index("<svg") :])

@@ -1,0 +1,1 @@
+"""Ways for envelopes to travel. A transport stores and lists opaque bytes."""

@@ -1,0 +1,86 @@
+"""A folder: a network share, a synced folder, or one whose files are carried by hand."""
+
+import os
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from unpooled.errors import InputError, PeerError
+from unpooled.files import replace_file
+from unpooled.transports.base import Arrival, Unreachable
+from unpooled.wire.envelope import MAX_BYTES
+
+
+class FolderTransport:
+    def __init__(self, folder: Path, party: str) -> None:
+        try:
+            folder.mkdir(exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"--via {folder} cannot be used as a folder: {error.strerror}. Check the path, "
+                "and that the share is mounted."
+            ) from None
+        self._folder, self._prefix = folder, f"to-{party}."
+        self._seen: dict[str, tuple[int, int, int]] = {}
+        self._settled: set[str] = set()
+        self._quiet_since = time.monotonic()
+
+    def put(self, envelopes: Sequence[tuple[str, bytes]]) -> None:
+        for name, envelope in envelopes:
+            path = self._folder / name
+            try:
+                whole = path.is_file() and path.stat().st_size == len(envelope)
+                if not (whole and path.read_bytes() == envelope):
+                    replace_file(path, envelope)
+            except OSError as error:
+                raise PeerError(
+                    f"Cannot write to {self._folder}: {error.strerror}. Nothing is lost. Make room "
+                    "or mount it again, then run the same command."
+                ) from None
+        self._quiet_since = time.monotonic()
+
+    def arrivals(self, wait: float) -> list[Arrival]:
+        deadline = time.monotonic() + wait
+        while not (found := self._scan()) and (left := deadline - time.monotonic()) > 0:
+            quiet = time.monotonic() - self._quiet_since
+            time.sleep(min(left, 0.002 + quiet / 10, 1.0))
+        return found
+
+    def taken(self, names: Sequence[str]) -> None:
+        self._settled.update(names)  # the files stay: a synced folder may bring deletions back
+
+    def lost_its_store(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        pass
+
+    def _scan(self) -> list[Arrival]:
+        try:
+            names = os.listdir(self._folder)  # noqa: PTH208 (thousands of names, many times a second)
+        except OSError as error:
+            raise Unreachable(f"cannot list {self._folder}: {error.strerror}") from None
+        found = []
+        for name in names:
+            if name.startswith(self._prefix) and name not in self._settled:
+                path = self._folder / name
+                try:
+                    status = path.stat()
+                except OSError:
+                    continue
+                stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                if self._seen.get(name) != stamp and path.is_file():
+                    self._seen[name] = stamp
+                    found.append(Arrival(name, status.st_size, partial(self._read, path)))
+        return found
+
+    def _read(self, path: Path) -> bytes:
+        try:
+            with path.open("rb") as file:
+                return file.read(min(os.fstat(file.fileno()).st_size, MAX_BYTES + 1))
+        except FileNotFoundError:
+            self._seen.pop(path.name, None)
+            return b""
+        except OSError as error:
+            raise Unreachable(f"cannot read {path}: {error.strerror}") from None

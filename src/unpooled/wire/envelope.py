@@ -1,0 +1,139 @@
+"""Envelopes: a message sealed to its recipient, signed by its sender and bound to its slot.
+
+docs/wire.md gives the layout. Sealing is HPKE (RFC 9180) and the signature is Ed25519.
+"""
+
+import re
+import struct
+from typing import Annotated, NamedTuple
+
+import msgspec
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives import hpke
+
+from unpooled.errors import InputError
+from unpooled.plan import Plan
+from unpooled.wire import codec
+from unpooled.wire.keys import Identity, sealing_key, signed_by
+
+VERSION = 1
+MAX_BYTES = 512 * 2**20
+NO_RUN = "0" * 24  # what an envelope is bound to before its sender knows the run
+
+_MAGIC = b"UNPOOLED"
+_FRAME = struct.Struct(">8sHHQ")  # magic, version, length of the address, length of the sealed part
+_SIGNATURE_BYTES = 64
+_SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
+_NAME = re.compile(
+    r"to-([\w-]+)\.from-([\w-]+)\.(\w+)\.(\w+)\.([0-9]{1,9})\.([\w-]+)\.envelope", re.A
+)
+
+_Word = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{1,64}\Z")]
+
+
+class Rejected(Exception):
+    """Not an envelope that may be opened. The message says why, and quotes none of it."""
+
+
+class Incomplete(Rejected):
+    """The start of an envelope, as of a file that is still being copied."""
+
+
+class Address(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What anyone who carries an envelope can read."""
+
+    plan: bytes
+    run: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{24}\Z")]
+    sender: _Word
+    recipient: _Word
+    round: Annotated[int, msgspec.Meta(ge=0, lt=10**9)]
+    tag: _Word
+    sent: Annotated[float, msgspec.Meta(ge=0, lt=1e11)]  # by the sender's clock, since 1970
+
+    @property
+    def name(self) -> str:
+        """Its name in a transport."""
+        return (
+            f"to-{self.recipient}.from-{self.sender}.{self.plan[:4].hex()}.{self.run}."
+            f"{self.round:04}.{self.tag}.envelope"
+        )
+
+
+class Name(NamedTuple):
+    """What a name claims. Only the signed address is believed."""
+
+    recipient: str
+    sender: str
+    plan: str
+    run: str
+    round: str
+    tag: str
+
+
+def parse_name(name: str) -> Name | None:
+    return Name(*found.groups()) if (found := _NAME.fullmatch(name)) else None
+
+
+def seal(address: Address, message: bytes, sender: Identity, plan: Plan) -> bytes:
+    recipient = plan.member(address.recipient)
+    assert recipient is not None
+    written = codec.encode(address)
+    try:
+        sealed = _SUITE.encrypt(message, sealing_key(recipient), info=_MAGIC + written)
+    except ValueError:
+        raise InputError(f"The plan's key for {recipient.name} is not usable.") from None
+    signed = _FRAME.pack(_MAGIC, VERSION, len(written), len(sealed)) + written + sealed
+    if len(signed) + _SIGNATURE_BYTES > MAX_BYTES:
+        raise InputError(
+            f"A message would pass {MAX_BYTES >> 20} MiB, the limit of an envelope. "
+            "Use fewer columns or classes."
+        )
+    return signed + sender.signing.sign(signed)
+
+
+def verify(envelope: bytes, plan: Plan) -> Address:
+    """The address of an envelope that a party of this plan signed. It needs no private key."""
+    written, _ = _parts(envelope)
+    try:
+        address = codec.decode(written, Address)
+    except codec.MalformedError:
+        raise Rejected("its address is damaged") from None
+    if address.plan != plan.digest:
+        raise Rejected("it belongs to another plan")
+    sender = plan.member(address.sender)
+    if sender is None or address.sender == address.recipient or not plan.member(address.recipient):
+        raise Rejected("it does not go from one party of the plan to another")
+    if not signed_by(sender, envelope[-_SIGNATURE_BYTES:], envelope[:-_SIGNATURE_BYTES]):
+        raise Rejected(f"it was altered, or was not signed by {sender.name}")
+    return address
+
+
+def unseal(envelope: bytes, recipient: Identity, plan: Plan) -> tuple[Address, bytes]:
+    address = verify(envelope, plan)
+    if address.recipient != recipient.name:
+        raise Rejected(f"it is meant for {address.recipient}")
+    written, sealed = _parts(envelope)
+    try:
+        return address, _SUITE.decrypt(sealed, recipient.opening, info=_MAGIC + written)
+    except (InvalidTag, ValueError):
+        raise Rejected("it was not sealed to this party's key") from None
+
+
+def _parts(envelope: bytes) -> tuple[bytes, bytes]:
+    # Some copiers make a file its full length first, so zeros are bytes that are yet to come.
+    if len(envelope) < _FRAME.size or not any(envelope[: _FRAME.size]):
+        raise Incomplete("it is incomplete")
+    magic, version, address_bytes, sealed_bytes = _FRAME.unpack_from(envelope)
+    if magic != _MAGIC:
+        raise Rejected("it is not an envelope")
+    if version != VERSION:
+        raise Rejected(f"it has format version {version}; all parties need the same unpooled")
+    start = _FRAME.size + address_bytes
+    end = start + sealed_bytes
+    if end + _SIGNATURE_BYTES > MAX_BYTES:
+        raise Rejected(f"it is over {MAX_BYTES >> 20} MiB")
+    if len(envelope) > end + _SIGNATURE_BYTES:
+        raise Rejected("it is longer than it says")
+    if len(envelope) < end + _SIGNATURE_BYTES or not any(envelope[-16:]):
+        raise Incomplete("it is incomplete")
+    return envelope[_FRAME.size : start], envelope[start:end]

@@ -1,0 +1,136 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import sklearn
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.estimator_checks import check_estimator
+
+import unpooled
+from support import ESTIMATORS, blocks, clinic, estimator, problem
+
+
+@pytest.mark.parametrize("name", ESTIMATORS.values())
+def test_scikit_learns_checks_pass(name):
+    results = check_estimator(getattr(unpooled, name)(), on_fail=None)
+    assert len(results) > 40
+    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("model", ESTIMATORS)
+def test_parties_pass_through_a_pipeline_and_a_search(model, routing):
+    X, y = problem(model, rows=120)
+    pipeline = Pipeline([("same", FunctionTransformer()), ("fit", estimator(model, components=20))])
+    search = GridSearchCV(
+        pipeline,
+        {"fit__max_rounds": [2, 20]},
+        cv=KFold(2, shuffle=True, random_state=0),
+        scoring="roc_auc" if model == "one-class" else None,
+        error_score="raise",
+    )
+    with sklearn.config_context(enable_metadata_routing=routing):
+        search.fit(X, y, **{"parties" if routing else "fit__parties": blocks(120, 3)})
+    assert search.best_estimator_[-1]._model.training.parties == ("0", "1", "2")
+
+
+@pytest.mark.parametrize("model", ESTIMATORS)
+def test_a_saved_model_scores_identically(model, tmp_path):
+    frame = clinic()
+    X, y = frame.drop(columns="y"), frame.pulse / 2 if model in ("svr", "elastic-net") else frame.y
+    fitted = estimator(model).fit(X, np.asarray(y), parties=blocks(240, 3))
+    fitted.save(tmp_path / "model.json")
+    loaded = unpooled.load(tmp_path / "model.json")
+    assert type(loaded) is type(fitted)
+    assert (loaded.predict(X[X.columns[::-1]]) == fitted.predict(X)).all()
+    assert (loaded._scores(X) == fitted._scores(X)).all()
+    assert (loaded.coef_ == fitted.coef_).all()
+    assert (loaded.n_rounds_, loaded.gap_bound_) == (fitted.n_rounds_, fitted.gap_bound_)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [1, 2],
+        [1.0, 2.0],
+        ["no", "yes"],
+        ["ja", "nein"],
+        [False, True],
+        ["10", "9"],
+        ["Z", "a"],
+        ["=1+1", "x"],
+    ],
+)
+def test_predictions_are_the_users_own_labels(labels, tmp_path):
+    X, codes = problem("svm")
+    y = np.array(labels)[codes]
+    fitted = estimator("logistic").fit(X, y, parties=blocks(300, 3))
+    fitted.save(tmp_path / "model.json")
+    expected = estimator("logistic").fit(X, codes)
+    for model in (fitted, unpooled.load(tmp_path / "model.json")):
+        assert model.classes_.tolist() == labels
+        assert model.classes_.dtype.kind == y.dtype.kind
+        assert (model.predict(X) == np.array(labels)[expected.predict(X)]).all()
+        np.testing.assert_allclose(model.predict_proba(X), expected.predict_proba(X), atol=1e-5)
+
+
+def test_pandas_polars_and_arrow_give_one_model():
+    frame = clinic()
+    frame.loc[:9, "bmi"], frame.loc[5:7, "y"] = np.nan, None
+    X = frame.drop(columns="y")
+    fits = [
+        estimator("logistic").fit(table, frame.y, parties=blocks(240, 3))
+        for table in (X, pl.from_pandas(X), pa.Table.from_pandas(X))
+    ]
+    assert fits[0].coef_names_ == ["age", "bmi", "ward=east", "ward=north", "ward=west", "pulse"]
+    assert fits[0]._model.training.rows == 237
+    assert all((fit.coef_ == fits[0].coef_).all() for fit in fits)
+
+
+def test_coefficients_are_in_original_units():
+    X, y = problem("svr")
+    fitted = estimator("svr").fit(X, y, parties=blocks(300, 3))
+    np.testing.assert_allclose(X @ fitted.coef_ + fitted.intercept_, fitted.predict(X), atol=1e-9)
+
+
+def test_positive_and_column_options_work_on_frames_and_arrays():
+    X, y = problem("svm", classes=3)
+    expected = estimator("logistic").fit(X[:, 1:], y > 0)
+    for table in (X, pd.DataFrame(X).add_prefix("x")):
+        fitted = estimator("logistic", positive=[1, 2], drop=["x0"]).fit(table, y)
+        np.testing.assert_allclose(
+            fitted.decision_function(table), expected.decision_function(X[:, 1:]), atol=1e-5
+        )
+        assert fitted.score(table, y) == expected.score(X[:, 1:], y > 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "parties", "message"),
+    [
+        ({"alpha": -1}, None, "--alpha must be"),
+        ({"alpha": 0}, None, "above 0 for svm"),
+        ({"solver": "newton"}, None, "one of lbfgs"),
+        ({"dp_epsilon": 1}, None, "goes with --privacy dp"),
+        ({}, [1, 2], "one label for each of the 300 rows"),
+        ({}, [None] * 100 + ["a"] * 200, "a party for every row"),
+        ({}, [np.nan] * 100 + [1] * 200, "a party for every row"),
+    ],
+)
+def test_bad_arguments_are_named(options, parties, message):
+    with pytest.raises(unpooled.InputError, match=message):
+        estimator("svm", **options).fit(*problem("svm"), parties=parties)
+
+
+def test_infinity_is_refused():
+    X, y = problem("svm")
+    X[3, 1] = np.inf
+    for table in (X, pd.DataFrame(X)):
+        with pytest.raises(ValueError, match=r"infinity|finite"):
+            estimator("svm").fit(table, y)
+
+
+def test_guarded_is_the_default():
+    assert {getattr(unpooled, name)().privacy for name in ESTIMATORS.values()} == {"guarded"}
