@@ -56,7 +56,7 @@ def summed(rows: int, parties: int) -> Measured:
     run, start = simulation(rows, parties), time.perf_counter()
     training = run.run()["p0"].model.training
     seconds = time.perf_counter() - start
-    sent = max(link.bytes_sent for link in run.network.links.values())
+    sent = max(sum(one.size for one in link.sent) for link in run.network.links.values())
     assert training.objective is not None
     memory = peak_memory(resource.RUSAGE_SELF)
     return Measured(training.rounds, seconds, sent, memory, training.objective)
