@@ -20,11 +20,11 @@ import numpy as np
 import pyarrow as pa
 
 from unpooled.data.read import from_frame
-from unpooled.integrations.mpc.api import default_iterations, fit_rows, require_engine
+from unpooled.integrations.mpc.api import fit_rows, require_engine
 from unpooled.integrations.mpc.local import run_locally
 from unpooled.protocols.run import prepare
 from unpooled.runtime.simulation import Simulation
-from unpooled.study import make_study
+from unpooled.study import make_study, secure_iterations
 
 COLUMNS = 30
 
@@ -64,7 +64,7 @@ def summed(rows: int, parties: int) -> Measured:
 
 def secure(rows: int, parties: int, iterations: int | None) -> Measured:
     run, start = simulation(rows, parties), time.perf_counter()
-    iterations = iterations or default_iterations(run.study)
+    iterations = iterations or secure_iterations(run.study)
     study = msgspec.structs.replace(run.study, max_rounds=iterations)
     tasks = {name: replace(agreed.task, study=study) for name, agreed in run.play(prepare).items()}
     fits = run_locally(

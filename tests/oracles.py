@@ -11,6 +11,8 @@ from sklearn import linear_model, svm
 from sklearn.kernel_approximation import RBFSampler
 from sklearn.preprocessing import StandardScaler
 
+import unpooled
+
 
 def standardised(X):
     return np.nan_to_num(StandardScaler().fit_transform(np.asarray(X, float)))
@@ -93,6 +95,14 @@ def objective_of(estimator, model, X, y, **options):
         X = np.asarray(X, float)
         w, b = w * np.nanstd(X, axis=0), b + w @ np.nanmean(X, axis=0)
     return objective(model, scores, w, b - np.mean(y) if model == "svr" else b, y, **options)
+
+
+def true_gap(path, model, X, y):
+    """Against the pooled optimum over all rows, those that a guard withheld included."""
+    stored = unpooled.load(path)
+    scores = stored.predict(X) if model in ("svr", "elastic-net") else stored.decision_function(X)
+    w, b = np.hsplit(stored._model.weights, [-1])
+    return objective(model, scores, w, b, y) / optimum(model, encoded(X), y) - 1
 
 
 def slow_pegasos(model, Z, y, alpha, passes, epsilon=0.1):

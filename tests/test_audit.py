@@ -1,4 +1,5 @@
 import os
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -157,7 +158,7 @@ def public_parties(data_dir, table, model, seed):
     X, y = getattr(support, table)(data_dir)
     frame = X.assign(y=y if regresses or table == "heart" else y > 5)
     ends = np.cumsum([0, 303, 294, 123, 200] if table == "heart" else [0, 1599, 4898])
-    return [frame[start:end] for start, end in zip(ends, ends[1:], strict=False)], "y"
+    return [frame[start:end] for start, end in pairwise(ends)], "y"
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -120,7 +120,7 @@ def messages_sent(frames, study, monkeypatch, script):
 
 
 def depends_on_rows_past_the_gate(options, monkeypatch):
-    """If all that is sent passes the gates, then other rows behind the same gates change no byte."""
+    """If all that is sent passes the gates, other rows behind the same gates change no byte."""
     rows, script = 4500 if options.get("privacy") == "dp" else 300, {}
     study = make_study({"label": "y", "max_rounds": 4, **options})
     first = messages_sent(divided(clinic(rows, seed=1), 3), study, monkeypatch, script)

@@ -5,23 +5,12 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-import oracles
 import support
 import unpooled
+from oracles import true_gap
 from support import ADULT, HEART_STUDY, divided, result_of, saved
 
 BASIC = ["--privacy", "basic"]
-
-
-def true_gap(path, model, X, y):
-    """Against the pooled optimum over all rows, those that a guard withheld included."""
-    stored = unpooled.load(path)
-    scores = stored.predict(X) if model in ("svr", "elastic-net") else stored.decision_function(X)
-    w, b = np.hsplit(stored._model.weights, [-1])
-    return (
-        oracles.objective(model, scores, w, b, y) / oracles.optimum(model, oracles.encoded(X), y)
-        - 1
-    )
 
 
 @pytest.mark.parametrize(

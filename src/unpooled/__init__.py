@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         OneClassSVM,
         Perceptron,
     )
+    from unpooled.estimators.simulating import simulate
     from unpooled.estimators.splitter import PartyKFold
 
 __version__ = "0.1.0"
@@ -46,9 +47,10 @@ __all__ = [
     "Waiting",
     "join",
     "load",
+    "simulate",
 ]
 
-_HOMES = {"PartyKFold": "splitter", "join": "joining", "load": "loading"}
+_HOMES = {"PartyKFold": "splitter", "join": "joining", "load": "loading", "simulate": "simulating"}
 
 
 def __getattr__(name: str) -> Any:

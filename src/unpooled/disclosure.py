@@ -9,6 +9,7 @@ PROMISES = {
     "basic": "The table is never sent, but rows can often be worked out from what is.",
     "guarded": "The guard stops the recoveries that `unpooled audit` tries. That is not a proof.",
     "dp": "All but the column names is differentially private, for every row.",
+    "mpc": "Only the agreed columns and statistics and the final model are shown.",
 }
 
 
@@ -22,6 +23,8 @@ def releases(study: Study, parties: int) -> list[str]:
             f"Clipped gradients with noise, {study.max_rounds} times.",
             f"All this costs epsilon {study.dp_epsilon:g} and delta {study.dp_delta:g}.",
         ]
+    elif study.vertical:
+        return _split_columns(study)
     else:
         said = [
             "The names of the columns that the study uses, and the kind of value in each.",
@@ -37,7 +40,8 @@ def releases(study: Study, parties: int) -> list[str]:
         )
     if study.holdout:
         said.append(
-            "For --holdout, in masked sums: counts of right predictions or sums of errors, and binned scores."
+            "For --holdout, in masked sums: counts of right predictions or sums of errors, "
+            "and binned scores."
         )
     if study.intervals:
         said.append(
@@ -49,7 +53,28 @@ def releases(study: Study, parties: int) -> list[str]:
     return said
 
 
+def _split_columns(study: Study) -> list[str]:
+    scoring = (
+        "Which shared ids are scored and not trained on; and, to the label's holder, the sum of "
+        "the other parties' partial scores for each of those."
+    )
+    return [
+        "The names of the columns that the study uses, and the number of ids.",
+        "Which of the ids here all parties share. The others stay hidden.",
+        f"Each number's mean and spread, and each level that {study.min_count} shared rows hold.",
+        _training(study),
+        *[scoring] * study.scores_jointly,
+    ]
+
+
 def _training(study: Study) -> str:
+    if study.privacy == "mpc":
+        those = ", ".join(study.compute) or "the parties"
+        return (
+            f"Secret shares of the rows, on which {those} compute {study.max_rounds} iterations. "
+            "Only the number of rows, the final model and how far it converged are opened. Where "
+            "three compute, any two of them together could rebuild every party's rows."
+        )
     if study.relays:
         return (
             f"To the next party, up to {study.max_rounds} times: the model after a pass over the "

@@ -59,5 +59,5 @@ class Local(msgspec.Struct, frozen=True):
     rows: int
     held_out: bool  # False: there was no holdout, and these are the training rows
     joint: Metrics
-    alone: Metrics | None  # None: not tried, or the party cannot train alone
+    alone: Metrics | None  # None: the party cannot train alone; empty: not tried
     bins: Bins | None

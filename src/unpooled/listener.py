@@ -13,6 +13,9 @@ class Listener:
     def warn(self, text: str) -> None:
         pass
 
+    def note(self, text: str) -> None:
+        pass
+
     def progress(self, progress: Progress) -> None:
         pass
 

@@ -50,6 +50,7 @@ class Training(msgspec.Struct, frozen=True, kw_only=True):
     objective: float | None
     gap_bound: float | None
     dp: Spending | None = None
+    residual: float | None = None  # mpc: how far the weights moved in the last tenth of the rounds
 
 
 class Model(msgspec.Struct, frozen=True, kw_only=True):

@@ -63,6 +63,8 @@ def plan_text(members: Sequence[Member], study: Study) -> str:
     import tomlkit
 
     _check(members, study)
+    if study.privacy == "mpc" and len(members) > 3 and not study.compute:
+        study = msgspec.structs.replace(study, compute=tuple(m.name for m in members[:3]))
     lines = [
         "# A plan for unpooled. Every party joins with the same values; comments do not count.",
         "# Before you join, confirm each fingerprint with its owner by telephone or in person.",
@@ -136,6 +138,7 @@ def _check(members: Sequence[Member], study: Study) -> None:
         check_name(member.name)
         if len(member.key) != KEY_BYTES:
             raise InputError(f"The key of {member.name} is damaged. Get a fresh copy.")
+    study.check_parties([member.name for member in members])
     names, keys = {m.name.lower() for m in members}, {m.key for m in members}
     if min(len(names), len(keys)) < len(members):
         raise InputError("Two parties share a name or a key. Each needs its own `unpooled keygen`.")

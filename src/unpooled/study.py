@@ -1,7 +1,7 @@
 """The options of a study, defined once for the command, the estimators and the plan."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -11,12 +11,13 @@ from unpooled.errors import InputError
 
 ModelName = Literal["svm", "svr", "one-class", "perceptron", "logistic", "elastic-net"]
 Solver = Literal["lbfgs", "pegasos", "pegasos-dual"]
-Privacy = Literal["guarded", "basic", "dp"]
+Privacy = Literal["guarded", "basic", "dp", "mpc"]
 
 MAX_PARTIES = 256
 MAX_COMPONENTS = 65_536
 CLASSIFIERS = ("svm", "perceptron", "logistic")
 REGRESSORS = ("svr", "elastic-net")
+_MODES = ("vertical", "joint_scoring")  # to say that one is off is to say nothing
 _ALPHAS = (1e-3, 1e-1, 1e-2, 1e-4)  # for --cv; the guard falls back on the first
 
 
@@ -57,6 +58,10 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     holdout: float | None = None
     cv: int | None = None
     intervals: bool = False
+    compute: tuple[str, ...] = ()
+    vertical: bool = False
+    id: str | None = None
+    joint_scoring: bool = False
 
     @property
     def classifies(self) -> bool:
@@ -71,10 +76,21 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         return self.model == "perceptron" or self.solver != "lbfgs"
 
     @property
+    def fixed_rounds(self) -> bool:
+        """Whether the rows may have no say in when training stops."""
+        return self.privacy in ("dp", "mpc")
+
+    @property
+    def scores_jointly(self) -> bool:
+        return self.vertical and (self.joint_scoring or self.holdout is not None)
+
+    @property
     def method(self) -> str:
         """How the model is trained, in words."""
         if self.model == "perceptron":
             return "the Perceptron relay"
+        if self.privacy == "mpc":
+            return "secure multi-party computation" + " on split columns" * self.vertical
         if self.privacy == "dp":
             return "clipped, noisy summed gradients"
         return {
@@ -82,6 +98,15 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
             "pegasos": "the Pegasos relay",
             "pegasos-dual": "the dual Pegasos relay",
         }[self.solver]
+
+    def check_parties(self, names: Sequence[str]) -> None:
+        """Refuse parties that secure computation cannot serve."""
+        if self.vertical and len(names) not in (2, 3):
+            raise InputError(f"--vertical serves two or three parties, and there are {len(names)}.")
+        if self.privacy == "mpc" and len(names) < 2:
+            raise InputError("--privacy mpc needs two parties or more. Give a file for each.")
+        if self.compute and len(set(self.compute) & set(names)) != 3:
+            raise InputError(f"--compute must name three of the parties: {', '.join(names)}.")
 
     def settings(self) -> dict[str, Any]:
         """The options that bear on this study; `make_study` gives the study back from them."""
@@ -122,6 +147,7 @@ def _models(*names: str) -> _Rule:
 
 
 _DP: _Rule = (lambda study: study.privacy == "dp", "--privacy dp")
+_VERTICAL: _Rule = (lambda study: study.vertical, "--vertical")
 _RBF: _Rule = (lambda study: study.kernel == "rbf", "--kernel rbf")
 _ABOVE_ZERO: _Rule = (lambda value: 0 < value < math.inf, "a finite number above 0")
 _FROM_ZERO: _Rule = (lambda value: 0 <= value < math.inf, "a finite number, 0 or more")
@@ -131,7 +157,8 @@ OPTIONS = (
     Option("label", "text", "The column to predict.", metavar="COLUMN"),
     Option("model", get_args(ModelName), "What to fit."),
     Option("solver", get_args(Solver), "Summed gradients (lbfgs), or a relay.",
-           only=(lambda study: study.model != "perceptron", "any model but the Perceptron")),
+           only=(lambda study: study.model != "perceptron" and study.privacy != "mpc",
+                 "neither the Perceptron nor --privacy mpc, which have their own")),
     Option("privacy", get_args(Privacy), "How much the other parties may learn."),
     Option("dp_epsilon", "number", "Privacy budget of the whole run, for every row.",
            only=_DP, valid=(lambda value: 1e-3 <= value <= 100, "between 0.001 and 100")),
@@ -151,7 +178,7 @@ OPTIONS = (
     Option("components", "integer", "Fourier features that stand in for the RBF kernel.", only=_RBF,
            valid=(lambda value: 1 <= value <= MAX_COMPONENTS, f"between 1 and {MAX_COMPONENTS}")),
     Option("tol", "number", "Relative gap at which to stop; 0 runs every round.", valid=_FROM_ZERO),
-    Option("max_rounds", "integer", "Most rounds; a relay defaults to 100, and dp to 60.",
+    Option("max_rounds", "integer", "Most rounds; relays, dp and mpc have their own defaults.",
            valid=(lambda value: 1 <= value <= 1_000_000, "between 1 and 1000000")),
     Option("average", "switch", "Return the weights averaged over all steps.",
            only=_models("perceptron")),
@@ -185,6 +212,14 @@ OPTIONS = (
            valid=(lambda value: 2 <= value <= 20, "between 2 and 20")),
     Option("intervals", "switch", "Confidence intervals, for which a masked Hessian is released.",
            only=_models("logistic", "elastic-net")),
+    Option("compute", "names", "Of four parties or more, the three that compute for all.",
+           only=(lambda study: study.privacy == "mpc", "--privacy mpc"), metavar="A,B,C",
+           valid=(lambda value: len(value) == 3, "three names")),
+    Option("vertical", "switch", "The parties hold different columns of the same people.",
+           only=(lambda study: study.privacy == "mpc", "--privacy mpc, which it implies")),
+    Option("id", "text", "The column by which rows are matched.", only=_VERTICAL, metavar="COLUMN"),
+    Option("joint_scoring", "switch", "Give the label's holder predictions for unlabelled ids.",
+           only=_VERTICAL),
 )
 # fmt: on
 OPTION_NAMED = {option.name: option for option in OPTIONS}
@@ -193,6 +228,9 @@ OPTION_NAMED = {option.name: option for option in OPTIONS}
 def make_study(given: Mapping[str, Any]) -> Study:
     """Check the options that the user gave, and fill in the defaults that depend on them."""
     given = {name: value for name, value in given.items() if value is not None}
+    given = {name: value for name, value in given.items() if name not in _MODES or value}
+    if given.get("vertical"):
+        given.setdefault("privacy", "mpc")
     if given.get("cv") or given.get("intervals"):
         given.setdefault("alpha", 0.0 if given.get("intervals") else _ALPHAS)
     values = {name: _checked(name, value) for name, value in given.items() if name != "alpha"}
@@ -204,8 +242,7 @@ def make_study(given: Mapping[str, Any]) -> Study:
     if "kernel" not in given and study.model == "one-class":
         study = msgspec.structs.replace(study, kernel="rbf")
     if "max_rounds" not in given:
-        rounds = 60 if study.privacy == "dp" else 100 if study.relays else 500
-        study = msgspec.structs.replace(study, max_rounds=rounds)
+        study = msgspec.structs.replace(study, max_rounds=_usual_rounds(study))
     for option in (option for option in reversed(OPTIONS) if option.name in given):
         if not option.fits(study):
             raise InputError(
@@ -216,6 +253,19 @@ def make_study(given: Mapping[str, Any]) -> Study:
         if broken:
             raise InputError(message)
     return study
+
+
+def _usual_rounds(study: Study) -> int:
+    if study.privacy == "mpc":
+        return secure_iterations(study)
+    return 60 if study.privacy == "dp" else 100 if study.relays else 500
+
+
+def secure_iterations(study: Study) -> int:
+    """Nobody may watch secure computation converge, so these counts serve hard tables too."""
+    if study.model == "one-class":  # its ridge is nu, so it settles fast unless nu is small
+        return min(round(30 * math.sqrt(0.5 / min(study.nu, 0.5))), 150)
+    return {"elastic-net": 60, "logistic": 150}.get(study.model, 200)
 
 
 def _checked(name: str, value: Any) -> Any:
@@ -246,6 +296,19 @@ def _conflicts(study: Study) -> list[tuple[bool, str]]:
     smooth = study.model in ("logistic", "elastic-net")
     plain = study.alpha == 0 and study.kernel == "linear" and study.intercept
     return [
+        (
+            study.privacy == "mpc" and (study.model == "perceptron" or study.cv is not None),
+            "--privacy mpc serves neither the Perceptron nor --cv. Use --model svm, and one alpha.",
+        ),
+        (
+            study.vertical and study.id is None,
+            "--vertical needs --id, the column by which the parties' rows are matched.",
+        ),
+        (
+            study.vertical and (study.kernel == "rbf" or bool(study.columns)),
+            "--vertical needs a linear model and files with headers. Pass --kernel linear, and "
+            "leave out --columns.",
+        ),
         (
             bool(study.alphas) and not study.cv,
             "--alpha takes a list only with --cv, which picks one. Pass --cv 5, or one alpha.",

@@ -13,13 +13,12 @@ from sklearn import datasets
 import oracles
 import support
 from unpooled.data.read import from_frame
-from unpooled.integrations.mpc.api import default_iterations
 from unpooled.learners.descent import Shape
 from unpooled.learners.objective import Rows
 from unpooled.protocols.run import prepare
 from unpooled.protocols.task import Task
 from unpooled.runtime.simulation import Simulation
-from unpooled.study import make_study
+from unpooled.study import make_study, secure_iterations
 
 needs_spu = pytest.mark.skipif(
     importlib.util.find_spec("spu") is None,
@@ -43,7 +42,7 @@ class Case:
         else:
             options["label"] = "y"
         study = make_study({"model": model, "privacy": "basic", **options})
-        study = msgspec.structs.replace(study, max_rounds=iterations or default_iterations(study))
+        study = msgspec.structs.replace(study, max_rounds=iterations or secure_iterations(study))
         return cls(Simulation({"all": from_frame(frame, "all")}, study).play(prepare)["all"].task)
 
     def by_rows(self, parties):

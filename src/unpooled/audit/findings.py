@@ -81,6 +81,11 @@ class Findings:
 def audit(tables: Mapping[str, Table | Matrix], study: Study, listener: Listener) -> Findings:
     if len(tables) < 2:
         raise InputError("An audit needs two parties or more. Give a file for each, or --split-by.")
+    if study.privacy == "mpc":
+        raise InputError(
+            "--privacy mpc opens no update or gradient, so the audit has nothing to attack. Audit "
+            "--privacy basic or guarded, to see whether this study needs more."
+        )
     trial = Trial(tables, study, listener)
     findings = count_recovered(trial)
     findings = replace(
@@ -160,7 +165,7 @@ def _run_control(
 
 def _recommend(findings: Findings, tables: Mapping[str, Table | Matrix]) -> tuple[str, str]:
     study, lost = findings.study, len(findings.rows)
-    proof = "dp has a proof, and serves every model but the Perceptron, with --solver lbfgs."
+    proof = "dp has a proof, and mpc shows only the final model; neither serves the Perceptron."
     if study.privacy == "dp":
         return "dp", "Its guarantee is a proof, and does not rest on this audit."
     guarded, said = findings, ""
@@ -170,9 +175,9 @@ def _recommend(findings: Findings, tables: Mapping[str, Table | Matrix]) -> tupl
             stricter = msgspec.structs.replace(study, privacy="guarded")
             guarded = count_recovered(Trial(tables, stricter, Listener()))
         except PrivacyError:
-            return "dp", f"{said}A party is too small or too wide for the guard. {proof}"
+            return "mpc", f"{said}A party is too small or too wide for the guard. {proof}"
     if guarded.outcome is None:
-        return "dp", f"{said}The guard refuses this study before there is a model. {proof}"
+        return "mpc", f"{said}The guard refuses this study before there is a model. {proof}"
     if guarded.rows:
         return "dp", f"{said}With guarded, {len(guarded.rows):,} rows were recovered. {proof}"
     training = guarded.outcome.model.training

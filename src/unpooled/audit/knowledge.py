@@ -46,11 +46,11 @@ class Knowledge:
         return np.where(spread > 1e-9, spread, 1.0)
 
     def whiten(self, rows: Floats) -> Floats:
-        """Coordinates in which rows are nearly orthogonal, so that a sum of rows is longer than one."""
+        """Coordinates in which rows are nearly orthogonal, so that sums of rows are longer."""
         return rows / self.spread if self._whitening is None else rows @ self._whitening
 
     def plausible(self, rows: Floats) -> Flags:
-        """Which of these could be rows: a level in each category, and numbers like the attacker's."""
+        """Which could be rows: a level in each category, and numbers like the attacker's."""
         values, (mean, _, scale) = self.original(rows), self._scaling
         slack = 0.1 * EXACT * scale * self.spread
         low, high = self._range

@@ -29,7 +29,7 @@ def membership_scores(stream: Stream, objective: Objective, own: Rows, tested: R
     (own_slopes, own_features), (slopes, features) = factors(own), factors(tested)
     over_rounds = _whitening(own_slopes, 1e-6)
     over_columns = _whitening(own_features, 1e-2)
-    sums = over_rounds.T @ np.vstack(stream.sums[chosen])[:, :-1] @ over_columns
+    sums = over_rounds.T @ np.vstack(list(stream.sums[chosen]))[:, :-1] @ over_columns
     expected = (own_slopes @ over_rounds).T @ (own_features @ over_columns)
     if norm := np.vdot(expected, expected):
         sums -= expected * np.vdot(sums, expected) / norm

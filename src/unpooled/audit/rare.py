@@ -114,9 +114,9 @@ def _solve(equations: Equations, column: int, knowledge: Knowledge) -> Floats | 
     solved[~levels] += np.linalg.lstsq(
         whole[:, ~levels], rest - whole[:, ~levels] @ solved[~levels]
     )[0]
-    consistent = np.abs(whole @ solved - sides).max() < 1e-5
-    return (
-        np.asarray(solved)
-        if consistent and knowledge.plausible(solved[np.newaxis, :-1])[0]
-        else None
-    )
+    if np.abs(whole @ solved - sides).max() > 1e-5:
+        return None
+    # Spare equations that all hold are proof enough, but least squares lets any mix of rows pass.
+    spare = len(system) > system.shape[1] + 2 and not knowledge.task.study.regresses
+    proven = spare and kept.sum() >= system.shape[1] - 1
+    return np.asarray(solved) if proven or knowledge.plausible(solved[np.newaxis, :-1])[0] else None

@@ -55,7 +55,8 @@ def audit(
         result["recovered"] = msgspec.to_builtins(findings.rows)
         for row in findings.rows:
             cells = ", ".join(f"{name}={cell(value)}" for name, value in row.values.items())
-            text += f"\n\n{row.party}, {row.where}, in round {row.round}: {cells}; label {cell(row.label)}"
+            where = f"{row.party}, {row.where}, in round {row.round}"
+            text += f"\n\n{where}: {cells}; label {cell(row.label)}"
     console.result(result, text)
 
 

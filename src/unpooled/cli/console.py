@@ -25,6 +25,7 @@ class Console(Listener):
     def __init__(self, as_json: bool = False) -> None:
         self.as_json = as_json
         self.warnings: list[str] = []
+        self._noted: set[str] = set()
         self._bar: Any = None
         self._standing = self._last_wait = ""
 
@@ -34,6 +35,9 @@ class Console(Listener):
             self.note(f"Warning: {text}")
 
     def note(self, text: str) -> None:
+        if text in self._noted:  # in a simulation, every party has the same to say
+            return
+        self._noted.add(text)
         if self._bar is None:
             click.echo(printable(text), err=True)
         else:

@@ -1,5 +1,7 @@
 """`unpooled demo`."""
 
+from pathlib import Path
+
 import click
 
 from unpooled.cli import options as shared
@@ -18,12 +20,19 @@ _LEGEND = (
 
 
 @click.command(short_help="See the whole product on a public table.")
+@click.option(
+    "--tables", type=shared.FILE, metavar="DIR", help="Only write its tables there, to practise on."
+)
 @shared.json_option
-def demo(as_json: bool) -> None:
+def demo(tables: Path | None, as_json: bool) -> None:
     """Train across three parties on data that scikit-learn ships, beside the pooled model."""
-    from unpooled.cli.showcase import RUNS, showcase
+    from unpooled.cli.showcase import RUNS, showcase, write_tables
 
     console = Console(as_json)
+    if tables is not None:
+        written = list(map(str, write_tables(tables).values()))
+        console.result({"tables": written}, f'Wrote {", ".join(written)}. The label is "benign".')
+        return
     console.note(paragraph(_INTRODUCTION) + "\n")
     with console.bar(len(RUNS)):
         lines = showcase(console)

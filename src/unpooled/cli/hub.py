@@ -70,7 +70,7 @@ _POSITIVE = click.FloatRange(0, min_open=True)
     help="How long an undelivered envelope is kept.",
 )
 def hub(**given: Any) -> None:
-    """Run a mailbox that parties reach by outbound HTTPS. It holds no key that opens an envelope."""
+    """Run a mailbox that parties reach by outbound HTTPS. It cannot open an envelope."""
     from unpooled.hub.serve import HubSettings, serve
 
     serve(HubSettings(**given), lambda url: click.echo(f"Listening on {url}"))

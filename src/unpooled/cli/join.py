@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     help="The most that this table may ever spend; remembered.",
 )
 @shared.report_option
+@shared.predictions_option
 @shared.reading_options
 @shared.json_option
 @click.pass_context
@@ -54,17 +55,20 @@ def join(
     no_wait: bool,
     yes: bool,
     report: Path | None,
+    predictions: Path | None,
     reading: Reading,
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Take part in PLAN with your own table. After any interruption, the same command carries on."""
-    from unpooled.cli.summary import deliver
+    """Take part in PLAN with your table. After any interruption, the same command carries on."""
+    from unpooled.cli.summary import Places, deliver
     from unpooled.joining import join as joining
     from unpooled.joining.source import Source
 
     console = Console(as_json)
-    shared.check_outputs([out, report], [data, given["plan"], given["key"]])
+    shared.check_outputs(
+        places := Places(out, report, predictions), [data, given["plan"], given["key"]]
+    )
 
     def confirm(plan: "Plan", name: str) -> None:
         console.note(_terms(plan, name, data))
@@ -87,8 +91,7 @@ def join(
         console,
         {joined.name: joined.result},
         {joined.name: joined.log},
-        out,
-        report,
+        places,
         extra,
         _errands(joined.outgoing),
     )

@@ -36,6 +36,12 @@ report_option = click.option(
     callback=_report_callback,
     help="Also write a self-contained report.",
 )
+predictions_option = click.option(
+    "--predictions",
+    type=FILE,
+    metavar="FILE.csv",
+    help="Where to write what --joint-scoring gives.",
+)
 split_option = click.option(
     "--split-by", metavar="COLUMN", help="With one file: the column that names each row's party."
 )
@@ -91,7 +97,7 @@ def reading_options(command: Command) -> Command:
 def check_outputs(paths: Sequence[Path | None], inputs: Sequence[Path]) -> None:
     named = [path.resolve() for path in paths if path]
     if len(set(named)) < len(named):
-        raise InputError("--out and --report name the same file. Give each its own.")
+        raise InputError("Two outputs name the same file. Give each its own.")
     for path in paths:
         check_output(path, *inputs)
 

@@ -20,6 +20,8 @@ def read_parties(
         names = party_names(files)
         tables = [read_for_study(path, study, reading) for path in files]
         return dict(zip(names, tables, strict=True)), study
+    if study.vertical:
+        raise InputError("--vertical needs a file for each party, not --split-by.")
     if len(files) > 1:
         raise InputError("--split-by divides one file. Give one file, or one for each party.")
     if not among((*study.features, *study.drop), column):

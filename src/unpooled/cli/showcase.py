@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -16,7 +16,8 @@ from unpooled.arrays import Floats
 from unpooled.audit.findings import count_recovered
 from unpooled.audit.trial import Trial
 from unpooled.data.read import read_table
-from unpooled.errors import PeerError
+from unpooled.errors import InputError, PeerError
+from unpooled.files import save_file
 from unpooled.learners.objective import Rows, class_targets, objective_of
 from unpooled.listener import Listener, Progress
 from unpooled.model import Model, load_model
@@ -40,10 +41,32 @@ class Line(NamedTuple):
     rows_recovered: int | None = None
 
 
-def showcase(listener: Listener) -> list[Line]:
+def _rows() -> tuple[list[str], Floats, Floats]:
+    """The names of the columns, the training rows and the test rows. The label is last."""
     data = load_breast_cancer()
     table = np.column_stack([data.data[:, :_COLUMNS], data.target])
-    test, training = table[::4], np.delete(table, np.s_[::4], axis=0)
+    names = [name.removeprefix("mean ").replace(" ", "_") for name in data.feature_names[:_COLUMNS]]
+    return [*names, "benign"], np.delete(table, np.s_[::4], axis=0), table[::4]
+
+
+def write_tables(folder: Path) -> dict[str, Path]:
+    names, training, test = _rows()
+    parts = {name: training[place :: len(_PARTIES)] for place, name in enumerate(_PARTIES)} | {
+        "test": test
+    }
+    paths = {name: folder / f"{name}.csv" for name in parts}
+    if taken := [path for path in paths.values() if path.exists()]:
+        raise InputError(f"{taken[0]} exists. Name a new folder.")
+    with suppress(OSError):  # saving says what is wrong
+        folder.mkdir(parents=True, exist_ok=True)
+    for name, rows in parts.items():
+        lines = [",".join(names), *(",".join(f"{value:.10g}" for value in row) for row in rows)]
+        save_file(paths[name], "\n".join([*lines, ""]).encode())
+    return paths
+
+
+def showcase(listener: Listener) -> list[Line]:
+    _, training, test = _rows()
     mean, scale = training[:, :-1].mean(axis=0), training[:, :-1].std(axis=0)
     pool, held = (
         Rows((part[:, :-1] - mean) / scale, class_targets(part[:, -1].astype(np.intp), 2))
@@ -58,12 +81,8 @@ def showcase(listener: Listener) -> list[Line]:
 
     lines = [Line("pooled (scikit-learn)", None, accuracy(best))]
     with TemporaryDirectory() as temporary:
-        header = ",".join([*data.feature_names[:_COLUMNS], "benign"])
-        files = {name: Path(temporary, f"{name}.csv") for name in _PARTIES}
-        for place, path in enumerate(files.values()):
-            np.savetxt(
-                path, training[place :: len(files)], "%.10g", ",", header=header, comments=""
-            )
+        files = write_tables(Path(temporary))
+        del files["test"]
         for number, (solver, privacy) in enumerate(RUNS):
             study = make_study(
                 _STUDY.settings() | {"solver": solver, "privacy": privacy, "max_rounds": None}

@@ -14,6 +14,7 @@ from unpooled.data.reading import Reading
 @click.argument("files", nargs=-1, required=True, type=shared.FILE)
 @click.option("--out", type=shared.FILE, help="Where to write the model.")
 @shared.report_option
+@shared.predictions_option
 @shared.split_option
 @shared.study_options
 @shared.reading_options
@@ -22,6 +23,7 @@ def simulate(
     files: tuple[Path, ...],
     out: Path | None,
     report: Path | None,
+    predictions: Path | None,
     split_by: str | None,
     options: dict[str, Any],
     reading: Reading,
@@ -32,15 +34,17 @@ def simulate(
     The parties run the real protocols, masks included, and each reaches only its own rows.
     """
     from unpooled.cli.parties import read_parties
-    from unpooled.cli.summary import deliver
-    from unpooled.runtime.simulation import Simulation
+    from unpooled.cli.summary import Places, deliver
+    from unpooled.integrations.secure import simulation_of
 
     console = Console(as_json)
-    shared.check_outputs([out, report], files)
+    shared.check_outputs(places := Places(out, report, predictions), files)
+    if predictions is not None:
+        options["joint_scoring"] = True
     tables, study = read_parties(files, split_by, options, reading)
     if len(tables) == 1:
         console.warn("There is one party, so nothing is released. Did you mean --split-by?")
     with console.bar(study.max_rounds):
-        simulation = Simulation(tables, study, console)
+        simulation = simulation_of(tables, study, console)
         results = simulation.run()
-    deliver(console, results, simulation.logs, out, report)
+    deliver(console, results, simulation.logs, places)

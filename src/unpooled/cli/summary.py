@@ -2,16 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from unpooled.cli.console import Console, fields, grid
 from unpooled.disclosure import Sent
+from unpooled.evaluation.predictions import joint_predictions, save_csv
 from unpooled.files import save_file
 from unpooled.model import Model
 from unpooled.report import tables
 from unpooled.result import Result
+
+
+class Places(NamedTuple):
+    """Where the user wants things written."""
+
+    out: Path | None
+    report: Path | None
+    predictions: Path | None
 
 
 def summary_fields(model: Model) -> dict[str, Any]:
@@ -26,6 +35,7 @@ def summary_fields(model: Model) -> dict[str, Any]:
         "stopped": training.stopped,
         "objective": training.objective,
         "gap_bound": training.gap_bound,
+        "residual": training.residual,
         "privacy": model.study.privacy,
         "dp": msgspec.to_builtins(training.dp),
         "classes": model.schema.label.classes or None,
@@ -40,17 +50,28 @@ def deliver(
     console: Console,
     results: Mapping[str, Result],
     logs: Mapping[str, Sequence[Sent]],
-    out: Path | None,
-    report: Path | None,
+    places: Places,
     extra: Mapping[str, Any] | None = None,
     errands: str = "",
 ) -> None:
     """`results` and `logs` are those of the parties on this machine."""
     model = next(iter(results.values())).model
-    lines = tables.summary(model)
+    lines, (out, report, predictions) = tables.summary(model), places
     if out is not None:
         model.save(out)
     lines.append(("Saved", out or "nowhere; pass --out model.json to keep it"))
+    if (scored := joint_predictions(list(results.values()))) is not None:
+        if predictions is not None:
+            save_csv(predictions, scored)
+        where = predictions or "nowhere; pass --predictions FILE.csv to keep them"
+        lines.append(
+            ("Predictions", f"{len(scored['id']):,}, saved {'in ' * bool(predictions)}{where}")
+        )
+    elif predictions is not None:
+        console.warn(
+            f"{predictions} was not written: only the label's holder gets predictions, "
+            "and only with --joint-scoring."
+        )
     if report is not None:
         from unpooled.report.pages import run_page
 

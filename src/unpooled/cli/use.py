@@ -1,20 +1,13 @@
 """`unpooled predict` and `unpooled score`."""
 
-import csv
-import io
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import click
 
 from unpooled.cli import options as shared
 from unpooled.cli.console import Console, fields
 from unpooled.data.reading import Reading
-from unpooled.data.text import cell
-
-if TYPE_CHECKING:
-    from unpooled.arrays import Floats
-    from unpooled.model import Model
+from unpooled.data.text import cell, counted
 
 _columns_option = click.option(
     "--columns",
@@ -42,24 +35,28 @@ def predict(
 ) -> None:
     """Write one CSV line for each row of FILE, in order: its prediction and its score."""
     from unpooled.evaluation.predict import read_for, scores_of
-    from unpooled.files import save_file
+    from unpooled.evaluation.predictions import as_csv, prediction_columns, save_csv
     from unpooled.model import load_model
 
     console = Console(as_json)
     shared.check_output(out, model_file, file)
     model = load_model(model_file)
-    scores = scores_of(model, read_for(model, file, reading, columns), console.warn)
-    predictions = _predictions(model, scores)
+    table = read_for(model, file, reading, columns)
+    scores = scores_of(model, table, console.warn)
+    if gaps := getattr(table, "gaps", 0):
+        console.warn(
+            f"{file}: {counted(gaps, 'line')} among the rows got no prediction, being empty or "
+            "part of another row. Count rows, not lines, to match the predictions up."
+        )
+    predictions = prediction_columns(model, scores)
     if out is not None:
-        content = _csv(predictions)
-        # Without the mark, Excel would take accented labels for Windows-1252.
-        save_file(out, content.encode("utf-8" if content.isascii() else "utf-8-sig"))
+        save_csv(out, predictions)
         said = f"Wrote {len(scores):,} predictions to {out}."
         console.result({"rows": len(scores), "out": str(out)}, said)
     elif as_json:
         console.result({"rows": len(scores), **predictions}, "")
     else:
-        click.echo(_csv(predictions), nl=False)
+        click.echo(as_csv(predictions), nl=False)
 
 
 @click.command(short_help="Measure a model on a labelled file.")
@@ -101,45 +98,3 @@ def score(
     metrics = metrics_of(model, scores, truth_of(model, column, console.warn, positive))
     result = {"rows": int((~column.missing()).sum()), **metrics}
     console.result(result, fields([(name, cell(value)) for name, value in result.items()]))
-
-
-def _predictions(model: "Model", scores: "Floats") -> dict[str, list[Any]]:
-    import numpy as np
-
-    from unpooled.evaluation.predict import inliers, log_probabilities, predicted_codes
-
-    classes = model.schema.label.classes
-    if classes:
-        columns = {"prediction": [classes[code] for code in predicted_codes(scores).tolist()]}
-    else:
-        columns = {
-            "prediction": (scores[:, 0] if model.study.regresses else inliers(scores)).tolist()
-        }
-    figures = {"score": scores}
-    if model.study.model == "logistic":
-        figures["probability"] = np.exp(log_probabilities(scores))
-    for name, values in figures.items():
-        if len(classes) > 2:
-            columns |= {f"{name}_{own}": values[:, k].tolist() for k, own in enumerate(classes)}
-        else:
-            columns[name] = values[:, -1].tolist()
-    return columns
-
-
-def _csv(columns: dict[str, list[Any]]) -> str:
-    from unpooled.data.text import spreadsheet_safe
-
-    safe = {
-        label: spreadsheet_safe(label)
-        for label in set(columns["prediction"])
-        if isinstance(label, str)
-    }
-    columns = columns | {"prediction": [safe.get(label, label) for label in columns["prediction"]]}
-    # A spreadsheet set to semicolons or tabs would split an unquoted label into new cells.
-    splits = any(mark in label for label in (*safe, *columns) for mark in ";\t")
-    text = io.StringIO()
-    quoting = csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL
-    writer = csv.writer(text, lineterminator="\n", quoting=quoting)
-    writer.writerow(columns)
-    writer.writerows(zip(*columns.values(), strict=True))
-    return text.getvalue()

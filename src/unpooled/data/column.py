@@ -96,6 +96,13 @@ class Column:
         present = ~self.missing()
         return _join_levels(self._distinct(present), present)
 
+    def texts(self) -> list[str]:
+        """Each cell as it is written, less its padding; a missing one is empty."""
+        present = ~self.missing()
+        distinct, cells = self._distinct(present), np.full(len(present), "", object)
+        cells[present] = np.array(distinct.spellings, object)[distinct.codes]
+        return list(cells)
+
     def spellings(self) -> dict[tuple[str, str], int]:
         """How many cells hold each level's key in each of its spellings."""
         return _uses(self._distinct(~self.missing()))

@@ -107,7 +107,7 @@ def select(table: Table | Matrix, study: Study) -> Holding:
         by_column = named or study.levels or study.privacy == "dp"
         if not (by_column and isinstance(table.values, np.ndarray)):
             return _select_matrix(table, study, bool(named))
-        label = table.label and table.label.name
+        label = None if table.label is None else table.label.name
         return _select_columns(as_table(table), study, label)
     if study.label is None and study.model != "one-class":
         raise InputError(
@@ -159,7 +159,7 @@ def _select_matrix(matrix: Matrix, study: Study, named: bool) -> Holding:
         )
     if study.model == "one-class":
         matrix = replace(matrix, label=None)
-    return Holding(matrix, (), matrix.label and matrix.label.name)
+    return Holding(matrix, (), None if matrix.label is None else matrix.label.name)
 
 
 def _select_columns(table: Table, study: Study, label: str | None) -> Holding:
@@ -189,6 +189,6 @@ def _select_columns(table: Table, study: Study, label: str | None) -> Holding:
 
 
 def read_for_study(path: str | Path, study: Study, reading: Reading) -> Table | Matrix:
-    wanted = [*filter(None, [study.label]), *study.features]
+    wanted = [study.id] if study.id else [*filter(None, [study.label]), *study.features]
     # With --columns, one matching word is no proof of a header: a label could be a cell's text.
     return read_table(path, reading, columns=study.columns, expect=() if study.columns else wanted)

@@ -75,7 +75,7 @@ def join_classes(
         )
     if positive:
         chosen = tuple(dict.fromkeys(map(match, positive)))
-        classes = _two_sides(shown, chosen, study, warn)
+        classes: tuple[str, ...] = _two_sides(shown, chosen, study, warn)
     else:
         chosen, classes = (), tuple(shown.values())
         _say_who_lacks_classes({p: set(map(match, n.keys)) for p, n in told.items()}, shown, warn)

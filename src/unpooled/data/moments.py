@@ -20,7 +20,7 @@ _FINEST_SPREAD = 1e-14  # the square of a finer one is lost in a masked sum
 
 
 class Moments(NamedTuple):
-    count: Floats  # of the values that are not missing
+    present: Floats  # how many values are not missing
     mean: Floats
     variance: Floats
 

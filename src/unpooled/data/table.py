@@ -54,6 +54,11 @@ class Table:
     def where(self, row: int) -> str:
         return self._places.where(row)
 
+    @property
+    def gaps(self) -> int:
+        """How many lines between the first row and the last begin no row."""
+        return int((np.diff(self._places.numbers) - 1).sum())
+
     def take(self, rows: NDArray[np.intp]) -> "Table":
         columns = [column.take(rows) for column in self._columns.values()]
         return Table(columns, self._places.take(rows), self._remarks())

@@ -12,7 +12,7 @@ _NUMBER = re.compile(
     re.ASCII,
 )
 _SIGNED = re.compile(r"[+-](?:(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?)?", re.ASCII)
-_ANSWERS = {
+ANSWERS = {
     **dict.fromkeys(["1", "yes", "y", "true", "t", "ja", "j", "wahr", "waar", "oui", "vrai"], True),
     **dict.fromkeys(["si", "sí", "sì", "sim", "vero", "verdadero", "verdadeiro"], True),
     **dict.fromkeys(["0", "no", "n", "false", "f", "nein", "falsch", "nee", "onwaar"], False),
@@ -51,7 +51,7 @@ def label_key(text: str) -> str:
 
 def yes_no(key: str) -> bool | None:
     """The answer that a level key spells, or None if it is neither yes nor no."""
-    return _ANSWERS.get(key)
+    return ANSWERS.get(key)
 
 
 def spreadsheet_safe(text: str) -> str:

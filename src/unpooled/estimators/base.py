@@ -1,5 +1,6 @@
 """What the six estimators share: their options, fitting by simulation, and fitted attributes."""
 
+import logging
 import secrets
 import warnings
 from collections.abc import Mapping, Sequence
@@ -19,9 +20,9 @@ from unpooled.data.table import Matrix
 from unpooled.errors import InputError, UnpooledWarning
 from unpooled.estimators.inputs import divide, new_table, training_table
 from unpooled.evaluation.predict import scores_of
+from unpooled.integrations.secure import simulation_of
 from unpooled.listener import Listener
 from unpooled.model import Model
-from unpooled.runtime.simulation import Simulation
 from unpooled.schema import Block
 from unpooled.study import OPTION_NAMED, ModelName, Study, make_study
 
@@ -34,6 +35,9 @@ class Warner(Listener):
 
     def __init__(self) -> None:
         self._said: set[str] = set()
+
+    def note(self, text: str) -> None:
+        logging.getLogger("unpooled").info(text)
 
     def warn(self, text: str) -> None:
         if text not in self._said:
@@ -71,7 +75,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         options = self._options()
         table, y, label = training_table(self, X, y, make_study(options), self._reading())
         study = make_study({**options, "label": label})
-        results = Simulation(divide(table, parties), study, Warner()).run()
+        results = simulation_of(divide(table, parties), study, Warner()).run()
         self._by_name = not isinstance(table, Matrix)
         return self._adopt(next(iter(results.values())).model, y)
 
@@ -126,11 +130,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return Reading(decimal=self.decimal, date_order=self.date_order, na=self.na)
 
     def _options(self) -> dict[str, Any]:
-        given = {
-            _STUDY_NAMES.get(name, name): _plain(name, value)
-            for name, value in self.get_params().items()
-            if name not in _READING
-        }
+        given = study_options({k: v for k, v in self.get_params().items() if k not in _READING})
         given |= {"model": self._model_name, "tol": given["tol"] or 0.0}
         # A search may carry `gamma` along while the kernel is linear, as it may in scikit-learn.
         context = Study(model=self._model_name, kernel=given["kernel"], privacy=given["privacy"])
@@ -150,6 +150,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
 
+def study_options(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {_STUDY_NAMES.get(name, name): _plain(name, value) for name, value in parameters.items()}
+
+
 def _plain(name: str, value: Any) -> Any:
     """A parameter in the plain types of a study."""
     if name == "random_state" and value is None:
@@ -160,7 +164,7 @@ def _plain(name: str, value: Any) -> Any:
         value = value.tolist()
     if value is None:
         return None
-    if name in ("features", "drop", "categorical", "positive"):
+    if name in ("features", "drop", "categorical", "positive", "columns", "compute"):
         return _texts(value)
     if name == "levels" and isinstance(value, Mapping):
         return {str(column): _texts(levels) for column, levels in value.items()}

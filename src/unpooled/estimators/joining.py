@@ -5,7 +5,7 @@ from typing import Any
 
 from unpooled.data.reading import Reading
 from unpooled.estimators.base import Warner
-from unpooled.estimators.loading import estimator_of
+from unpooled.estimators.loading import estimator_from
 from unpooled.joining import join as joining
 from unpooled.joining.source import Source
 
@@ -44,7 +44,7 @@ def join(
         ledger=None if ledger is None else Path(ledger),
         dp_cap=dp_cap,
     )
-    model = joining.join(wanted, Warner(), lambda plan, name: None).result.model
+    result = joining.join(wanted, Warner(), lambda plan, name: None).result
     if out is not None:
-        model.save(out)
-    return estimator_of(model)
+        result.model.save(out)
+    return estimator_from([result])

@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from unpooled.estimators import models
+from unpooled.evaluation.predictions import joint_predictions
 from unpooled.model import Model, load_model
+from unpooled.result import Result
 
 _ESTIMATORS = (
     models.SVC,
@@ -18,9 +20,16 @@ _ESTIMATORS = (
 
 def load(path: str | Path) -> Any:
     """The fitted estimator in a model file, whether the command or `save` wrote it."""
-    return estimator_of(load_model(path))
+    return _estimator_of(load_model(path))
 
 
-def estimator_of(model: Model) -> Any:
+def estimator_from(results: list[Result]) -> Any:
+    """The fitted estimator, with what joint scoring gave any of these parties."""
+    estimator = _estimator_of(results[0].model)
+    estimator.predictions_ = joint_predictions(results)
+    return estimator
+
+
+def _estimator_of(model: Model) -> Any:
     kind = next(kind for kind in _ESTIMATORS if kind._model_name == model.study.model)
     return kind._from_model(model)

@@ -19,6 +19,7 @@ from unpooled.evaluation import rivals
 from unpooled.evaluation.metrics import label_column, metrics_of, truth_of
 from unpooled.evaluation.predict import inliers
 from unpooled.evidence import Metrics
+from unpooled.integrations.secure import simulation_of
 from unpooled.learners.objective import Rows
 from unpooled.learners.solo import fit_alone
 from unpooled.listener import Listener, Progress
@@ -26,7 +27,6 @@ from unpooled.model import Model
 from unpooled.protocols.agreed import Agreed
 from unpooled.protocols.training import training_truth
 from unpooled.result import Result
-from unpooled.runtime.simulation import Simulation
 from unpooled.study import Study, make_study
 
 DEFAULT_HOLDOUT = 0.2
@@ -70,8 +70,8 @@ def compare(
         raise InputError(
             "A comparison needs two parties or more. Give a file for each, or --split-by."
         )
-    if study.cv or study.intervals:
-        raise InputError("compare takes neither --cv nor --intervals. Use them with simulate.")
+    if study.cv or study.intervals or study.vertical:
+        raise InputError("compare does not take --cv, --intervals or --vertical. Use simulate.")
     holdings = {name: hold(table, study, listener.warn) for name, table in tables.items()}
     share, trials, rate = study.holdout or DEFAULT_HOLDOUT, [], None
     for number in range(seeds):
@@ -133,8 +133,10 @@ class _Trial:
                 {"solver": solver, **({"max_rounds": None} if usual else {})} if relayed else {}
             )
             name = f"joint, {solver}" if relayed else "joint"
-            simulation = Simulation(
-                {n: own.table for n, own in training.items()}, make_study(options | changes)
+            simulation = simulation_of(
+                {n: own.table for n, own in training.items()},
+                make_study(options | changes),
+                Listener(),
             )
             try:
                 results = simulation.run()

@@ -19,6 +19,7 @@ from unpooled.data.holding import (
     kind_of,
     select,
 )
+from unpooled.data.keyed import hold_keyed, own_study
 from unpooled.data.labels import check_label, class_codes
 from unpooled.data.levels import Named, join_levels, name_levels
 from unpooled.data.matching import header_of, joint_block
@@ -62,7 +63,13 @@ class Inspection:
 def inspect(table: Table | Matrix, study: Study, listener: Listener) -> Inspection:
     """Unlike training, this goes on after a refusal, so that all of them are seen at once."""
     found = Inspection(table.n_rows, list(table.notes))
-    if study.label is None and isinstance(table, Table):
+    if study.vertical:
+        with found.noting_refusal():
+            hold_keyed(table, study, listener.warn)
+        if found.refusals or not isinstance(table, Table):
+            return found
+        study = own_study(table, study)
+    elif study.label is None and isinstance(table, Table):
         kept = ("features", "drop", "categorical", "levels", "bounds", "min_count", "missing")
         options = {name: value for name, value in study.settings().items() if name in kept}
         study = make_study({**options, "model": "one-class", "privacy": "basic"})

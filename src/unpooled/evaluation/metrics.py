@@ -85,7 +85,8 @@ def metrics_of(model: Model, scores: Floats, truth: Floats) -> Metrics:
 def auc(scores: Floats, positive: Flags) -> float | None:
     """The chance that a positive row outscores a negative one, ties counting half."""
     _, places = np.unique(scores, return_inverse=True)
-    return tallies.binned_auc(np.bincount(places, ~positive), np.bincount(places, positive))
+    sides = (np.bincount(places, side).astype(np.float64) for side in (~positive, positive))
+    return tallies.binned_auc(*sides)
 
 
 def _class_metrics(scores: Floats, truth: Floats, classes: int) -> Metrics:

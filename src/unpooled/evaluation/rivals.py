@@ -88,7 +88,7 @@ def _reference(task: Task, rows: int) -> Any:
 def fedavg(
     objective: Objective, shape: Shape, parts: Sequence[Rows], rate: float, seed: int
 ) -> Floats:
-    """McMahan and others (2017): a local pass of minibatch steps, then the mean weighted by size."""
+    """McMahan and others (2017): a local pass of minibatch steps, then the mean by size."""
     random = np.random.default_rng(seed)
     batches = [
         [

@@ -12,10 +12,12 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import PlainTextResponse, Response
-from starlette.routing import Route
+from starlette.routing import Route, WebSocketRoute
+from starlette.websockets import WebSocket
 
 from unpooled.hub.admission import Admission, log
 from unpooled.hub.store import Conflict, Full, Store
+from unpooled.hub.streams import Streams
 from unpooled.plan import Plan
 from unpooled.wire import codec
 from unpooled.wire.envelope import Rejected, verify
@@ -31,6 +33,7 @@ class Hub:
         self._store, self._admission, self._largest = store, admission, largest
         self._disk = ThreadPoolExecutor(1)  # one thread owns the store, and keeps the loop free
         self._bells: defaultdict[tuple[bytes, str], asyncio.Event] = defaultdict(asyncio.Event)
+        self._streams = Streams()
         self.app = Starlette(
             routes=[
                 Route("/", self.about),
@@ -38,6 +41,7 @@ class Hub:
                 Route("/v1/plans/{plan}/envelopes", self.put, methods=["POST"]),
                 Route("/v1/plans/{plan}/envelopes/{name}", self.get),
                 Route("/v1/plans/{plan}/inbox", self.poll, methods=["POST"]),
+                WebSocketRoute("/v1/plans/{plan}/streams/{run}", self.stream),
             ]
         )
 
@@ -93,6 +97,14 @@ class Hub:
                     lambda: self._store.listing(plan.digest, party, after)
                 )
         return _packed(codec.encode(listing))
+
+    async def stream(self, socket: WebSocket) -> None:
+        try:
+            plan, party = self._admit(socket)
+        except HTTPException:
+            await socket.close()
+        else:
+            await self._streams.serve(socket, plan, party)
 
     def wake_all(self) -> None:
         for bell in self._bells.values():

@@ -17,6 +17,7 @@ from unpooled.hub.app import Hub
 from unpooled.hub.store import Store
 from unpooled.plan import load_plan
 from unpooled.transports.https import is_loopback
+from unpooled.wire.hub_api import FRAME_BYTES
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,9 @@ def _config(hub: Hub, settings: HubSettings) -> uvicorn.Config:
         access_log=False,
         server_header=False,
         lifespan="off",
+        ws="websockets-sansio",
+        ws_max_size=2 * FRAME_BYTES,
+        ws_per_message_deflate=False,
         timeout_keep_alive=30,
         timeout_graceful_shutdown=2,
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from unpooled.data.cells import DASHES, MAYBE_MISSING, MISSING
 from unpooled.data.levels import matcher
-from unpooled.data.text import _ANSWERS, level_key
+from unpooled.data.text import ANSWERS, level_key
 from unpooled.model import Model
 from unpooled.schema import Category
 
@@ -45,7 +45,7 @@ def level_spellings(category: Category) -> dict[str, int]:
     """The usual ways to write each level, and to write a missing cell, with their codes."""
     match = matcher(category.yes_no)
     places = {key: place for place, key in enumerate(category.keys)}
-    answers = _ANSWERS if category.yes_no else ()
+    answers = ANSWERS if category.yes_no else ()
     codes = {
         spelling: places[key]
         for word in (*category.keys, *category.levels, *answers)

@@ -6,26 +6,34 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from unpooled.data.holding import Holding, hold
+from unpooled.data.holding import Holding
+from unpooled.data.keyed import Keyed
 from unpooled.disclosure import Sent
 from unpooled.errors import InputError, PeerError, PrivacyError, Waiting
 from unpooled.joining.courier import Courier
 from unpooled.joining.loop import Loop
 from unpooled.joining.source import Source
+from unpooled.joining.state import abandon_interrupted, current_journal
 from unpooled.listener import Listener
 from unpooled.plan import Plan, load_plan
 from unpooled.privacy.ledger import Ledger, repetition_warning
-from unpooled.protocols.run import run
+from unpooled.protocols.start import hold_any, run_any
 from unpooled.result import Result
-from unpooled.runtime.journal import Journal, journal_paths, locked, next_journal_path
+from unpooled.runtime.journal import Journal, locked
 from unpooled.runtime.participant import Participant
 from unpooled.runtime.post import Post
 from unpooled.runtime.presence import Presence
 from unpooled.transports.base import Transport, Unreachable
 from unpooled.transports.folder import FolderTransport
+from unpooled.wire import envelope
 from unpooled.wire.keys import Identity, load_identity
+
+if TYPE_CHECKING:
+    from unpooled.joining.secure import SecureHost
 
 DEFAULT_TIMEOUT = 3600.0
 
@@ -62,14 +70,24 @@ def join(joining: Joining, listener: Listener, confirm: Callable[[Plan, str], No
     with ExitStack() as stack:
         transport = stack.enter_context(closing(_transport(joining, plan, identity)))
         stack.enter_context(locked(state))
-        journal = stack.enter_context(closing(_journal(state, plan, identity, joining.source)))
+        if plan.study.privacy == "mpc":
+            abandon_interrupted(state, plan, identity, transport, listener)
+        journal = stack.enter_context(
+            closing(current_journal(state, plan, identity, joining.source))
+        )
         stack.enter_context(journal.storage())
         post = Post(journal, plan, identity)
         courier = Courier(post, transport, listener)
+        host = None
+        if plan.study.privacy == "mpc":
+            from unpooled.joining.secure import SecureHost
+
+            host = SecureHost(post, transport, joining.timeout, joining.wait)
+            stack.enter_context(closing(host))
         if (stored := journal.fact("result")) is not None:
             result = _finished_before(stored, courier, state, listener)
         else:
-            result = _take_part(joining, post, courier, listener, confirm)
+            result = _take_part(joining, post, courier, host, listener, confirm)
         outgoing = {} if joining.wait else _to_carry(journal, joining.via)
         return Joined(identity.name, result, journal.log(), outgoing, state)
 
@@ -78,6 +96,7 @@ def _take_part(
     joining: Joining,
     post: Post,
     courier: Courier,
+    host: "SecureHost | None",
     listener: Listener,
     confirm: Callable[[Plan, str], None],
 ) -> Result:
@@ -88,31 +107,34 @@ def _take_part(
     if journal.fact("plan") is None:
         confirm(plan, post.identity.name)
         journal.note(plan=plan.digest.hex(), party=post.identity.name, privacy=plan.study.privacy)
-        journal.note(parties=",".join(plan.names))
+        journal.note(parties=",".join(plan.names), wire=str(envelope.VERSION))
     nonce = journal.nonce
     journal.commit()
     with _telling_others_of_failure(post, courier, joining, listener):
         holding = _start(joining, post, ledger, listener)
-        charge = lambda: ledger.admit(nonce, plan.study, charge=True)  # noqa: E731
-        with closing(Participant(post, holding, run, listener, charge)) as participant:
-            journal.note(data=source.digest, reading=_settings(source), table=source.name)
+        charge = partial(ledger.admit, nonce, plan.study, charge=True)
+        part = partial(host.part if host else run_any, holding=holding)
+        with closing(Participant(post, part, listener, charge)) as participant:
+            journal.note(data=source.digest, reading=source.settings, table=source.name)
             participant.presence.knock(ready=True)
             journal.commit()
-            loop = Loop(participant, courier, listener, joining.timeout)
+            loop = Loop(
+                participant, courier, listener, joining.timeout, host.call if host else None
+            )
             try:
                 return loop.run() if joining.wait else loop.run_without_waiting()
             except Waiting as waiting:
                 raise Waiting(waiting.awaited, _to_carry(journal, joining.via)) from None
 
 
-def _start(joining: Joining, post: Post, ledger: Ledger, listener: Listener) -> Holding:
+def _start(joining: Joining, post: Post, ledger: Ledger, listener: Listener) -> Holding | Keyed:
     study = post.plan.study
     if joining.dp_cap is not None:
         ledger.set_cap(joining.dp_cap)
     spent = ledger.admit(post.journal.nonce, study, charge=False)
     if warning := repetition_warning(ledger.name, spent, study):
         listener.warn(warning)
-    return hold(joining.source.read(study), study, listener.warn)
+    return hold_any(joining.source.read(study), study, listener.warn)
 
 
 @contextlib.contextmanager
@@ -171,51 +193,6 @@ def _transport(joining: Joining, plan: Plan, identity: Identity) -> Transport:
     from unpooled.transports.https import HubTransport
 
     return HubTransport(joining.via, plan, identity, joining.ca)
-
-
-def _journal(state: Path, plan: Plan, identity: Identity, source: Source) -> Journal:
-    """The journal of the run under way in this folder, or a new one if none is."""
-    for path in journal_paths(state)[-1:]:
-        with ExitStack() as stack:
-            journal = stack.enter_context(closing(Journal(path)))
-            with journal.storage():
-                if _carries_on(journal, state, plan, identity, source):
-                    stack.pop_all()
-                    return journal
-    return Journal(next_journal_path(state))
-
-
-def _carries_on(
-    journal: Journal, state: Path, plan: Plan, identity: Identity, source: Source
-) -> bool:
-    afresh = "or have every party start a new run, each with a new --state"
-    ended, began = journal.fact("ended"), journal.fact("data") is not None
-    if journal.fact("party") not in (None, identity.name):
-        raise InputError(f"{state} is the state of {journal.fact('party')}. Pass your own --state.")
-    if journal.fact("plan") not in (None, plan.digest.hex()):
-        if began and not ended:
-            raise InputError(
-                f"The plan has changed since the run in {state} began. Restore it, {afresh}."
-            )
-        return False
-    if ended == "failed":
-        return False
-    if began and journal.fact("data") != source.digest:
-        raise InputError(
-            f"{source.name} has changed since the run in {state} began. Restore it, {afresh}."
-        )
-    if began and journal.fact("reading") != _settings(source):
-        raise InputError(
-            f"The run in {state} began with other options for reading {source.name} "
-            f"({journal.fact('reading') or 'none'}). Use those, {afresh}."
-        )
-    return True
-
-
-def _settings(source: Source) -> str:
-    return ", ".join(
-        f"{name} {value}" for name, value in sorted(vars(source.reading).items()) if value
-    )
 
 
 def _to_carry(journal: Journal, via: str) -> dict[str, list[str]]:

@@ -1,12 +1,16 @@
 """The loop of a real run: collect, advance, deliver; and what to say when nothing comes."""
 
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from unpooled.data.text import listed
-from unpooled.errors import PeerError, Waiting
+from unpooled.errors import PeerError, UnpooledError, Waiting
 from unpooled.joining.courier import Courier
 from unpooled.listener import Listener
+from unpooled.protocols.secure import SecureStep
 from unpooled.result import Result
 from unpooled.runtime.participant import Participant
 from unpooled.transports.base import Unreachable
@@ -22,6 +26,7 @@ class Loop:
     courier: Courier
     listener: Listener
     timeout: float
+    secure: Callable[[SecureStep, int], Any] | None = None
 
     def __post_init__(self) -> None:
         self._presence = self.participant.presence
@@ -35,12 +40,15 @@ class Loop:
         """Go on until the run ends, or until one wait has lasted `timeout`."""
         self._turn(0)
         while not (self.participant.result and self._trouble is None):
+            if self.participant.step and self._trouble is None:
+                self._compute(self.participant.step)
+                continue
             waited = time.monotonic() - self._since
             if waited >= self.timeout:
                 self._stop_for_failures(patient=False)
                 raise self._timeout_error()
             speak_at = min(self.timeout / 4, _SAY_AFTER)
-            if not self.participant.result:
+            if self.participant.awaited:
                 self._stop_for_failures(patient=True)
                 if waited >= speak_at and not self._said_waiting:
                     self._presence.say_waiting(self._round, self._awaited)
@@ -81,7 +89,7 @@ class Loop:
         before, run, incoming = self.participant.awaited, self.participant.post.run, []
         try:
             self.courier.deliver()
-            if not self.participant.result:
+            if not (self.participant.result or self.participant.step):
                 incoming = self.courier.collect(wait)
                 self.participant.advance(incoming)
                 if self.participant.awaited != before:
@@ -98,6 +106,21 @@ class Loop:
             return False
         return bool(incoming) or run != self.participant.post.run
 
+    def _compute(self, step: SecureStep) -> None:
+        """The engine keeps its state in memory, so a call that fails ends the run."""
+        assert self.secure is not None
+        try:
+            self.participant.answer = self.secure(step, self._round)
+        except UnpooledError as error:
+            self.participant.give_up()
+            with suppress(Unreachable, PeerError):
+                self.courier.deliver()
+            afresh = "Secure computation cannot resume; all run the same command to start afresh."
+            raise type(error)(f"{error} {afresh}") from None
+        self.participant.step, self._since = None, time.monotonic()
+        self.participant.advance([])
+        self._turn(0)
+
     def _stop_for_failures(self, patient: bool) -> None:
         failed, not_started = self._presence.failed(), self._presence.not_started()
         # Each such knock stops this party once. Run again, it waits for the other's correction.
@@ -111,7 +134,7 @@ class Loop:
         if patient and time.monotonic() < self._failure_seen + _GRACE:
             return
         if failed:
-            self.participant.end("failed")
+            self._journal.end("failed")
             raise PeerError(
                 f"{listed(failed, quote=False)} could not go on, so this run has ended; only that "
                 "party sees why. When it is put right, all run the same command for a new run."

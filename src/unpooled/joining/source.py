@@ -35,6 +35,11 @@ class Source:
     def name(self) -> str:
         return self.path.name if self.path else "the data frame"
 
+    @property
+    def settings(self) -> str:
+        """The options for reading that were given."""
+        return ", ".join(f"{k} {value}" for k, value in sorted(vars(self.reading).items()) if value)
+
     def read(self, study: Study) -> Table | Matrix:
         if self.path:
             return read_for_study(self.path, study, self.reading)

@@ -77,7 +77,7 @@ def _best_mix(slack: Floats, pulls: Floats) -> Floats:
     """
     from scipy.optimize import nnls
 
-    basis = np.linalg.qr(pulls.T, mode="r")
+    basis = np.asarray(np.linalg.qr(pulls.T, mode="r"))
     alone = slack + np.sum(basis**2, axis=0)
     best, gap = np.eye(len(slack))[alone.argmin()], float(alone.min())
     level = gap
@@ -98,4 +98,4 @@ def _best_mix(slack: Floats, pulls: Floats) -> Floats:
         level = max(float(shares @ slack), 1e-3 * gap)
         if not improved:
             break
-    return best
+    return np.asarray(best)

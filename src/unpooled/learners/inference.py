@@ -43,7 +43,7 @@ def estimates(
     )
     step = covariance @ curve.gradient[kept]
     if logistic:
-        # Towards a separation each Newton step is about as long as the last, and the errors explode.
+        # Towards a separation the Newton steps do not shrink, and the errors explode.
         sizes = np.append(spreads, 1.0)[kept]
         moving = np.abs(step) * sizes > 0.01
         if (runaway := moving & (np.sqrt(np.diag(covariance)) * sizes > 5)).any():
@@ -53,7 +53,7 @@ def estimates(
         if step @ curve.gradient[kept] > 0.01:
             raise NoIntervals("unfinished", [])
     else:
-        covariance *= max(2 * curve.loss - step @ curve.gradient[kept], 0.0) / freedom
+        covariance *= max(2 * curve.loss - float(step @ curve.gradient[kept]), 0.0) / freedom
     _, centre, scale = schema.scaling()
     units = np.diag(np.append(1 / scale, 1.0)[kept])
     units[-1, :-1] = -(centre / scale)[kept[:-1]]
@@ -71,7 +71,8 @@ def estimates(
 
 
 def _against_references(schema: Schema, weights: Floats) -> tuple[Indices, dict[int, str], Floats]:
-    theta, kept, references = weights.copy(), np.ones(len(weights), bool), {}
+    theta, kept = weights.copy(), np.ones(len(weights), bool)
+    references: dict[int, str] = {}
     for feature, span in schema.spans():
         if isinstance(feature, Category):
             theta[-1] += theta[span.start]

@@ -11,7 +11,7 @@ from unpooled.evidence import Bins, Metrics
 
 
 def predicted_classes(scores: Floats) -> Indices:
-    return (scores[0] > 0).astype(np.intp) if len(scores) == 1 else scores.argmax(axis=0)
+    return np.asarray(scores[0] > 0 if len(scores) == 1 else scores.argmax(axis=0), np.intp)
 
 
 def class_tallies(scores: Floats, truth: Floats, classes: int) -> Floats:

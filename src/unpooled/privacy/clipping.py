@@ -25,7 +25,7 @@ class ClippedRows:
         self._grid_lengths = np.sqrt(_squares(self._directions) + self._constants**2).clip(min=1.0)
 
     def sum(self, row_weights: Floats, clip: float) -> Floats:
-        """The weighted sum, each row's term shortened to at most `clip`, in units of clip / BOUND."""
+        """The weighted sum, no row's term longer than `clip`, in units of clip / BOUND."""
         terms = row_weights * self._lengths / clip
         terms /= np.maximum(np.linalg.norm(terms, axis=0), 1.0)
         whole = np.trunc(terms * (BOUND * (1 - 1e-9) / self._grid_lengths))

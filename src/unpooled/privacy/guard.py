@@ -18,6 +18,7 @@ MOST_COLUMNS = 5000  # the column check takes time in the cube of this
 
 CHOICES = (
     "What would work: fewer columns (--features, --drop) or fewer levels (a higher --min-count); "
+    "--privacy mpc, which shows only the final model and serves the smallest sites; "
     "--privacy dp, which adds noise and has a proof; or --privacy basic, if every party accepts "
     "that rows can be worked out."
 )

@@ -118,11 +118,11 @@ def _hashes(features: Features) -> NDArray[np.uint64]:
         return np.concatenate([_stirred(features[i : i + step]) @ salts for i in starts])
     running = np.zeros(len(features.data) + 1, np.uint64)
     np.cumsum(_stirred(features.data) * salts[features.indices], out=running[1:])
-    return np.diff(running[features.indptr])
+    return np.asarray(np.diff(running[features.indptr]), np.uint64)
 
 
 def _stirred(values: Floats) -> NDArray[np.uint64]:
-    bits = (values + 0.0).view(np.uint64)  # adding zero turns -0.0 into 0.0
+    bits: NDArray[np.uint64] = (values + 0.0).view(np.uint64)  # adding zero turns -0.0 into 0.0
     bits ^= bits >> np.uint64(33)
     bits *= np.uint64(0xFF51AFD7ED558CCD)
     bits ^= bits >> np.uint64(33)

@@ -18,7 +18,13 @@ def no_model_error(fit: Fit, study: Study) -> PrivacyError:
 
 
 def advice_on(fit: Fit, study: Study, parties: int) -> Iterator[str]:
-    if parties == 2 and study.privacy != "dp":
+    unproven = study.model in ("svm", "svr") and (fit.gap_bound is None or fit.gap_bound > 0.02)
+    if study.privacy == "mpc" and (unproven or (fit.residual or 0) > 0.05):
+        yield (
+            f"After {fit.rounds} iterations the weights may still be far from the optimum. "
+            "Raise --max-rounds."
+        )
+    if parties == 2 and study.privacy in ("basic", "guarded"):
         yield (
             "With two parties, each can take its own term from a sum and so learn the other's. "
             "Masks hide a term only among three or more."
@@ -33,9 +39,10 @@ def advice_on(fit: Fit, study: Study, parties: int) -> Iterator[str]:
             f"The guard at {listed(fit.refused_by, quote=False)} ended training after round "
             f"{fit.rounds}, before a release could single out a row. This is the best model so "
             f"far. {gap} For a tighter one, try {solver}{alpha}fewer columns, more rows at that "
-            "party, or --privacy basic if `unpooled audit` shows that it is safe enough."
+            "party, --privacy mpc, or "
+            "--privacy basic if `unpooled audit` shows that it is safe enough."
         )
-    elif fit.stopped == "max_rounds" and study.tol > 0 and study.privacy != "dp":
+    elif fit.stopped == "max_rounds" and study.tol > 0 and not study.fixed_rounds:
         if study.model == "perceptron":
             cure = "" if study.average else "--average for steadier weights, or "
             yield (
@@ -44,7 +51,10 @@ def advice_on(fit: Fit, study: Study, parties: int) -> Iterator[str]:
             )
         else:
             faster = ", or use --solver lbfgs, which is far faster" * study.relays
-            yield f"Training did not converge in {fit.rounds} rounds. {gap} Raise --max-rounds{faster}."
+            yield (
+                f"Training did not converge in {fit.rounds} rounds. {gap} "
+                f"Raise --max-rounds{faster}."
+            )
     if study.model == "one-class" and study.kernel == "linear" and study.standardize:
         yield (
             "A linear one-class model parts the rows from the origin, and standardised rows "

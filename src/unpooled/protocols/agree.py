@@ -128,12 +128,12 @@ def _names(party: Party, holding: Holding, kinds: dict[str, Kind]) -> Names:
         if kind not in ("text", "yesno"):
             continue
         column = holding.column(name)
-        if kind_of(column, study) == "number":
-            if len(odd := np.flatnonzero(np.isin(np.nan_to_num(column.numbers()), (0, 1)) == 0)):
-                raise InputError(
-                    f"{column.where(int(odd[0]))}: other parties hold yes and no in this column, "
-                    "so a number here must be 1 for yes or 0 for no. Recode the column."
-                )
+        numbers = column.numbers() if kind_of(column, study) == "number" else np.empty(0)
+        if len(odd := np.flatnonzero(~np.isin(np.nan_to_num(numbers), (0, 1)))):
+            raise InputError(
+                f"{column.where(int(odd[0]))}: other parties hold yes and no in this column, "
+                "so a number here must be 1 for yes or 0 for no. Recode the column."
+            )
         if given := declared(study.levels, name):
             missing = int(column.missing().sum()) >= study.min_count
             levels[name] = msgspec.structs.replace(Named.of(given), missing=missing)
@@ -153,7 +153,7 @@ def screen(
     filled = moments.with_stand_ins(named) if has_gaps(named) else named
     codes = None if classes is None else classes[keep].astype(np.intp)
     keep[np.flatnonzero(keep)] = gate.screen(filled, codes)
-    if withheld := [table.where(row) for row in np.flatnonzero(~keep)]:
+    if withheld := [table.where(row) for row in np.flatnonzero(~keep).tolist()]:
         warn(
             f"{table.source}: the guard withholds {counted(len(withheld), 'row')} that the "
             f"columns or a rare class single out: {listed(withheld, quote=False, most=200)}."
@@ -178,7 +178,7 @@ async def _agree_on_figures(
         return np.hstack([moments.sums_about(*pair) for pair in zip(tables, parts, strict=False)])
 
     def counts() -> Release[Floats]:
-        sizes = np.bincount(labels.astype(np.intp), minlength=classes) if classes else []
+        sizes = np.bincount(labels.astype(np.intp), minlength=classes) if classes else np.empty(0)
         sums = sums_about(np.zeros(width))
         return Release("totals", np.concatenate([[len(labels)], sizes, sums[:2].ravel()]))
 
@@ -204,7 +204,7 @@ async def _agree_on_figures(
     if scales:
         moments.refuse_fine_spreads(features, joint, schema, holding.table.source)
     schema = moments.with_scaling(schema, joint, scales and first.form != "sparse", scales)
-    joint = joint._replace(variance=joint.variance * joint.count / rows)
+    joint = joint._replace(variance=joint.variance * joint.present / rows)
     return Agreed.of(
         study, schema, features, labels, rows, class_sizes, joint, (label_mean, label_variance)
     )
@@ -212,7 +212,8 @@ async def _agree_on_figures(
 
 def _without_empty_others(schema: Schema, means: Floats) -> tuple[Schema, list[int]]:
     """Drop the level "(other)" wherever no row has it. Also gives the columns that remain."""
-    features, used = [], []
+    features = []
+    used: list[int] = []
     for feature, span in schema.spans():
         if isinstance(feature, Category) and means[span.stop - 1] == 0:
             feature = msgspec.structs.replace(feature, other=False)

@@ -83,7 +83,7 @@ def _shape(study: Study, schema: Schema, columns: Moments, label_variance: float
         frequencies, phases = schema.fourier.waves(schema.width)
         mean = np.cos(mean @ frequencies + phases) * np.exp(-variance @ frequencies**2 / 2)
         mean *= schema.fourier.amplitude
-        variance = np.full(schema.inputs, max(1 - mean @ mean, 1e-3) / schema.inputs)
+        variance = np.full(schema.inputs, max(1 - float(mean @ mean), 1e-3) / schema.inputs)
     if study.model == "one-class":  # its weights are a mean of rows, and its scores their products
         return Shape(mean, variance, 0.1 * float(np.sum(variance + mean**2)) or 1.0)
     return Shape(mean, variance, float(np.sqrt(label_variance)) or 1.0)

@@ -68,7 +68,8 @@ async def intervals(party: Party, agreed: Agreed, weights: Floats) -> tuple[Esti
     party.link.round += 1
     total, refused_by = await gather(party, "hessian", answer, "the Hessian of the loss")
     decided = Inference(
-        problem=f"The guard at {listed(refused_by, quote=False)} refused the Hessian, which would single out a row."
+        problem=f"The guard at {listed(refused_by, quote=False)} refused the Hessian, "
+        "which would single out a row."
     )
     if total is not None:
         curve = Curve(task.total_rows, total[0], total[1 : 1 + size], hessian_in(total, size))

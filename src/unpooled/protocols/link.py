@@ -67,6 +67,22 @@ class Link(ABC):
     def _fetch(self, slot: Slot) -> bytes: ...
 
 
+class Unlinked(Link):
+    """For a protocol that one party runs by itself."""
+
+    def record(self, tag: str, kind: type[T], compute: Callable[[], T]) -> T:
+        return compute()
+
+    def _post(self, recipients: Sequence[str], slot: Slot, content: bytes, about: str) -> None:
+        raise AssertionError("there is nobody to send to")
+
+    def _holds(self, slot: Slot) -> bool:
+        return False
+
+    def _fetch(self, slot: Slot) -> bytes:
+        raise AssertionError("there is nobody to receive from")
+
+
 def malformed(sender: str) -> PeerError:
     return PeerError(
         f"{sender} sent a message that does not fit the protocol. "

@@ -14,7 +14,7 @@ from unpooled.protocols.validation import MOST_BINS, Scored, fine_places
 
 
 def look_locally(agreed: Agreed, task: Task, weights: Floats) -> Local | None:
-    """On held-out rows, the joint model beside this party's own; failing those, on training rows."""
+    """The joint model beside this party's own on held-out rows; else alone, on training rows."""
     study, held = task.study, agreed.held_out
     rows = held if held is not None and len(held) else None
     if study.model == "one-class" or not len(rows or task.rows):
@@ -30,7 +30,7 @@ def look_locally(agreed: Agreed, task: Task, weights: Floats) -> Local | None:
         counted = tallies.bin_tallies(*own, joined[fine], joined[-1] + 1, study.classifies)
         bins = tallies.bins_from(counted, study.classifies, agreed.schema.label.centre)
     alone = _alone(task, rows, classes) if rows and len(task.rows) else None
-    return Local(len(truth), rows is not None, _metrics(own, classes), alone, bins)
+    return Local(len(truth), rows is not None, own_metrics(own, classes), alone, bins)
 
 
 def _alone(task: Task, held: Rows, classes: int) -> Metrics | None:
@@ -38,11 +38,11 @@ def _alone(task: Task, held: Rows, classes: int) -> Metrics | None:
     return (
         None
         if weights is None
-        else _metrics(Scored(held.scores(weights), held.targets[0]), classes)
+        else own_metrics(Scored(held.scores(weights), held.targets[0]), classes)
     )
 
 
-def _metrics(own: Scored, classes: int) -> Metrics:
+def own_metrics(own: Scored, classes: int) -> Metrics:
     if classes:
         return tallies.class_metrics(tallies.class_tallies(*own, classes), 1)
     return tallies.error_metrics(tallies.error_terms(*own).sum(axis=1), 1)

@@ -80,7 +80,7 @@ async def _survey_texts(
         return {}
 
     def count() -> Release[dict[str, int]]:
-        counts = {}
+        counts: dict[str, int] = {}
         for place, name in enumerate(names):
             column = holding.label if name == label else holding.column(name)
             assert column is not None

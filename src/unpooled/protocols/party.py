@@ -7,13 +7,19 @@ from unpooled.listener import Listener, Progress
 from unpooled.privacy.gate import Gate, Release
 from unpooled.privacy.masks import Masks
 from unpooled.protocols.link import Link
+from unpooled.protocols.task import Task
 from unpooled.study import Study
 
 T = TypeVar("T")
 
+# From a task, the number of parties and, if columns are split, their joint width: the expected time
+# and traffic of secure computation, in words. It refuses what the engine could not hold.
+Forecaster = Callable[[Task, int, int | None], str]
+
 
 class Party:
     masks: Masks  # set by masked_sum.share_masks
+    forecaster: Forecaster | None = None  # set by a host that has the secure engine
 
     def __init__(
         self, names: Sequence[str], study: Study, link: Link, gate: Gate, listener: Listener

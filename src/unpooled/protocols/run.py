@@ -96,6 +96,7 @@ async def conclude(party: Party, agreed: Agreed, fit: Fit, search: Search | None
         stopped=fit.stopped,
         objective=fit.objective,
         gap_bound=fit.gap_bound,
+        residual=fit.residual,
         dp=party.gate.spending() if isinstance(party.gate, NoiseGate) else None,
     )
     # One party's account, so that all write the same bytes whatever their libraries round.

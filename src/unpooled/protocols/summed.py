@@ -42,15 +42,15 @@ class Step(msgspec.Struct, frozen=True):
 
 async def summed_gradients(party: Party, task: Task) -> Fit:
     descents = Descents(task.objective, task.shape, task.study.tol) if party.leads else None
-    step = descents and Step(proposal=Proposal(descents.proposal, descents.widths))
+    first = Step(proposal=Proposal(descents.proposal, descents.widths)) if descents else None
     party.link.round += 1
-    step = await party.announce("start", Step, step, "the starting weights")
+    step = await party.announce("start", Step, first, "the starting weights")
     rounds = 0
     while proposal := step.proposal:
         rounds += 1
         answer = partial(_answer, task, proposal)
         gathered = await gather(party, "gradient", answer, "the loss and its gradient")
-        decided = descents and _decide(descents, task, proposal, gathered, rounds)
+        decided = _decide(descents, task, proposal, gathered, rounds) if descents else None
         about = "the loss and gradient added over all parties, and the next weights"
         step = await party.announce("step", Step, decided, about)
         if step.total is not None:

@@ -43,3 +43,4 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True):
     objective: float | None = None
     gap_bound: float | None = None
     refused_by: tuple[str, ...] = ()
+    residual: float | None = None

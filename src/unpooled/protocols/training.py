@@ -28,6 +28,7 @@ from unpooled.protocols.noisy_gradients import noisy_gradients
 from unpooled.protocols.party import Party
 from unpooled.protocols.relay import relay
 from unpooled.protocols.sampling import choose_folds
+from unpooled.protocols.secure import secure_fit
 from unpooled.protocols.summed import summed_gradients
 from unpooled.protocols.task import Fit, Task
 from unpooled.protocols.validation import Scored, measure
@@ -40,6 +41,8 @@ _SEARCH_SHARES = (0.25, 0.1)  # of a dp budget: all folds' gradients, and all fo
 async def train(party: Party, task: Task, budget: Budget | None = None) -> Fit:
     """Under dp with no `budget`, this spends all that validation does not need."""
     party.history = []
+    if party.study.privacy == "mpc":
+        return await secure_fit(party, task)
     if isinstance(party.gate, NoiseGate):
         rest = party.gate.unspent - VALIDATION_SHARE * bool(party.study.holdout)
         return await noisy_gradients(party, task, budget or Budget("gradients", rest))
@@ -51,7 +54,8 @@ async def search_and_train(party: Party, agreed: Agreed) -> tuple[Fit, Search]:
     metric, alphas = "accuracy" if study.classifies else "r2", study.alphas or (study.alpha,)
     first = await train(party, task) if party.gate.withholds else None
     history = party.history
-    scores, refused_by = [], first.refused_by if first else ()
+    scores: list[float] = []
+    refused_by = first.refused_by if first else ()
     if not refused_by:
         scores, refused_by = await _cross_validate(party, agreed, alphas, metric)
     if not refused_by:
@@ -122,6 +126,6 @@ async def _fold_sizes(party: Party, task: Task, folds: Indices, count: int) -> F
     sizes = await masked_sum(party, "folds", own, "the number of rows in each fold")
     if sizes.min() < party.study.min_count:
         raise InputError(
-            f"--cv {count} leaves a fold with fewer than {party.study.min_count} rows. Use fewer folds."
+            f"--cv {count} leaves a fold with under {party.study.min_count} rows. Use fewer folds."
         )
     return sizes

@@ -1,7 +1,7 @@
 """Joint metrics on rows that were kept out of training.
 
 Who sends what: each party adds to a masked sum its counts of right and wrong predictions in each
-class, or its squared errors. For the AUC and the plots it first adds a fine histogram of its scores,
+class, or its squared errors. For the AUC and the plots it first adds a fine histogram of scores,
 without labels. The first party joins that into bins of at least `min_count` rows, and labels are
 counted only in those. Under `dp` the bins are fixed in advance and every count carries noise.
 
@@ -97,7 +97,7 @@ async def validate(
             party, agreed, weights, own, Budget("score bins", share / 2) if share else None
         )
     if binned and study.classifies:
-        metrics["auc"] = bins and tallies.auc_of(bins, study.min_count)
+        metrics["auc"] = tallies.auc_of(bins, study.min_count) if bins else None
     if hidden := [name for name, value in metrics.items() if value is None]:
         party.listener.warn(
             f"Suppressed {listed(hidden, quote=False)}: fewer than {study.min_count} held-out rows "

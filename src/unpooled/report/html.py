@@ -1,5 +1,6 @@
 """HTML in which every string is text, unless it is marked as markup."""
 
+from collections.abc import Sequence
 from html import escape
 
 from unpooled.data.text import cell
@@ -7,16 +8,22 @@ from unpooled.report.tables import Grid, Pairs
 
 _MOST_ROWS = 300
 _STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 54rem; margin: 2rem auto; padding: 0 1rem }
-h1 { font-size: 1.6rem } h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid #d5d9df }
-dl { display: grid; grid-template-columns: max-content 1fr; gap: .15rem 1.2rem } dt { color: #566070 } dd { margin: 0 }
-table { border-collapse: collapse; font-size: .88rem; font-variant-numeric: tabular-nums; min-width: 55% }
-th, td { padding: .25rem .6rem; text-align: right; vertical-align: top; border-bottom: 1px solid #e6e8eb; white-space: nowrap }
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430 }
+body { max-width: 56rem; margin: 2rem auto; padding: 0 1rem }
+h1 { font-size: 1.6rem }
+h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid #d5d9df }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: .15rem 1.2rem }
+dt { color: #566070 } dd { margin: 0 } li, dd { overflow-wrap: anywhere }
+table { border-collapse: collapse; min-width: 55% }
+table { font-size: .88rem; font-variant-numeric: tabular-nums }
+th, td { padding: .25rem .6rem; border-bottom: 1px solid #e6e8eb }
+th, td { text-align: right; vertical-align: top; white-space: nowrap }
 .text { text-align: left; white-space: normal; overflow-wrap: break-word; max-width: 26rem }
 .note, figcaption { color: #566070; font-size: .88rem } .wide { overflow-x: auto }
-figure { margin: 1rem 0 } svg { width: 100%; height: auto } li, dd { overflow-wrap: anywhere }
+figure { margin: 1rem 0 } svg { width: 100%; height: auto }
 summary { cursor: pointer; font-weight: 600; margin: .6rem 0 }
 """
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"  # no script runs, and nothing is fetched
 
 
 class Markup(str):
@@ -50,8 +57,7 @@ def definitions(pairs: Pairs) -> Markup:
 
 
 def table(grid: Grid) -> Markup:
-    def line(kind: str, values: object) -> Markup:
-        assert isinstance(values, list | tuple)
+    def line(kind: str, values: Sequence[object]) -> Markup:
         styles = [{"class_": "text"} if place < grid.left else {} for place in range(len(values))]
         return element(
             "tr", *(element(kind, cell(v), **s) for v, s in zip(values, styles, strict=True))
@@ -68,7 +74,7 @@ def table(grid: Grid) -> Markup:
 def page(title: str, *children: object) -> str:
     head = Markup(
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
     )
     return "<!DOCTYPE html>\n" + element(
         "html",

@@ -8,12 +8,26 @@ from unpooled.model import Model
 from unpooled.schema import Block, Category, Number
 
 _MODELS = {
-    "svm": "a support vector classifier with the hinge loss",
-    "svr": "support vector regression",
-    "one-class": "a one-class support vector machine",
+    "svm": "a support vector classifier with the hinge loss (alpha = {alpha:g})",
+    "svr": "support vector regression (alpha = {alpha:g}, epsilon = {study.epsilon:g})",
+    "one-class": "a one-class support vector machine (nu = {study.nu:g})",
     "perceptron": "a Perceptron",
-    "logistic": "logistic regression",
-    "elastic-net": "linear regression",
+    "logistic": "logistic regression with an L2 penalty (alpha = {alpha:g})",
+    "elastic-net": "elastic-net regression (alpha = {alpha:g}, L1 ratio = {study.l1_ratio:g})",
+}
+_UNPENALISED = {"logistic": "logistic regression", "elastic-net": "linear regression"}
+_ENDINGS = {
+    "converged": "Training converged in {}.",
+    "guard": "A party's guard ended training after {}, before convergence.",
+    "max_rounds": "Training stopped at its limit of {}, with no test of convergence met.",
+}
+_PROTECTION = {
+    "basic": "No further protection was applied, and rows can often be inferred from such "
+    "messages.",
+    "guarded": "Each party's guard withheld any row, and refused any release, whose leverage "
+    "would have singled out a row; this is a safeguard and not a formal guarantee.",
+    "mpc": "Training ran on secret shares in SecretFlow's SPU, assuming honest-but-curious "
+    "parties of which no two collude; no intermediate weights were opened.",
 }
 
 
@@ -25,32 +39,21 @@ def methods_paragraph(model: Model) -> str:
 def _model(model: Model) -> Iterator[str]:
     study, training, search = model.study, model.training, model.evidence.search
     alpha = search.alpha if search else study.alpha
-    settings = {
-        "svr": f" (alpha = {alpha:g}, epsilon = {study.epsilon:g})",
-        "one-class": f" (nu = {study.nu:g})",
-        "perceptron": " with averaged weights" * study.average,
-        "elastic-net": f" with an elastic-net penalty (alpha = {alpha:g}, L1 ratio = {study.l1_ratio:g})",
-    }.get(
-        study.model,
-        f" with an L2 penalty (alpha = {alpha:g})"
-        if study.model == "logistic"
-        else f" (alpha = {alpha:g})",
-    )
+    what = _MODELS[study.model].format(alpha=alpha, study=study)
+    what = what if alpha else f"unpenalised {_UNPENALISED[study.model]}"
     rows = f"{'about ' * bool(training.dp)}{training.rows:,} rows"
-    holders = (
-        f"{len(training.parties)} parties, whose tables were not pooled"
-        if len(training.parties) > 1
-        else "one party"
-    )
+    count = len(training.parties)
+    holders = f"{count} parties, whose tables were not pooled" if count > 1 else "one party"
     yield (
-        f"We fitted {_MODELS[study.model]}{settings if alpha else ' without a penalty'} to {rows} held "
-        f"by {holders}, using {study.method} in unpooled {__version__}."
+        f"We fitted {what}{' with averaged weights' * study.average} to {rows} held by {holders}, "
+        f"using {study.method} in unpooled {__version__}."
     )
     if len(model.weights) > 1:
         how = "by the multinomial model" if study.model == "logistic" else "each against the rest"
         yield f"The {len(model.weights)} classes were fitted {how}."
     if study.class_weight:
-        yield f"Classes were weighted {'inversely to their sizes' if study.class_weight == 'balanced' else 'as given'}."
+        how = "inversely to their sizes" if study.class_weight == "balanced" else "as given"
+        yield f"Classes were weighted {how}."
     if not study.intercept:
         yield "No intercept was fitted."
 
@@ -59,71 +62,72 @@ def _encoding(model: Model) -> Iterator[str]:
     study, schema = model.study, model.schema
     kinds = {type(feature) for feature in schema.features}
     _, centre, scale = schema.scaling()
+    joint = "noisy joint" if model.training.dp else "joint"
     if centre.any() or (scale != 1).any():
         by = "mean and standard deviation" if centre.any() else "standard deviation"
-        yield f"Numeric columns were standardised with the {'noisy ' * bool(study.dp_epsilon)}joint {by}."
+        yield f"Numeric columns were standardised with the {joint} {by}."
     if any(isinstance(feature, Number) and feature.bounds for feature in schema.features):
         yield "Values outside the agreed bounds were clipped."
     if study.missing == "drop":
         yield "Rows with a missing cell were left out."
     elif Number in kinds or (Block in kinds and centre.any()):
-        yield "Any missing number was replaced by the joint mean."
+        yield f"Any missing number was replaced by the {joint} mean."
     if Category in kinds:
         other = any(isinstance(feature, Category) and feature.other for feature in schema.features)
-        yield f"Categories were one-hot encoded{', with rare or undeclared levels merged into one' * other}."
+        merged = ", with rare or undeclared levels merged into one" * other
+        yield f"Categories were one-hot encoded{merged}."
     if fourier := schema.fourier:
-        yield f"The RBF kernel (gamma = {fourier.gamma:.3g}) was approximated by {fourier.components:,} random Fourier features."
+        yield (
+            f"The RBF kernel (gamma = {fourier.gamma:.3g}) was approximated by "
+            f"{fourier.components:,} random Fourier features."
+        )
 
 
 def _ending(model: Model) -> Iterator[str]:
     training = model.training
-    rounds = counted(training.rounds, "round")
-    yield (
-        f"Training ran for {rounds}, fixed in advance."
-        if training.dp
-        else {
-            "converged": f"Training converged in {rounds}.",
-            "guard": f"A party's guard ended training after {rounds}, before convergence.",
-            "max_rounds": f"Training stopped at its limit of {rounds}, without a test of convergence being met.",
-        }[training.stopped]
+    ending = (
+        "Training ran for {}, fixed in advance."
+        if model.study.fixed_rounds
+        else _ENDINGS[training.stopped]
     )
+    yield ending.format(counted(training.rounds, "round"))
     if training.gap_bound is not None:
         yield (
-            f"By a duality bound, the objective exceeds the optimum on these rows pooled by at most "
-            f"{100 * training.gap_bound:.3g}%."
+            "By a duality bound, the objective exceeds the optimum on these rows pooled by at "
+            f"most {100 * training.gap_bound:.3g}%."
         )
 
 
 def _evidence(model: Model) -> Iterator[str]:
-    study, evidence = model.study, model.evidence
-    if (
-        (search := evidence.search)
-        and search.scores
-        and search.scores[search.alphas.index(search.alpha)] >= max(search.scores) - 1e-12
-    ):
+    study, evidence, search = model.study, model.evidence, model.evidence.search
+    scores = dict(zip(search.alphas, search.scores, strict=False)) if search else {}
+    if search and scores and scores[search.alpha] >= max(scores.values()) - 1e-12:
         yield (
-            f"Alpha was chosen among {', '.join(f'{alpha:g}' for alpha in sorted(search.alphas))} by "
-            f"{study.cv}-fold cross-validation, with folds made inside each party and one shared encoding."
+            f"Alpha was chosen among {', '.join(f'{alpha:g}' for alpha in sorted(scores))} by "
+            f"{study.cv}-fold cross-validation, with folds made inside each party and one shared "
+            "encoding."
         )
     if study.holdout:
-        measured = " and used for the joint metrics" * bool(evidence.validation)
-        yield f"Beforehand, {study.holdout:.0%} of each party's rows were held out at random{measured}."
+        used = " and used for the joint metrics" * bool(evidence.validation)
+        yield f"Beforehand, {study.holdout:.0%} of each party's rows were held out at random{used}."
     if evidence.intervals:
-        kind = "Wald" if study.model == "logistic" else "t"
-        yield f"The 95% {kind} intervals come from the Hessian summed over all parties, and treat rows as independent."
+        yield (
+            f"The 95% {'Wald' if study.model == 'logistic' else 't'} intervals come from the "
+            "Hessian summed over all parties, and treat rows as independent."
+        )
 
 
 def _privacy(model: Model) -> Iterator[str]:
-    study, training = model.study, model.training
-    if training.dp:
+    study, spent = model.study, model.training.dp
+    if spent:
         yield (
-            f"Each party added Gaussian noise to all that it released, giving ({training.dp.epsilon:g}, "
-            f"{training.dp.delta:g})-differential privacy for each row; column names were treated as public."
+            f"Each party added Gaussian noise to its releases, giving ({spent.epsilon:g}, "
+            f"{spent.delta:g})-differential privacy for each row; column names were public."
         )
-    elif len(training.parties) > 1:
-        yield f"Parties exchanged column names, levels, {'models and ' * study.relays}masked sums."
-        yield {
-            "basic": "No further protection was applied, and rows can often be inferred from such messages.",
-            "guarded": "Each party's guard withheld any row, and refused any release, whose leverage "
-            "would have singled out a row; this is a safeguard and not a formal guarantee.",
-        }[study.privacy]
+    elif len(model.training.parties) > 1:
+        if study.vertical:
+            yield "Rows were matched by private set intersection, which shows the shared ids."
+        else:
+            models = ", models" * study.relays
+            yield f"Parties exchanged column names, levels{models} and masked sums."
+        yield _PROTECTION[study.privacy]

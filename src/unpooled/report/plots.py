@@ -86,7 +86,7 @@ def fit(curves: Mapping[str, Bins]) -> Markup:
     def draw(figure: Figure) -> None:
         axes = figure.subplots()
         for name, bins in curves.items():
-            style = {"color": _BLUE} if len(curves) == 1 else {"label": " " + _plain(name)}
+            style: Any = {"color": _BLUE} if len(curves) == 1 else {"label": " " + _plain(name)}
             if bins.positives:
                 positives = np.append(0, np.cumsum(bins.positives[::-1]))
                 negatives = np.append(0, np.cumsum(bins.rows[::-1])) - positives

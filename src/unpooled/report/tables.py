@@ -42,7 +42,7 @@ def summary(model: Model) -> Pairs:
     ]
     if classes := schema.label.classes:
         lines.append(("Classes", ", ".join(classes) + " (positive)" * (len(classes) == 2)))
-    ending = "fixed in advance" if training.dp else _STOPPED[training.stopped]
+    ending = "fixed in advance" if study.fixed_rounds else _STOPPED[training.stopped]
     lines.append(("Rounds", f"{training.rounds}, {ending}"))
     if training.objective is not None:
         lines.append(("Objective", f"{training.objective:.7g}"))
@@ -50,6 +50,13 @@ def summary(model: Model) -> Pairs:
         gap = f"{training.gap_bound:.2e}"
         lines.append(
             ("Gap bound", f"{gap} (proven: its greatest relative excess over the pooled optimum)")
+        )
+    if training.residual is not None:
+        lines.append(
+            (
+                "Residual",
+                f"the weights moved {training.residual:.1%} in the last tenth of the rounds",
+            )
         )
     budget = training.dp and f" (epsilon {training.dp.epsilon:g}, delta {training.dp.delta:g})"
     lines.append(("Privacy", study.privacy + (budget or "")))
@@ -107,7 +114,7 @@ def own_rows(found: Mapping[str, Local | None]) -> Iterator[Grid]:
                 name,
                 own.rows,
                 _short(own.joint[metric]),
-                _short(own.alone[metric]) if own.alone else "cannot train",
+                "cannot train" if own.alone is None else _short(own.alone.get(metric)),
             ]
             for name, own in held.items()
         ]
@@ -146,7 +153,7 @@ def audit_summary(findings: "Findings") -> Pairs:
         ("Recovered", f"{len(findings.rows):,} of {held:,} rows, exactly"),
         (
             "Control",
-            f"{cell(findings.control_recovered)} of {findings.control_rows:,} rows that nobody held",
+            f"{cell(findings.control_recovered)} of {findings.control_rows:,} unheld rows",
         ),
     ]
 
@@ -161,9 +168,9 @@ def attackers(findings: "Findings") -> Grid:
         for a in findings.attackers
     ]
     legend = (
-        "rows, labels: recovered exactly from the others. false: guesses that were no row. control: "
-        "guesses that matched a row which nobody held. membership: AUC of telling whether a known "
-        "row took part; 0.5 is chance. lost: the attacker's own rows that anyone recovered."
+        "rows, labels: recovered exactly from the others. false: guesses that were no row. "
+        "control: guesses that matched a row which nobody held. membership: AUC of telling "
+        "whether a known row took part; 0.5 is chance. lost: its own rows that anyone recovered."
     )
     return Grid("What each attacker got", heads, rows, legend)
 
@@ -187,8 +194,9 @@ def methods(comparison: "Comparison") -> Grid:
         rows.append([method.name, *spreads, gap, distance, method.rounds, method.bytes])
     notes = "".join(f" {m.name}: {m.note}." for m in comparison.methods if m.note)
     legend = (
-        f"Mean ± standard deviation over {counted(comparison.seeds, 'seed')}, on {comparison.holdout:.0%} of "
-        "each party's rows. gap: relative excess of the objective over the pooled one. distance: "
+        f"Mean ± standard deviation over {counted(comparison.seeds, 'seed')}, on "
+        f"{comparison.holdout:.0%} of each party's rows. "
+        "gap: relative excess of the objective over the pooled one. distance: "
         f"of the standardised weights from the pooled ones, as a share of their length.{notes}"
     )
     heads = [

@@ -6,7 +6,8 @@ number of threads, and two values under one mask would give away their differenc
 
 import secrets
 import sqlite3
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -131,6 +132,16 @@ class Journal:
         row = (a.name, a.recipient, a.round, a.tag, a.sent, len(envelope), about, envelope)
         self._db.execute("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
+    def note_stream(self, sizes: Mapping[str, int], round_: int, about: str) -> None:
+        """Enter in the log what went to each party over a live stream, which keeps no envelopes."""
+        self._db.executemany(
+            "REPLACE INTO outbox VALUES (NULL, ?, ?, ?, 'stream', ?, ?, ?, NULL)",
+            [
+                (f"stream {round_} to {to}", to, round_, time.time(), size, about)
+                for to, size in sizes.items()
+            ],
+        )
+
     def outgoing(self, after: int) -> list[Outgoing]:
         query = (
             "SELECT id, name, recipient, envelope FROM outbox "
@@ -145,11 +156,13 @@ class Journal:
             (current_round - 2,),
         )
 
-    def forget_workings(self) -> None:
-        """When a run has ended, its secrets and all that was worked out from rows can go."""
+    def end(self, how: str) -> None:
+        """Close the run for good. Its secrets, and all that was worked out from rows, can go."""
+        self.note(ended=how)
         self._db.execute("PRAGMA secure_delete = ON")
         self._db.execute("DELETE FROM records")
         self._db.execute("UPDATE inbox SET content = x''")
+        self.commit()
 
     def log(self) -> list[Sent]:
         query = "SELECT recipient, round, tag, size, about, sent, name FROM outbox ORDER BY id"

@@ -1,28 +1,26 @@
 """One party's run, driven from its journal. `advance` serves a live run and a restart alike."""
 
 from collections.abc import Callable, Coroutine, Iterable
+from functools import partial
 from typing import Any
 
-from unpooled.data.holding import Holding
 from unpooled.errors import InputError, PrivacyError
 from unpooled.listener import Listener
 from unpooled.protocols.link import Slot
 from unpooled.protocols.party import Party
 from unpooled.protocols.run import make_party
+from unpooled.protocols.secure import SecureStep
 from unpooled.result import Result
 from unpooled.runtime.post import JournalLink, Post
 from unpooled.runtime.presence import Presence
 from unpooled.wire.envelope import Incomplete, Rejected
-
-Part = Callable[[Party, Holding], Coroutine[Any, Any, Result]]
 
 
 class Participant:
     def __init__(
         self,
         post: Post,
-        holding: Holding,
-        part: Part,
+        part: Callable[[Party], Coroutine[Any, Any, Result]],
         listener: Listener,
         charge: Callable[[], object],
     ) -> None:
@@ -31,14 +29,16 @@ class Participant:
         self.party = make_party(post.plan.names, post.plan.study, JournalLink(post), listener)
         self.awaited = [Slot(post.plan.names[0], 0, "welcome")]
         self.incomplete: set[str] = set()  # names of envelopes that have only partly arrived
+        self.step: SecureStep | None = None  # what the host must do before the next `advance`
+        self.answer: Any = None  # where it puts the result
         self.result: Result | None = None
-        self._begin = lambda: part(self.party, holding)
+        self._begin = partial(part, self.party)
         self._coroutine: Coroutine[Any, Any, Result] | None = None
         self._listener = listener
         self._charge: Callable[[], object] | None = charge
 
     def advance(self, incoming: Iterable[tuple[str, bytes]]) -> None:
-        """Take in envelopes, do all that can be done, and commit. Only then may the outbox leave."""
+        """Take in envelopes, do what can be done, and commit. Only then may the outbox leave."""
         journal = self.post.journal
         for name, envelope in incoming:
             self.incomplete.discard(name)
@@ -53,18 +53,16 @@ class Participant:
                 self._step()
         except (InputError, PrivacyError):
             # The same rows would fail the same way again, so this run is over for everyone.
-            self.presence.say_failed()
-            self.end("failed")
+            self.give_up()
             raise
         if self.result is not None:
             journal.note(result=self.result.to_json())
-            self.end("finished")
+            journal.end("finished")
         journal.commit()
 
-    def end(self, how: str) -> None:
-        self.post.journal.note(ended=how)
-        self.post.journal.forget_workings()
-        self.post.journal.commit()
+    def give_up(self) -> None:
+        self.presence.say_failed()
+        self.post.journal.end("failed")
 
     def close(self) -> None:
         if self._coroutine is not None:
@@ -73,7 +71,11 @@ class Participant:
     def _step(self) -> None:
         self._coroutine = self._coroutine or self._begin()
         try:
-            self.awaited = self._coroutine.send(None)
+            wanted = self._coroutine.send(self.answer)
+            self.step, self.awaited = (
+                (wanted, []) if isinstance(wanted, SecureStep) else (None, wanted)
+            )
+            self.answer = None
         except StopIteration as end:
             self.awaited, self.result = [], end.value
         finally:

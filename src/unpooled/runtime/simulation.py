@@ -3,20 +3,30 @@
 from collections import deque
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from unpooled.data.holding import Holding, hold
+from unpooled.data.keyed import Keyed
 from unpooled.data.table import Matrix, Table
 from unpooled.disclosure import Sent
 from unpooled.errors import InputError
 from unpooled.listener import Listener
 from unpooled.protocols.link import Link, Slot
-from unpooled.protocols.party import Party
+from unpooled.protocols.party import Forecaster, Party
 from unpooled.protocols.run import carry_on, make_party, prepare
+from unpooled.protocols.secure import SecureStep
+from unpooled.protocols.start import hold_any, run_any
 from unpooled.result import Result
 from unpooled.study import MAX_PARTIES, Study
 
 T = TypeVar("T")
+
+
+class Secure(NamedTuple):
+    """The secure engine, as a simulation needs it."""
+
+    forecaster: Forecaster
+    # Makes every party's call at once. Gives each one's result, and the bytes it sent to whom.
+    run_together: Callable[[Mapping[str, SecureStep]], Mapping[str, tuple[Any, Mapping[str, int]]]]
 
 
 class MemoryLink(Link):
@@ -48,12 +58,15 @@ class MemoryLink(Link):
 
 
 class Network:
-    def __init__(self, names: Sequence[str], keeps: bool = False) -> None:
+    def __init__(
+        self, names: Sequence[str], keeps: bool = False, secure: Secure | None = None
+    ) -> None:
         if len(names) > MAX_PARTIES:
             raise InputError(f"There are {len(names):,} parties, and the limit is {MAX_PARTIES}.")
         self.links = {name: MemoryLink(name, self, keeps) for name in names}
         self._awaited: dict[str, set[Slot]] = {}
         self._ready: deque[str] = deque()
+        self._secure = secure
 
     def deliver(self, recipient: str, slot: Slot, content: bytes) -> None:
         inbox = self.links[recipient].inbox
@@ -67,19 +80,40 @@ class Network:
     def drive(self, coroutines: Mapping[str, Coroutine[Any, Any, T]]) -> dict[str, T]:
         """Run each party until it waits, and again whenever all that it waits for has come."""
         results: dict[str, T] = {}
+        steps: dict[str, SecureStep] = {}
+        answers: dict[str, Any] = {}
         self._ready.extend(coroutines)
         try:
             while self._ready:
                 name = self._ready.popleft()
                 try:
-                    self._awaited[name] = set(coroutines[name].send(None))
+                    wanted = coroutines[name].send(answers.pop(name, None))
                 except StopIteration as end:
                     results[name] = end.value
+                    continue
+                if isinstance(wanted, SecureStep):
+                    steps[name] = wanted
+                else:
+                    self._awaited[name] = set(wanted)
+                if len(steps) == len(coroutines):
+                    answers, steps = self._compute({name: steps[name] for name in coroutines}), {}
+                    self._ready.extend(coroutines)
         finally:
             for coroutine in coroutines.values():
                 coroutine.close()
         assert len(results) == len(coroutines), f"deadlock: {self._awaited}"
         return {name: results[name] for name in coroutines}
+
+    def _compute(self, steps: Mapping[str, SecureStep]) -> dict[str, Any]:
+        assert self._secure is not None
+        done = self._secure.run_together(steps)
+        for name, (_, sizes) in done.items():
+            link = self.links[name]
+            link.sent += [
+                Sent(to, link.round, "stream", size, steps[name].about)
+                for to, size in sizes.items()
+            ]
+        return {name: answer for name, (answer, _) in done.items()}
 
 
 @dataclass
@@ -90,27 +124,35 @@ class Simulation:
     study: Study
     listener: Listener = field(default_factory=Listener)
     keeps: bool = False
+    secure: Secure | None = None
 
     def __post_init__(self) -> None:
-        self.network = Network(list(self.tables), self.keeps)
+        self.network = Network(list(self.tables), self.keeps, self.secure)
+        warn, names = self.listener.warn, list(self.tables)
+        self._held = {
+            name: hold_any(table, self.study, warn) for name, table in self.tables.items()
+        }
         self.holdings = {
-            name: hold(table, self.study, self.listener.warn) for name, table in self.tables.items()
+            n: own.holding if isinstance(own, Keyed) else own for n, own in self._held.items()
         }
         self.parties = {
-            name: make_party(list(self.tables), self.study, link, self.listener)
+            name: make_party(names, self.study, link, self.listener)
             for name, link in self.network.links.items()
         }
+        for party in self.parties.values():
+            party.forecaster = self.secure.forecaster if self.secure else None
 
-    def play(self, part: Callable[[Party, Holding], Coroutine[Any, Any, T]]) -> dict[str, T]:
-        """Have every party play `part` on its own holding."""
-        parts = {name: part(party, self.holdings[name]) for name, party in self.parties.items()}
+    def play(self, part: Callable[[Party, Any], Coroutine[Any, Any, T]]) -> dict[str, T]:
+        """Have every party play `part` on its own table."""
+        parts = {name: part(party, self._held[name]) for name, party in self.parties.items()}
         return self.network.drive(parts)
 
     def run(self) -> dict[str, Result]:
+        if self.study.vertical:
+            return self.play(run_any)
         self.agreed = self.play(prepare)
-        return self.network.drive(
-            {name: carry_on(party, self.agreed[name]) for name, party in self.parties.items()}
-        )
+        rest = {name: carry_on(party, self.agreed[name]) for name, party in self.parties.items()}
+        return self.network.drive(rest)
 
     @property
     def logs(self) -> dict[str, list[Sent]]:

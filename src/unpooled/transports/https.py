@@ -127,6 +127,9 @@ class HubTransport:
             }
         return self._credentials
 
+    def stream_url(self, run: str) -> str:
+        return f"ws{self.url.removeprefix('http')}/v1/{self._route}/streams/{run}"
+
     def _read(self, listed: Listed) -> bytes:
         return listed.content or self._call("GET", f"envelopes/{listed.name}", b"")
 

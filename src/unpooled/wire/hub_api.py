@@ -5,6 +5,7 @@ from typing import Annotated
 import msgspec
 
 LONGEST_POLL = 25.0
+FRAME_BYTES = 2**18  # of a message, in one frame of a live stream
 PARTY_HEADER = "Unpooled-Party"
 
 

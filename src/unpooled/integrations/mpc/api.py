@@ -4,7 +4,6 @@ SPU and JAX are loaded only in the engine's own process. `OPENED` lists all that
 """
 
 import importlib.util
-import math
 import platform
 import sys
 from collections.abc import Callable, Sequence
@@ -23,7 +22,6 @@ from unpooled.integrations.mpc.problem import check_range, problem_of
 from unpooled.integrations.mpc.results import Estimate, SecureFit
 from unpooled.integrations.mpc.training import Trained
 from unpooled.protocols.task import Task
-from unpooled.study import Study
 from unpooled.wire.codec import decode, encode
 
 __all__ = [
@@ -31,7 +29,6 @@ __all__ = [
     "Estimate",
     "SecureFit",
     "check_range",
-    "default_iterations",
     "estimate",
     "fit_columns",
     "fit_rows",
@@ -62,14 +59,6 @@ def require_engine() -> None:
             "and then use .venv-mpc/bin/unpooled."
         )
     raise InputError(f"{needs}. In the clone of unpooled, run: {install}")
-
-
-def default_iterations(study: Study) -> int:
-    """Nobody may watch the run converge, so the count is one that serves hard tables too."""
-    if study.model == "one-class":
-        # Its ridge is nu, so it settles fast unless nu is small.
-        return min(round(30 * math.sqrt(0.5 / min(study.nu, 0.5))), 150)
-    return {"elastic-net": 60, "logistic": 150}.get(study.model, 200)
 
 
 def fit_rows(

@@ -1,0 +1,35 @@
+"""`unpooled.simulate`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from unpooled.data.reading import Reading
+from unpooled.estimators.base import Warner, study_options
+from unpooled.estimators.loading import estimator_from
+from unpooled.integrations.secure import simulation_of
+from unpooled.joining.source import Source
+from unpooled.study import make_study
+
+
+def simulate(tables: Mapping[str, Any], **options: Any) -> Any:
+    """Train with every party in this process, and return the fitted estimator.
+
+    `tables` maps each party's name to a path or a frame, in the order of the ring. `options` are
+    those of `unpooled simulate`, with underscores. This is the way in for split columns:
+    `simulate({"bank": left, "insurer": right}, vertical=True, id="id", label="y")`.
+
+    >>> import pandas as pd
+    >>> north = pd.DataFrame({"dose": [1, 2, 3], "effect": [3, 5, 7]})
+    >>> fitted = simulate(
+    ...     {"north": north, "south": north.assign(dose=[4, 5, 6], effect=[9, 11, 13])},
+    ...     label="effect", model="elastic-net", alpha=0, privacy="basic",
+    ... )
+    >>> fitted.coef_.round(3).tolist()
+    [2.0]
+    """
+    reading = Reading(**{name: options.pop(name) for name in vars(Reading()) if name in options})
+    study = make_study(study_options(options))
+    read = {str(name): Source(data, reading).read(study) for name, data in tables.items()}
+    for name, table in read.items():
+        table.source = name
+    return estimator_from(list(simulation_of(read, study, Warner()).run().values()))

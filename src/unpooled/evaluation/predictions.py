@@ -1,0 +1,66 @@
+"""Predictions as columns, and as a CSV file that is safe to open in a spreadsheet."""
+
+import csv
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.data.text import spreadsheet_safe
+from unpooled.evaluation.predict import inliers, log_probabilities, predicted_codes
+from unpooled.files import save_file
+from unpooled.model import Model
+from unpooled.result import Result
+
+Columns = dict[str, list[Any]]
+
+
+def prediction_columns(model: Model, scores: Floats) -> Columns:
+    classes = model.schema.label.classes
+    if classes:
+        columns = {"prediction": [classes[code] for code in predicted_codes(scores).tolist()]}
+    else:
+        columns = {
+            "prediction": (scores[:, 0] if model.study.regresses else inliers(scores)).tolist()
+        }
+    figures = {"score": scores}
+    if model.study.model == "logistic":
+        figures["probability"] = np.exp(log_probabilities(scores))
+    for name, values in figures.items():
+        if len(classes) > 2:
+            columns |= {f"{name}_{own}": values[:, k].tolist() for k, own in enumerate(classes)}
+        else:
+            columns[name] = values[:, -1].tolist()
+    return columns
+
+
+def joint_predictions(results: list[Result]) -> Columns | None:
+    """What joint scoring gave the label's holder, if it is among these parties."""
+    for result in results:
+        if result.scores is not None:
+            return {"id": result.scores.ids} | prediction_columns(
+                result.model, np.array(result.scores.scores)
+            )
+    return None
+
+
+def as_csv(columns: Columns) -> str:
+    texts = {name: values for name, values in columns.items() if isinstance(values[0], str)}
+    safe = {text: spreadsheet_safe(text) for values in texts.values() for text in set(values)}
+    columns = columns | {name: [safe[text] for text in values] for name, values in texts.items()}
+    # A spreadsheet set to semicolons or tabs would split an unquoted label into new cells.
+    splits = any(mark in text for text in (*safe, *columns) for mark in ";\t")
+    quoting: Any = csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL
+    content = io.StringIO()
+    writer = csv.writer(content, lineterminator="\n", quoting=quoting)
+    writer.writerow(columns)
+    writer.writerows(zip(*columns.values(), strict=True))
+    return content.getvalue()
+
+
+def save_csv(path: Path, columns: Columns) -> None:
+    content = as_csv(columns)
+    # Without the mark, Excel would take accented labels for Windows-1252.
+    save_file(path, content.encode("utf-8" if content.isascii() else "utf-8-sig"))
