@@ -5,6 +5,7 @@ Needs UNPOOLED_DATA_DIR. Name parts to run only those: gaps, leaks, noise, compa
 
 import os
 import sys
+import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import oracles
 import support
 from support import ADULT, HEART_STUDY, divided, result_of, saved
+from unpooled import UnpooledWarning
 
 DATA = Path(os.environ["UNPOOLED_DATA_DIR"])
 
@@ -167,6 +169,7 @@ def comparisons(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", UnpooledWarning)
     for part in (gaps, leaks, noise, comparisons):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             with TemporaryDirectory() as temporary:

@@ -287,3 +287,46 @@ def test_check_lists_every_refusal_and_sends_nothing(tmp_path):
     assert (
         "too small" in command("check", *saved(tmp_path, clinic(5)), "--label", "y", code=4).stdout
     )
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "warning"),
+    [
+        (
+            {"y": lambda f: f.y.map({"ill": "pos", "well": "neg"})},
+            ["--positive", "ill"],
+            'each of these: "neg" and "pos"',
+        ),
+        (
+            {"y": lambda f: f.y.map({"ill": "pos", "well": "neg"})},
+            ["--positive", "ill"],
+            "c.csv: no label is among --positive",
+        ),
+        (
+            {},
+            ["--positive", "il", "--privacy", "dp", "--dp-epsilon", 50],
+            "a.csv: no label is among --positive",
+        ),
+        ({"bmi": np.nan}, [], 'c.csv, column "bmi" is empty'),
+        (
+            {"bmi": lambda f: f.bmi.where(f.index % 8 > 0)},
+            ["--intervals"],
+            "treat 10 filled-in cells as observed",
+        ),
+        ({"age": lambda f: f.age.where(f.index % 20 > 0, -999)}, [], '"age" is -999 in 4 rows'),
+        ({"pulse": lambda f: f.pulse.where(f.index % 20 > 0, 999)}, [], "--missing-values=999"),
+        ({}, ["--columns", "p,q,r,s,y"], "used in the place of --columns"),
+        ({}, ["--model", "svr", "--label", "bmi", "--alpha", 0.5], "holds the weights near zero"),
+    ],
+)
+def test_what_would_quietly_spoil_the_model_is_pointed_out(train, change, options, warning):
+    a, b, c = divided(clinic(), 3)
+    assert any(warning in text for text in train(a, b, c.assign(**change), options=options)[1])
+
+
+def test_libsvm_rows_without_labels_are_only_for_predict(tmp_path):
+    labelled, bare = saved(tmp_path, "+1 1:1 3:2\n-1 2:1\n", "1:1 3:2\n2:1\n")
+    assert "b.csv has no labels" in error_of("simulate", labelled, bare, "--privacy", "basic")
+    command("simulate", labelled, "--out", tmp_path / "m.json")
+    assert "has no labels" in error_of("score", tmp_path / "m.json", bare)
+    assert result_of("predict", tmp_path / "m.json", bare)["prediction"] == ["+1", "-1"]

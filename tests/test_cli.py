@@ -190,3 +190,15 @@ def test_the_demo_sets_joint_models_beside_the_pooled_one():
     assert lines["joint, pegasos", "basic"]["rows_recovered"] > 0
     assert [line["rows_recovered"] for line in joint if line["privacy"] == "guarded"] == [0, 0]
     assert all(line["gap"] <= line["gap_bound"] for line in joint)
+
+
+def test_predict_names_only_cures_that_it_has(model, tmp_path):
+    (path,) = saved(tmp_path, "age,bmi,ward,pulse\n4O,30,east,70\n41,30,east,70\n")
+    assert error_of("predict", model, path).endswith('"4O" is not a number. Correct it.\n')
+
+
+def test_a_model_of_unnamed_columns_says_that_it_reads_a_file_in_order(tmp_path):
+    frame = clinic()[["age", "bmi", "y"]]
+    unpooled.SVC().fit(frame[["age", "bmi"]].to_numpy(), frame.y).save(tmp_path / "m.json")
+    result = result_of("predict", tmp_path / "m.json", *saved(tmp_path, frame[["bmi", "age"]]))
+    assert "taken in order" in result["warnings"][0]

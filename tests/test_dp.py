@@ -99,6 +99,12 @@ def test_clipping_bounds_each_row_and_spares_short_ones(form):
         )
 
 
+def test_clipping_holds_for_any_weights_and_any_row():
+    clipped = ClippedRows(np.array([[1.0, 2.0], [1e300, 0.0], [0.0, 0.0]]), 1.0)
+    for weight in (np.inf, -np.inf, np.nan, 1.7e308):
+        assert np.linalg.norm(clipped.sum(np.full((2, 3), weight), 1.0)) <= 3 * BOUND
+
+
 def test_the_noise_has_the_stated_size_and_the_gate_keeps_its_budget():
     gate, cost = NoiseGate(1, 1e-5), Cost("test", 10.0, 1.0)
     release = gate.prepare(Release("totals", np.zeros(5000), cost=cost))
@@ -157,5 +163,5 @@ def test_one_class_and_libsvm_under_noise(tmp_path):
 
 def test_a_small_table_is_told_what_to_declare(tmp_path):
     files = saved(tmp_path, *divided(clinic(60), 2))
-    assert "Declare it with --levels or --bounds" in error_of("simulate", *files, *DP, code=4)
+    assert "Declare it with --levels" in error_of("simulate", *files, *DP, code=4)
     assert result_of("simulate", *files, *DP, *DECLARED)["privacy"] == "dp"

@@ -134,3 +134,10 @@ def test_infinity_is_refused():
 
 def test_guarded_is_the_default():
     assert {getattr(unpooled, name)().privacy for name in ESTIMATORS.values()} == {"guarded"}
+
+
+def test_a_pandas_categorical_of_numbers_holds_levels():
+    frame = clinic()
+    X = frame[["bmi"]].assign(stage=pd.Categorical(frame.age % 3))
+    fitted = estimator("logistic").fit(X, frame.y, parties=blocks(240, 2))
+    assert fitted.coef_names_ == ["bmi", "stage=0", "stage=1", "stage=2"]

@@ -323,6 +323,23 @@ def test_a_party_that_the_guard_refuses_tells_the_others_nothing_more(three):
         assert "too small" not in said
 
 
+def test_a_lost_notice_of_failure_is_sent_again(three):
+    good = three.files["c"].read_text()
+    clinic(7).to_csv(three.files["c"], index=False)
+    while three.step("c", code=(75, 4)).exit_code == 75:
+        three.step("a"), three.step("b")
+    for path in three.via.glob("*.failed-*"):
+        path.unlink()
+    three.files["c"].write_text(good)
+    three.step("c")
+    for name in "ab":
+        assert "c could not go on" in three.step(name, code=3).stderr
+    for name in "abc" * 2:
+        three.step(name, code=(75, 3))
+    three.step_all()
+    three.assert_equals_simulation()
+
+
 def test_the_ledger_adds_up_runs_and_keeps_to_the_cap(tmp_path):
     two = Consortium(tmp_path, saved(tmp_path, *divided(clinic(), 2)), *DP)
     two.step_all("--dp-cap", 2.5)

@@ -21,8 +21,11 @@ from support import (
     problem,
     result_of,
     saved,
+    tables,
 )
 from unpooled.learners.tallies import merged
+from unpooled.runtime.simulation import Simulation
+from unpooled.study import make_study
 
 BASIC = ["--privacy", "basic"]
 
@@ -115,6 +118,15 @@ def test_small_counts_are_suppressed_or_refused(tmp_path):
     result = result_of("simulate", *study)
     assert result["holdout"] is None
     assert any("too few rows for its guard" in text for text in result["warnings"])
+
+
+def test_the_guard_releases_no_errors_from_a_bin_that_holds_few_of_its_rows():
+    frame, study = clinic(1100), {"label": "pulse", "model": "elastic-net", "holdout": 0.2}
+    simulation = Simulation(tables([frame[:1000], frame[1000:]]), make_study(study), keeps=True)
+    simulation.run()
+    for link in simulation.network.links.values():
+        (term,) = [release.value for (_, tag), release in link.records.items() if tag == "binned"]
+        assert not set(term.reshape(4, -1)[0]) & {1, 2, 3, 4}
 
 
 @pytest.mark.parametrize("seed", range(20))

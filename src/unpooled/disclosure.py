@@ -27,17 +27,16 @@ def releases(study: Study, parties: int) -> list[str]:
         return _split_columns(study)
     else:
         said = [
-            "The names of the columns that the study uses, and the kind of value in each.",
+            "The names of the columns that the study uses, and the kind of value in each; "
+            "of a LIBSVM file, its highest index and whether it uses index 0.",
             f"The label's classes, and each level that at least {study.min_count} rows here hold.",
             "In masked sums: the number of rows, the class sizes, and each encoded column's "
             "count, mean and spread.",
             _training(study),
         ]
     if study.cv:
-        count = study.cv * len(study.alphas or [0])
-        said.append(
-            f"For --cv: {count} more trainings of that kind, and each one's held-out counts."
-        )
+        count = study.cv * len(study.alphas or [0]) + 1
+        said.append(f"For --cv: up to {count} more trainings of that kind, with held-out counts.")
     if study.holdout:
         said.append(
             "For --holdout, in masked sums: counts of right predictions or sums of errors, "
@@ -78,7 +77,8 @@ def _training(study: Study) -> str:
     if study.relays:
         return (
             f"To the next party, up to {study.max_rounds} times: the model after a pass over the "
-            "rows, with its count of steps. Now and then, the loss in a masked sum."
+            "rows, with its count of steps. Now and then all see the model, and the loss "
+            "and a tally of the updates go into a masked sum."
         )
     return f"In masked sums, up to {study.max_rounds} times: the loss and its gradient."
 

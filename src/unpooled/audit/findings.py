@@ -24,6 +24,7 @@ from unpooled.study import Study
 
 _CONTROL_SHARE = 0.2
 _TELLING_AUC = 0.75
+_WIDE_GAP = 0.02
 
 
 class Figures(msgspec.Struct, kw_only=True):
@@ -186,7 +187,9 @@ def _recommend(findings: Findings, tables: Mapping[str, Table | Matrix]) -> tupl
     if (guarded.membership_auc or 0) >= _TELLING_AUC:
         told = f"membership test reached an AUC of {guarded.membership_auc:.2f}"
         return "dp", f"{said} But the {told}, so a known person's presence can show. {proof}"
-    return "guarded", f"{said} That is a measurement, not a proof; if you need a proof, use dp."
+    if (training.gap_bound or 0) > _WIDE_GAP:
+        said += f" To narrow that, use {'--solver lbfgs or ' * study.relays}--privacy mpc."
+    return "guarded", f"{said} The count is a measurement, not a proof; for a proof, use dp."
 
 
 def _readable(guess: Guess, schema: Schema) -> tuple[dict[str, float | str], float | str | None]:

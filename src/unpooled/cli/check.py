@@ -1,5 +1,6 @@
 """`unpooled check`."""
 
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -53,5 +54,6 @@ def check(
     result = {"rows": found.rows, "notes": found.notes, "columns": columns, "refusals": refusals}
     console.result(result, "\n\n".join(parts))
     if refusals:
-        console.note(f"Error: {refusals[0]}")
+        if as_json or not sys.stdout.isatty():  # else a person has just seen it
+            console.note(f"Error: {refusals[0]}")
         context.exit(min(error.exit_code for error in found.refusals))

@@ -65,6 +65,7 @@ class Column:
         self._converter = converter
         self._rows: Rows = slice(None) if rows is None else rows
         self._kind: Kind | None = None
+        self.coded = False  # its source says that it holds levels, as a pandas Categorical does
 
     def __len__(self) -> int:
         return len(self._places.numbers if isinstance(self._rows, slice) else self._rows)
@@ -118,7 +119,9 @@ class Column:
     def take(self, rows: NDArray[np.intp]) -> "Column":
         """These rows, with their line numbers and the conventions of the whole column."""
         chosen = np.asarray(rows) if isinstance(self._rows, slice) else self._rows[rows]
-        return Column(self.name, self.source, self._places, self._converter, chosen)
+        part = Column(self.name, self.source, self._places, self._converter, chosen)
+        part.coded = self.coded
+        return part
 
     def _distinct(self, present: NDArray[np.bool_]) -> Distinct:
         rows = np.flatnonzero(present) if isinstance(self._rows, slice) else self._rows[present]

@@ -1,10 +1,13 @@
 """Signs that a party's column does not mean what the others' does. Only that party is told."""
 
+import re
+
 import numpy as np
 
 from unpooled.arrays import Floats
 
 _FEWEST_VALUES = 10
+_CODE = re.compile(r"-1|-[789]|-?(77+|88+|9+[789])")
 
 
 def drift_warning(values: Floats, count: float, mean: float, variance: float) -> str | None:
@@ -13,6 +16,8 @@ def drift_warning(values: Floats, count: float, mean: float, variance: float) ->
     rest = count - len(values)
     if len(values) < _FEWEST_VALUES:
         return None
+    if stray := _stray_code(values):
+        return stray
     own_mean, own_spread = float(values.mean()), float(values.std())
     if rest >= _FEWEST_VALUES:
         their_mean = mean - (own_mean - mean) * len(values) / rest
@@ -41,5 +46,20 @@ def drift_warning(values: Floats, count: float, mean: float, variance: float) ->
             return (
                 f"is 0 in {zeros:,} rows, far below its other values. "
                 "If 0 stands for missing, empty those cells"
+            )
+    return None
+
+
+def _stray_code(values: Floats) -> str | None:
+    """A usual code for missing, such as -999, that lies far beyond all other values."""
+    for code in (float(values.min()), float(values.max())):
+        if not _CODE.fullmatch(f"{code:.15g}"):
+            continue
+        others = values[values != code]
+        varied = len(np.unique(others[:10_000])) >= _FEWEST_VALUES
+        if varied and np.abs(others - code).min() > 4 * others.std():
+            return (
+                f"is {code:.15g} in {len(values) - len(others):,} rows, far from its other values. "
+                f"If that stands for missing, pass --missing-values={code:.15g}"
             )
     return None

@@ -116,6 +116,10 @@ def _block(table: Table | Matrix, block: Block, warn: Warn) -> Features:
     elif block.first_index is None:
         names = block.encoded_names()
         columns = [table.find(n) for n in (names if table.find(names[0]) else table.names)]
+        if table.find(names[0]) is None:
+            warn(
+                f"The model was trained on unnamed columns, so {table.source}'s are taken in order."
+            )
         values = np.column_stack([column.numbers() for column in columns if column is not None])
     else:
         raise InputError(f"The model was trained on LIBSVM files, and {table.source} is not one.")

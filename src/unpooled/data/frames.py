@@ -103,7 +103,11 @@ def _table(frame: Any, library: str, remarks: Remarks, reading: Reading) -> Tabl
             columns[name] = _polars_cells(frame.to_series(index))
         else:
             columns[name] = typed.from_arrow(frame.column(index))
-    return make_table(columns, Places.counting(len(frame)), remarks, reading)
+    table = make_table(columns, Places.counting(len(frame)), remarks, reading)
+    for name, dtype in zip(names, frame.dtypes, strict=True) if library == "pandas" else ():
+        if dtype.name == "category" and (column := table.find(name)) is not None:
+            column.coded = dtype.categories.dtype.kind in "iuf"
+    return table
 
 
 def _name(name: object) -> str:

@@ -64,7 +64,7 @@ def is_coded(study: Study, name: str) -> bool:
 
 
 def kind_of(column: Column, study: Study) -> Kind:
-    if is_coded(study, column.name):
+    if column.coded or is_coded(study, column.name):
         return "text"
     kind = column.kind()
     if kind in ("text", "yesno") and among(study.bounds, column.name):
@@ -80,18 +80,25 @@ def hold(table: Table | Matrix, study: Study, warn: Callable[[str], None]) -> Ho
         warn(warning)
     holding = complete_rows(select(table, study), study, warn)
     for name in holding.names:
-        check_feature(holding.column(name), study)
+        check_feature(holding.column(name), study, warn)
     if holding.label is not None:
-        check_label(holding.label, study, is_coded(study, holding.label.name))
+        check_label(holding.label, study, is_coded(study, holding.label.name), warn)
     return holding
 
 
-def check_feature(column: Column, study: Study) -> None:
-    kind = kind_of(column, study)
+def check_feature(column: Column, study: Study, warn: Callable[[str], None]) -> None:
+    kind, where = kind_of(column, study), f"{column.source}, column {quoted(column.name)}"
+    if kind == "empty":
+        warn(f"{where} is empty, so every row here counts as missing in it.")
+    elif study.intervals and kind in ("number", "date") and (gaps := int(column.missing().sum())):
+        warn(
+            f"{where}: the intervals treat {counted(gaps, 'filled-in cell')} as observed. "
+            "Consider --missing drop."
+        )
     if kind == "date" and study.privacy == "dp":
         raise InputError(
-            f"{column.source}, column {quoted(column.name)} holds dates, which --privacy dp does "
-            "not take. Turn it into a number such as an age, or leave it out with --drop."
+            f"{where} holds dates, which --privacy dp does not take. "
+            "Turn it into a number such as an age, or leave it out with --drop."
         )
     if not among((*study.levels, *study.bounds), column.name):
         wanted = among(study.features if kind == "number" else study.categorical, column.name)
@@ -159,6 +166,8 @@ def _select_matrix(matrix: Matrix, study: Study, named: bool) -> Holding:
         )
     if study.model == "one-class":
         matrix = replace(matrix, label=None)
+    elif matrix.label is None:
+        raise InputError(f"{matrix.source} has no labels. Start each line with its row's label.")
     return Holding(matrix, (), None if matrix.label is None else matrix.label.name)
 
 
@@ -191,4 +200,11 @@ def _select_columns(table: Table, study: Study, label: str | None) -> Holding:
 def read_for_study(path: str | Path, study: Study, reading: Reading) -> Table | Matrix:
     wanted = [study.id] if study.id else [*filter(None, [study.label]), *study.features]
     # With --columns, one matching word is no proof of a header: a label could be a cell's text.
-    return read_table(path, reading, columns=study.columns, expect=() if study.columns else wanted)
+    expect = () if study.columns else wanted
+    table = read_table(path, reading, columns=study.columns, expect=expect)
+    if isinstance(table, Table) and (unused := [n for n in study.columns if table.find(n) is None]):
+        table.warnings.append(
+            f"{path} has a header, which is used in the place of --columns; "
+            f"it lacks {listed(unused)}."
+        )
+    return table

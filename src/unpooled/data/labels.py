@@ -15,7 +15,7 @@ from unpooled.schema import Label
 from unpooled.study import Study
 
 
-def check_label(column: Column, study: Study, coded: bool) -> None:
+def check_label(column: Column, study: Study, coded: bool, warn: Callable[[str], None]) -> None:
     if study.regresses:
         if not coded and column.kind() != "number":
             raise InputError(
@@ -33,6 +33,13 @@ def check_label(column: Column, study: Study, coded: bool) -> None:
             f"{column.source}: the label {quoted(column.name)} has {distinct:,} different values "
             f"in {len(column):,} rows, too many for classes (the limit is {MAX_CLASSES}). Check "
             "--label; to predict a number, use --model svr or elastic-net."
+        )
+    match = matcher(True)
+    positive = {match(label_key(value)) for value in study.positive}
+    if positive and not positive & {match(label_key(key)) for key in levels.keys}:
+        warn(
+            f"{column.source}: no label is among --positive {','.join(study.positive)}, so every "
+            f"row here is negative. Its labels are {listed(levels.spellings)}."
         )
 
 
@@ -78,7 +85,8 @@ def join_classes(
         classes: tuple[str, ...] = _two_sides(shown, chosen, study, warn)
     else:
         chosen, classes = (), tuple(shown.values())
-        _say_who_lacks_classes({p: set(map(match, n.keys)) for p, n in told.items()}, shown, warn)
+    holders = {party: set(map(match, named.keys)) for party, named in told.items() if named.keys}
+    _say_who_codes_differently(holders, bool(positive), shown, warn)
     return Label(
         name=name,
         keys=tuple(shown),
@@ -111,16 +119,25 @@ def _say_what_was_joined(groups: Iterable[list[str]], warn: Callable[[str], None
             warn(f"The labels {listed(forms)} {why}, so they were joined as one class.")
 
 
-def _say_who_lacks_classes(
-    held: Mapping[str, set[str]], shown: Mapping[str, str], warn: Callable[[str], None]
+def _say_who_codes_differently(
+    held: Mapping[str, set[str]],
+    two_sided: bool,
+    shown: Mapping[str, str],
+    warn: Callable[[str], None],
 ) -> None:
-    if len(shown) > 2 and len(held) > 1:
-        alone = [text for key, text in shown.items() if sum(key in k for k in held.values()) == 1]
-        if alone:
-            warn(
-                f"There are {len(shown)} classes, and only one party names each of these: "
-                f"{listed(alone)}. Check that all parties code the label alike."
-            )
+    alone = [key for key in shown if sum(key in keys for keys in held.values()) == 1]
+    if two_sided:  # one more value on a side is usual; a party that has only its own is not
+        alone = [
+            key
+            for keys in held.values()
+            if len(keys) > 1 and keys <= set(alone)
+            for key in sorted(keys)
+        ]
+    if alone and len(shown) > 2 and len(held) > 1:
+        warn(
+            f"The label has {len(shown)} values, and only one party names each of these: "
+            f"{listed(shown[key] for key in alone)}. Check that all parties code it alike."
+        )
 
 
 def _two_sides(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from unpooled.data.reading import Reading
+from unpooled.errors import InputError
 from unpooled.estimators.base import Warner, study_options
 from unpooled.estimators.loading import estimator_from
 from unpooled.integrations.secure import simulation_of
@@ -27,6 +28,8 @@ def simulate(tables: Mapping[str, Any], **options: Any) -> Any:
     >>> fitted.coef_.round(3).tolist()
     [2.0]
     """
+    if not (isinstance(tables, Mapping) and tables):
+        raise InputError("tables must be a dict from each party's name to its path or frame.")
     reading = Reading(**{name: options.pop(name) for name in vars(Reading()) if name in options})
     study = make_study(study_options(options))
     read = {str(name): Source(data, reading).read(study) for name, data in tables.items()}

@@ -102,9 +102,9 @@ def _describe(column: Column, report: ColumnReport, study: Study, listener: List
     report.missing = int(column.missing().sum())
     classes = report.role == "label" and study.classifies
     if report.role == "label":
-        check_label(column, study, is_coded(study, column.name))
+        check_label(column, study, is_coded(study, column.name), listener.warn)
     else:
-        check_feature(column, study)
+        check_feature(column, study, listener.warn)
     kind, details = kind_of(column, study), []
     if classes or kind in _KINDS:
         levels = column.levels()

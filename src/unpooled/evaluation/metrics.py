@@ -23,7 +23,10 @@ Warn = Callable[[str], None]
 
 def label_column(model: Model, table: Table | Matrix, name: str | None, warn: Warn) -> Column:
     if isinstance(table, Matrix):
-        assert table.label is not None
+        if table.label is None:
+            raise InputError(
+                f"{table.source} has no labels. Use `unpooled predict` for such a file."
+            )
         return table.label
     name = name or model.schema.label.name
     if name is None:

@@ -1,5 +1,6 @@
 """A model's scores, predictions and probabilities for new rows."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -36,7 +37,10 @@ def scores_of(model: Model, table: Table | Matrix, warn: Callable[[str], None]) 
         warn(warning)
     if not table.n_rows:
         raise InputError(f"{table.source} has no rows.")
-    features = unscaled(table, model.schema, warn)
+    try:
+        features = unscaled(table, model.schema, warn)
+    except InputError as error:  # a trained model's columns cannot change their kind
+        raise InputError(re.sub(r", or pass --categorical .*\.$", ".", str(error))) from None
     if model.study.missing == "drop" and has_gaps(features):
         gaps = counted(int(np.isnan(features).any(axis=1).sum()), "row")
         warn(f"{table.source}: {gaps} with a missing number, which became the training mean.")

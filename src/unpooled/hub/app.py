@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -26,6 +26,8 @@ from unpooled.wire.hub_api import PARTY_HEADER, Poll
 T = TypeVar("T")
 
 _POLL_BYTES = 2**22
+_BATCH_BYTES = 2**20  # small envelopes travel together
+_TOO_LARGE = "This is larger than the hub's --max-size."
 
 
 class Hub:
@@ -35,6 +37,7 @@ class Hub:
         self._bells: defaultdict[tuple[bytes, str], asyncio.Event] = defaultdict(asyncio.Event)
         self._streams = Streams()
         self.app = Starlette(
+            lifespan=self._expiring,
             routes=[
                 Route("/", self.about),
                 Route("/v1/challenge", self.challenge),
@@ -42,8 +45,20 @@ class Hub:
                 Route("/v1/plans/{plan}/envelopes/{name}", self.get),
                 Route("/v1/plans/{plan}/inbox", self.poll, methods=["POST"]),
                 WebSocketRoute("/v1/plans/{plan}/streams/{run}", self.stream),
-            ]
+            ],
         )
+
+    @contextlib.asynccontextmanager
+    async def _expiring(self, app: Starlette) -> AsyncIterator[None]:
+        async def hourly() -> None:
+            while True:
+                await asyncio.sleep(3600)
+                with contextlib.suppress(HTTPException):
+                    await self._on_disk(self._store.expire)
+
+        task = asyncio.create_task(hourly())
+        yield
+        task.cancel()
 
     async def about(self, request: Request) -> Response:
         return PlainTextResponse("An unpooled hub.\n")
@@ -54,7 +69,9 @@ class Hub:
 
     async def put(self, request: Request) -> Response:
         plan, party = self._admit(request)
-        envelopes = await _body(request, list[bytes], self._largest)
+        envelopes = await _body(request, list[bytes], self._largest + _BATCH_BYTES)
+        if max(map(len, envelopes), default=0) > self._largest:
+            raise HTTPException(413, _TOO_LARGE)
         try:
             checked = [(verify(envelope, plan), envelope) for envelope in envelopes]
             if any(address.sender != party for address, _ in checked):
@@ -136,9 +153,7 @@ async def _body(request: Request, kind: type[T], largest: int) -> T:
         async for chunk in request.stream():
             body += chunk
             if len(body) > largest:
-                raise HTTPException(
-                    413, f"It takes at most {largest:,} bytes at once (--max-size)."
-                )
+                raise HTTPException(413, _TOO_LARGE)
         return codec.decode(bytes(body), kind)
     except (codec.MalformedError, ClientDisconnect):
         raise HTTPException(400, "The request is malformed.") from None

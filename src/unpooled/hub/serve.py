@@ -88,7 +88,7 @@ def _config(hub: Hub, settings: HubSettings) -> uvicorn.Config:
         log_level="error",
         access_log=False,
         server_header=False,
-        lifespan="off",
+        lifespan="on",
         ws="websockets-sansio",
         ws_max_size=2 * FRAME_BYTES,
         ws_per_message_deflate=False,

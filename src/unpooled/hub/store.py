@@ -43,12 +43,10 @@ class Store:
             if (row := self._db.execute("SELECT id FROM store").fetchone()) is None:
                 self._db.execute("INSERT INTO store VALUES (?)", row := (secrets.token_hex(8),))
         self.id = str(row[0])
-        self._expire()
+        self.expire()
 
     def put(self, plan: bytes, envelopes: Sequence[tuple[Address, bytes]]) -> None:
         """Store all of them or none. They are on disk when this returns."""
-        if time.time() > self._next_expiry:
-            self._expire()
         used = self._used.get(plan, 0)
         with self._db:
             for address, content in envelopes:
@@ -95,11 +93,11 @@ class Store:
     def close(self) -> None:
         self._db.close()
 
-    def _expire(self) -> None:
+    def expire(self) -> None:
+        """Forget what is older than the hub keeps."""
         with self._db:
             self._db.execute(
                 "DELETE FROM envelopes WHERE arrived < ?", (time.time() - self._keep_seconds,)
             )
         query = "SELECT plan, sum(size + ?) FROM envelopes GROUP BY plan"
         self._used: dict[bytes, int] = dict(self._db.execute(query, (_ROW_BYTES,)))
-        self._next_expiry = time.time() + 3600

@@ -17,7 +17,7 @@ from unpooled.errors import InputError, PeerError, PrivacyError, Waiting
 from unpooled.joining.courier import Courier
 from unpooled.joining.loop import Loop
 from unpooled.joining.source import Source
-from unpooled.joining.state import abandon_interrupted, current_journal
+from unpooled.joining.state import current_journal, settle_earlier_run
 from unpooled.listener import Listener
 from unpooled.plan import Plan, load_plan
 from unpooled.privacy.ledger import Ledger, repetition_warning
@@ -70,8 +70,7 @@ def join(joining: Joining, listener: Listener, confirm: Callable[[Plan, str], No
     with ExitStack() as stack:
         transport = stack.enter_context(closing(_transport(joining, plan, identity)))
         stack.enter_context(locked(state))
-        if plan.study.privacy == "mpc":
-            abandon_interrupted(state, plan, identity, transport, listener)
+        settle_earlier_run(state, plan, identity, transport, listener)
         journal = stack.enter_context(
             closing(current_journal(state, plan, identity, joining.source))
         )

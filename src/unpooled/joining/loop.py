@@ -45,7 +45,8 @@ class Loop:
                 continue
             waited = time.monotonic() - self._since
             if waited >= self.timeout:
-                self._stop_for_failures(patient=False)
+                if not self.participant.result:
+                    self._stop_for_failures(patient=False)
                 raise self._timeout_error()
             speak_at = min(self.timeout / 4, _SAY_AFTER)
             if self.participant.awaited:

@@ -4,7 +4,6 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from unpooled.errors import InputError
-from unpooled.joining.courier import Courier
 from unpooled.joining.source import Source
 from unpooled.listener import Listener
 from unpooled.plan import Plan
@@ -59,23 +58,25 @@ def _carries_on(
     return True
 
 
-def abandon_interrupted(
+def settle_earlier_run(
     state: Path, plan: Plan, identity: Identity, transport: Transport, listener: Listener
 ) -> None:
-    """End a run that was cut off after its secure computation began, and tell the others."""
-    for path in journal_paths(state)[-1:]:
+    """Make sure that the others know of a run that is over, or they would wait in it for ever."""
+    for path in journal_paths(state)[-2:]:
         with closing(Journal(path)) as journal, journal.storage():
-            ours = (journal.fact("plan"), journal.fact("party")) == (
-                plan.digest.hex(),
-                identity.name,
-            )
-            if ours and journal.fact("streamed") and not journal.fact("ended"):
-                post = Post(journal, plan, identity)
+            if (journal.fact("plan"), journal.fact("party")) != (plan.digest.hex(), identity.name):
+                continue
+            post = Post(journal, plan, identity)
+            if journal.fact("streamed") and not journal.fact("ended"):
                 Presence(post).say_failed()
                 journal.end("failed")
-                with suppress(Unreachable):
-                    Courier(post, transport, listener).deliver()
                 listener.warn(
                     "The last run was interrupted during secure computation, which cannot resume. "
                     "This one starts afresh; nothing else is lost."
                 )
+            if journal.fact("ended") == "failed":
+                notices = [
+                    (e.name, e.envelope) for e in journal.outgoing(0) if ".failed-" in e.name
+                ]
+                with suppress(Unreachable):
+                    transport.put(notices)

@@ -38,12 +38,6 @@ class Rows:
         constant = row_weights.sum(axis=1) * intercept
         return np.column_stack([row_weights @ self.features, constant])
 
-    def squared_norms(self) -> Floats:
-        table = self.features
-        if isinstance(table, np.ndarray):
-            return np.asarray(np.einsum("ij,ij->i", table, table))
-        return np.asarray(table.multiply(table).sum(axis=1)).ravel()
-
 
 class Summary(NamedTuple):
     """The loss and its gradient, added up over rows. The losses have one entry per problem."""

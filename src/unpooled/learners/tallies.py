@@ -80,8 +80,9 @@ def bins_from(tallies: Floats, classifies: bool, centre: float) -> Bins:
     if classifies:
         negatives, positives = tallies.clip(min=0).reshape(2, -1)
         return Bins(tuple((negatives + positives).tolist()), tuple(positives.tolist()))
-    rows, *sums = tallies.reshape(4, -1)
-    fitted, residual, square = (part / np.maximum(rows, 1) for part in sums)
+    table = tallies.reshape(4, -1)
+    rows, *sums = table[:, table[0] > 0]
+    fitted, residual, square = (part / rows for part in sums)
     spread = np.sqrt((square - residual**2).clip(min=0))
     return Bins(
         tuple(rows.tolist()), (), *(tuple(p.tolist()) for p in (fitted + centre, residual, spread))

@@ -12,7 +12,8 @@ class ClippedRows:
     """Each row, with its constant, as a whole-numbered direction and a length."""
 
     def __init__(self, features: Features, constant: float) -> None:
-        self._lengths = np.sqrt(_squares(features) + constant**2)
+        with np.errstate(over="ignore"):  # an infinite length gives the row no direction
+            self._lengths = np.sqrt(_squares(features) + constant**2)
         stretch = _DIRECTION / np.where(self._lengths > 0, self._lengths, 1.0)
         if isinstance(features, np.ndarray):
             self._directions = np.rint(features * stretch[:, np.newaxis])
@@ -26,7 +27,8 @@ class ClippedRows:
 
     def sum(self, row_weights: Floats, clip: float) -> Floats:
         """The weighted sum, no row's term longer than `clip`, in units of clip / BOUND."""
-        terms = row_weights * self._lengths / clip
+        with np.errstate(all="ignore"):  # no weights, however wild, may make one row fail the run
+            terms = np.nan_to_num(row_weights * self._lengths / clip).clip(-1e100, 1e100)
         terms /= np.maximum(np.linalg.norm(terms, axis=0), 1.0)
         whole = np.trunc(terms * (BOUND * (1 - 1e-9) / self._grid_lengths))
         return np.column_stack([whole @ self._directions, whole @ self._constants])

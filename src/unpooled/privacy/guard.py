@@ -1,7 +1,7 @@
 """The `guarded` level: keep back the rows, and the releases, that would single out a row.
 
 It stops the recoveries that the audit tries. It is not a proof: it examines linear mixes of
-weighted sums, and lets names pass, and totals over five rows or more.
+weighted sums, and lets names and totals pass, unless fewer than five rows are held out.
 """
 
 import numpy as np

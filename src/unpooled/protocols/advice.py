@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from unpooled.data.text import listed
+from unpooled.data.text import counted, listed
 from unpooled.errors import PrivacyError
 from unpooled.privacy.guard import CHOICES
-from unpooled.protocols.task import Fit
+from unpooled.protocols.task import Fit, Task
 from unpooled.study import Study
 
 
@@ -17,7 +17,14 @@ def no_model_error(fit: Fit, study: Study) -> PrivacyError:
     )
 
 
-def advice_on(fit: Fit, study: Study, parties: int) -> Iterator[str]:
+def advice_on(fit: Fit, task: Task, parties: int) -> Iterator[str]:
+    study, rounds = task.study, counted(fit.rounds, "round")
+    if study.model == "svr" and study.alpha * task.shape.score_scale > 0.5:
+        yield (
+            f"The label's spread is {task.shape.score_scale:.3g}, so --alpha {study.alpha:g} holds "
+            f"the weights near zero. Try --alpha {0.001 / task.shape.score_scale:.0e}, or give "
+            "the label in larger units."
+        )
     unproven = study.model in ("svm", "svr") and (fit.gap_bound is None or fit.gap_bound > 0.02)
     if study.privacy == "mpc" and (unproven or (fit.residual or 0) > 0.05):
         yield (
@@ -30,7 +37,9 @@ def advice_on(fit: Fit, study: Study, parties: int) -> Iterator[str]:
             "Masks hide a term only among three or more."
         )
     gap = "No bound on its gap to the pooled optimum is proven."
-    if fit.gap_bound is not None:
+    if fit.gap_bound is not None and fit.gap_bound > 10:
+        gap = "It may be far from the pooled optimum."
+    elif fit.gap_bound is not None:
         gap = f"Its objective is at most {fit.gap_bound:.2%} above the pooled optimum."
     if fit.stopped == "guard":
         solver = "--solver lbfgs, " if study.solver != "lbfgs" else ""
@@ -46,15 +55,12 @@ def advice_on(fit: Fit, study: Study, parties: int) -> Iterator[str]:
         if study.model == "perceptron":
             cure = "" if study.average else "--average for steadier weights, or "
             yield (
-                f"The Perceptron did not settle in {fit.rounds} rounds; it never will unless a "
+                f"The Perceptron did not settle in {rounds}; it never will unless a "
                 f"plane separates the classes. Use {cure}--model svm."
             )
         else:
             faster = ", or use --solver lbfgs, which is far faster" * study.relays
-            yield (
-                f"Training did not converge in {fit.rounds} rounds. {gap} "
-                f"Raise --max-rounds{faster}."
-            )
+            yield (f"Training did not converge in {rounds}. {gap} Raise --max-rounds{faster}.")
     if study.model == "one-class" and study.kernel == "linear" and study.standardize:
         yield (
             "A linear one-class model parts the rows from the origin, and standardised rows "

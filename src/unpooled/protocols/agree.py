@@ -63,7 +63,8 @@ async def agree_on_columns(party: Party, holding: Holding) -> dict[str, Header]:
     assert own is not None
     kinds = zip(own.names, own.kinds, strict=True) if own.kinds else ()
     columns = ", ".join(f"{name} ({kind})" for name, kind in kinds) or ", ".join(own.names)
-    about = f"the columns: {columns or f'{own.form}, {own.width or 0} wide'}"
+    unnamed = f"{own.form}, {own.width} wide{', using index 0' * own.uses_zero}"
+    about = f"the columns: {columns or (unnamed if own.width else own.form)}"
     headers = dict(
         zip(party.names, await party.exchange("header", Header, own, about), strict=True)
     )

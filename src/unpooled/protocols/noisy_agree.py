@@ -37,7 +37,7 @@ from unpooled.schema import Block, Category, Feature, Label, Number, Schema
 
 _TEXTS_SHARE, _BOUNDS_SHARE, _MOMENTS_SHARE = 0.08, 0.07, 0.10
 _GRID = 1024.0
-_CURE = "Declare it with --levels or --bounds, which costs nothing, or raise --dp-epsilon."
+_CURE = "Declare it with --levels, or --bounds for a number, or raise --dp-epsilon."
 
 Bounds = tuple[float, float]
 

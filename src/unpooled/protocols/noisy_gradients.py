@@ -34,8 +34,9 @@ async def noisy_gradients(party: Party, task: Task, budget: Budget) -> Fit:
     clipped = ClippedRows(task.rows.features, float(objective.has_intercept))
 
     def answer(proposal: Proposal) -> Release[Floats]:
-        slopes = objective.terms(task.rows, proposal.weights, proposal.widths).slopes
-        return Release("weighted", clipped.sum(np.nan_to_num(slopes), clip).ravel(), cost=cost)
+        with np.errstate(all="ignore"):
+            slopes = objective.terms(task.rows, proposal.weights, proposal.widths).slopes
+        return Release("weighted", clipped.sum(slopes, clip).ravel(), cost=cost)
 
     party.link.round += 1
     step = Step(proposal=Proposal(momentum.proposal, momentum.widths))

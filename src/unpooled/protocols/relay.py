@@ -118,7 +118,7 @@ async def _measure(
         )
         return Release("totals", np.concatenate([losses, tally]))
 
-    total, _ = await gather(party, "loss", answer, "the loss, and a tally of broken margins")
+    total, _ = await gather(party, "loss", answer, "the loss, and a tally of the updates")
     verdict = None
     if total is not None:
         losses, tallies = np.split(total, 2)

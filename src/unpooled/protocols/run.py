@@ -80,7 +80,7 @@ async def conclude(party: Party, agreed: Agreed, fit: Fit, search: Search | None
         raise no_model_error(fit, study)
     if not np.isfinite(weights).all():
         raise InputError("The weights overflowed. Standardise the columns, or raise --alpha.")
-    for text in advice_on(fit, study, len(party.names)):
+    for text in advice_on(fit, agreed.task, len(party.names)):
         party.listener.warn(text)
     validation = None
     if (held := agreed.held_out) is not None:

@@ -49,6 +49,7 @@ def _hand_over(step: SecureStep) -> Generator[SecureStep, Any, Any]:
 async def securely(party: Party, call: Callable[[Engine], T], about: str) -> T:
     """Make a call to the engine, once every party has come this far."""
     party.link.round += 1
+    party.has_released = True
     await party.exchange("ready", bool, True, "that this party is ready for the engine")
     result: T = await _hand_over(SecureStep(call, about))
     return result

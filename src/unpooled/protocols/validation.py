@@ -22,6 +22,7 @@ from unpooled.data.text import listed
 from unpooled.evidence import Bins, Metrics, Validation
 from unpooled.learners import tallies
 from unpooled.privacy.gate import Budget, Cost, Release
+from unpooled.privacy.leverage import CROWD
 from unpooled.protocols.agreed import Agreed
 from unpooled.protocols.masked_sum import gather
 from unpooled.protocols.party import Party
@@ -101,7 +102,12 @@ async def validate(
     if hidden := [name for name, value in metrics.items() if value is None]:
         party.listener.warn(
             f"Suppressed {listed(hidden, quote=False)}: fewer than {study.min_count} held-out rows "
-            "of a class, or in all. Raise --holdout."
+            "of a class or in all, or a label that shows no spread. Raise --holdout."
+        )
+    if share:
+        party.listener.warn(
+            "The joint metrics carry noise, which swamps them on few held-out rows. "
+            "Each party's figures on its own rows are exact."
         )
     return Validation(measured.rows, metrics, bins)
 
@@ -136,6 +142,11 @@ async def _bins(
         )
         joined = await party.announce("edges", list[int], joined, "the edges of the score bins")
         places, count = np.array(joined)[fine], joined[-1] + 1
+
+    if party.gate.withholds and not classifies:
+        # A bin's score and residual would give away the exact label of a row that is alone in it.
+        kept = np.bincount(places)[places] >= CROWD
+        own, places = Scored(own.scores[:, kept], own.truth[kept]), places[kept]
 
     def tally() -> Release[Floats]:
         return Release("totals", tallies.bin_tallies(*own, places, count, classifies), cost=cost)

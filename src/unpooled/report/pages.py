@@ -88,8 +88,8 @@ def _about_run(results: Mapping[str, Result], logs: Logs) -> Iterator[Markup | N
 def _fit(results: Mapping[str, Result]) -> Markup | None:
     model = next(iter(results.values())).model
     validation = model.evidence.validation
-    if validation and validation.bins:
-        curves, whose = {"": validation.bins}, f"all parties' {validation.rows:,} held-out rows"
+    if validation and validation.bins and validation.bins.rows:
+        curves, whose = {"": validation.bins}, "all parties' held-out rows"
     else:
         found = {name: result.local for name, result in results.items() if result.local}
         curves = {name: local.bins for name, local in found.items() if local.bins}

@@ -61,8 +61,12 @@ def summary(model: Model) -> Pairs:
     budget = training.dp and f" (epsilon {training.dp.epsilon:g}, delta {training.dp.delta:g})"
     lines.append(("Privacy", study.privacy + (budget or "")))
     if validation := model.evidence.validation:
+        noisy = " (with noise)" * bool(training.dp)
         lines.append(
-            ("Held out", f"{counted(validation.rows, 'row')}: {in_words(validation.metrics)}")
+            (
+                "Held out",
+                f"{counted(validation.rows, 'row')}{noisy}: {in_words(validation.metrics)}",
+            )
         )
     return lines
 
@@ -186,10 +190,10 @@ def methods(comparison: "Comparison") -> Grid:
         spreads = [
             None
             if (mean := method.means.get(name)) is None
-            else f"{mean:.3f} ± {method.spreads[name]:.3f}"
+            else f"{mean:.3f}" + f" ± {method.spreads[name]:.3f}" * (comparison.seeds > 1)
             for name in shown
         ]
-        gap = None if method.gap is None else f"{method.gap:.1e}"
+        gap = None if method.gap is None else f"{method.gap:.1e}" if method.gap else "0"
         distance = None if method.distance is None else f"{method.distance:.3f}"
         rows.append([method.name, *spreads, gap, distance, method.rounds, method.bytes])
     notes = "".join(f" {m.name}: {m.note}." for m in comparison.methods if m.note)
