@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
-from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 from sklearn.preprocessing import StandardScaler
 
 import oracles
@@ -43,6 +43,11 @@ def test_nearly_separable_tables_and_many_classes(model, table):
     best = oracles.optimum(model, oracles.standardised(X), y)
     assert fitted.stopped_ == "converged"
     assert oracles.objective_of(fitted, model, X, y) == pytest.approx(best, rel=1e-4)
+
+
+def test_a_separable_table_with_a_tiny_alpha_does_not_crawl():
+    X, y = load_wine(return_X_y=True)
+    assert estimator("svm", alpha=1e-5, max_rounds=300).fit(X, y == 1).gap_bound_ < 0.1
 
 
 @pytest.mark.parametrize("classes", [2, 3])

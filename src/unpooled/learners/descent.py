@@ -1,7 +1,8 @@
 """The optimiser behind summed gradients: told a loss and a gradient, it proposes the next weights.
 
 Every trial costs a round, so there is no separate line search. A step that disappoints still
-teaches the curvature, and the next one starts again from the last good point.
+teaches the curvature, and the next one starts again from the last good point. The exception is a
+flat stretch that ends in a wall, as when a plane separates the classes: that is searched along.
 
 A loss with corners is smoothed, and the smoothing narrows in stages: whenever what is left to gain
 on the smooth objective is small beside what the smoothing itself costs.
@@ -20,6 +21,7 @@ from unpooled.learners.objective import Objective, Summary
 _NARROWING = 4.0
 _STAGE_DONE = 0.03
 _NARROWEST = 1e-12
+_FLAT = 0.9
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,13 @@ class _Point(NamedTuple):
     smoothing_cost: float
 
 
+def _where_tangents_meet(near: _Point, far: _Point) -> Floats:
+    step = far.weights - near.weights
+    down, up = (float(point.gradient @ step.ravel()) for point in (near, far))
+    share = (near.value - far.value + up) / (up - down) if up > down else 0.5
+    return near.weights + float(np.clip(share, 0.01, 0.95)) * step
+
+
 class Descent:
     """One problem's optimiser."""
 
@@ -51,6 +60,8 @@ class Descent:
         self._objective, self._tol = objective, tol
         self._narrowest = _NARROWEST * self.width
         self._base: _Point | None = None
+        self._flat = False  # whether the last good step found next to no curvature
+        self._wall: _Point | None = None  # a point beyond the end of that flat stretch
         self._first_value = 0.0
         self._promise = np.inf  # the fall that the model of the curvature still expects
         self._calm_rounds = 0
@@ -78,6 +89,8 @@ class Descent:
             limit = min(limit, 2 * base.value)
         self._promise = fall / 2
         self.proposal = base.weights + (step * (limit / fall) if fall > limit else step)
+        if self._wall is not None:
+            self.proposal = _where_tangents_meet(base, self._wall)
         self._base = base
         if objective.loss.kinked:
             self.planes.add(tangent - float(np.vdot(slope, weights)), slope)
@@ -91,9 +104,17 @@ class Descent:
         if base is None:
             return point, np.inf
         step = (point.weights - base.weights).ravel()
-        self._curvature.learn(step, point.gradient - base.gradient)
         aimed = self._fall(base, point.weights)
-        if point.value <= base.value - 1e-4 * aimed + 1e-15 * abs(base.value):
+        good = point.value <= base.value - 1e-4 * aimed + 1e-15 * abs(base.value)
+        if self._flat and not good and aimed > 0:
+            # Its curvature belongs far from here, and would shrink the next steps to a crawl.
+            self._wall = point
+            return base, np.inf
+        self._curvature.learn(step, point.gradient - base.gradient)
+        if good:
+            self._flat = self._objective.loss.kinked and -point.gradient @ step > _FLAT * aimed > 0
+        self._wall = self._wall if good and self._flat else None
+        if good:
             return point, np.inf
         # Back off to twice the minimum of the parabola through what was seen, within limits.
         share = aimed / (point.value - base.value + aimed) if aimed > 0 else 0.0
@@ -112,7 +133,7 @@ class Descent:
 
             lassos = self._objective.lassos(base.weights).ravel()
             hessian = self._curvature.factors()
-            sweeps = max(20, min(5000, 200_000_000 // hessian[1].size))
+            sweeps = max(20, min(5000, 40_000_000 // hessian[1].size))
             start = base.weights.ravel().copy()
             step = lasso_target(start, base.gradient, lassos, hessian, sweeps) - start
         else:
@@ -127,6 +148,7 @@ class Descent:
         settled = self._promise <= _STAGE_DONE * base.smoothing_cost
         if settled and len(self._curvature.pairs) > 1 and self.width > self._narrowest:
             self.width /= _NARROWING
+            self._flat, self._wall = False, None
             self._base = None  # its value belongs to the old smoothing
             # From here on the extra curvature lies along few directions, which the pairs find.
             self._curvature.adapts = False
