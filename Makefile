@@ -18,7 +18,7 @@ lint: $(VENV)/dev
 
 bench: $(VENV)/dev
 	$(BIN)/python benchmarks/transports.py
-	$(BIN)/python benchmarks/mpc.py
+	$(BIN)/python benchmarks/mpc.py --parties 3
 
 clean:
 	rm -rf $(VENV)
