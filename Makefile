@@ -8,7 +8,7 @@ demo: $(VENV)/base
 	@$(BIN)/unpooled demo
 
 test: $(VENV)/dev
-	$(BIN)/pytest -n 2 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(VENV)/dev
 	$(BIN)/ruff check .

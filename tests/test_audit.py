@@ -91,7 +91,6 @@ def test_adults_one_dutch_row(data_dir):
         {"solver": "pegasos", "alpha": 0.01, "intercept": False},
         {"solver": "pegasos", "model": "svr", "alpha": 0.1, "label": "pulse"},
         {"solver": "pegasos", "model": "one-class", "nu": 0.1, "components": 200},
-        {"model": "perceptron", "average": True, "max_rounds": 200},
         {"solver": "pegasos", "alpha": [0.01, 0.1], "cv": 2},
     ],
 )
@@ -99,6 +98,12 @@ def test_the_audit_has_teeth_for_other_models_and_kernels(options):
     frames = divided(clinic(160), 2)
     assert recovered(frames, privacy="basic", **options).rows
     assert not recovered(frames, **options).rows
+
+
+def test_the_audit_has_teeth_for_the_averaged_perceptron():
+    frames = divided(cancer(), 2)
+    assert recovered(frames, model="perceptron", average=True, privacy="basic").rows
+    assert not recovered(frames, model="perceptron", average=True).rows
 
 
 def test_a_coalition_sees_what_no_single_party_does():

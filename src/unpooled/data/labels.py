@@ -7,7 +7,7 @@ import numpy as np
 
 from unpooled.arrays import Floats, Indices
 from unpooled.data.column import Column
-from unpooled.data.levels import Named, in_order, level_codes, matcher
+from unpooled.data.levels import Named, in_order, level_codes, matcher, plainest
 from unpooled.data.limits import MAX_CLASSES
 from unpooled.data.text import label_key, listed, name_key, quoted, yes_no
 from unpooled.errors import InputError
@@ -68,7 +68,7 @@ def join_classes(
     for named in told.values():
         for key, spelling in zip(named.keys, named.spellings, strict=True):
             spellings.setdefault(match(key), []).append(spelling)
-    shown = {key: _plainest(spellings[key]) for key in in_order(spellings)}
+    shown = {key: plainest(spellings[key]) for key in in_order(spellings)}
     _say_what_was_joined(spellings.values(), warn)
     if len(shown) > MAX_CLASSES:
         raise InputError(f"The parties hold more than {MAX_CLASSES} classes. Check --label.")
@@ -104,10 +104,6 @@ def class_codes(column: Column, label: Label) -> Indices:
     if label.positive:
         return level_codes(column, lambda key: int(match(label_key(key)) in label.positive), -1)
     return level_codes(column, lambda key: places.get(match(label_key(key)), -1), -1)
-
-
-def _plainest(spellings: list[str]) -> str:
-    return min(spellings, key=lambda text: (text.endswith("."), text.endswith(".0")))
 
 
 def _say_what_was_joined(groups: Iterable[list[str]], warn: Callable[[str], None]) -> None:

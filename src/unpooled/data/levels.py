@@ -56,10 +56,10 @@ def join_levels(name: str, told: Mapping[str, Named], warn: Callable[[str], None
     folds = worded and {True, False} <= set(answers) and answers.count(None) <= 2
     folds = folds or (bool(keys) and None not in answers and not all(len(k) == 1 for k in keys))
     match = matcher(folds)
-    spellings: dict[str, str] = {}
+    spellings: dict[str, list[str]] = {}
     for named in told.values():
         for key, spelling in zip(named.keys, named.spellings, strict=True):
-            spellings.setdefault(match(key), spelling)
+            spellings.setdefault(match(key), []).append(spelling)
     if len(spellings) > MAX_LEVELS:
         raise InputError(
             f"The parties name {len(spellings):,} levels of {quoted(name)}, and the limit is "
@@ -70,7 +70,7 @@ def join_levels(name: str, told: Mapping[str, Named], warn: Callable[[str], None
     return Category(
         name=name,
         keys=tuple(ordered),
-        levels=tuple(spellings[key] for key in ordered),
+        levels=tuple(plainest(spellings[key]) for key in ordered),
         yes_no=folds,
         missing=any(named.missing for named in told.values()),
         other=True,
@@ -94,6 +94,11 @@ def matcher(folds: bool) -> Callable[[str], str]:
     """What a key is matched as. If `folds`, every yes is "yes" and every no is "no"."""
     words = {True: "yes", False: "no"}
     return lambda key: words[answer] if folds and (answer := yes_no(key)) is not None else key
+
+
+def plainest(spellings: list[str]) -> str:
+    """The first spelling that has no needless ending."""
+    return min(spellings, key=lambda text: (text.endswith("."), text.endswith(".0")))
 
 
 def in_order(keys: Iterable[str]) -> list[str]:

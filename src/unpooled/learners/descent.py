@@ -112,10 +112,11 @@ class Descent:
             return base, np.inf
         self._curvature.learn(step, point.gradient - base.gradient)
         if good:
-            self._flat = self._objective.loss.kinked and -point.gradient @ step > _FLAT * aimed > 0
-        self._wall = self._wall if good and self._flat else None
-        if good:
+            still_falling = -float(point.gradient @ step)
+            self._flat = self._objective.loss.kinked and still_falling > _FLAT * aimed > 0
+            self._wall = self._wall if self._flat else None
             return point, np.inf
+        self._wall = None
         # Back off to twice the minimum of the parabola through what was seen, within limits.
         share = aimed / (point.value - base.value + aimed) if aimed > 0 else 0.0
         return base, max(aimed, 0.0) * float(np.clip(share, 0.2, 0.9))
