@@ -9,9 +9,10 @@ import numpy as np
 
 from unpooled.arrays import Features, Floats, Indices
 from unpooled.audit.knowledge import EXACT, Guess
-from unpooled.data.encode import encode, finish
+from unpooled.data.encode import encode
 from unpooled.data.holding import Holding
 from unpooled.data.labels import class_codes
+from unpooled.data.scaling import finish
 from unpooled.data.table import Matrix, Table
 from unpooled.learners.objective import Rows, class_targets
 from unpooled.privacy.leverage import CROWD

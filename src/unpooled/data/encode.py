@@ -9,6 +9,7 @@ from unpooled.arrays import Features, Floats
 from unpooled.data.column import Column
 from unpooled.data.holding import as_table
 from unpooled.data.levels import category_codes
+from unpooled.data.scaling import finish
 from unpooled.data.table import Matrix, Table
 from unpooled.data.text import counted, listed, quoted
 from unpooled.errors import InputError
@@ -51,34 +52,6 @@ def unscaled(table: Table | Matrix, schema: Schema, warn: Warn) -> Features:
             values = column.dates() if feature.date else column.numbers()
             encoded[:, span.start] = clipped(values, feature.bounds, column, warn)
     return encoded
-
-
-def finish(features: Features, schema: Schema) -> Features:
-    """Fill, standardise and map the unscaled columns. The input is left as it is."""
-    mean, centre, scale = schema.scaling()
-    if not isinstance(features, np.ndarray):
-        if centre.any():
-            return finish(features.toarray(), schema)
-        if (scale != 1).any():
-            features = features.copy()
-            features.data /= scale[features.indices]
-    elif (gaps := has_gaps(features)) or centre.any() or (scale != 1).any():
-        features = features - centre
-        features /= scale
-        if gaps:
-            np.copyto(features, (mean - centre) / scale, where=np.isnan(features))
-    if schema.fourier is None:
-        return features
-    frequencies, phases = schema.fourier.waves(schema.width)
-    waves = features @ frequencies
-    waves += phases
-    np.cos(waves, out=waves)
-    waves *= schema.fourier.amplitude
-    return waves
-
-
-def has_gaps(features: Features) -> bool:
-    return isinstance(features, np.ndarray) and bool(np.isnan(features.min(initial=0.0)))
 
 
 def clipped(

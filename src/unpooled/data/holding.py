@@ -16,6 +16,7 @@ from unpooled.data.reading import Reading
 from unpooled.data.table import Matrix, Remarks, Table
 from unpooled.data.text import counted, listed, name_key, quoted
 from unpooled.errors import InputError
+from unpooled.room import MEMORY, Room
 from unpooled.study import Study
 
 T = TypeVar("T")
@@ -197,7 +198,9 @@ def _select_columns(table: Table, study: Study, label: str | None) -> Holding:
     return Holding(table, names, None if study.model == "one-class" else label, dropped)
 
 
-def read_for_study(path: str | Path, study: Study, reading: Reading) -> Table | Matrix:
+def read_for_study(
+    path: str | Path, study: Study, reading: Reading, room: Room = MEMORY
+) -> Table | Matrix:
     wanted = [study.id] if study.id else [*filter(None, [study.label]), *study.features]
     # With --columns, one matching word is no proof of a header: a label could be a cell's text.
     expect = () if study.columns else wanted

@@ -13,6 +13,7 @@ from unpooled.data.conventions import Conventions
 from unpooled.data.reading import Reading
 from unpooled.data.text import name_key, quoted
 from unpooled.errors import InputError
+from unpooled.room import MEMORY, Room
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -38,6 +39,8 @@ class Remarks:
 
 class Table:
     """Named columns of one length. `notes` say how they were read; `warnings` must be shown."""
+
+    room: Room = MEMORY  # where its encoded form is to be kept
 
     def __init__(self, columns: Sequence[Column], places: Places, remarks: Remarks) -> None:
         self.source = remarks.source

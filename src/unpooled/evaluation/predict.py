@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from unpooled.arrays import Floats, Indices
-from unpooled.data.encode import finish, has_gaps, unscaled
+from unpooled.data.encode import unscaled
 from unpooled.data.read import read_table
 from unpooled.data.reading import Reading
+from unpooled.data.scaling import finish, has_gaps
 from unpooled.data.table import Matrix, Table
 from unpooled.data.text import counted
 from unpooled.errors import InputError

@@ -21,11 +21,12 @@ from unpooled.arrays import Features, Flags, Floats
 from unpooled.data import moments
 from unpooled.data.column import Kind
 from unpooled.data.drift import drift_warning
-from unpooled.data.encode import Warn, clipped, has_gaps, unscaled
+from unpooled.data.encode import Warn, clipped, unscaled
 from unpooled.data.holding import Holding, declared, kind_of
 from unpooled.data.labels import class_codes, join_classes, name_classes
 from unpooled.data.levels import Named, join_levels, name_levels
 from unpooled.data.matching import Header, header_of, joint_block, joint_kinds, match_headers
+from unpooled.data.scaling import has_gaps
 from unpooled.data.table import Matrix, Table
 from unpooled.data.text import counted, label_key, listed, quoted
 from unpooled.errors import InputError

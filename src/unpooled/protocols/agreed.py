@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 
 from unpooled.arrays import Features, Floats
-from unpooled.data.encode import finish
 from unpooled.data.labels import class_weights
 from unpooled.data.moments import Moments
+from unpooled.data.scaling import finish
 from unpooled.errors import InputError
 from unpooled.learners.descent import Shape
 from unpooled.learners.objective import Rows, class_costs, class_targets, objective_of

@@ -1,0 +1,138 @@
+"""Where a party's large arrays live: in memory, or under a memory limit in temporary files.
+
+An array on disk is mapped, so it is an ordinary NumPy array, and the same code gives the same bits
+in either room. Its pages count as memory from the time they are touched until `release`, so code
+goes through such an array by `slabs`.
+"""
+
+import math
+import mmap
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from unpooled.errors import InputError
+
+SLAB_CELLS = 2**20
+
+# What a limit must leave for Python, its libraries and a few slabs, and for each row of a table.
+_FIXED_BYTES = 400_000_000
+_ROW_BYTES = 20
+
+
+class Room:
+    """Memory, with no limit."""
+
+    limit: int | None = None
+
+    def array(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
+        """Zeros, in C order."""
+        return np.zeros(shape, dtype)
+
+    def release(self) -> None:
+        """Give back the memory that arrays on disk have taken. They keep their values."""
+
+    def admit(self, rows: int, source: str) -> None:
+        """Refuse a table with too many rows for the limit."""
+
+    def slabs(self, rows: int, width: int = 1, multiple: int = 1) -> Iterator[slice]:
+        """Runs of rows that are small enough to work on at once, the same in every room."""
+        step = max(1, SLAB_CELLS // (max(width, 1) * multiple)) * multiple
+        for start in range(0, rows, step):
+            yield slice(start, min(start + step, rows))
+            self.release()
+
+
+MEMORY = Room()
+
+
+class _Mapping(mmap.mmap):
+    room: Room
+
+
+class DiskRoom(Room):
+    """Files that have no name, so that they vanish with the process however it ends."""
+
+    def __init__(self, limit: int, folder: Path | None = None) -> None:
+        self.limit: int = limit
+        self._folder = folder or _default_folder()
+        self._mappings: weakref.WeakSet[_Mapping] = weakref.WeakSet()
+        self._rows = 0
+        if limit < _FIXED_BYTES:
+            raise InputError(
+                f"--memory must be at least {_megabytes(_FIXED_BYTES)}, "
+                "most of which Python and its libraries take."
+            )
+        self.file().close()
+
+    def file(self) -> BinaryIO:
+        try:
+            return tempfile.TemporaryFile(dir=self._folder)
+        except OSError as error:
+            raise self.failure(error) from None
+
+    def failure(self, error: OSError) -> InputError:
+        return InputError(
+            f"Cannot keep the table in {self._folder}: {error.strerror}. "
+            "Make room there, or pass another folder as --scratch."
+        )
+
+    def array(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
+        size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
+        if not size:
+            return np.zeros(shape, dtype)
+        with self.file() as file:
+            try:
+                _reserve(file, size)
+                mapping = _Mapping(file.fileno(), size)
+            except OSError as error:
+                raise self.failure(error) from None
+        mapping.room = self
+        self._mappings.add(mapping)
+        return np.ndarray(shape, dtype, mapping)
+
+    def release(self) -> None:
+        if hasattr(mmap, "MADV_DONTNEED"):
+            for mapping in list(self._mappings):
+                mapping.madvise(mmap.MADV_DONTNEED)
+
+    def admit(self, rows: int, source: str) -> None:
+        self._rows += rows
+        if (needed := _FIXED_BYTES + _ROW_BYTES * self._rows) > self.limit:
+            raise InputError(
+                f"{source} has too many rows for --memory: the cells stay on disk, but each row "
+                f"takes {_ROW_BYTES} bytes. Pass --memory {_megabytes(needed)} or more."
+            )
+
+
+def room_of(array: object) -> Room:
+    """The room that holds this array, or the one of which it is a view."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return array.room if isinstance(array, _Mapping) else MEMORY
+
+
+def _default_folder() -> Path:
+    """/tmp is often memory itself, and /var/tmp is the place for large files."""
+    chosen = "TMPDIR" in os.environ or not os.access("/var/tmp", os.W_OK)
+    return Path(tempfile.gettempdir() if chosen else "/var/tmp")
+
+
+def _reserve(file: BinaryIO, size: int) -> None:
+    """Take the space now: a full disk under a mapping would kill the process without a word."""
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(file.fileno(), 0, size)
+        return
+    for start in range(0, size, SLAB_CELLS):
+        file.write(bytes(min(SLAB_CELLS, size - start)))
+    file.flush()
+
+
+def _megabytes(size: int) -> str:
+    return f"{math.ceil(size / 1e7) * 10}MB"
