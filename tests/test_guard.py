@@ -7,8 +7,11 @@ from unpooled import PrivacyError
 from unpooled.privacy import masks
 from unpooled.privacy.gate import Release
 from unpooled.privacy.guard import Guard
-from unpooled.privacy.leverage import Span, Twins, hat_leverage
+from unpooled.privacy.leverage import hat_leverage, used_columns
+from unpooled.privacy.span import Span
+from unpooled.privacy.twins import Twins
 from unpooled.protocols import summed
+from unpooled.room import MEMORY
 from unpooled.runtime.simulation import Simulation
 from unpooled.study import make_study
 
@@ -20,11 +23,11 @@ def test_leverage_is_the_hat_matrixs_diagonal(form, seed):
     X = random.normal(size=(40, 6)) * (random.random((40, 6)) < 0.5) * [1, 100, 0.01, 1, 0, 1]
     X = np.column_stack([X, X[:, 0] - X[:, 3], np.ones(40)])
     hat = np.diag(X @ np.linalg.pinv(X))
-    np.testing.assert_allclose(hat_leverage(form(X)), hat, atol=1e-8)
-    span = Span(40)
+    np.testing.assert_allclose(hat_leverage(form(X), used_columns(form(X))), hat, atol=1e-8)
+    span = Span(np.ones(40, bool), MEMORY)
     for column in X.T:
         span.add(column)
-    np.testing.assert_allclose(span.leverage, hat, atol=1e-8)
+    np.testing.assert_allclose(span.leverage(), hat, atol=1e-8)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

@@ -48,6 +48,10 @@ class Room:
             yield slice(start, min(start + step, rows))
             self.release()
 
+    def pieces(self, rows: int, width: int = 1, multiple: int = 1) -> Iterator[slice]:
+        """Like `slabs`, for work that makes no large temporary: memory can take all at once."""
+        yield slice(0, rows)
+
 
 MEMORY = Room()
 
@@ -96,6 +100,9 @@ class DiskRoom(Room):
         mapping.room = self
         self._mappings.add(mapping)
         return np.ndarray(shape, dtype, mapping)
+
+    def pieces(self, rows: int, width: int = 1, multiple: int = 1) -> Iterator[slice]:
+        return self.slabs(rows, width, multiple)
 
     def release(self) -> None:
         if hasattr(mmap, "MADV_DONTNEED"):

@@ -14,7 +14,7 @@ import oracles
 import support
 from unpooled.data.read import from_frame
 from unpooled.learners.descent import Shape
-from unpooled.learners.objective import Rows
+from unpooled.learners.rows import Rows
 from unpooled.protocols.run import prepare
 from unpooled.protocols.task import Task
 from unpooled.runtime.simulation import Simulation

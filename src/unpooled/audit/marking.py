@@ -14,8 +14,9 @@ from unpooled.data.holding import Holding
 from unpooled.data.labels import class_codes
 from unpooled.data.scaling import finish
 from unpooled.data.table import Matrix, Table
-from unpooled.learners.objective import Rows, class_targets
-from unpooled.privacy.leverage import CROWD
+from unpooled.learners.objective import class_targets
+from unpooled.learners.rows import Rows
+from unpooled.privacy.twins import CROWD
 from unpooled.schema import Block, Schema
 
 _SAMPLE_ROWS = 1500

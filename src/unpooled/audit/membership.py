@@ -4,7 +4,8 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.audit.view import Stream
-from unpooled.learners.objective import Objective, Rows
+from unpooled.learners.objective import Objective
+from unpooled.learners.rows import Rows
 
 _MOST_SUMS = 200
 _RELAY_WIDTH = 0.2  # a relay's weights move during a turn, which blurs who breaks the margin

@@ -15,7 +15,7 @@ from unpooled.data.holding import Holding
 from unpooled.data.table import Matrix, Table
 from unpooled.errors import PrivacyError
 from unpooled.evaluation.metrics import auc
-from unpooled.learners.objective import Rows
+from unpooled.learners.rows import Rows
 from unpooled.listener import Listener
 from unpooled.protocols.agreed import Agreed
 from unpooled.protocols.party import Party

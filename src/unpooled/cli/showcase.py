@@ -18,7 +18,8 @@ from unpooled.audit.trial import Trial
 from unpooled.data.read import read_table
 from unpooled.errors import InputError, PeerError
 from unpooled.files import save_file
-from unpooled.learners.objective import Rows, class_targets, objective_of
+from unpooled.learners.objective import class_targets, objective_of
+from unpooled.learners.rows import Rows
 from unpooled.listener import Listener, Progress
 from unpooled.model import Model, load_model
 from unpooled.plan import plan_text

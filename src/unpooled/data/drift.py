@@ -1,6 +1,9 @@
 """Signs that a party's column does not mean what the others' does. Only that party is told."""
 
+import math
 import re
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,24 +13,42 @@ _FEWEST_VALUES = 10
 _CODE = re.compile(r"-1|-[789]|-?(77+|88+|9+[789])")
 
 
-def drift_warning(values: Floats, count: float, mean: float, variance: float) -> str | None:
-    """Compare one party's values with the joint count, mean and variance of their column."""
+class Whole(NamedTuple):
+    """What a sample cannot say of the column that it was drawn from."""
+
+    own: tuple[float, float, float]  # count, mean and variance
+    extremes: tuple[float, float]
+    count_of: Callable[[float], int]
+
+
+def drift_warning(
+    values: Floats, count: float, mean: float, variance: float, whole: Whole | None = None
+) -> str | None:
+    """Compare one party's values with the joint count, mean and variance of their column.
+
+    With `whole`, the values may be a sample.
+    """
     values = values[~np.isnan(values)]
-    rest = count - len(values)
     if len(values) < _FEWEST_VALUES:
         return None
-    if stray := _stray_code(values):
+    whole = whole or Whole(
+        (len(values), float(values.mean()), float(values.var())),
+        (float(values.min()), float(values.max())),
+        lambda value: int(np.count_nonzero(values == value)),
+    )
+    if stray := _stray_code(values, whole):
         return stray
-    own_mean, own_spread = float(values.mean()), float(values.std())
+    own_count, own_mean, own_variance = whole.own
+    rest, own_spread = count - own_count, math.sqrt(own_variance)
     if rest >= _FEWEST_VALUES:
-        their_mean = mean - (own_mean - mean) * len(values) / rest
-        squares = count * variance - float(np.sum((values - mean) ** 2))
+        their_mean = mean - (own_mean - mean) * own_count / rest
+        squares = count * variance - own_count * (own_variance + (own_mean - mean) ** 2)
         their_spread = np.sqrt(max(squares / rest - (their_mean - mean) ** 2, 0.0))
         apart = abs(own_mean - their_mean)
         far = apart > 3 * np.hypot(own_spread, their_spread) / np.sqrt(2) + 1e-9 * abs(mean)
         narrow, wide = sorted([own_spread, their_spread])
         rescaled = 1e-6 * wide < narrow < wide / 50
-        all_zero = not values.any() and apart > 1.5 * their_spread > 0 and apart > 1
+        all_zero = not any(whole.extremes) and apart > 1.5 * their_spread > 0 and apart > 1
         if far or rescaled or all_zero:
             return (
                 f"is far from the other parties' (mean {own_mean:.4g} and spread {own_spread:.3g} "
@@ -44,22 +65,22 @@ def drift_warning(values: Floats, count: float, mean: float, variance: float) ->
             and zeros > len(values) / 50
         ):
             return (
-                f"is 0 in {zeros:,} rows, far below its other values. "
+                f"is 0 in {whole.count_of(0.0):,} rows, far below its other values. "
                 "If 0 stands for missing, empty those cells"
             )
     return None
 
 
-def _stray_code(values: Floats) -> str | None:
+def _stray_code(values: Floats, whole: Whole) -> str | None:
     """A usual code for missing, such as -999, that lies far beyond all other values."""
-    for code in (float(values.min()), float(values.max())):
+    for code in whole.extremes:
         if not _CODE.fullmatch(f"{code:.15g}"):
             continue
         others = values[values != code]
         varied = len(np.unique(others[:10_000])) >= _FEWEST_VALUES
         if varied and np.abs(others - code).min() > 4 * others.std():
             return (
-                f"is {code:.15g} in {len(values) - len(others):,} rows, far from its other values. "
+                f"is {code:.15g} in {whole.count_of(code):,} rows, far from its other values. "
                 f"If that stands for missing, pass --missing-values={code:.15g}"
             )
     return None

@@ -4,18 +4,20 @@ Spreads come from a second pass, about the joint mean: a sum of plain squares wo
 near 1e9 whose spread is 1.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from unpooled.arrays import Features, Floats
+from unpooled.cores import shared
 from unpooled.data.text import quoted
 from unpooled.errors import InputError
+from unpooled.room import room_of
 from unpooled.schema import Block, Feature, Number, Schema
+from unpooled.tall import added_up, extremes, tiled
 
-_BLOCK_CELLS = 65_536
+_COMPILED_FROM, _SPARSE_BLOCK = 2**16, 2**20  # stored values
 _FINEST_SPREAD = 1e-14  # the square of a finer one is lost in a masked sum
 
 
@@ -25,30 +27,50 @@ class Moments(NamedTuple):
     variance: Floats
 
 
+def plain_sums(features: Features) -> Floats:
+    """Two lines: each column's count and its sum."""
+    if not isinstance(features, np.ndarray):
+        return sums_about(features, np.zeros(features.shape[1]))[:2]
+    return added_up(features, lambda block: _block_sums(features[block], None))
+
+
 def sums_about(features: Features, origin: Floats) -> Floats:
     """Three lines: each column's count, its sum less `origin`, and the sum of those squares."""
-    rows, width = features.shape
-    sums = np.zeros((3, width))
-    if not isinstance(features, np.ndarray):
-        stored = features.data - origin[features.indices]
-        zeros = rows - np.bincount(features.indices, minlength=width)
-        sums[0] = rows
-        sums[1] = np.bincount(features.indices, stored, width) - zeros * origin
-        sums[2] = np.bincount(features.indices, stored**2, width) + zeros * origin**2
-        return sums
+    if isinstance(features, np.ndarray):
+        origins = tiled(origin, features)
+        return added_up(features, lambda block: _block_sums(features[block], origins))
+    stored, total, squares = _stored_sums(features.data, features.indices, origin)
+    zeros = features.shape[0] - stored
+    return np.array([stored + zeros, total - zeros * origin, squares + zeros * origin**2])
+
+
+def _block_sums(block: Floats, origins: Floats | None) -> Floats:
+    ones = np.ones(len(block))
     with np.errstate(over="ignore", invalid="ignore"):  # the masked sum refuses what overflows
-        for block in _blocks(features):
-            shifted = block - origin
-            total = np.ones(len(block)) @ shifted
-            sums[0] += len(block)
-            if np.isnan(total).any():
-                gaps = np.isnan(shifted)
-                shifted[gaps] = 0.0
-                sums[0] -= gaps.sum(axis=0)
-                total = shifted.sum(axis=0)
-            sums[1] += total
-            sums[2] += np.einsum("ij,ij->j", shifted, shifted)
-    return sums
+        shifted = block if origins is None else block - origins[: len(block)]
+        sums = [np.full(block.shape[1], float(len(block))), ones @ shifted]
+        if np.isnan(sums[1].sum()):
+            gaps = np.isnan(shifted)
+            shifted = np.where(gaps, 0.0, shifted)
+            sums = [sums[0] - gaps.sum(axis=0), ones @ shifted]
+        if origins is not None:
+            sums.append(ones @ np.square(shifted, out=shifted))
+    return np.array(sums)
+
+
+def _stored_sums(values: Floats, columns: Any, origin: Floats) -> Floats:
+    if len(values) < _COMPILED_FROM:
+        shifted = values - origin[columns]
+        return np.array([np.bincount(columns, w, len(origin)) for w in (None, shifted, shifted**2)])
+    from unpooled.data.sparse_sums import stored_sums
+
+    step = max(_SPARSE_BLOCK, 64 * len(origin))
+    blocks = [slice(at, at + step) for at in range(0, len(values), step)]
+
+    def work(start: int, stop: int) -> list[Floats]:
+        return [stored_sums(values[own], columns[own], origin) for own in blocks[start:stop]]
+
+    return np.asarray(sum(sums for part in shared(work, len(blocks), len(values)) for sums in part))
 
 
 def moments_from(sums: Floats, origin: Floats) -> Moments:
@@ -62,11 +84,12 @@ def moments_from(sums: Floats, origin: Floats) -> Moments:
 def refuse_fine_spreads(features: Features, joint: Moments, schema: Schema, source: str) -> None:
     """A column that varies here, but too little to show in the joint spread, cannot be scaled."""
     fine = np.flatnonzero((joint.variance < _FINEST_SPREAD**2) & (np.abs(joint.mean) < 1e-3))
-    part = features[:, fine]
-    if isinstance(part, np.ndarray):
-        varies = np.fmin.reduce(part, axis=0) < np.fmax.reduce(part, axis=0)
+    if not len(fine):
+        return
+    if isinstance(features, np.ndarray):
+        varies = np.less(*extremes(features))[fine]
     else:
-        varies = np.asarray(abs(part).sum(axis=0)).ravel() > 0
+        varies = np.asarray(abs(features[:, fine]).sum(axis=0)).ravel() > 0
     if varies.any():
         raise InputError(
             f"{source}, column {quoted(schema.encoded_names()[fine[varies.argmax()]])}: its values "
@@ -107,9 +130,8 @@ def with_stand_ins(features: Floats) -> Floats:
     own = moments_from(sums_about(features, zero), zero)
     spread = np.sqrt(own.variance)
     stand_in = own.mean + 0.618 * np.where(spread > 1e-7 * np.abs(own.mean), spread, 1.0)
-    return np.where(np.isnan(features), stand_in, features)
-
-
-def _blocks(features: Floats) -> Iterator[Floats]:
-    step = max(16, _BLOCK_CELLS // max(features.shape[1], 1))
-    return (features[start : start + step] for start in range(0, len(features), step))
+    room = room_of(features)
+    filled = room.array(features.shape)
+    for slab in room.slabs(*features.shape):
+        filled[slab] = np.where(np.isnan(features[slab]), stand_in, features[slab])
+    return filled

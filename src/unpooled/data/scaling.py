@@ -1,34 +1,73 @@
 """From encoded columns in their original units to the numbers that the weights apply to."""
 
+import copy
+
 import numpy as np
 
-from unpooled.arrays import Features
+from unpooled.arrays import Features, Floats
+from unpooled.cores import shared
+from unpooled.room import room_of
 from unpooled.schema import Schema
+from unpooled.tall import by_blocks, tiled, view
+
+_STRETCH = 2**15
 
 
-def finish(features: Features, schema: Schema) -> Features:
-    """Fill, standardise and map the unscaled columns. The input is left as it is."""
+def finish(features: Features, schema: Schema, in_place: bool = False) -> Features:
+    """Fill, standardise and map the unscaled columns. They stay as they are unless `in_place`."""
     mean, centre, scale = schema.scaling()
     if not isinstance(features, np.ndarray):
         if centre.any():
-            return finish(features.toarray(), schema)
+            return finish(features.toarray(), schema, in_place=True)
         if (scale != 1).any():
-            features = features.copy()
-            features.data /= scale[features.indices]
-    elif (gaps := has_gaps(features)) or centre.any() or (scale != 1).any():
-        features = features - centre
-        features /= scale
-        if gaps:
-            np.copyto(features, (mean - centre) / scale, where=np.isnan(features))
+            features = _scaled(features, scale)
+    elif centre.any() or (scale != 1).any() or has_gaps(features):
+        result = features if in_place else room_of(features).array(features.shape)
+        features = _standardised(features, mean, centre, scale, result)
     if schema.fourier is None:
         return features
     frequencies, phases = schema.fourier.waves(schema.width)
-    waves = features @ frequencies
-    waves += phases
-    np.cos(waves, out=waves)
-    waves *= schema.fourier.amplitude
-    return waves
+    room = room_of(features)
+    mapped = room.array((features.shape[0], schema.inputs))
+    for slab in room.slabs(len(mapped), max(schema.width, schema.inputs)):
+        waves = mapped[slab]
+        np.add(view(features, slab) @ frequencies, phases, out=waves)
+        np.cos(waves, out=waves)
+        waves *= schema.fourier.amplitude
+    return mapped
 
 
 def has_gaps(features: Features) -> bool:
-    return isinstance(features, np.ndarray) and bool(np.isnan(features.min(initial=0.0)))
+    if not isinstance(features, np.ndarray):
+        return False
+    return any(by_blocks(features, lambda block: np.isnan(features[block].min(initial=0.0))))
+
+
+def _standardised(
+    features: Floats, mean: Floats, centre: Floats, scale: Floats, result: Floats
+) -> Floats:
+    centres, scales = tiled(centre, features), tiled(scale, features)
+
+    def work(block: slice) -> None:
+        part, count = result[block], block.stop - block.start
+        with np.errstate(over="ignore"):  # a score that is not finite is reported later
+            np.subtract(features[block], centres[:count], out=part)
+            part /= scales[:count]
+        if np.isnan(part.min(initial=0.0)):
+            np.copyto(part, (mean - centre) / scale, where=np.isnan(part))
+
+    by_blocks(features, work)
+    return result
+
+
+def _scaled(sparse: Features, scale: Floats) -> Features:
+    result = copy.copy(sparse)
+    result.data = np.empty(len(sparse.data))
+
+    def work(start: int, stop: int) -> None:
+        for at in range(start, stop, _STRETCH):
+            own = slice(at, min(at + _STRETCH, stop))
+            np.divide(sparse.data[own], scale.take(sparse.indices[own]), out=result.data[own])
+
+    shared(work, len(sparse.data), len(sparse.data))
+    return result

@@ -5,6 +5,7 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.data.column import Column
 from unpooled.data.text import level_key
+from unpooled.room import MEMORY
 
 # The edges of the bins: 0, and the powers of two from about a millionth to 1e13 with both signs.
 _POWERS = 2.0 ** np.arange(-20, 45)
@@ -13,10 +14,12 @@ BINS = 2 * len(_POWERS) + 1
 
 def magnitudes(values: Floats) -> Floats:
     """How many values lie in each bin; a value belongs to the nearest edge away from zero."""
-    values = values[~np.isnan(values)]
-    sizes = np.searchsorted(_POWERS, np.abs(values)).clip(max=len(_POWERS) - 1) + 1
-    places = len(_POWERS) + np.sign(values).astype(np.intp) * sizes
-    return np.bincount(places, minlength=BINS).astype(np.float64)
+    counts = np.zeros(BINS)
+    for slab in MEMORY.slabs(len(values), 8):
+        own = values[slab][~np.isnan(values[slab])]
+        sizes = np.searchsorted(_POWERS, np.abs(own)).clip(max=len(_POWERS) - 1) + 1
+        counts += np.bincount(len(_POWERS) + np.sign(own).astype(np.intp) * sizes, minlength=BINS)
+    return counts
 
 
 def bounds_from(counts: Floats, noise: float) -> tuple[float, float] | None:

@@ -75,7 +75,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         options = self._options()
         table, y, label = training_table(self, X, y, make_study(options), self._reading())
         study = make_study({**options, "label": label})
-        results = simulation_of(divide(table, parties), study, Warner()).run()
+        results = simulation_of(divide(table, parties), study, Warner()).run(looks_locally=False)
         self._by_name = not isinstance(table, Matrix)
         return self._adopt(next(iter(results.values())).model, y)
 

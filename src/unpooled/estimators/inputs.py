@@ -1,21 +1,25 @@
 """From what scikit-learn users pass to the tables that parties hold."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d, validate_data
+from sklearn.utils.validation import assert_all_finite, column_or_1d, validate_data
 
+from unpooled.arrays import Floats, Indices
+from unpooled.cores import shared
 from unpooled.data.read import column_from_values, from_frame, is_frame
 from unpooled.data.reading import Reading
 from unpooled.data.table import Matrix, Table
 from unpooled.data.text import quoted
 from unpooled.errors import InputError
 from unpooled.study import Study
+from unpooled.tall import view
 
-_ARRAY = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": "allow-nan"}
+_ARRAY = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": False}
 
 
 def training_table(
@@ -28,7 +32,7 @@ def training_table(
         if not supervised:
             return Matrix("X", _canonical(validate_data(estimator, X, **_ARRAY))), None, None
         X, y = validate_data(estimator, X, y, y_numeric=study.regresses, **_ARRAY)
-        if study.classifies:
+        if study.classifies and y.dtype.kind not in "biu":
             check_classification_targets(y)
         return Matrix("X", _canonical(X), column_from_values(y, name, "y")), y, name
     table = from_frame(X, "X", reading)
@@ -64,26 +68,46 @@ def divide(table: Table | Matrix, parties: Any) -> Mapping[str, Table | Matrix]:
             f"but its shape is {parties.shape}."
         )
     try:
-        names, codes = np.unique(parties, return_inverse=True)
+        starts = np.flatnonzero(np.append(True, parties[1:] != parties[:-1]))
+        names, codes = np.unique(parties[starts], return_inverse=True)
         complete = all(name is not None and name == name for name in names.tolist())
     except TypeError:
         complete = False
     if not complete:
         raise InputError("parties must name a party for every row, all as text or all as numbers.")
-    parts = {}
+    parts, lengths = {}, np.diff(starts, append=table.n_rows)
     for code, name in enumerate(names.tolist()):
-        parts[str(name)] = part = table.take(np.flatnonzero(codes == code))
+        parts[str(name)] = part = _part(table, np.flatnonzero(np.repeat(codes == code, lengths)))
         part.source = f"party {name}"
     return parts
 
 
+def _part(table: Table | Matrix, rows: Indices) -> Table | Matrix:
+    """Adjoining rows of an array are not copied."""
+    if isinstance(table, Table) or rows[-1] - rows[0] >= len(rows):
+        return table.take(rows)
+    label = None if table.label is None else table.label.take(rows)
+    values = view(table.values, slice(rows[0], rows[-1] + 1))
+    return replace(table, values=values, label=label, lines=rows + 1)
+
+
 def _canonical(X: Any) -> Any:
     if not sparse.issparse(X):
-        return np.ascontiguousarray(X)
+        if not _plainly_finite(X := np.ascontiguousarray(X)):
+            assert_all_finite(X, allow_nan=True, input_name="X")
+        return X
     X = sparse.csr_array(X)
-    if np.isnan(X.data).any():
-        raise InputError("Sparse X holds NaN. Fill the missing values, or pass a dense array.")
+    if not _plainly_finite(X.data):
+        assert_all_finite(X.data, allow_nan=True, input_name="X")
+        if np.isnan(X.data).any():
+            raise InputError("Sparse X holds NaN. Fill the missing values, or pass a dense array.")
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
     return X
+
+
+def _plainly_finite(values: Floats) -> bool:
+    """scikit-learn's own first check, on all cores."""
+    flat = values.reshape(-1)
+    return all(shared(lambda a, b: np.isfinite(np.einsum("i->", flat[a:b])), flat.size, flat.size))

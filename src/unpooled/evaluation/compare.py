@@ -20,7 +20,7 @@ from unpooled.evaluation.metrics import label_column, metrics_of, truth_of
 from unpooled.evaluation.predict import inliers
 from unpooled.evidence import Metrics
 from unpooled.integrations.secure import simulation_of
-from unpooled.learners.objective import Rows
+from unpooled.learners.rows import Rows
 from unpooled.learners.solo import fit_alone
 from unpooled.listener import Listener, Progress
 from unpooled.model import Model

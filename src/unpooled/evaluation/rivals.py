@@ -9,8 +9,10 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.learners.descent import Shape
 from unpooled.learners.momentum import proximal_step, stable_rate
-from unpooled.learners.objective import Objective, Rows
+from unpooled.learners.objective import Objective
+from unpooled.learners.rows import Rows
 from unpooled.learners.solo import fit_alone
+from unpooled.learners.sums import summarise
 from unpooled.learners.tallies import predicted_classes
 from unpooled.protocols.task import Task
 
@@ -106,7 +108,7 @@ def fedavg(
         for own in batches:
             local = weights
             for place in random.permutation(len(own)):
-                gradient = objective.summarise(own[place], local, widths)[0].gradient
+                gradient = summarise(objective, own[place], local, widths)[0].gradient
                 local = proximal_step(objective, local - step * gradient / len(own[place]), step)
             models.append(local)
         weights = np.average(models, axis=0, weights=[len(part) for part in parts])

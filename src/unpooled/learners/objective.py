@@ -8,35 +8,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from unpooled.arrays import Features, Floats, Indices
+from unpooled.arrays import Floats, Indices
 from unpooled.learners import losses
+from unpooled.learners.rows import Rows
 from unpooled.study import Study
-
-
-@dataclass(frozen=True)
-class Rows:
-    """A party's encoded rows."""
-
-    features: Features
-    targets: Floats  # a line per weight vector: +1 or -1, or the number to predict
-    costs: Floats | None = None  # class weights; one line, or one per weight vector
-
-    def __len__(self) -> int:
-        return int(self.features.shape[0])
-
-    def take(self, rows: Indices) -> "Rows":
-        costs = None if self.costs is None else np.ascontiguousarray(self.costs[:, rows])
-        return Rows(self.features[rows], np.ascontiguousarray(self.targets[:, rows]), costs)
-
-    def scores(self, weights: Floats) -> Floats:
-        scores: Floats = np.ascontiguousarray((self.features @ weights[:, :-1].T).T)
-        scores += weights[:, -1:]
-        return scores
-
-    def weighted_sum(self, row_weights: Floats, intercept: bool) -> Floats:
-        """The rows added up with these weights, in the shape of a model."""
-        constant = row_weights.sum(axis=1) * intercept
-        return np.column_stack([row_weights @ self.features, constant])
 
 
 class Summary(NamedTuple):
@@ -101,12 +76,6 @@ class Objective:
         terms = self.loss.terms(rows.scores(weights), rows.targets, widths[:, np.newaxis])
         return terms if rows.costs is None else losses.Terms(*(t * rows.costs for t in terms))
 
-    def summarise(self, rows: Rows, weights: Floats, widths: Floats) -> tuple[Summary, Floats]:
-        """The sums over these rows, and the weight that each row has in the gradient."""
-        exact, smooth, tangent, slopes = self.terms(rows, weights, widths)
-        gradient = rows.weighted_sum(slopes, self.has_intercept)
-        return Summary(exact.sum(axis=1), smooth.sum(axis=1), tangent.sum(axis=1), gradient), slopes
-
     def unflatten(self, flat: Floats) -> Summary:
         exact, smooth, tangent = flat[: 3 * self.problems].reshape(3, -1)
         return Summary(exact, smooth, tangent, flat[3 * self.problems :].reshape(self.lines, -1))
@@ -138,7 +107,7 @@ def objective_of(study: Study, lines: int) -> Objective:
 def class_targets(codes: Indices, classes: int) -> Floats:
     """+1 where a row is of the line's class and -1 elsewhere; two classes need one line."""
     own = np.arange(classes) if classes > 2 else np.array([1])
-    return np.where(codes == own[:, np.newaxis], 1.0, -1.0)
+    return np.asarray(2.0 * (codes == own[:, np.newaxis]) - 1.0)
 
 
 def class_costs(study: Study, codes: Indices, class_weights: Floats) -> Floats:

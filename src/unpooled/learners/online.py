@@ -1,14 +1,17 @@
 """The online learners of the relay: what is handed over, and what one turn does to it."""
 
 import os
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from unpooled.arrays import Floats, Indices
-from unpooled.learners.objective import Rows
+from unpooled.learners.decks import Decks
+from unpooled.learners.rows import Rows
 from unpooled.study import Study
+from unpooled.tall import put_columns
 
 FRESH_VECTORS = 8
 
@@ -43,7 +46,14 @@ class Baton(msgspec.Struct, frozen=True):
 
 class Turn(NamedTuple):
     baton: Baton
-    row_weights: Floats  # each new vector in the baton, as multiples of this party's rows
+    tally: Floats  # its share of the plane below the loss that whole passes give: see `plane`
+    row_weights: Floats | None  # each new vector in the baton, as multiples of this party's rows
+
+
+class _Played(NamedTuple):
+    baton: Baton
+    tally: Floats
+    row_weights: Floats | None  # for the deck's rows alone
 
 
 class OnlineLearner:
@@ -58,20 +68,26 @@ class OnlineLearner:
         late = np.zeros(self._shape) if self._study.average else None
         return Baton(0, np.zeros(self._shape), late=late)
 
-    def turn(self, baton: Baton, rows: Rows, order: Indices) -> Turn:
-        sums = baton.sums().copy()
-        row_weights = self._pass(rows, order, baton.steps, sums)
-        steps, changed = baton.steps + len(rows), baton.changed or bool(row_weights.any())
-        if self._study.solver == "pegasos-dual":
-            expansion = _randomised(baton, rows, row_weights, sums[:, -1])
-            return Turn(Baton(steps, expansion=expansion, changed=changed), row_weights)
-        if baton.late is None:
-            return Turn(Baton(steps, sums, changed=changed), row_weights)
-        before = np.empty(len(rows))
-        before[order] = np.arange(baton.steps, steps)
-        late = baton.late + rows.weighted_sum(row_weights * before, self._study.intercept)
-        both = np.vstack([row_weights, row_weights * before])
-        return Turn(Baton(steps, sums, late=late, changed=changed), both)
+    def turn(self, baton: Baton, rows: Rows, seed: tuple[int, ...], weighed: bool = False) -> Turn:
+        """One pass. `seed` fixes its shuffle, and `weighed` asks for the row weights."""
+        study, lines = self._study, self._shape[0]
+        dual, decks = study.solver == "pegasos-dual", Decks.of(len(rows), rows.width, study.shuffle)
+        random = np.random.default_rng(seed)
+        state = Baton(baton.steps, baton.sums(), late=baton.late, changed=baton.changed)
+        tally, row_weights = np.zeros(lines), None
+        if weighed or dual:
+            row_weights = rows.room.array((lines * (1 + study.average), len(rows)))
+        for deck in random.permutation(decks.count) if study.shuffle else range(decks.count):
+            work = partial(self._play, state, int(random.integers(2**63)), weighed or dual)
+            state, own_tally, own_weights = rows.crew.play(rows, decks, int(deck), work)
+            tally += own_tally
+            if row_weights is not None:
+                put_columns(row_weights, decks.rows(deck), own_weights)
+        if dual:
+            assert row_weights is not None
+            expansion = _randomised(baton, rows, row_weights, state.sums()[:, -1])
+            state = Baton(state.steps, expansion=expansion, changed=state.changed)
+        return Turn(state, tally, row_weights if weighed else None)
 
     def weights(self, baton: Baton) -> Floats:
         sums = baton.sums()
@@ -81,16 +97,6 @@ class OnlineLearner:
         if self._one_class:
             weights[:, -1] = sums[:, -1]
         return weights
-
-    def tally(self, rows: Rows, row_weights: Floats) -> Floats:
-        """A turn's share of the plane below the loss that whole passes give: see `plane`."""
-        row_weights = row_weights[: len(rows.targets)]
-        if self._one_class:
-            return np.asarray(row_weights.sum(axis=1))
-        heights = np.einsum("ki,ki->k", row_weights, rows.targets)
-        if self._epsilon:
-            heights -= self._epsilon * np.abs(row_weights).sum(axis=1)
-        return np.asarray(heights)
 
     def plane(self, earlier: Baton, later: Baton, tally: Floats) -> tuple[Floats, Floats]:
         """Heights and slopes of planes below the mean loss, from the passes between two batons.
@@ -105,8 +111,8 @@ class OnlineLearner:
             return np.zeros(1), slopes
         return tally / steps, slopes
 
-    def _pass(self, rows: Rows, order: Indices, steps: int, sums: Floats) -> Floats:
-        from unpooled.learners import passes
+    def _play(self, baton: Baton, seed: int, weighed: bool, rows: Rows, deck: Indices) -> _Played:
+        from unpooled.learners import compiled, passes
 
         kind = {
             "perceptron": passes.PERCEPTRON,
@@ -116,14 +122,27 @@ class OnlineLearner:
         }[self._study.model]
         constant = float(self._study.intercept and not self._one_class)
         rule = passes.Rule(kind, self._alpha, self._epsilon, constant)
-        table = rows.features
-        if not isinstance(table, np.ndarray):
-            table = (table.data, table.indices, table.indptr)
-        row_weights = np.zeros(rows.targets.shape)
+        visits = np.arange(len(deck))
+        if self._study.shuffle:
+            words = np.random.PCG64(seed).random_raw(len(deck) // 2 + 1)
+            visits = passes.shuffled(len(deck), words.view(np.uint32))
+        order, table, lines = deck.take(visits), compiled.plain(rows.features), len(rows.targets)
+        sums = baton.sums().copy()
+        late = np.empty((lines, 0)) if baton.late is None else baton.late.copy()
+        tally, factors = np.zeros(lines), np.empty((lines, len(deck)))
         for k, targets in enumerate(rows.targets):
             costs = np.empty(0) if rows.costs is None else rows.costs[k % len(rows.costs)]
-            passes.run_pass(table, order, targets, costs, rule, steps, sums[k], row_weights[k])
-        return row_weights
+            state = (sums[k], late[k], factors[k])
+            tally[k] = passes.run_pass(table, order, targets, costs, rule, baton.steps, state)
+        steps, changed = baton.steps + len(deck), baton.changed or bool(factors.any())
+        after = Baton(steps, sums, late=late if late.size else None, changed=changed)
+        if not weighed:
+            return _Played(after, tally, None)
+        if late.size:
+            factors = np.vstack([factors, factors * np.arange(baton.steps, steps)])
+        row_weights = np.empty(factors.shape)
+        row_weights[:, visits] = factors
+        return _Played(after, tally, row_weights)
 
 
 def _randomised(received: Baton, rows: Rows, coefficients: Floats, intercepts: Floats) -> Expansion:
@@ -132,8 +151,7 @@ def _randomised(received: Baton, rows: Rows, coefficients: Floats, intercepts: F
     The new terms depend on the old ones only through their weighted sum. Splitting each support
     vector into shares would not do: the shares are easy to match up again.
     """
-    support = np.flatnonzero(coefficients.any(axis=0))
-    total = received.sums()[:, :-1] + coefficients[:, support] @ rows.features[support]
+    total = (received.sums() + rows.weighted_sum(coefficients, False))[:, :-1]
     lines, width = total.shape
     size = np.abs(total).max(axis=1, initial=0.0)[:, np.newaxis, np.newaxis]
     vectors = np.where(size > 0, size, 1.0) * (2 * system_uniform(lines, FRESH_VECTORS, width) - 1)

@@ -9,11 +9,11 @@ same loop with no scaling.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic, overload
+from numba import njit
+from numpy.typing import NDArray
 
 from unpooled.arrays import Floats, Indices
+from unpooled.learners.compiled import add, dot, fetch, prefetch
 
 PERCEPTRON, HINGE, TUBE, ONE_CLASS = range(4)
 
@@ -21,7 +21,6 @@ PERCEPTRON, HINGE, TUBE, ONE_CLASS = range(4)
 # without this the last bit of a sum would decide them.
 _TIE = 1e-10
 _ROWS_AHEAD = 8
-_FAST = {"reassoc", "contract"}
 
 
 class Rule(NamedTuple):
@@ -29,76 +28,6 @@ class Rule(NamedTuple):
     alpha: float
     epsilon: float
     constant: float  # the value of the intercept's column: 1, or 0 for none
-
-
-@intrinsic
-def _prefetch(context: Any, array: Any, offset: Any) -> Any:
-    """Ask the processor for `array.flat[offset]` early; shuffled rows defeat its own guesses."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        word = cgutils.int32_t
-        kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [address.type, word, word, word])
-        hint = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(hint, [address, word(0), word(3), word(1)])
-        return context.get_dummy_value()
-
-    return types.void(array, types.intp), generate
-
-
-# A table is a dense array or the (data, indices, indptr) of a CSR array. Numba picks the form of
-# these three by the table's type.
-def _dot(table: Any, row: int, sums: Floats) -> Any: ...
-def _add(table: Any, row: int, factor: float, sums: Floats) -> None: ...
-def _fetch(table: Any, row: int) -> None: ...
-
-
-@overload(_dot, jit_options={"fastmath": _FAST}, strict=False)
-def _dot_for(table: Any, row: Any, sums: Any) -> Any:
-    def dense(table: Any, row: Any, sums: Any) -> Any:
-        total = 0.0
-        for j in range(table.shape[1]):
-            total += table[row, j] * sums[j]
-        return total
-
-    def sparse(table: Any, row: Any, sums: Any) -> Any:
-        data, indices, starts = table
-        total = 0.0
-        for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            total += data[k] * sums[np.uint32(indices[k])]
-        return total
-
-    return dense if isinstance(table, types.Array) else sparse
-
-
-@overload(_add, strict=False)
-def _add_for(table: Any, row: Any, factor: Any, sums: Any) -> Any:
-    def dense(table: Any, row: Any, factor: Any, sums: Any) -> None:
-        for j in range(table.shape[1]):
-            sums[j] += factor * table[row, j]
-
-    def sparse(table: Any, row: Any, factor: Any, sums: Any) -> None:
-        data, indices, starts = table
-        for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            sums[np.uint32(indices[k])] += factor * data[k]
-
-    return dense if isinstance(table, types.Array) else sparse
-
-
-@overload(_fetch, strict=False)
-def _fetch_for(table: Any, row: Any) -> Any:
-    def dense(table: Any, row: Any) -> None:
-        for j in range(0, min(table.shape[1] + 7, 128), 8):
-            _prefetch(table, row * table.shape[1] + j)
-
-    def sparse(table: Any, row: Any) -> None:
-        data, indices, starts = table
-        for k in range(starts[row], min(starts[row + 1] + 7, starts[row] + 128), 8):
-            _prefetch(data, k)
-            _prefetch(indices, k)
-
-    return dense if isinstance(table, types.Array) else sparse
 
 
 @njit(inline="always")
@@ -122,29 +51,47 @@ def run_pass(
     costs: Floats,
     rule: Rule,
     steps: int,
-    sums: Floats,
-    row_weights: Floats,
-) -> None:
-    """Update one line of `sums` in place, and note the multiple of each row that went into it.
+    state: tuple[Floats, Floats, Floats],
+) -> float:
+    """Update one line of the model in place, and give the sum of its tangents' heights.
 
-    `costs` is empty when all rows weigh the same. The last entry of `sums` is the intercept's; in
-    the one-class rule it is the offset itself, which takes plain gradient steps.
+    `state` is the sums; the same rows times the steps before them, for averaging; and room for the
+    multiple of each row that went in, in the order of the visits. The second is empty if it is not
+    wanted, and `costs` if all rows weigh the same. The last entry of the sums is the intercept's;
+    in the one-class rule it is the offset itself, which takes plain gradient steps.
     """
+    sums, late, factors = state
+    tally = 0.0
     for position in range(len(order)):
-        if position + 2 * _ROWS_AHEAD < len(order):
-            _prefetch(targets, order[position + 2 * _ROWS_AHEAD])
-            _prefetch(row_weights, order[position + 2 * _ROWS_AHEAD])
-            _fetch(table, order[position + _ROWS_AHEAD])
+        if position + _ROWS_AHEAD < len(order):
+            prefetch(targets, order[position + _ROWS_AHEAD])
+            fetch(table, order[position + _ROWS_AHEAD])
         row, done = order[position], steps + position
-        score = _dot(table, row, sums) + rule.constant * sums[-1]
+        score = dot(table, row, sums) + rule.constant * sums[-1]
         if rule.kind != PERCEPTRON:
-            score /= rule.alpha * max(done, 1)
+            score *= 1 / (rule.alpha * max(done, 1))
         factor = _direction(rule, score, targets[row], sums[-1])
         if rule.kind == ONE_CLASS:
             sums[-1] += (factor - rule.alpha) / (rule.alpha * (done + 1))
         if factor != 0:
             if len(costs):
                 factor *= costs[row]
-            _add(table, row, factor, sums)
+            add(table, row, factor, sums)
             sums[-1] += factor * rule.constant
-            row_weights[row] = factor
+            if len(late):
+                add(table, row, factor * done, late)
+                late[-1] += factor * done * rule.constant
+            tally += factor * targets[row] - rule.epsilon * abs(factor)
+        factors[position] = factor
+    return tally
+
+
+@njit(cache=True, nogil=True)
+def shuffled(count: int, words: NDArray[np.uint32]) -> Indices:
+    """The Fisher-Yates shuffle, several times as fast as NumPy's. It takes a word for each row."""
+    order = np.empty(count, np.intp)
+    for filled in range(count):
+        place = (np.uint64(words[filled]) * np.uint64(filled + 1)) >> np.uint64(32)
+        order[filled] = order[place]
+        order[place] = filled
+    return order

@@ -1,11 +1,11 @@
 """Training on one table, with nothing sent: what a party could do alone."""
 
-import numpy as np
-
 from unpooled.arrays import Floats
 from unpooled.learners.descent import Descents, Shape
-from unpooled.learners.objective import Objective, Rows
+from unpooled.learners.objective import Objective
 from unpooled.learners.online import OnlineLearner
+from unpooled.learners.rows import Rows
+from unpooled.learners.sums import summarise
 from unpooled.study import Study
 
 _MOST_STEPS = 500
@@ -17,15 +17,14 @@ def fit_alone(study: Study, objective: Objective, rows: Rows, shape: Shape) -> F
         return None
     if study.model == "perceptron":
         learner = OnlineLearner(study, objective.lines, len(shape.mean))
-        baton, random = learner.start(), np.random.default_rng(study.seed)
-        for _ in range(study.max_rounds):
-            order = random.permutation(len(rows)) if study.shuffle else np.arange(len(rows))
-            baton = learner.turn(baton, rows, order).baton
+        baton = learner.start()
+        for number in range(study.max_rounds):
+            baton = learner.turn(baton, rows, (study.seed, number)).baton
         return learner.weights(baton)
     descents = Descents(objective, shape, study.tol or 1e-4)
     for _ in range(_MOST_STEPS):
         weights = descents.proposal
-        summary, _ = objective.summarise(rows, weights, descents.widths)
+        summary, _ = summarise(objective, rows, weights, descents.widths)
         descents.observe(weights, objective.unflatten(summary.flatten() / len(rows)))
         if descents.converged:
             break

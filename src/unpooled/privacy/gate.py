@@ -9,6 +9,8 @@ from unpooled.arrays import Features, Flags, Floats, Indices
 
 T = TypeVar("T")
 
+WEIGHED = ("weighted", "hessian")  # the kinds of release that the guard judges by row weights
+
 
 class Cost(msgspec.Struct, frozen=True):
     """What a series of `times` releases takes from a differential privacy budget."""

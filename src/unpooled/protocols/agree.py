@@ -2,7 +2,7 @@
 
 Who sends what: every party tells every other its column names and what kind of values each holds.
 If those match, it names its classes, and the category levels that it holds `min_count` times. Then
-two masked sums give the joint count, mean and spread of each encoded column and the class sizes.
+`figures` adds up the joint count, mean and spread of each encoded column, and the class sizes.
 
 Who learns what: every party learns each other's names, classes and levels, and the joint figures.
 Rows that the guard withholds are in none of the sums.
@@ -20,7 +20,6 @@ import numpy as np
 from unpooled.arrays import Features, Flags, Floats
 from unpooled.data import moments
 from unpooled.data.column import Kind
-from unpooled.data.drift import drift_warning
 from unpooled.data.encode import Warn, clipped, unscaled
 from unpooled.data.holding import Holding, declared, kind_of
 from unpooled.data.labels import class_codes, join_classes, name_classes
@@ -28,16 +27,20 @@ from unpooled.data.levels import Named, join_levels, name_levels
 from unpooled.data.matching import Header, header_of, joint_block, joint_kinds, match_headers
 from unpooled.data.scaling import has_gaps
 from unpooled.data.table import Matrix, Table
-from unpooled.data.text import counted, label_key, listed, quoted
+from unpooled.data.text import counted, label_key, listed
 from unpooled.errors import InputError
 from unpooled.privacy.gate import Gate, Release
 from unpooled.protocols.agreed import Agreed
+from unpooled.protocols.figures import Encoded, agree_on_figures
 from unpooled.protocols.link import malformed
-from unpooled.protocols.masked_sum import masked_sum
 from unpooled.protocols.party import Party
-from unpooled.schema import Category, Feature, Label, Number, Schema
+from unpooled.room import room_of
+from unpooled.schema import Feature, Label, Number, Schema
+from unpooled.tall import cut, stored
 
 T = TypeVar("T")
+
+_MOST_LISTED = 200
 
 
 class Names(msgspec.Struct, frozen=True):
@@ -49,12 +52,11 @@ async def agree(party: Party, holding: Holding) -> Agreed:
     headers = await agree_on_columns(party, holding)
     schema = await _agree_on_names(party, holding, headers)
     features = unscaled(holding.table, schema, party.listener.warn)
-    labels = labels_of(party, holding, schema.label)
-    classes = labels if party.study.classifies else None
-    keep = screen(party.gate, holding.table, features, classes, party.listener.warn)
-    if not keep.all():
-        features, labels = features[np.flatnonzero(keep)], labels[keep]
-    return await _agree_on_figures(party, holding, headers[party.first], schema, features, labels)
+    labels = stored(labels_of(party, holding, schema.label), room_of(features))
+    own = Encoded(holding.table, features, labels)
+    classes, warn = labels if party.study.classifies else None, party.listener.warn
+    keep = screen(party.gate, holding.table, features, classes, warn, own.has_gaps)
+    return await agree_on_figures(party, headers[party.first], schema, own.keep(keep))
 
 
 async def agree_on_columns(party: Party, holding: Holding) -> dict[str, Header]:
@@ -145,97 +147,26 @@ def _names(party: Party, holding: Holding, kinds: dict[str, Kind]) -> Names:
 
 
 def screen(
-    gate: Gate, table: Table | Matrix, features: Features, classes: Floats | None, warn: Warn
+    gate: Gate,
+    table: Table | Matrix,
+    features: Features,
+    classes: Floats | None,
+    warn: Warn,
+    gaps: bool = True,
 ) -> Flags:
     """Which rows the gate lets take part. This party is told of the others."""
     keep = np.ones(table.n_rows, bool) if classes is None else classes >= 0
     if not gate.withholds:
         return keep
-    named = features if keep.all() else features[np.flatnonzero(keep)]
-    filled = moments.with_stand_ins(named) if has_gaps(named) else named
-    codes = None if classes is None else classes[keep].astype(np.intp)
-    keep[np.flatnonzero(keep)] = gate.screen(filled, codes)
-    if withheld := [table.where(row) for row in np.flatnonzero(~keep).tolist()]:
+    named = cut(features, keep, None)
+    filled = moments.with_stand_ins(named) if gaps and has_gaps(named) else named
+    codes = None if classes is None else cut(classes.astype(np.int16), keep, None)
+    keep[keep] = gate.screen(filled, codes)
+    if len(rows := np.flatnonzero(~keep)):
+        places = [table.where(row) for row in rows[:_MOST_LISTED].tolist()]
+        places += [f"{len(rows) - len(places):,} more"] * (len(rows) > len(places))
         warn(
-            f"{table.source}: the guard withholds {counted(len(withheld), 'row')} that the "
-            f"columns or a rare class single out: {listed(withheld, quote=False, most=200)}."
+            f"{table.source}: the guard withholds {counted(len(rows), 'row')} that the "
+            f"columns or a rare class single out: {listed(places, quote=False, most=len(places))}."
         )
     return keep
-
-
-async def _agree_on_figures(
-    party: Party,
-    holding: Holding,
-    first: Header,
-    schema: Schema,
-    features: Features,
-    labels: Floats,
-) -> Agreed:
-    study, classes = party.study, len(schema.label.classes)
-    tables = [features, labels[:, np.newaxis]] if study.regresses else [features]
-    width = schema.width + study.regresses
-
-    def sums_about(origin: Floats) -> Floats:
-        parts = np.split(origin, [schema.width])
-        return np.hstack([moments.sums_about(*pair) for pair in zip(tables, parts, strict=False)])
-
-    def counts() -> Release[Floats]:
-        sizes = np.bincount(labels.astype(np.intp), minlength=classes) if classes else np.empty(0)
-        sums = sums_about(np.zeros(width))
-        return Release("totals", np.concatenate([[len(labels)], sizes, sums[:2].ravel()]))
-
-    about = "the number of rows, the class sizes, and each encoded column's count and sum"
-    total = await masked_sum(party, "means", counts, about)
-    rows, class_sizes = round(total[0]), total[1 : 1 + classes]
-    count, plain = total[1 + classes :].reshape(2, width)
-    origin = plain / np.maximum(count, 1.0)
-
-    def spreads() -> Release[Floats]:
-        return Release("totals", sums_about(origin)[1:].ravel())
-
-    total = await masked_sum(party, "spreads", spreads, "each encoded column's spread")
-    joint = moments.moments_from(np.vstack([count, total.reshape(2, width)]), origin)
-    label_mean, label_variance = (joint.mean[-1], joint.variance[-1]) if study.regresses else (0, 1)
-    _warn_of_drift(party, holding, schema, features, labels, joint)
-
-    schema, used = _without_empty_others(schema, joint.mean)
-    if len(used) < features.shape[1]:
-        features = np.take(features, used, axis=1)
-    joint = moments.Moments(*(part[used] for part in joint))
-    scales = study.standardize and first.form != "LIBSVM"
-    if scales:
-        moments.refuse_fine_spreads(features, joint, schema, holding.table.source)
-    schema = moments.with_scaling(schema, joint, scales and first.form != "sparse", scales)
-    joint = joint._replace(variance=joint.variance * joint.present / rows)
-    return Agreed.of(
-        study, schema, features, labels, rows, class_sizes, joint, (label_mean, label_variance)
-    )
-
-
-def _without_empty_others(schema: Schema, means: Floats) -> tuple[Schema, list[int]]:
-    """Drop the level "(other)" wherever no row has it. Also gives the columns that remain."""
-    features = []
-    used: list[int] = []
-    for feature, span in schema.spans():
-        if isinstance(feature, Category) and means[span.stop - 1] == 0:
-            feature = msgspec.structs.replace(feature, other=False)
-        features.append(feature)
-        used += range(span.start, span.start + feature.width)
-    return msgspec.structs.replace(schema, features=tuple(features)), used
-
-
-def _warn_of_drift(
-    party: Party,
-    holding: Holding,
-    schema: Schema,
-    features: Features,
-    labels: Floats,
-    joint: moments.Moments,
-) -> None:
-    numbers = [(f.name, span.start) for f, span in schema.spans() if isinstance(f, Number)]
-    if party.study.regresses:
-        numbers.append((schema.label.name or "label", -1))
-    for name, place in numbers:
-        values = labels if place == -1 else features[:, place]
-        if found := drift_warning(values, *(float(part[place]) for part in joint)):
-            party.listener.warn(f"{holding.table.source}, column {quoted(name)} {found}.")

@@ -1,6 +1,7 @@
 """The outcome of agreement: the joint schema and figures, and this party's rows encoded by them."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,11 +12,22 @@ from unpooled.data.moments import Moments
 from unpooled.data.scaling import finish
 from unpooled.errors import InputError
 from unpooled.learners.descent import Shape
-from unpooled.learners.objective import Rows, class_costs, class_targets, objective_of
+from unpooled.learners.objective import class_costs, class_targets, objective_of
+from unpooled.learners.rows import Rows
 from unpooled.model import weight_vectors
 from unpooled.protocols.task import Task
+from unpooled.room import room_of
 from unpooled.schema import Fourier, Schema
 from unpooled.study import Study
+
+
+class Figures(NamedTuple):
+    """Of the pooled, unscaled table."""
+
+    rows: int
+    class_sizes: Floats
+    columns: Moments
+    label: tuple[float, float]  # its mean and variance
 
 
 @dataclass(frozen=True)
@@ -32,12 +44,11 @@ class Agreed:
         schema: Schema,
         unscaled: Features,
         labels: Floats,
-        total_rows: int,
-        class_sizes: Floats,
-        columns: Moments,
-        label_moments: tuple[float, float],
+        figures: Figures,
+        in_place: bool,
     ) -> "Agreed":
-        """`labels` are class codes or numbers; `columns` describes the pooled, unscaled table."""
+        """`labels` are class codes or numbers. With `in_place`, `unscaled` is overwritten."""
+        total_rows, class_sizes, columns, label_moments = figures
         if study.classifies and np.count_nonzero(class_sizes) < 2:
             raise InputError(
                 "The rows that take part hold only one class, and a classifier needs two. "
@@ -45,7 +56,7 @@ class Agreed:
             )
         schema = _completed(schema, study, float(label_moments[0]))
         weights = class_weights(study, schema.label, class_sizes) if study.classifies else None
-        rows = _rows(study, schema, weights, finish(unscaled, schema), labels)
+        rows = _rows(study, schema, weights, finish(unscaled, schema, in_place), labels)
         objective = objective_of(study, weight_vectors(schema))
         shape = _shape(study, schema, columns, float(label_moments[1]))
         heaviest = 1.0 if weights is None else float(weights.max())
@@ -58,11 +69,19 @@ class Agreed:
 def _rows(
     study: Study, schema: Schema, weights: Floats | None, features: Features, labels: Floats
 ) -> Rows:
-    if not study.classifies:
-        return Rows(features, (labels - schema.label.centre)[np.newaxis])
-    codes = labels.astype(np.intp)
-    costs = None if weights is None else class_costs(study, codes, weights)
-    return Rows(features, class_targets(codes, len(schema.label.classes)), costs)
+    room, lines = room_of(features), weight_vectors(schema)
+    targets, costs = room.array((lines, len(labels))), None
+    for slab in room.slabs(len(labels), 4 * lines):
+        if not study.classifies:
+            targets[:, slab] = labels[slab] - schema.label.centre
+            continue
+        codes = labels[slab].astype(np.intp)
+        targets[:, slab] = class_targets(codes, len(schema.label.classes))
+        if weights is not None:
+            own = class_costs(study, codes, weights)
+            costs = room.array((len(own), len(labels))) if costs is None else costs
+            costs[:, slab] = own
+    return Rows(features, targets, costs)
 
 
 def _completed(schema: Schema, study: Study, label_mean: float) -> Schema:

@@ -9,6 +9,8 @@ other, so it tells far more than a gradient: the line of a level that one row ho
 Assumes: parties follow the protocol, and chose this in the plan.
 """
 
+from collections.abc import Iterator
+
 import msgspec
 import numpy as np
 
@@ -17,6 +19,8 @@ from unpooled.data.text import listed
 from unpooled.errors import InputError
 from unpooled.evidence import Estimate
 from unpooled.learners.inference import Curve, NoIntervals, estimates
+from unpooled.learners.losses import Terms
+from unpooled.learners.rows import Rows
 from unpooled.privacy.gate import Release
 from unpooled.privacy.leverage import weighted_leverage
 from unpooled.protocols.agreed import Agreed
@@ -54,16 +58,28 @@ async def intervals(party: Party, agreed: Agreed, weights: Floats) -> tuple[Esti
     task, size = agreed.task, weights.size
     logistic = task.study.model == "logistic"
 
+    def tables() -> Iterator[tuple[Rows, Terms, Floats]]:
+        """Slabs of rows with their terms, and weighted so that their square is the Hessian."""
+        for slab in task.rows.room.slabs(len(task.rows), size + 8):
+            terms = task.objective.terms(rows := task.rows.view(slab), weights)
+            chance, features = np.abs(terms.slopes[0]), rows.features
+            bends = chance * (1 - chance) if logistic else np.ones(len(chance))
+            dense = features if isinstance(features, np.ndarray) else features.toarray()
+            table = np.column_stack([dense, np.ones(len(dense))])
+            yield rows, terms, table * np.sqrt(bends)[:, np.newaxis]
+
     def answer() -> Release[Floats]:
-        terms, features = task.objective.terms(task.rows, weights), task.rows.features
-        chance = np.abs(terms.slopes[0])
-        bends = chance * (1 - chance) if logistic else np.ones(len(chance))
-        dense = features if isinstance(features, np.ndarray) else features.toarray()
-        table = np.column_stack([dense, np.ones(len(dense))]) * np.sqrt(bends)[:, np.newaxis]
-        gradient = task.rows.weighted_sum(terms.slopes, True)[0]
-        values = [[terms.exact.sum()], gradient, (table.T @ table)[np.triu_indices(size)]]
-        # The gradient at these weights has left already, so only the Hessian is new.
-        return Release("hessian", np.concatenate(values), weighted_leverage(table)[np.newaxis])
+        values, leverage = np.zeros(1 + size + size * (size + 1) // 2), None
+        for rows, terms, table in tables():
+            gradient, hessian = rows.weighted_sum(terms.slopes, True)[0], table.T @ table
+            values += np.concatenate(
+                [[terms.exact.sum()], gradient, hessian[np.triu_indices(size)]]
+            )
+        if party.gate.withholds:
+            # The gradient at these weights has left already, so only the Hessian is new.
+            parts = weighted_leverage(lambda: (table for _, _, table in tables()))
+            leverage = np.concatenate(list(parts))[np.newaxis]
+        return Release("hessian", values, leverage)
 
     party.link.round += 1
     total, refused_by = await gather(party, "hessian", answer, "the Hessian of the loss")

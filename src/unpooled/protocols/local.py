@@ -1,16 +1,14 @@
 """What a party finds out on its own rows about the joint model. Nothing is sent."""
 
-import numpy as np
-
 from unpooled.arrays import Floats
 from unpooled.evidence import Local, Metrics
 from unpooled.learners import tallies
-from unpooled.learners.objective import Rows
+from unpooled.learners.rows import Rows
 from unpooled.learners.solo import fit_alone
 from unpooled.protocols.agreed import Agreed
 from unpooled.protocols.task import Task
 from unpooled.protocols.training import training_truth
-from unpooled.protocols.validation import MOST_BINS, Scored, fine_places
+from unpooled.protocols.validation import MOST_BINS, Scored, binned, histogram
 
 
 def look_locally(agreed: Agreed, task: Task, weights: Floats) -> Local | None:
@@ -23,11 +21,9 @@ def look_locally(agreed: Agreed, task: Task, weights: Floats) -> Local | None:
     own = Scored((rows or task.rows).scores(weights), truth)
     classes, bins = len(agreed.schema.label.classes), None
     if len(weights) == 1 and len(truth) >= study.min_count:
-        fine = fine_places(agreed, weights, own.scores)
-        joined = tallies.merged(
-            np.bincount(fine).astype(np.float64), study.min_count, MOST_BINS[study.classifies]
-        )
-        counted = tallies.bin_tallies(*own, joined[fine], joined[-1] + 1, study.classifies)
+        fine = histogram(agreed, weights, own)
+        joined = tallies.merged(fine, study.min_count, MOST_BINS[study.classifies])
+        counted = binned(agreed, weights, own, joined)
         bins = tallies.bins_from(counted, study.classifies, agreed.schema.label.centre)
     alone = _alone(task, rows, classes) if rows and len(task.rows) else None
     return Local(len(truth), rows is not None, own_metrics(own, classes), alone, bins)
@@ -44,5 +40,5 @@ def _alone(task: Task, held: Rows, classes: int) -> Metrics | None:
 
 def own_metrics(own: Scored, classes: int) -> Metrics:
     if classes:
-        return tallies.class_metrics(tallies.class_tallies(*own, classes), 1)
-    return tallies.error_metrics(tallies.error_terms(*own).sum(axis=1), 1)
+        return tallies.class_metrics(own.added_up(lambda s: tallies.class_tallies(*s, classes)), 1)
+    return tallies.error_metrics(own.added_up(lambda s: tallies.error_terms(*s).sum(axis=1)), 1)

@@ -30,10 +30,13 @@ from unpooled.errors import PrivacyError
 from unpooled.privacy.gate import Cost, Release
 from unpooled.privacy.noise import NoiseGate
 from unpooled.protocols.agree import agree_on_columns, labels_of
-from unpooled.protocols.agreed import Agreed
+from unpooled.protocols.agreed import Agreed, Figures
+from unpooled.protocols.figures import class_sizes
 from unpooled.protocols.masked_sum import masked_sum
 from unpooled.protocols.party import Party
+from unpooled.room import room_of
 from unpooled.schema import Block, Category, Feature, Label, Number, Schema
+from unpooled.tall import cut, stored
 
 _TEXTS_SHARE, _BOUNDS_SHARE, _MOMENTS_SHARE = 0.08, 0.07, 0.10
 _GRID = 1024.0
@@ -54,13 +57,13 @@ async def agree_with_noise(party: Party, holding: Holding) -> Agreed:
     found = _Found(texts, await _survey_bounds(party, holding, first, texts))
     schema = Schema(features=_features(party, first, found), label=_label(party, first, found))
     features = unscaled(holding.table, schema, party.listener.warn)
-    labels = labels_of(party, holding, schema.label)
+    labels = stored(labels_of(party, holding, schema.label), room_of(features))
     if party.study.classifies and (labels < 0).any():
         party.listener.warn(
             f"{holding.table.source}: left out {int((labels < 0).sum()):,} rows whose class was "
             "too rare to name under noise. To keep them, declare the classes with --levels."
         )
-        features, labels = features[np.flatnonzero(labels >= 0)], labels[labels >= 0]
+        features, labels = cut(features, labels >= 0, None), cut(labels, labels >= 0, None)
     return await _agree_on_figures(party, schema, features, labels, found)
 
 
@@ -195,13 +198,13 @@ async def _agree_on_figures(
     cost = Cost("means and spreads", _GRID * math.sqrt(1 + 3 * len(ranges)), _MOMENTS_SHARE)
 
     def add_up() -> Release[Floats]:
-        columns = [features[:, place] for place in places] + [labels] * study.regresses
-        values = ((np.array(columns).reshape(len(ranges), len(labels)).T - middle) / half).clip(
-            -1, 1
-        )
-        cells = np.hstack([~np.isnan(values), values, 2 * values**2 - 1])
-        sizes = np.bincount(labels.astype(np.intp), minlength=classes) if classes else [len(labels)]
-        sums = np.rint(_GRID * np.nan_to_num(cells)).sum(axis=0)
+        sums = np.zeros(3 * len(ranges))
+        for slab in room_of(features).slabs(len(labels) if ranges else 0, 4 * schema.width + 4):
+            columns = [features[slab, place] for place in places] + [labels[slab]] * study.regresses
+            values = ((np.array(columns).T - middle) / half).clip(-1, 1)
+            cells = np.hstack([~np.isnan(values), values, 2 * values**2 - 1])
+            sums += np.rint(_GRID * np.nan_to_num(cells)).sum(axis=0)
+        sizes = class_sizes(labels, classes) if classes else [len(labels)]
         return Release("totals", np.concatenate([_GRID * np.asarray(sizes), sums]), cost=cost)
 
     about = "noisy class sizes, and a noisy count, sum and spread of each numeric column"
@@ -225,4 +228,5 @@ async def _agree_on_figures(
         schema = with_scaling(schema, joint, study.standardize, study.standardize)
     label_moments = (mean[-1], variance[-1]) if study.regresses else (0.0, 1.0)
     rows = round(float(sizes.sum()))
-    return Agreed.of(study, schema, features, labels, rows, sizes[:classes], joint, label_moments)
+    figures = Figures(rows, sizes[:classes], joint, label_moments)
+    return Agreed.of(study, schema, features, labels, figures, in_place=bool(places))

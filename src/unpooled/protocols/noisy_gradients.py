@@ -15,6 +15,8 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.learners.momentum import Momentum, clip_length
+from unpooled.learners.objective import Objective
+from unpooled.learners.rows import Rows
 from unpooled.listener import Progress
 from unpooled.privacy.clipping import BOUND, ClippedRows
 from unpooled.privacy.gate import Budget, Release
@@ -31,12 +33,10 @@ async def noisy_gradients(party: Party, task: Task, budget: Budget) -> Fit:
     cost = budget.cost(BOUND, steps)
     unit = clip / BOUND / task.total_rows
     momentum = Momentum(objective, task.shape, steps, joint_noise(party, cost) * unit)
-    clipped = ClippedRows(task.rows.features, float(objective.has_intercept))
 
     def answer(proposal: Proposal) -> Release[Floats]:
-        with np.errstate(all="ignore"):
-            slopes = objective.terms(task.rows, proposal.weights, proposal.widths).slopes
-        return Release("weighted", clipped.sum(slopes, clip).ravel(), cost=cost)
+        work = partial(_clipped_sum, objective, proposal, clip)
+        return Release("weighted", task.rows.crew.total(task.rows, work, 1).ravel(), cost=cost)
 
     party.link.round += 1
     step = Step(proposal=Proposal(momentum.proposal, momentum.widths))
@@ -60,3 +60,13 @@ async def noisy_gradients(party: Party, task: Task, budget: Budget) -> Fit:
         party.report(Progress(number))
     assert step.fit is not None
     return step.fit
+
+
+def _clipped_sum(objective: Objective, proposal: Proposal, clip: float, rows: Rows) -> Floats:
+    """Whole numbers, so that sums over any pieces of a table add up exactly."""
+    if "clipped" not in rows.memo:
+        rows.memo["clipped"] = ClippedRows(rows.features, float(objective.has_intercept))
+    clipped: ClippedRows = rows.memo["clipped"]
+    with np.errstate(all="ignore"):
+        slopes = objective.terms(rows, proposal.weights, proposal.widths).slopes
+    return clipped.sum(slopes, clip)

@@ -20,6 +20,7 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.learners.online import Baton, OnlineLearner, Turn
 from unpooled.learners.referee import Referee
+from unpooled.learners.sums import total_loss
 from unpooled.listener import Progress
 from unpooled.privacy.gate import Release
 from unpooled.protocols.masked_sum import gather
@@ -83,15 +84,11 @@ def _take_turn(
 
     @cache
     def turn() -> Turn:
-        order = np.arange(len(task.rows))
-        if task.study.shuffle:
-            np.random.default_rng([task.study.seed, number, party.index]).shuffle(order)
-        return learner.turn(baton, task.rows, order)
+        seed = (task.study.seed, number, party.index)
+        return learner.turn(baton, task.rows, seed, weighed=party.gate.withholds)
 
-    passed = party.release("turn", Baton, lambda: task.weighted(*turn()))
-    tally = party.link.record(
-        "tally", np.ndarray, lambda: learner.tally(task.rows, turn().row_weights)
-    )
+    passed = party.release("turn", Baton, lambda: task.weighted(turn().baton, turn().row_weights))
+    tally = party.link.record("tally", np.ndarray, lambda: turn().tally)
     return Handover(passed, () if passed else (party.name,)), tally
 
 
@@ -113,9 +110,7 @@ async def _measure(
 ) -> Call:
     def answer() -> Release[Floats]:
         assert call.measure is not None
-        losses = task.objective.terms(task.rows, referee.learner.weights(call.measure)).exact.sum(
-            axis=1
-        )
+        losses = total_loss(task.objective, task.rows, referee.learner.weights(call.measure))
         return Release("totals", np.concatenate([losses, tally]))
 
     total, _ = await gather(party, "loss", answer, "the loss, and a tally of the updates")

@@ -12,7 +12,7 @@ from unpooled.data.encode import encode
 from unpooled.data.holding import Holding
 from unpooled.errors import InputError
 from unpooled.evidence import Evidence, Search
-from unpooled.learners.objective import Rows
+from unpooled.learners.rows import Rows
 from unpooled.listener import Listener
 from unpooled.model import Model, Training
 from unpooled.privacy.gate import Gate
@@ -55,6 +55,7 @@ async def prepare(party: Party, holding: Holding) -> Agreed:
     await share_masks(party)
     agreeing = agree_with_noise if isinstance(party.gate, NoiseGate) else agree
     agreed = await agreeing(party, holding.keep(~out))
+    agreed = replace(agreed, task=replace(agreed.task, rows=agreed.task.rows.with_crew(party.crew)))
     if party.study.intervals:
         check_intervals(agreed)
     if not party.study.holdout:
@@ -108,4 +109,5 @@ async def conclude(party: Party, agreed: Agreed, fit: Fit, search: Search | None
         study=study, schema=agreed.schema, training=training, weights=weights, evidence=evidence
     )
     task = with_alpha(agreed.task, search.alpha) if search else agreed.task
-    return Result(model, party.history, look_locally(agreed, task, weights))
+    local = look_locally(agreed, task, weights) if party.looks_locally else None
+    return Result(model, party.history, local)

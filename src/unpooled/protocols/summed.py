@@ -18,6 +18,7 @@ import msgspec
 
 from unpooled.arrays import Floats
 from unpooled.learners.descent import Descents
+from unpooled.learners.sums import summarise
 from unpooled.listener import Progress
 from unpooled.privacy.gate import Release
 from unpooled.protocols.masked_sum import Gathered, gather
@@ -48,7 +49,7 @@ async def summed_gradients(party: Party, task: Task) -> Fit:
     rounds = 0
     while proposal := step.proposal:
         rounds += 1
-        answer = partial(_answer, task, proposal)
+        answer = partial(_answer, task, proposal, party.gate.withholds)
         gathered = await gather(party, "gradient", answer, "the loss and its gradient")
         decided = _decide(descents, task, proposal, gathered, rounds) if descents else None
         about = "the loss and gradient added over all parties, and the next weights"
@@ -60,8 +61,9 @@ async def summed_gradients(party: Party, task: Task) -> Fit:
     return step.fit
 
 
-def _answer(task: Task, proposal: Proposal) -> Release[Floats]:
-    summary, row_weights = task.objective.summarise(task.rows, proposal.weights, proposal.widths)
+def _answer(task: Task, proposal: Proposal, guarded: bool) -> Release[Floats]:
+    weights, widths = proposal.weights, proposal.widths
+    summary, row_weights = summarise(task.objective, task.rows, weights, widths, slopes=guarded)
     return task.weighted(summary.flatten(), row_weights)
 
 

@@ -3,14 +3,15 @@
 from dataclasses import dataclass, replace
 
 import msgspec
-import numpy as np
 
 from unpooled.arrays import Floats, Indices
 from unpooled.learners.descent import Shape
-from unpooled.learners.objective import Objective, Rows
+from unpooled.learners.objective import Objective
+from unpooled.learners.rows import Rows
 from unpooled.model import Stopped
 from unpooled.privacy.gate import Release, T
 from unpooled.study import Study
+from unpooled.tall import stored
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,17 @@ class Task:
     places: tuple[Indices, int] | None = None  # of these rows, among how many that the guard knows
 
     def part(self, rows: Indices, total_rows: int) -> "Task":
-        places = (rows, len(self.rows))
+        places = (stored(rows, self.rows.room), len(self.rows))
         return replace(self, rows=self.rows.take(rows), total_rows=total_rows, places=places)
 
-    def weighted(self, value: T, row_weights: Floats) -> Release[T]:
+    def weighted(self, value: T, row_weights: Floats | None) -> Release[T]:
         """A release that is these rows, added up with these weights."""
-        if self.places is None:
+        if self.places is None or row_weights is None:
             return Release("weighted", value, row_weights)
-        spread = np.zeros((len(row_weights), self.places[1]))
-        spread[:, self.places[0]] = row_weights
+        places, count = self.places
+        spread = self.rows.room.array((len(row_weights), count))
+        for slab in self.rows.room.slabs(len(places), 4 * len(row_weights)):
+            spread[:, places[slab]] = row_weights[:, slab]
         return Release("weighted", value, spread)
 
 

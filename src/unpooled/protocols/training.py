@@ -18,7 +18,8 @@ from unpooled.arrays import Floats, Indices
 from unpooled.data.text import listed
 from unpooled.errors import InputError
 from unpooled.evidence import Search
-from unpooled.learners.objective import Rows, objective_of
+from unpooled.learners.objective import objective_of
+from unpooled.learners.rows import Rows
 from unpooled.learners.tallies import predicted_classes
 from unpooled.privacy.gate import Budget, Release
 from unpooled.privacy.noise import NoiseGate
@@ -82,9 +83,12 @@ def with_alpha(task: Task, alpha: float) -> Task:
 
 def training_truth(study: Study, rows: Rows) -> Floats:
     """Each row's class, or centred number."""
-    return (
-        predicted_classes(rows.targets).astype(np.float64) if study.classifies else rows.targets[0]
-    )
+    if not study.classifies:
+        return np.asarray(rows.targets[0])
+    truth = rows.room.array(len(rows))
+    for slab in rows.room.slabs(len(rows), 2 * len(rows.targets)):
+        truth[slab] = predicted_classes(rows.targets[:, slab])
+    return truth
 
 
 async def _cross_validate(
@@ -93,7 +97,7 @@ async def _cross_validate(
     """Each alpha's mean score over the folds, or the parties whose guards refused."""
     task, count = agreed.task, party.study.cv or 0
     party.link.round += 1
-    folds = choose_folds(party, len(task.rows))
+    folds = choose_folds(party, len(task.rows)).astype(np.min_scalar_type(count))
     sizes = await _fold_sizes(party, task, folds, count)
     budgets: list[Budget | None] = [None, None]
     if party.study.privacy == "dp":
@@ -101,9 +105,8 @@ async def _cross_validate(
         budgets = [Budget(purpose, share, count * len(alphas)) for purpose, share in purposes]
     scores = np.zeros((len(alphas), count))
     for fold in range(count):
-        inside, outside = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        part = task.part(inside, task.total_rows - round(sizes[fold]))
-        held = task.rows.take(outside)
+        part = task.part(np.flatnonzero(folds != fold), task.total_rows - round(sizes[fold]))
+        held = task.rows.take(np.flatnonzero(folds == fold))
         for place, alpha in enumerate(alphas):
             fit = await train(party, with_alpha(part, alpha), budgets[0])
             if fit.weights is None or fit.stopped == "guard":

@@ -12,6 +12,7 @@ Assumes: parties follow the protocol. With two parties, the first learns the oth
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
@@ -22,10 +23,11 @@ from unpooled.data.text import listed
 from unpooled.evidence import Bins, Metrics, Validation
 from unpooled.learners import tallies
 from unpooled.privacy.gate import Budget, Cost, Release
-from unpooled.privacy.leverage import CROWD
+from unpooled.privacy.twins import CROWD
 from unpooled.protocols.agreed import Agreed
 from unpooled.protocols.masked_sum import gather
 from unpooled.protocols.party import Party
+from unpooled.room import room_of
 
 _FINE_BINS, _NOISY_BINS = 4096, 24
 MOST_BINS = {True: 200, False: 20}  # for the AUC of two classes, and for a plot of residuals
@@ -38,6 +40,12 @@ class Scored(NamedTuple):
 
     scores: Floats
     truth: Floats
+
+    def added_up(self, tally: Callable[["Scored"], Floats]) -> Floats:
+        """A tally of all the rows, made a slab at a time."""
+        slabs = room_of(self.scores).slabs(len(self.truth), 8 + len(self.scores))
+        nothing = tally(Scored(self.scores[:, :0], self.truth[:0]))
+        return sum((tally(Scored(self.scores[:, s], self.truth[s])) for s in slabs), nothing)
 
 
 class Measured(msgspec.Struct, frozen=True):
@@ -53,14 +61,16 @@ async def measure(party: Party, agreed: Agreed, own: Scored, budget: Budget | No
     units = np.array([1.0, reach, reach**2, reach**2]) / _GRID if budget and not classes else 1.0
     cost = budget and budget.cost(1.0 if classes else 2 * _GRID)
 
-    def count() -> Release[Floats]:
+    def tally(part: Scored) -> Floats:
         if classes:
-            values = tallies.class_tallies(*own, classes)
-        elif budget:
-            values = np.trunc((tallies.error_terms(*own).T / units).clip(-_GRID, _GRID)).sum(axis=0)
-        else:
-            values = tallies.error_terms(*own).sum(axis=1)
-        return Release("totals", values, cost=cost, rows=len(own.truth))
+            return tallies.class_tallies(*part, classes)
+        terms = tallies.error_terms(*part).T
+        return np.asarray(
+            (np.trunc((terms / units).clip(-_GRID, _GRID)) if budget else terms).sum(0)
+        )
+
+    def count() -> Release[Floats]:
+        return Release("totals", own.added_up(tally), cost=cost, rows=len(own.truth))
 
     party.link.round += 1
     about = "counts of right and wrong predictions" if classes else "sums of errors"
@@ -82,9 +92,9 @@ async def validate(
 ) -> Validation | None:
     """`share` is the part of a dp budget to spend."""
     study = party.study
-    binned = len(weights) == 1 and (study.classifies or share is None)
+    has_bins = len(weights) == 1 and (study.classifies or share is None)
     measured = await measure(
-        party, agreed, own, Budget("validation", share / (1 + binned)) if share else None
+        party, agreed, own, Budget("validation", share / (1 + has_bins)) if share else None
     )
     if measured.refused_by:
         party.listener.warn(
@@ -93,11 +103,11 @@ async def validate(
         )
         return None
     metrics, bins = dict(measured.metrics), None
-    if binned and measured.rows >= study.min_count:
+    if has_bins and measured.rows >= study.min_count:
         bins = await _bins(
             party, agreed, weights, own, Budget("score bins", share / 2) if share else None
         )
-    if binned and study.classifies:
+    if has_bins and study.classifies:
         metrics["auc"] = tallies.auc_of(bins, study.min_count) if bins else None
     if hidden := [name for name, value in metrics.items() if value is None]:
         party.listener.warn(
@@ -112,7 +122,25 @@ async def validate(
     return Validation(measured.rows, metrics, bins)
 
 
-def fine_places(agreed: Agreed, weights: Floats, scores: Floats, bins: int = _FINE_BINS) -> Indices:
+def histogram(agreed: Agreed, weights: Floats, own: Scored) -> Floats:
+    def tally(part: Scored) -> Floats:
+        places = _places(agreed, weights, part.scores, _FINE_BINS)
+        return np.bincount(places, minlength=_FINE_BINS).astype(np.float64)
+
+    return own.added_up(tally)
+
+
+def binned(agreed: Agreed, weights: Floats, own: Scored, joined: Indices) -> Floats:
+    """The tallies of each wide bin. `joined` gives each narrow bin's wide one."""
+
+    def tally(part: Scored) -> Floats:
+        places = joined[_places(agreed, weights, part.scores, len(joined))]
+        return tallies.bin_tallies(*part, places, joined[-1] + 1, agreed.task.study.classifies)
+
+    return own.added_up(tally)
+
+
+def _places(agreed: Agreed, weights: Floats, scores: Floats, bins: int) -> Indices:
     """Bins that are narrow where the public figures say that scores will be."""
     shape, line = agreed.task.shape, weights[0]
     centre = line[:-1] @ shape.mean + line[-1]
@@ -126,30 +154,29 @@ async def _bins(
 ) -> Bins:
     classifies = party.study.classifies
     cost: Cost | None = budget and budget.cost(1.0)
-    if budget:
-        places, count = fine_places(agreed, weights, own.scores, _NOISY_BINS), _NOISY_BINS
-    else:
-        fine = fine_places(agreed, weights, own.scores)
+    joined = np.arange(_NOISY_BINS)
+    if not budget:
 
-        def histogram() -> Release[Floats]:
-            return Release("totals", np.bincount(fine, minlength=_FINE_BINS).astype(np.float64))
+        def counted() -> Release[Floats]:
+            return Release("totals", histogram(agreed, weights, own))
 
-        total, _ = await gather(party, "scores", histogram, "a histogram of held-out scores")
-        joined = (
+        total, _ = await gather(party, "scores", counted, "a histogram of held-out scores")
+        edges = (
             None
             if total is None
             else tallies.merged(total, party.study.min_count, MOST_BINS[classifies]).tolist()
         )
-        joined = await party.announce("edges", list[int], joined, "the edges of the score bins")
-        places, count = np.array(joined)[fine], joined[-1] + 1
-
-    if party.gate.withholds and not classifies:
-        # A bin's score and residual would give away the exact label of a row that is alone in it.
-        kept = np.bincount(places)[places] >= CROWD
-        own, places = Scored(own.scores[:, kept], own.truth[kept]), places[kept]
+        joined = np.array(
+            await party.announce("edges", list[int], edges, "the edges of the score bins")
+        )
 
     def tally() -> Release[Floats]:
-        return Release("totals", tallies.bin_tallies(*own, places, count, classifies), cost=cost)
+        values = binned(agreed, weights, own, joined)
+        if party.gate.withholds and not classifies:
+            # A bin's score and residual would give away the exact label of a row alone in it.
+            table = values.reshape(4, -1)
+            table[:, table[0] < CROWD] = 0.0
+        return Release("totals", values, cost=cost)
 
     what = "labels" if classifies else "errors"
     total, _ = await gather(party, "binned", tally, f"the held-out {what} in each bin of scores")

@@ -26,7 +26,8 @@ from unpooled.data.keyed import Keyed, format_hint, named_columns
 from unpooled.data.text import counted, listed, name_key, quoted
 from unpooled.errors import InputError
 from unpooled.evidence import Local
-from unpooled.learners.objective import Rows, objective_of
+from unpooled.learners.objective import objective_of
+from unpooled.learners.rows import Rows
 from unpooled.model import weight_vectors
 from unpooled.privacy.gate import Gate, Release
 from unpooled.protocols.agree import agree, labels_of

@@ -147,7 +147,9 @@ class Simulation:
         parts = {name: part(party, self._held[name]) for name, party in self.parties.items()}
         return self.network.drive(parts)
 
-    def run(self) -> dict[str, Result]:
+    def run(self, looks_locally: bool = True) -> dict[str, Result]:
+        for party in self.parties.values():
+            party.looks_locally = looks_locally
         if self.study.vertical:
             return self.play(run_any)
         self.agreed = self.play(prepare)

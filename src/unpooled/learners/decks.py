@@ -1,0 +1,37 @@
+"""The order in which an online learner visits a party's rows.
+
+A table of up to 32 MB is one deck. A larger one is dealt, in short runs of rows, into decks of that
+size. A shuffled pass takes the decks in a random order and shuffles each. So every deck holds rows
+from all over the table, even a sorted one, and can still be read from disk or kept on a worker.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unpooled.arrays import Indices
+
+DECK_CELLS = 2**22
+_RUNS_A_DECK = 256
+
+
+@dataclass(frozen=True)
+class Decks:
+    total_rows: int
+    run: int  # rows
+    count: int
+
+    @classmethod
+    def of(cls, rows: int, width: int, mixed: bool) -> "Decks":
+        """Unless they are `mixed`, the decks follow one another as the rows do."""
+        most = max(1, DECK_CELLS // max(width, 16))
+        count = max(1, -(-rows // most))
+        return cls(rows, max(1, most // _RUNS_A_DECK) if mixed and count > 1 else most, count)
+
+    def rows(self, deck: int) -> Indices:
+        """In rising order."""
+        if self.count == 1:
+            return np.arange(self.total_rows)
+        starts = np.arange(deck * self.run, self.total_rows, self.count * self.run)
+        rows = (starts[:, np.newaxis] + np.arange(self.run)).ravel()
+        return rows[: np.searchsorted(rows, self.total_rows)]

@@ -1,0 +1,117 @@
+"""The loss and its gradient, added up over a party's rows.
+
+The rows are cut into blocks whose size follows from the table's shape, and the blocks' sums are
+added in order. So the result has the same bits on any number of cores, from disk, and on a cluster.
+That matters: a quasi-Newton method would blow a difference in the last bit up, round by round.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.cores import shared
+from unpooled.learners.objective import Objective, Summary
+from unpooled.learners.rows import Rows
+
+BLOCK_CELLS = 2**17
+_FEWEST_ROWS, _FEWEST_CELLS = 4096, 2**21  # below both, loading Numba costs more than it saves
+
+
+class _Blocks(NamedTuple):
+    losses: Floats  # block; exact, smooth and tangent; problem
+    gradients: Floats  # block, weight vector, column
+    slopes: Floats  # weight vector, row
+
+
+@dataclass(frozen=True)
+class _Question:
+    objective: Objective
+    weights: Floats
+    widths: Floats
+    step: int  # the rows of a block
+    compiled: bool
+    gradient: bool
+    slopes: bool
+
+    @classmethod
+    def of(
+        cls, objective: Objective, rows: Rows, weights: Floats, widths: Floats, *wanted: bool
+    ) -> "_Question":
+        # A block must be much larger than its own gradient.
+        step = max(1, max(BLOCK_CELLS, 32 * weights.size) // rows.width)
+        compiled = len(rows) >= _FEWEST_ROWS or rows.features.size >= _FEWEST_CELLS
+        return cls(objective, weights, widths, step, compiled, *wanted)
+
+
+def summarise(
+    objective: Objective, rows: Rows, weights: Floats, widths: Floats, slopes: bool = False
+) -> tuple[Summary, Floats | None]:
+    """The sums over these rows, and if asked for, the weight that each row has in the gradient."""
+    question = _Question.of(objective, rows, weights, widths, True, slopes)
+    losses, gradient = np.zeros((3, objective.problems)), np.zeros(weights.shape)
+    row_weights = None
+    for piece, blocks in rows.crew.map(rows, partial(_answer, question), question.step):
+        for own_losses, own_gradient in zip(blocks.losses, blocks.gradients, strict=True):
+            losses += own_losses
+            gradient += own_gradient
+        if slopes and piece == slice(0, len(rows)):
+            row_weights = blocks.slopes
+        elif slopes:
+            if row_weights is None:
+                row_weights = rows.room.array(rows.targets.shape)
+            row_weights[:, piece] = blocks.slopes
+    gradient[:, -1] *= objective.has_intercept
+    return Summary(*losses, gradient), row_weights
+
+
+def total_loss(objective: Objective, rows: Rows, weights: Floats) -> Floats:
+    """One entry for each problem."""
+    question = _Question.of(objective, rows, weights, np.ones(objective.problems), False, False)
+    return rows.crew.total(rows, partial(_exact_loss, question), question.step)
+
+
+def _exact_loss(question: _Question, rows: Rows) -> Floats:
+    return np.asarray(_answer(question, rows).losses[:, 0].sum(axis=0))
+
+
+def _answer(question: _Question, rows: Rows) -> _Blocks:
+    objective, count = question.objective, -(-len(rows) // question.step)
+    out = _Blocks(
+        np.zeros((count, 3, objective.problems)),
+        np.zeros((count * question.gradient, *question.weights.shape)),
+        np.empty((objective.lines, len(rows) * question.slopes)),
+    )
+    if not (question.compiled and _fused(question, rows, out)):
+        _unfused(question, rows, out)
+    return out
+
+
+def _fused(question: _Question, rows: Rows, out: _Blocks) -> bool:
+    from unpooled.learners import compiled, fused
+
+    job = fused.job_of(question.objective.loss, question.weights, question.widths)
+    if job is None:
+        return False
+    table = compiled.plain(rows.features)
+    labels = (rows.targets, np.empty((1, 0)) if rows.costs is None else rows.costs)
+
+    def work(first: int, last: int) -> None:
+        fused.add_blocks(table, labels, job, (first, last, question.step), tuple(out))
+
+    shared(work, len(out.losses), rows.features.size * len(rows.targets))
+    return True
+
+
+def _unfused(question: _Question, rows: Rows, out: _Blocks) -> None:
+    for block, start in enumerate(range(0, len(rows), question.step)):
+        places = slice(start, min(start + question.step, len(rows)))
+        part = rows.view(places)
+        *losses, slopes = question.objective.terms(part, question.weights, question.widths)
+        out.losses[block] = [loss.sum(axis=1) for loss in losses]
+        if question.gradient:
+            out.gradients[block] = part.weighted_sum(slopes, True)
+        if question.slopes:
+            out.slopes[:, places] = slopes

@@ -1,0 +1,101 @@
+"""Rows grouped by identical features. To isolate a group is to isolate each row in it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unpooled.arrays import Features, Flags, Floats, Indices
+from unpooled.room import Room, room_of
+from unpooled.tall import by_blocks
+
+CROWD = 5  # this many identical rows are a pattern, and no longer anyone's own row
+_FIRST_COLUMNS = 4  # a few measurements often tell all rows apart
+
+Hashes = NDArray[np.uint64]
+
+
+@dataclass(frozen=True)
+class Twins:
+    """A group goes by its first row. Vectors over groups are zero at the other rows."""
+
+    rows: int
+    room: Room
+    group: Indices | None  # each row's; None if every row is alone
+
+    @classmethod
+    def of(cls, features: Features) -> "Twins":
+        (rows, width), room = features.shape, room_of(features)
+        glance = isinstance(features, np.ndarray) and width > 2 * _FIRST_COLUMNS
+        if glance and not len(_repeated(_hashes(features[:, :_FIRST_COLUMNS]))):
+            return cls(rows, room, None)
+        hashes = _hashes(features)
+        if not len(keys := _repeated(hashes)):
+            return cls(rows, room, None)
+        group, first = room.array(rows, np.intp), np.full(len(keys), rows)
+        for slab in room.slabs(rows, 8):
+            own = np.arange(slab.start, slab.stop)
+            places = np.searchsorted(keys, hashes[slab]).clip(max=len(keys) - 1)
+            shared = keys[places] == hashes[slab]
+            np.minimum.at(first, places[shared], own[shared])
+            group[slab] = np.where(shared, first[places], own)
+        return cls(rows, room, group)
+
+    def merge(self, row_weights: Floats) -> Floats:
+        """Each group's sum. The result must not be changed."""
+        if self.group is None:
+            return row_weights
+        merged = self.room.array(self.rows)
+        for slab in self.room.slabs(self.rows, 2):
+            np.add.at(merged, self.group[slab], row_weights[slab])
+        return merged
+
+    def sizes(self) -> Floats:
+        ones = self.room.array(self.rows)
+        for slab in self.room.slabs(self.rows):
+            ones[slab] = 1.0
+        return self.merge(ones)
+
+    def personal(self, sizes: Floats) -> Flags:
+        """Which groups are small enough to need protection."""
+        flags = np.empty(self.rows, bool)
+        for slab in self.room.slabs(self.rows):
+            flags[slab] = (sizes[slab] > 0) & (sizes[slab] < CROWD)
+        return flags
+
+    def spread(self, groups: Flags) -> Flags:
+        """The rows that are in these groups."""
+        if self.group is None:
+            return groups
+        return np.concatenate([groups[self.group[slab]] for slab in self.room.slabs(self.rows)])
+
+
+def _repeated(hashes: Hashes) -> Hashes:
+    room, ordered = room_of(hashes), np.empty_like(hashes)
+    for slab in room.slabs(len(hashes)):
+        ordered[slab] = hashes[slab]
+    ordered.sort()
+    again = ordered[1:] == ordered[:-1]
+    again[1:] &= ~again[:-1].copy()
+    return np.asarray(ordered[1:][again])
+
+
+def _hashes(features: Features) -> Hashes:
+    """64 bits for each row. Integer arithmetic gives equal rows equal bits, as BLAS would not."""
+    salts = np.random.default_rng(0).integers(2**63, size=features.shape[1], dtype=np.uint64)
+    salts |= np.uint64(1)
+    if isinstance(features, np.ndarray):
+        hashes = room_of(features).array(len(features), np.uint64)
+        by_blocks(features, lambda b: np.matmul(_stirred(features[b]), salts, out=hashes[b]))
+        return hashes
+    running = np.zeros(len(features.data) + 1, np.uint64)
+    np.cumsum(_stirred(features.data) * salts[features.indices], out=running[1:])
+    return np.asarray(np.diff(running[features.indptr]), np.uint64)
+
+
+def _stirred(values: Floats) -> Hashes:
+    bits: Hashes = (values + 0.0).view(np.uint64)  # adding zero turns -0.0 into 0.0
+    bits ^= bits >> np.uint64(33)
+    bits *= np.uint64(0xFF51AFD7ED558CCD)
+    bits ^= bits >> np.uint64(33)
+    return bits

@@ -1,0 +1,137 @@
+"""Agreement on the joint figures.
+
+Who sends what: two masked sums. The first holds the number of rows, the class sizes, and each
+encoded column's count and sum; the second, each column's spread about the joint mean.
+
+Who learns what: every party learns those sums. Rows that the guard withholds are in none of them.
+
+Assumes: parties follow the protocol.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import msgspec
+import numpy as np
+
+from unpooled.arrays import Features, Flags, Floats
+from unpooled.data import moments
+from unpooled.data.drift import Whole, drift_warning
+from unpooled.data.matching import Header
+from unpooled.data.table import Matrix, Table
+from unpooled.data.text import quoted
+from unpooled.privacy.gate import Release
+from unpooled.protocols.agreed import Agreed, Figures
+from unpooled.protocols.masked_sum import masked_sum
+from unpooled.protocols.party import Party
+from unpooled.room import room_of
+from unpooled.schema import Category, Number, Schema
+from unpooled.tall import cut, extremes, sampled
+
+_SAMPLE_CELLS = 2**20  # in which to look for signs of drift
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A party's unscaled columns and its labels."""
+
+    table: Table | Matrix
+    features: Features
+    labels: Floats
+
+    @property
+    def disposable(self) -> bool:
+        """A matrix's features may be the caller's own array."""
+        return isinstance(self.table, Table)
+
+    @cached_property
+    def sums(self) -> Floats:
+        return moments.plain_sums(self.features)
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool((self.sums[0] < len(self.labels)).any())
+
+    def keep(self, rows: Flags) -> "Encoded":
+        if rows.all():
+            return self
+        features = cut(self.features, rows, None, self.disposable)
+        return Encoded(self.table, features, cut(self.labels, rows, None))
+
+
+def class_sizes(labels: Floats, classes: int) -> Floats:
+    sizes = np.zeros(classes)
+    for slab in room_of(labels).slabs(len(labels) if classes else 0):
+        sizes += np.bincount(labels[slab].astype(np.intp), minlength=classes)
+    return sizes
+
+
+async def agree_on_figures(party: Party, first: Header, schema: Schema, own: Encoded) -> Agreed:
+    study, classes, features = party.study, len(schema.label.classes), own.features
+    tables = [features, own.labels[:, np.newaxis]] if study.regresses else [features]
+    width = schema.width + study.regresses
+
+    def counts() -> Release[Floats]:
+        sums = np.hstack([own.sums, *map(moments.plain_sums, tables[1:])])
+        sizes = class_sizes(own.labels, classes)
+        return Release("totals", np.concatenate([[len(own.labels)], sizes, sums.ravel()]))
+
+    about = "the number of rows, the class sizes, and each encoded column's count and sum"
+    total = await masked_sum(party, "means", counts, about)
+    rows, sizes = round(total[0]), total[1 : 1 + classes]
+    count, plain = total[1 + classes :].reshape(2, width)
+    origin = plain / np.maximum(count, 1.0)
+
+    sums = np.hstack(list(map(moments.sums_about, tables, np.split(origin, [schema.width]))))
+    spreads = partial(Release, "totals", sums[1:].ravel())
+    total = await masked_sum(party, "spreads", spreads, "each encoded column's spread")
+    joint = moments.moments_from(np.vstack([count, total.reshape(2, width)]), origin)
+    label = (joint.mean[-1], joint.variance[-1]) if study.regresses else (0, 1)
+    _warn_of_drift(party, own, schema, moments.moments_from(sums, origin), joint)
+
+    schema, used = _without_empty_others(schema, joint.mean)
+    features = cut(features, None, used, own.disposable)
+    joint = moments.Moments(*(part[used] for part in joint))
+    scales = study.standardize and first.form != "LIBSVM"
+    if scales:
+        moments.refuse_fine_spreads(features, joint, schema, own.table.source)
+    schema = moments.with_scaling(schema, joint, scales and first.form != "sparse", scales)
+    joint = joint._replace(variance=joint.variance * joint.present / rows)
+    figures = Figures(rows, sizes, joint, label)
+    return Agreed.of(study, schema, features, own.labels, figures, own.disposable)
+
+
+def _without_empty_others(schema: Schema, means: Floats) -> tuple[Schema, list[int]]:
+    """Drop the level "(other)" wherever no row has it. Also gives the columns that remain."""
+    features = []
+    used: list[int] = []
+    for feature, span in schema.spans():
+        if isinstance(feature, Category) and means[span.stop - 1] == 0:
+            feature = msgspec.structs.replace(feature, other=False)
+        features.append(feature)
+        used += range(span.start, span.start + feature.width)
+    return msgspec.structs.replace(schema, features=tuple(features)), used
+
+
+def _warn_of_drift(
+    party: Party, own: Encoded, schema: Schema, here: moments.Moments, joint: moments.Moments
+) -> None:
+    numbers = [(f.name, span.start) for f, span in schema.spans() if isinstance(f, Number)]
+    label = [(schema.label.name or "label", -1)] * party.study.regresses
+    for table, columns in ((own.features, numbers), (own.labels[:, np.newaxis], label)):
+        if not columns:
+            continue
+        sample = sampled(table, max(1000, _SAMPLE_CELLS // table.shape[1]))
+        low, high = extremes(table)
+        for name, place in columns:
+            count, mean, variance = (float(part[place]) for part in here)
+            ends = (float(low[place]), float(high[place]))
+            whole = Whole((count, mean, variance), ends, partial(_count_of, table, place))
+            count, mean, variance = (float(part[place]) for part in joint)
+            if found := drift_warning(sample[:, place], count, mean, variance, whole):
+                party.listener.warn(f"{own.table.source}, column {quoted(name)} {found}.")
+
+
+def _count_of(table: Floats, place: int, value: float) -> int:
+    slabs = room_of(table).slabs(*table.shape)
+    return sum(int(np.count_nonzero(table[slab, place] == value)) for slab in slabs)
