@@ -1,6 +1,6 @@
 """Parts of a table of numbers, dense or sparse, taken with no copy or a slab at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from unpooled.arrays import Features, Flags, Floats, Indices
 from unpooled.cores import shared
-from unpooled.room import MEMORY, Room, room_of
+from unpooled.room import MEMORY, SLAB_CELLS, Room, room_of
 
 T = TypeVar("T")
 
@@ -38,10 +38,19 @@ def taken(table: Features, rows: Indices, into: Room | None = None) -> Features:
         return table[rows]
     room = room_of(table)
     copy = (into or room).array((len(rows), *table.shape[1:]), table.dtype)
-    for slab in room.slabs(len(table), row_cells(table)):
-        start, stop = np.searchsorted(rows, [slab.start, slab.stop])
-        np.take(table, rows[start:stop], axis=0, out=copy[start:stop], mode="clip")
+    for run in _runs(rows, row_cells(table), room):
+        np.take(table, rows[run], axis=0, out=copy[run], mode="clip")
     return copy
+
+
+def _runs(rows: Indices, width: int, room: Room) -> Iterator[slice]:
+    """Parts of a rising list of rows, each of which lies within one slab."""
+    step, start = max(1, SLAB_CELLS // width), 0
+    while start < len(rows):
+        stop = int(rows.searchsorted(rows[start] + step))
+        yield slice(start, stop)
+        room.release()
+        start = stop
 
 
 def cut(
@@ -71,9 +80,8 @@ def cut(
 
 def put_columns(lines: NDArray[Any], places: Indices, values: Any) -> None:
     """`lines[:, places] = values`, for places in rising order that may lie far apart."""
-    for slab in room_of(lines).pieces(lines.shape[1], len(lines)):
-        start, stop = np.searchsorted(places, [slab.start, slab.stop])
-        lines[:, places[start:stop]] = values[:, start:stop]
+    for run in _runs(places, len(lines), room_of(lines)):
+        lines[:, places[run]] = values[:, run]
 
 
 def stored(values: NDArray[Any], room: Room) -> NDArray[Any]:

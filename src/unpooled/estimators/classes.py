@@ -34,6 +34,8 @@ def with_own_labels(model: Model, y: NDArray[Any]) -> tuple[Model, NDArray[Any]]
     label = model.schema.label
     if label.positive:
         return model, class_values(label)
+    if y.dtype.kind in "biuf":
+        y = np.unique(y)
     codes = class_codes(column_from_values(y, "label", "y"), label)
     chosen = []
     for code in range(len(label.classes)):

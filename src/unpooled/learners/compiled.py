@@ -9,7 +9,11 @@ from numba.extending import intrinsic, overload
 
 from unpooled.arrays import Features, Floats
 
-FAST = {"reassoc", "contract"}
+# These loops allocate nothing, and Numba's counting of references would take half their time.
+LOOP: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_STEP = {**LOOP, "forceinline": True}
+_REORDERED = {**_STEP, "fastmath": {"reassoc", "contract"}}
+_FETCHED = 128  # values; the processor follows a longer row by itself
 
 
 def plain(features: Features) -> Any:
@@ -36,54 +40,75 @@ def prefetch(context: Any, array: Any, offset: Any) -> Any:
 
 
 # A table is a dense array or the (data, indices, indptr) of a CSR array. Numba picks the form of
-# these three by the table's type.
+# these by the table's type. Unsigned indices spare it the test for negative ones.
 def dot(table: Any, row: int, sums: Floats) -> Any: ...
 def add(table: Any, row: int, factor: float, sums: Floats) -> None: ...
 def fetch(table: Any, row: int) -> None: ...
+def is_dense(table: Any) -> Any: ...
 
 
-@overload(dot, jit_options={"fastmath": FAST}, strict=False)
-def _dot_for(table: Any, row: Any, sums: Any) -> Any:
+@overload(dot, jit_options=_REORDERED, strict=False)
+def _dense_dot(table: Any, row: Any, sums: Any) -> Any:
     def dense(table: Any, row: Any, sums: Any) -> Any:
         total = 0.0
         for j in range(table.shape[1]):
-            total += table[row, j] * sums[j]
+            total += table[np.uint64(row), j] * sums[j]
         return total
+
+    return dense if isinstance(table, types.Array) else None
+
+
+@overload(dot, jit_options=_STEP, strict=False)
+def _sparse_dot(table: Any, row: Any, sums: Any) -> Any:
+    """Two sums by hand: left free, the compiler would use gather instructions, which are slow."""
 
     def sparse(table: Any, row: Any, sums: Any) -> Any:
         data, indices, starts = table
-        total = 0.0
-        for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            total += data[k] * sums[np.uint32(indices[k])]
-        return total
+        start, end = starts[np.uint64(row)], starts[np.uint64(row + 1)]
+        even = odd = 0.0
+        for pair in range((end - start) // 2):
+            k, next_k = np.uint64(start + 2 * pair), np.uint64(start + 2 * pair + 1)
+            even += data[k] * sums[np.uint32(indices[k])]
+            odd += data[next_k] * sums[np.uint32(indices[next_k])]
+        if (end - start) % 2:
+            even += data[np.uint64(end - 1)] * sums[np.uint32(indices[np.uint64(end - 1)])]
+        return even + odd
 
-    return dense if isinstance(table, types.Array) else sparse
+    return None if isinstance(table, types.Array) else sparse
 
 
-@overload(add, jit_options={"fastmath": FAST}, strict=False)
-def _add_for(table: Any, row: Any, factor: Any, sums: Any) -> Any:
+@overload(add, jit_options=_REORDERED, strict=False)
+def _add(table: Any, row: Any, factor: Any, sums: Any) -> Any:
     def dense(table: Any, row: Any, factor: Any, sums: Any) -> None:
         for j in range(table.shape[1]):
-            sums[j] += factor * table[row, j]
+            sums[j] += factor * table[np.uint64(row), j]
 
     def sparse(table: Any, row: Any, factor: Any, sums: Any) -> None:
         data, indices, starts = table
-        for k in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+        for k in range(np.uint64(starts[np.uint64(row)]), np.uint64(starts[np.uint64(row + 1)])):
             sums[np.uint32(indices[k])] += factor * data[k]
 
     return dense if isinstance(table, types.Array) else sparse
 
 
-@overload(fetch, strict=False)
-def _fetch_for(table: Any, row: Any) -> Any:
+@overload(fetch, jit_options=_STEP, strict=False)
+def _fetch(table: Any, row: Any) -> Any:
     def dense(table: Any, row: Any) -> None:
-        for j in range(0, min(table.shape[1] + 7, 128), 8):
+        for j in range(0, min(table.shape[1] + 7, _FETCHED), 8):
             prefetch(table, row * table.shape[1] + j)
 
     def sparse(table: Any, row: Any) -> None:
         data, indices, starts = table
-        for k in range(starts[row], min(starts[row + 1] + 7, starts[row] + 128), 8):
+        start, end = starts[np.uint64(row)], starts[np.uint64(row + 1)]
+        for k in range(start, min(end + 7, start + _FETCHED), 8):
             prefetch(data, k)
+        for k in range(start, min(end + 15, start + _FETCHED), 16):
             prefetch(indices, k)
 
     return dense if isinstance(table, types.Array) else sparse
+
+
+@overload(is_dense, jit_options=_STEP, strict=False)
+def _is_dense(table: Any) -> Any:
+    dense = isinstance(table, types.Array)
+    return lambda table: dense

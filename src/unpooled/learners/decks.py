@@ -1,6 +1,6 @@
 """The order in which an online learner visits a party's rows.
 
-A table of up to 32 MB is one deck. A larger one is dealt, in short runs of rows, into decks of that
+A table of up to 8 MB is one deck. A larger one is dealt, in short runs of rows, into decks of that
 size. A shuffled pass takes the decks in a random order and shuffles each. So every deck holds rows
 from all over the table, even a sorted one, and can still be read from disk or kept on a worker.
 """
@@ -11,8 +11,8 @@ import numpy as np
 
 from unpooled.arrays import Indices
 
-DECK_CELLS = 2**22
-_RUNS_A_DECK = 256
+DECK_CELLS = 2**20
+_RUNS_A_DECK = 128
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,10 @@ class Decks:
     count: int
 
     @classmethod
-    def of(cls, rows: int, width: int, mixed: bool) -> "Decks":
+    def of(cls, rows: int, width: int, weights: int, mixed: bool) -> "Decks":
         """Unless they are `mixed`, the decks follow one another as the rows do."""
-        most = max(1, DECK_CELLS // max(width, 16))
+        cells = max(DECK_CELLS, 32 * weights)  # the model is copied for each deck
+        most = max(1, cells // max(width, 16))
         count = max(1, -(-rows // most))
         return cls(rows, max(1, most // _RUNS_A_DECK) if mixed and count > 1 else most, count)
 

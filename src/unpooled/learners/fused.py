@@ -11,11 +11,11 @@ from numba import njit
 
 from unpooled.arrays import Floats
 from unpooled.learners import losses
-from unpooled.learners.compiled import add, dot, fetch
+from unpooled.learners.compiled import LOOP, add, dot, fetch, is_dense
 
 HINGE, TUBE, SQUARED, LOGISTIC, MULTINOMIAL = range(5)
 
-_BATCH = 16  # rows whose scores are found together, so that one need not wait for the last
+BATCH = 16  # rows whose scores are found together, so that one need not wait for the last
 _EXACT, _SMOOTH, _TANGENT = range(3)
 
 
@@ -82,7 +82,9 @@ def _logistic(scores: Floats, targets: Floats, costs: Floats) -> float:
 @njit(inline="always")
 def _multinomial(scores: Floats, targets: Floats, cost: float) -> float:
     """The same for one row, whose scores are those of each class."""
-    top, total, own = scores.max(), 0.0, 0.0
+    top, total, own = -math.inf, 0.0, 0.0
+    for k in range(len(scores)):
+        top = max(top, scores[k])
     for k in range(len(scores)):
         own += (scores[k] - top) * (targets[k] > 0)
         scores[k] = math.exp(scores[k] - top)
@@ -92,13 +94,14 @@ def _multinomial(scores: Floats, targets: Floats, cost: float) -> float:
     return cost * (math.log(total) - own)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@njit(cache=True, **LOOP)
 def add_blocks(
     table: Any,
     labels: tuple[Floats, Floats],
     job: Job,
     blocks: tuple[int, int, int],
     out: tuple[Floats, Floats, Floats],
+    batch: Floats,
 ) -> None:
     """For the blocks from one number to another, of so many rows each, add up their own sums.
 
@@ -107,24 +110,27 @@ def add_blocks(
     """
     (targets, costs), (first, last, step), (totals, gradients, slopes) = labels, blocks, out
     lines, rows = targets.shape
-    batch = np.empty((lines, _BATCH))
     for block in range(first, last):
         end = min(block * step + step, rows)
-        for start in range(block * step, end, _BATCH):
-            count = min(_BATCH, end - start)
+        for start in range(block * step, end, BATCH):
+            count = min(BATCH, end - start)
             for k in range(lines):
                 weights = job.weights[k]
                 for i in range(count):
-                    if k == 0 and start + i + _BATCH < rows:
-                        fetch(table, start + i + _BATCH)
+                    if k == 0 and is_dense(table) and start + i + BATCH < rows:
+                        fetch(table, start + i + BATCH)
                     batch[k, i] = dot(table, start + i, weights) + weights[-1]
             if job.kind == MULTINOMIAL:
                 for i in range(count):
                     cost = costs[0, start + i] if costs.size else 1.0
-                    totals[block, :, 0] += _multinomial(batch[:, i], targets[:, start + i], cost)
+                    totals[block, _EXACT, 0] += _multinomial(
+                        batch[:, i], targets[:, start + i], cost
+                    )
             elif job.kind == LOGISTIC:
                 own = slice(start, start + count)
-                totals[block, :, 0] += _logistic(batch[0, :count], targets[0, own], costs[0, own])
+                totals[block, _EXACT, 0] += _logistic(
+                    batch[0, :count], targets[0, own], costs[0, own]
+                )
             else:
                 for k in range(lines):
                     exact = smooth = tangent = 0.0
@@ -148,3 +154,5 @@ def add_blocks(
                 gradient[-1] += constant
                 for i in range(count if slopes.size else 0):
                     slopes[k, start + i] = batch[k, i]
+        if job.kind >= LOGISTIC:
+            totals[block, _SMOOTH, 0] = totals[block, _TANGENT, 0] = totals[block, _EXACT, 0]

@@ -71,7 +71,8 @@ class OnlineLearner:
     def turn(self, baton: Baton, rows: Rows, seed: tuple[int, ...], weighed: bool = False) -> Turn:
         """One pass. `seed` fixes its shuffle, and `weighed` asks for the row weights."""
         study, lines = self._study, self._shape[0]
-        dual, decks = study.solver == "pegasos-dual", Decks.of(len(rows), rows.width, study.shuffle)
+        dual = study.solver == "pegasos-dual"
+        decks = Decks.of(len(rows), rows.width, lines * self._shape[1], study.shuffle)
         random = np.random.default_rng(seed)
         state = Baton(baton.steps, baton.sums(), late=baton.late, changed=baton.changed)
         tally, row_weights = np.zeros(lines), None

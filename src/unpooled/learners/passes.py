@@ -13,14 +13,14 @@ from numba import njit
 from numpy.typing import NDArray
 
 from unpooled.arrays import Floats, Indices
-from unpooled.learners.compiled import add, dot, fetch, prefetch
+from unpooled.learners.compiled import LOOP, add, dot, fetch, prefetch
 
 PERCEPTRON, HINGE, TUBE, ONE_CLASS = range(4)
 
 # A score this close to its margin counts as meeting it. Exact ties are common in 0/1 data, and
 # without this the last bit of a sum would decide them.
 _TIE = 1e-10
-_ROWS_AHEAD = 8
+_ROWS_AHEAD = 12
 
 
 class Rule(NamedTuple):
@@ -43,7 +43,7 @@ def _direction(rule: Rule, score: float, target: float, offset: float) -> float:
     return 1.0 if score + offset < -_TIE * abs(offset) else 0.0
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, **LOOP)
 def run_pass(
     table: Any,
     order: Indices,

@@ -11,6 +11,7 @@ from unpooled.model import Stopped
 from unpooled.study import Study
 
 _MEASURE_GROWTH = 1.25  # a measurement costs a pass, so each waits this much longer than the last
+_IDLE_GROWTH = 2.0  # with no tol to meet, it only shows progress and tightens the bound
 
 
 class Referee:
@@ -36,7 +37,7 @@ class Referee:
         last = self._refused or self._settled or self.rounds == self._study.max_rounds
         if not self.rounds or not (last or (self.rounds >= self._due and not self._perceptron)):
             return None
-        self._due = _MEASURE_GROWTH * self.rounds
+        self._due = (_MEASURE_GROWTH if self._study.tol else _IDLE_GROWTH) * self.rounds
         return Baton(self._latest.steps, self._latest.sums(), late=self._latest.late)
 
     def judge(self, losses: Floats, tallies: Floats) -> Stopped | None:

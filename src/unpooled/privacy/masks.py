@@ -4,6 +4,8 @@ A value is a 256-bit two's-complement integer with 128 bits after the point. It 
 32-bit limbs in 64-bit words, so that hundreds of masks can be added before any carry is needed.
 """
 
+from itertools import pairwise
+
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher
@@ -61,11 +63,8 @@ def add_terms(terms: list[bytes]) -> Floats:
     for term in terms[1:]:
         limbs += _view(term)
     signs = np.where(_carried(limbs)[-1] >= 2**31, -1, 1)
-    limbs = _carried(limbs * signs)
-    total = np.zeros(limbs.shape[1])
-    for limb, unit in zip(limbs, _UNITS, strict=True):
-        total += limb * unit
-    return total * signs
+    parts = _carried(limbs * signs) * _UNITS[:, np.newaxis]
+    return np.asarray(np.add.accumulate(parts)[-1] * signs)
 
 
 def check_range(values: Floats) -> None:
@@ -82,18 +81,14 @@ def _view(content: bytes) -> NDArray[np.uint32]:
 
 def _to_limbs(values: Floats) -> Limbs:
     check_range(values)
-    limbs = np.empty((_LIMBS, len(values)), np.int64)
-    rest = values.copy()
-    for k in reversed(range(_LIMBS)):  # every step is exact, since the units are powers of two
-        whole = np.trunc(rest / _UNITS[k])
-        rest -= whole * _UNITS[k]
-        limbs[k] = whole
-    return limbs
+    whole = np.trunc(values / _UNITS[:, np.newaxis])  # exact, since the units are powers of two
+    whole[:-1] -= whole[1:] * 2.0**32
+    return whole.astype(np.int64)
 
 
 def _carried(limbs: Limbs) -> Limbs:
     """Bring each limb into [0, 2^32) in place, modulo 2^256."""
-    for k in range(_LIMBS - 1):
-        limbs[k + 1] += limbs[k] >> 32
+    for lower, higher in pairwise(limbs):
+        higher += lower >> 32
     limbs &= 0xFFFFFFFF
     return limbs
