@@ -23,7 +23,8 @@ from workloads import a9a, dense, scattered, thirds
 import unpooled
 
 PASSES = 20
-HEAD = "| Work | Ours, ms | MB | Beside | ms | MB | Ours over it | Target |\n|---|--:|--:|---|--:|--:|--:|--:|"
+HEAD = "| Work | Ours, ms | MB | Beside | ms | MB | Ours over it | Target |"
+RULE = "|---|--:|--:|---|--:|--:|--:|--:|"
 
 
 def line(work: str, ours: Callable[[], Any], other: Entry, target: float, per: int = 1) -> str:
@@ -134,7 +135,7 @@ def main() -> None:
         for found in parts[name]():
             print(found, flush=True)
             lines.append(found)
-    print("", HEAD, *lines, sep="\n")
+    print("", HEAD, RULE, *lines, sep="\n")
 
 
 if __name__ == "__main__":

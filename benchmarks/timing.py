@@ -51,7 +51,7 @@ def added_megabytes(run: Callable[[], object]) -> float:
 
 
 def in_a_process(command: Sequence[object]) -> tuple[str, float]:
-    """A command's output and peak megabytes. A child inherits its parent's peak, hence the relay."""
+    """Output and peak megabytes. A child inherits its parent's peak, hence the small go-between."""
     relay = [sys.executable, "-c", _PEAK, *map(str, command)]
     output, _, peak = subprocess.check_output(relay, text=True).rstrip().rpartition("\n")
     return output, int(peak) * (1 if os.uname().sysname == "Darwin" else 1024) / 1e6

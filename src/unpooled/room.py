@@ -21,9 +21,8 @@ from unpooled.errors import InputError
 
 SLAB_CELLS = 2**20
 
-# What a limit must leave for Python, its libraries and a few slabs, and for each row of a table.
-_FIXED_BYTES = 400_000_000
-_ROW_BYTES = 20
+_FIXED_BYTES = 400_000_000  # what a limit must leave for Python, its libraries and a few slabs
+_MAPPED_BYTES = 32_000_000  # to give back less is not worth the walk through the page tables
 
 
 class Room:
@@ -63,11 +62,12 @@ class _Mapping(mmap.mmap):
 class DiskRoom(Room):
     """Files that have no name, so that they vanish with the process however it ends."""
 
-    def __init__(self, limit: int, folder: Path | None = None) -> None:
+    def __init__(self, limit: int, folder: Path | None = None, row_bytes: int = 20) -> None:
+        """`row_bytes` is what the work holds in memory for each row, at its worst."""
         self.limit: int = limit
         self._folder = folder or _default_folder()
         self._mappings: weakref.WeakSet[_Mapping] = weakref.WeakSet()
-        self._rows = 0
+        self._rows, self._row_bytes, self._mapped = 0, row_bytes, 0.0
         if limit < _FIXED_BYTES:
             raise InputError(
                 f"--memory must be at least {_megabytes(_FIXED_BYTES)}, "
@@ -105,16 +105,17 @@ class DiskRoom(Room):
         return self.slabs(rows, width, multiple)
 
     def release(self) -> None:
-        if hasattr(mmap, "MADV_DONTNEED"):
+        if hasattr(mmap, "MADV_DONTNEED") and _mapped_bytes() >= self._mapped + _MAPPED_BYTES:
             for mapping in list(self._mappings):
                 mapping.madvise(mmap.MADV_DONTNEED)
+            self._mapped = _mapped_bytes()
 
     def admit(self, rows: int, source: str) -> None:
         self._rows += rows
-        if (needed := _FIXED_BYTES + _ROW_BYTES * self._rows) > self.limit:
+        if (needed := _FIXED_BYTES + self._row_bytes * self._rows) > self.limit:
             raise InputError(
                 f"{source} has too many rows for --memory: the cells stay on disk, but each row "
-                f"takes {_ROW_BYTES} bytes. Pass --memory {_megabytes(needed)} or more."
+                f"takes {self._row_bytes} bytes. Pass --memory {_megabytes(needed)} or more."
             )
 
 
@@ -123,6 +124,15 @@ def room_of(array: object) -> Room:
     while isinstance(array, np.ndarray):
         array = array.base
     return array.room if isinstance(array, _Mapping) else MEMORY
+
+
+def _mapped_bytes() -> float:
+    """How much of this process's memory is pages of files; infinite where that is not told."""
+    try:
+        with open("/proc/self/statm", "rb", buffering=0) as figures:  # noqa: PTH123
+            return int(figures.read().split()[2]) * mmap.PAGESIZE
+    except OSError:
+        return math.inf
 
 
 def _default_folder() -> Path:

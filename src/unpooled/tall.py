@@ -62,7 +62,7 @@ def cut(
     if rows is None and columns is None:
         return table
     if not isinstance(table, np.ndarray):
-        assert columns is None
+        assert rows is not None and columns is None
         return table[np.flatnonzero(rows)]
     room, count = room_of(table), len(table) if rows is None else int(np.count_nonzero(rows))
     shape = (count, *(table.shape[1:] if columns is None else [len(columns)]))

@@ -19,6 +19,8 @@ from unpooled.study import make_study
 @click.argument("file", type=shared.FILE)
 @click.option("--plan", type=shared.FILE, help="Take the study from this plan.")
 @shared.study_options
+@shared.memory_option
+@shared.scratch_option
 @shared.reading_options
 @shared.json_option
 @click.pass_context
@@ -30,6 +32,7 @@ def check(
     options: dict[str, Any],
     reading: Reading,
     as_json: bool,
+    **given: Any,
 ) -> None:
     """Show how FILE is read, what is missing and what would be refused. Nothing is sent.
 
@@ -38,12 +41,14 @@ def check(
     """
     from unpooled.data.holding import read_for_study
     from unpooled.evaluation.inspection import inspect
+    from unpooled.integrations.capacity import Capacity
     from unpooled.plan import load_plan
 
     if plan and options:
         raise InputError("--plan fixes the study, so leave the other study options out.")
     console, study = Console(as_json), load_plan(plan).study if plan else make_study(options)
-    found = inspect(read_for_study(file, study, reading), study, console)
+    room = Capacity(**given).room(study)
+    found = inspect(read_for_study(file, study, reading, room), study, console)
     refusals = [str(error) for error in found.refusals]
     parts = [f"{file}: {found.rows:,} rows" + "".join(f"\n  {note}" for note in found.notes)]
     rows = [[c.name, c.role, c.kind, cell(c.missing), c.detail] for c in found.columns]

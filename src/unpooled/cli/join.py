@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @click.command(short_help="Take part in a plan, as one party.")
 @click.argument("plan", type=shared.FILE)
 @click.option("--key", required=True, type=shared.FILE, help="This party's NAME.key.")
-@click.option("--data", required=True, type=shared.FILE, help="This party's table.")
+@click.option("--data", required=True, type=shared.FILE, help="This party's file or folder.")
 @click.option("--via", required=True, metavar="FOLDER_OR_URL", help="A shared folder, or a hub.")
 @click.option("--out", type=shared.FILE, default=Path("model.json"), show_default=True)
 @click.option(
@@ -44,6 +44,9 @@ if TYPE_CHECKING:
 )
 @shared.report_option
 @shared.predictions_option
+@shared.memory_option
+@shared.scratch_option
+@shared.scheduler_option
 @shared.reading_options
 @shared.json_option
 @click.pass_context

@@ -3,7 +3,6 @@
 import csv
 import functools
 import importlib.util
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -13,6 +12,7 @@ import click
 
 from unpooled.data.reading import Reading
 from unpooled.errors import InputError
+from unpooled.sizes import parse_size
 from unpooled.study import OPTIONS, Option, Study
 
 Command = Callable[..., Any]
@@ -42,6 +42,18 @@ predictions_option = click.option(
     metavar="FILE.csv",
     help="Where to write what --joint-scoring gives.",
 )
+memory_option = click.option(
+    "--memory", metavar="LIMIT", help="Keep the table on disk, and stay within this, such as 2GB."
+)
+scratch_option = click.option(
+    "--scratch",
+    type=FILE,
+    metavar="DIR",
+    help="Where --memory keeps the table.  [default: /var/tmp]",
+)
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Spread the rows over your own Dask cluster."
+)
 split_option = click.option(
     "--split-by", metavar="COLUMN", help="With one file: the column that names each row's party."
 )
@@ -60,12 +72,7 @@ def names_callback(_: Any, __: Any, texts: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def size_callback(_: Any, option: Any, text: str | None) -> int | None:
-    if text is None:
-        return None
-    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *(?:([kmgt])(i?))?b?", text.strip().lower())
-    if found is None:
-        raise InputError(f"{option.opts[0]} takes a size such as 500MB or 2GB, not {text!r}.")
-    return int(float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " "))
+    return None if text is None else parse_size(text, option.opts[0])
 
 
 def study_options(command: Command) -> Command:

@@ -23,6 +23,9 @@ def join(
     ca: str | Path | None = None,
     ledger: str | Path | None = None,
     dp_cap: float | None = None,
+    memory: int | str | None = None,
+    scratch: str | Path | None = None,
+    scheduler: str | None = None,
     **reading: Any,
 ) -> Any:
     """Take part in a plan as one party, and return the fitted estimator that all parties get.
@@ -43,6 +46,9 @@ def join(
         ca=None if ca is None else Path(ca),
         ledger=None if ledger is None else Path(ledger),
         dp_cap=dp_cap,
+        memory=memory,
+        scratch=None if scratch is None else Path(scratch),
+        scheduler=scheduler,
     )
     result = joining.join(wanted, Warner(), lambda plan, name: None).result
     if out is not None:

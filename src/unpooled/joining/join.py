@@ -14,6 +14,7 @@ from unpooled.data.holding import Holding
 from unpooled.data.keyed import Keyed
 from unpooled.disclosure import Sent
 from unpooled.errors import InputError, PeerError, PrivacyError, Waiting
+from unpooled.integrations.capacity import Capacity
 from unpooled.joining.courier import Courier
 from unpooled.joining.loop import Loop
 from unpooled.joining.source import Source
@@ -23,6 +24,7 @@ from unpooled.plan import Plan, load_plan
 from unpooled.privacy.ledger import Ledger, repetition_warning
 from unpooled.protocols.start import hold_any, run_any
 from unpooled.result import Result
+from unpooled.room import Room
 from unpooled.runtime.journal import Journal, locked
 from unpooled.runtime.participant import Participant
 from unpooled.runtime.post import Post
@@ -52,6 +54,13 @@ class Joining:
     ca: Path | None = None
     ledger: Path | None = None
     dp_cap: float | None = None
+    memory: int | str | None = None
+    scratch: Path | None = None
+    scheduler: str | None = None
+
+    @property
+    def capacity(self) -> Capacity:
+        return Capacity(self.memory, self.scratch, self.scheduler)
 
 
 @dataclass(frozen=True)
@@ -108,17 +117,22 @@ def _take_part(
     ledger = Ledger(
         joining.ledger or joining.key.with_suffix(".ledger"), source.name, source.digest
     )
+    room = joining.capacity.room(plan.study)
     if journal.fact("plan") is None:
         confirm(plan, post.identity.name)
         journal.note(plan=plan.digest.hex(), party=post.identity.name, privacy=plan.study.privacy)
         journal.note(parties=",".join(plan.names), wire=str(envelope.VERSION))
     nonce = journal.nonce
     journal.commit()
-    with _telling_others_of_failure(post, courier, joining, listener):
-        holding = _start(joining, post, ledger, listener)
+    with (
+        joining.capacity.crew(plan.study, listener) as crew,
+        _telling_others_of_failure(post, courier, joining, listener),
+    ):
+        holding = _start(joining, post, ledger, room, listener)
         charge = partial(ledger.admit, nonce, plan.study, charge=True)
         part = partial(host.part if host else run_any, holding=holding)
         with closing(Participant(post, part, listener, charge)) as participant:
+            participant.party.crew = crew
             journal.note(data=source.digest, reading=source.settings, table=source.name)
             participant.presence.knock(ready=True)
             journal.commit()
@@ -131,14 +145,16 @@ def _take_part(
                 raise Waiting(waiting.awaited, _to_carry(journal, joining.via)) from None
 
 
-def _start(joining: Joining, post: Post, ledger: Ledger, listener: Listener) -> Holding | Keyed:
+def _start(
+    joining: Joining, post: Post, ledger: Ledger, room: Room, listener: Listener
+) -> Holding | Keyed:
     study = post.plan.study
     if joining.dp_cap is not None:
         ledger.set_cap(joining.dp_cap)
     spent = ledger.admit(post.journal.nonce, study, charge=False)
     if warning := repetition_warning(ledger.name, spent, study):
         listener.warn(warning)
-    return hold_any(joining.source.read(study), study, listener.warn)
+    return hold_any(joining.source.read(study, room), study, listener.warn)
 
 
 @contextlib.contextmanager

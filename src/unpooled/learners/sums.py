@@ -64,7 +64,7 @@ def summarise(
                 row_weights = rows.room.array(rows.targets.shape)
             row_weights[:, piece] = blocks.slopes
     gradient[:, -1] *= objective.has_intercept
-    return Summary(*losses, gradient), row_weights
+    return Summary(losses[0], losses[1], losses[2], gradient), row_weights
 
 
 def total_loss(objective: Objective, rows: Rows, weights: Floats) -> Floats:

@@ -9,6 +9,7 @@ from unpooled.data.keyed import Keyed
 from unpooled.data.table import Matrix, Table
 from unpooled.disclosure import Sent
 from unpooled.errors import InputError
+from unpooled.learners.rows import HOME, Crew
 from unpooled.listener import Listener
 from unpooled.protocols.link import Link, Slot
 from unpooled.protocols.party import Forecaster, Party
@@ -147,9 +148,9 @@ class Simulation:
         parts = {name: part(party, self._held[name]) for name, party in self.parties.items()}
         return self.network.drive(parts)
 
-    def run(self, looks_locally: bool = True) -> dict[str, Result]:
+    def run(self, crew: Crew = HOME, looks_locally: bool = True) -> dict[str, Result]:
         for party in self.parties.values():
-            party.looks_locally = looks_locally
+            party.crew, party.looks_locally = crew, looks_locally
         if self.study.vertical:
             return self.play(run_any)
         self.agreed = self.play(prepare)
