@@ -1,7 +1,52 @@
+import numpy as np
 import pytest
 
+from unpooled.data import source, stored
 from unpooled.data.read import read_table
 from unpooled.data.reading import Reading
+from unpooled.errors import InputError
+from unpooled.room import MEMORY, DiskRoom
+
+
+@pytest.fixture
+def disk(tmp_path_factory):
+    return DiskRoom(10**9, tmp_path_factory.mktemp("scratch"))
+
+
+@pytest.fixture(params=["memory", "disk"])
+def room(request, disk):
+    return MEMORY if request.param == "memory" else disk
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """Small files cross many blocks, runs and slabs."""
+    monkeypatch.setattr(source, "BLOCK_BYTES", 900)
+    monkeypatch.setattr(stored, "RUN_ROWS", 23)
+    monkeypatch.setattr("unpooled.room.SLAB_CELLS", 100)
+
+
+@pytest.fixture
+def answers():
+    """All that the columns of a table say, in a form that compares bit for bit."""
+
+    def plain(value):
+        if isinstance(value, tuple):
+            return [plain(part) for part in value]
+        return (value.dtype, repr(value.tolist())) if isinstance(value, np.ndarray) else value
+
+    def answer(column, question):
+        try:
+            return plain(getattr(column, question)())
+        except InputError as error:
+            place, _, problem = str(error).partition(": ")
+            rows = [row for row in range(len(column)) if column.where(row) == place]
+            return rows, problem
+
+    def answers(table, questions=("kind", "missing", "numbers", "dates", "levels", "notes")):
+        return {(n, q): answer(table.find(n), q) for n in table.names for q in questions}
+
+    return answers
 
 
 @pytest.fixture

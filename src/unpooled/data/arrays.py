@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 Arrow: TypeAlias = Any  # an Array or a ChunkedArray; pyarrow ships no types for them
 Mask: TypeAlias = NDArray[np.bool_]
 Floats: TypeAlias = NDArray[np.float64]
+Rows: TypeAlias = NDArray[np.intp] | slice
 
 _PADDING = " \t\n\r\v\f\u00a0\u2002\u2003\u2007\u2009\u200b\u200e\u200f\u202f\u3000\ufeff"
 
@@ -23,6 +24,8 @@ def whole(array: Arrow) -> Arrow:
     """The array in one piece."""
     if not isinstance(array, pa.ChunkedArray):
         return array
+    if array.num_chunks == 1:
+        return array.chunk(0)
     return pa.concat_arrays(array.chunks) if array.num_chunks else pa.nulls(0, array.type)
 
 
@@ -50,8 +53,28 @@ def from_bytes(items: Sequence[bytes]) -> Arrow:
     """A string array of UTF-8 items."""
     offsets = np.zeros(len(items) + 1, np.int64)
     np.cumsum(np.fromiter(map(len, items), np.int64, len(items)), out=offsets[1:])
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(items))]
-    return pa.Array.from_buffers(pa.large_string(), len(items), buffers)
+    return from_buffers(offsets, b"".join(items))
+
+
+def from_buffers(offsets: NDArray[np.int64], data: bytes | NDArray[np.uint8]) -> Arrow:
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+
+
+def to_bytes(strings: Arrow) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    """The offsets, from 0, and the bytes of strings that have no nulls."""
+    strings = whole(strings)
+    dtype = np.int64 if strings.type == pa.large_string() else np.int32
+    _, ends, data = strings.buffers()
+    if data is None or not len(strings):
+        return np.zeros(len(strings) + 1, dtype), np.empty(0, np.uint8)
+    offsets = np.frombuffer(ends, dtype, strings.offset + len(strings) + 1)[strings.offset :]
+    return offsets - offsets[0], np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]]
+
+
+def release_unused() -> None:
+    """Arrow keeps freed memory for later, where it counts against the process."""
+    pa.default_memory_pool().release_unused()
 
 
 def from_strings(items: Sequence[str]) -> Arrow:
@@ -72,6 +95,8 @@ def matches(strings: Arrow, pattern: str) -> Mask:
 
 
 def among(strings: Arrow, choices: Sequence[str]) -> Mask:
+    if not choices:
+        return np.zeros(len(strings), np.bool_)
     return to_mask(pc.is_in(strings, value_set=from_strings(choices).cast(strings.type)))
 
 

@@ -15,15 +15,15 @@ from numpy.typing import NDArray
 from pyarrow import csv
 
 from unpooled.data import arrays, limits
-from unpooled.data.arrays import Arrow, Floats
+from unpooled.data.arrays import Arrow
 from unpooled.data.cells import MAYBE_MISSING, MISSING
 from unpooled.data.numerals import Mark, looks_like_number
 from unpooled.data.records import QuoteError, Record, split_records
 from unpooled.data.text import counted
 from unpooled.errors import InputError
 
-_NULLS = [*MISSING, *MAYBE_MISSING]
-_NULL_SPELLINGS = sorted({*_NULLS, *map(str.upper, _NULLS), "NaN", "None"})
+NULLS = [*MISSING, *MAYBE_MISSING]
+_NULL_SPELLINGS = sorted({*NULLS, *map(str.upper, NULLS), "NaN", "None"})
 
 
 class Block(NamedTuple):
@@ -143,25 +143,6 @@ class BlockParser:
                     f"{self.source}, line {block.lines[sizes.argmax()]}, field {number}: a cell "
                     f"has over {limits.MAX_CELL_LENGTH:,} characters, the limit. Shorten it."
                 )
-
-
-def as_floats(column: Arrow, mark: Mark) -> Floats | None:
-    """The column, if it holds only plain finite numbers and missing cells."""
-    if column.type == pa.float64():
-        column = arrays.whole(column)
-        values: Floats = arrays.to_numpy(column, np.float64)
-        if column.null_count:
-            values = np.where(arrays.to_mask(column.is_null()), np.nan, values)
-    else:
-        cells = arrays.trim(column)
-        filled = ~arrays.among(pc.utf8_lower(cells), _NULLS)
-        if mark == "comma":
-            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
-        try:
-            values = arrays.parse_floats(cells, filled)
-        except pa.ArrowInvalid:
-            return None
-    return None if np.isinf(values).any() else values
 
 
 def skip_lines(texts: Iterable[bytes], count: int) -> Iterator[bytes]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from unpooled.data import arrays, dates
-from unpooled.data.arrays import Arrow, Mask
+from unpooled.data.arrays import Arrow, Mask, Rows
 from unpooled.data.numerals import Mark, Numerals
 from unpooled.data.text import level_key, yes_no
 
@@ -35,7 +35,7 @@ DASHES = ("-", "--", "---", "\u2013", "\u2014")
 # Missing among numbers, dates and answers; among categories these can be levels.
 MAYBE_MISSING = ("na", "none", "nat", "nil", "missing", "n.a", "k.a.", "..", "...", *DASHES)
 
-_MEASUREMENT = r"[<>~]? ?[+-]?[0-9]+(?:[.,][0-9]+)? [^0-9]{1,8}|[+-]?[0-9]+[.,][0-9]+[^0-9]{1,8}"
+MEASUREMENT = r"[<>~]? ?[+-]?[0-9]+(?:[.,][0-9]+)? [^0-9]{1,8}|[+-]?[0-9]+[.,][0-9]+[^0-9]{1,8}"
 _MANY_MEASUREMENTS = 20
 _MANY_NUMBERS = 5
 
@@ -56,7 +56,7 @@ class Typed:
         blank: Mask = np.isnan(self.values)
         return blank if self.absent is None else blank | self.absent
 
-    def take(self, rows: NDArray[np.intp]) -> "Typed":
+    def take(self, rows: Rows) -> "Typed":
         absent = None if self.absent is None else self.absent[rows]
         return Typed(self.values[rows], absent, self.kind, self.mark)
 
@@ -81,6 +81,10 @@ class Text:
         encoded = cells.dictionary_encode()
         self.codes: NDArray[np.int32] = arrays.to_numpy(encoded.indices, np.int32)
         self.values: Arrow = arrays.trim(encoded.dictionary)
+        if self.values.nbytes < encoded.dictionary.nbytes:  # some may differ only in padding
+            encoded = self.values.dictionary_encode()
+            self.codes = arrays.to_numpy(encoded.indices, np.int32)[self.codes]
+            self.values = encoded.dictionary
         self.exact: Mask = np.zeros(len(self.values), np.bool_)
         if exact is not None:
             self.exact[self.codes[exact]] = True
@@ -141,7 +145,7 @@ class Text:
             return "number"
         if self._mostly(self.date_like, filled):
             return "date"
-        measured = arrays.matches(self.values, _MEASUREMENT)
+        measured = arrays.matches(self.values, MEASUREMENT)
         if measured.sum() >= _MANY_MEASUREMENTS:
             like = like | measured
         return "number" if self._mostly(like, filled) else "text"

@@ -2,23 +2,33 @@
 
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
+from unpooled.data import limits
+from unpooled.data.arrays import Rows
 from unpooled.data.cells import Cells, Kind, Text, Unreadable
 from unpooled.data.conventions import Conventions
-from unpooled.data.convert import CellError, Distinct, Rows, TextConverter, TypedConverter
+from unpooled.data.convert_stored import StoredConverter
+from unpooled.data.convert_text import TextConverter
+from unpooled.data.convert_typed import TypedConverter
+from unpooled.data.converter import CellError, Converter, Distinct, Wanted, recode
+from unpooled.data.places import Places
+from unpooled.data.stored import Stored
 from unpooled.data.text import quoted
+from unpooled.data.verdict import Verdict
 from unpooled.errors import InputError
 
-__all__ = ["Column", "Kind", "Levels", "Places", "make_column"]
+__all__ = ["Column", "Kind", "Levels", "TooVariedError", "make_column"]
 
-T = TypeVar("T")
-Converter: TypeAlias = TextConverter | TypedConverter
+_ALL = slice(None)
+
+
+class TooVariedError(InputError):
+    """A column has more different values than can be listed under a memory limit."""
 
 
 class Levels(NamedTuple):
@@ -30,114 +40,135 @@ class Levels(NamedTuple):
     counts: NDArray[np.int64]
 
 
-@dataclass(frozen=True)
-class Places:
-    """Where each row stands in its source, counted from 1."""
-
-    word: str  # "line" or "row"
-    numbers: NDArray[np.int64]
-
-    @classmethod
-    def counting(cls, n_rows: int) -> "Places":
-        return cls("row", np.arange(1, n_rows + 1, dtype=np.int64))
-
-    def where(self, row: int) -> str:
-        return f"{self.word} {self.numbers[row]}"
-
-    def take(self, rows: NDArray[np.intp]) -> "Places":
-        return Places(self.word, self.numbers[rows])
-
-
 class Column:
     """Some or all of the rows of a column. Every array that it returns is the caller's own."""
 
     def __init__(
-        self,
-        name: str,
-        source: str,
-        places: Places,
-        converter: Callable[[], Converter],
-        rows: NDArray[np.intp] | None = None,
+        self, name: str, source: str, places: Places, converter: Callable[[], Converter]
     ) -> None:
         self.name = name
         self.source = source
-        self._places = places
-        self._converter = converter
-        self._rows: Rows = slice(None) if rows is None else rows
-        self._kind: Kind | None = None
+        self.places = places
         self.coded = False  # its source says that it holds levels, as a pandas Categorical does
+        self._converter = converter
+        self._kind: Kind | None = None
+        self._sound: set[Wanted] = set()
+        self._levels: Levels | None = None
 
     def __len__(self) -> int:
-        return len(self._places.numbers if isinstance(self._rows, slice) else self._rows)
+        return len(self.places)
 
     def kind(self) -> Kind:
         """What the column holds. Raises InputError for stray cells among numbers or dates."""
         if self._kind is None:
-            kind = "empty" if self.missing().all() else self._converter().kind
-            if kind == "number":
-                self.numbers()
-            elif kind == "date":
-                self.dates()
+            self.check("missing")
+            empty = self._convert("missing", slice(100)).all() and self.missing().all()
+            kind = "empty" if empty else self._converter().kind
+            if kind == "number" or kind == "date":
+                self.check(kind)
             self._kind = kind
         return self._kind
 
-    def numbers(self) -> NDArray[np.float64]:
-        """NaN is missing. Raises InputError for any other cell that is not a finite number."""
-        return self._convert(self._converter().numbers)
+    def check(self, wanted: Wanted) -> None:
+        """Raise the InputError that converting all the rows would."""
+        if wanted not in self._sound:
+            try:
+                self._converter().check(wanted, self._rows())
+            except CellError as error:
+                raise self._explain(error, 0) from None
+            self._sound.add(wanted)
 
-    def dates(self) -> NDArray[np.float64]:
+    def numbers(self, part: slice = _ALL) -> NDArray[np.float64]:
+        """NaN is missing. Raises InputError for any other cell that is not a finite number."""
+        return self._convert("number", part)
+
+    def dates(self, part: slice = _ALL) -> NDArray[np.float64]:
         """Days since 1970-01-01; NaN is missing."""
-        return self._convert(self._converter().dates)
+        return self._convert("date", part)
 
     def missing(self) -> NDArray[np.bool_]:
         """Raises InputError only for an `NA` or `None` that --na has to settle."""
-        return self._convert(self._converter().missing)
+        return self._convert("missing", _ALL)
 
     def levels(self) -> Levels:
-        present = ~self.missing()
-        return _join_levels(self._distinct(present), present)
+        codes, keys, spellings, counts = levels = self._shared_levels()
+        if levels is not self._levels:
+            return levels
+        return Levels(codes.copy(), list(keys), list(spellings), counts.copy())
+
+    def recoded(self, place: Callable[[str], int], missing: int, dtype: DTypeLike) -> NDArray[Any]:
+        """`place` of the key of each row's level, and `missing` where it has none."""
+        self.check("missing")
+        converter = self._converter()
+        if isinstance(converter, StoredConverter) and converter.too_varied:
+            return converter.recoded(place, missing, self._rows()).astype(dtype, copy=False)
+        levels = self._shared_levels()
+        table = np.array([*map(place, levels.keys), missing], dtype)
+        return recode(levels.codes, table, np.empty(len(self), dtype))
 
     def texts(self) -> list[str]:
         """Each cell as it is written, less its padding; a missing one is empty."""
-        present = ~self.missing()
-        distinct, cells = self._distinct(present), np.full(len(present), "", object)
-        cells[present] = np.array(distinct.spellings, object)[distinct.codes]
-        return list(cells)
+        distinct = self._distinct()
+        return list(np.array([*distinct.spellings, ""], object)[distinct.codes])
 
     def spellings(self) -> dict[tuple[str, str], int]:
         """How many cells hold each level's key in each of its spellings."""
-        return _uses(self._distinct(~self.missing()))
+        return _uses(self._distinct())
 
     def notes(self) -> list[str]:
         """How the column was read, in plain words."""
         return self._converter().notes()
 
     def where(self, row: int) -> str:
-        place = self._places.where(row if isinstance(self._rows, slice) else int(self._rows[row]))
-        return f"{self.source}, {place}, column {quoted(self.name)}"
+        return f"{self.places.in_source(self.source, row)}, column {quoted(self.name)}"
 
     def take(self, rows: NDArray[np.intp]) -> "Column":
         """These rows, with their line numbers and the conventions of the whole column."""
-        chosen = np.asarray(rows) if isinstance(self._rows, slice) else self._rows[rows]
-        part = Column(self.name, self.source, self._places, self._converter, chosen)
+        return self.at(self.places.take(rows))
+
+    def at(self, places: Places) -> "Column":
+        """The rows that were taken from this column's places."""
+        part = Column(self.name, self.source, places, self._converter)
         part.coded = self.coded
+        part._sound = set(self._sound)
         return part
 
-    def _distinct(self, present: NDArray[np.bool_]) -> Distinct:
-        rows = np.flatnonzero(present) if isinstance(self._rows, slice) else self._rows[present]
-        return self._converter().distinct(rows)
+    def _rows(self, part: slice = _ALL) -> Rows:
+        return part if self.places.rows is None else self.places.rows[part]
 
-    def _convert(self, convert: Callable[[Rows], T]) -> T:
+    def _shared_levels(self) -> Levels:
+        levels = self._levels or _join_levels(self._distinct())
+        if not isinstance(self._converter(), StoredConverter):
+            self._levels = levels
+        return levels
+
+    def _distinct(self) -> Distinct:
+        self.check("missing")
+        converter = self._converter()
+        if isinstance(converter, StoredConverter) and converter.too_varied:
+            raise TooVariedError(
+                f"{self.source}, column {quoted(self.name)} has too many different values to list "
+                f"under --memory (the limit is {limits.MAX_STREAMED_VALUES:,}, or "
+                f"{limits.MAX_STREAMED_BYTES // 2**20} MiB of text). None of them has left. "
+                "If it is an identifier or free text, leave it out with --drop; "
+                "else declare its --levels."
+            )
+        return converter.distinct(self._rows())
+
+    def _convert(self, wanted: Wanted, part: slice) -> NDArray[Any]:
         try:
-            return convert(self._rows)
+            return self._converter().convert(wanted, self._rows(part))
         except CellError as error:
-            word = self.name if self.name.replace("_", "").isalnum() else shlex.quote(self.name)
-            advice = error.advice.format(name=quoted(word, 200)[1:-1])
-            raise InputError(f"{self.where(error.row)}: {error} {advice}") from None
+            raise self._explain(error, part.start or 0) from None
+
+    def _explain(self, error: CellError, start: int) -> InputError:
+        word = self.name if self.name.replace("_", "").isalnum() else shlex.quote(self.name)
+        advice = error.advice.format(name=quoted(word, 200)[1:-1])
+        return InputError(f"{self.where(start + error.row)}: {error} {advice}")
 
 
 def make_column(
-    name: str, source: str, places: Places, cells: Cells, conventions: Conventions
+    name: str, source: str, places: Places, cells: Cells | Stored, conventions: Conventions
 ) -> Column:
     @cache
     def converter() -> Converter:
@@ -146,31 +177,33 @@ def make_column(
                 f"{source}, column {quoted(name)} holds {cells.holds}, not numbers, dates or text. "
                 "Convert it, or leave it out with --drop."
             )
+        if isinstance(cells, Stored):
+            return StoredConverter(cells, conventions)
         if isinstance(cells, Text):
-            return TextConverter(cells, conventions)
+            return TextConverter(cells, Verdict(cells, conventions))
         return TypedConverter(cells, conventions.reading)
 
     return Column(name, source, places, converter)
 
 
-def _join_levels(distinct: Distinct, present: NDArray[np.bool_]) -> Levels:
+def _join_levels(distinct: Distinct) -> Levels:
     keys = sorted(set(distinct.keys))
     position = {key: index for index, key in enumerate(keys)}
-    level_of = np.array([position[key] for key in distinct.keys], np.int32)
-    codes = np.full(len(present), -1, np.int32)
-    codes[present] = level_of[distinct.codes]
+    level_of = np.array([*(position[key] for key in distinct.keys), -1], np.int32)
+    if keys != distinct.keys:
+        recode(distinct.codes, level_of, distinct.codes)
 
     uses = _uses(distinct)
     commonest: dict[str, str] = {}
     for key, spelling in sorted(uses, key=lambda pair: (-uses[pair], len(pair[1]), pair[1])):
         commonest.setdefault(key, spelling)
-    totals = np.bincount(codes[present], minlength=len(keys)).astype(np.int64)
-    return Levels(codes, keys, [commonest[key] for key in keys], totals)
+    totals = np.bincount(level_of[:-1], distinct.counts, len(keys)).astype(np.int64)
+    return Levels(distinct.codes, keys, [commonest[key] for key in keys], totals)
 
 
 def _uses(distinct: Distinct) -> dict[tuple[str, str], int]:
     uses: dict[tuple[str, str], int] = {}
-    counts = np.bincount(distinct.codes, minlength=len(distinct.keys)).tolist()
+    counts = distinct.counts.tolist()
     for key, spelling, count in zip(distinct.keys, distinct.spellings, counts, strict=True):
         uses[key, spelling] = uses.get((key, spelling), 0) + count
     return uses

@@ -9,6 +9,8 @@ from unpooled.data.cells import Cells, Kind, Text, Typed
 from unpooled.data.dates import Order
 from unpooled.data.numerals import Mark
 from unpooled.data.reading import Reading
+from unpooled.data.stored import Stored, holds_text
+from unpooled.data.witness import Witness
 
 MARKS: tuple[Mark, ...] = ("point", "comma")
 ORDERS: tuple[Order, ...] = ("dmy", "mdy")
@@ -17,10 +19,15 @@ ORDERS: tuple[Order, ...] = ("dmy", "mdy")
 class Conventions:
     """Asked only by a column that cannot settle a question from its own cells."""
 
-    def __init__(self, columns: Sequence[Cells], reading: Reading) -> None:
+    def __init__(self, columns: Sequence[Cells | Stored], reading: Reading) -> None:
         self.reading = reading
-        self._texts = [cells for cells in columns if isinstance(cells, Text)]
-        self._known = {cells.mark for cells in columns if isinstance(cells, Typed) and cells.mark}
+        self._columns = columns
+        self._witnesses: dict[Stored, Witness] = {}
+
+    def witness(self, column: Stored) -> Text:
+        if column not in self._witnesses:
+            self._witnesses[column] = Witness(column, self.reading.missing_values)
+        return self._witnesses[column].text()
 
     def mark(self) -> Mark | None:
         return next(iter(self._marks)) if len(self._marks) == 1 else self.reading.decimal
@@ -39,7 +46,8 @@ class Conventions:
 
     @cached_property
     def _marks(self) -> set[Mark]:
-        return self._known | {
+        known = {cells.mark for cells in self._columns if isinstance(cells, Typed | Stored)}
+        return {mark for mark in MARKS if mark in known} | {
             mark
             for text, filled in self._of_kind("number")
             for mark in MARKS
@@ -56,7 +64,9 @@ class Conventions:
         }
 
     def _of_kind(self, kind: Kind) -> Iterator[tuple[Text, Mask]]:
-        for text in self._texts:
+        for cells in filter(holds_text, self._columns):
+            text = self.witness(cells) if isinstance(cells, Stored) else cells
+            assert isinstance(text, Text)
             filled = text.filled(self.reading.missing_values)
             if text.kind(filled) == kind:
                 yield text, filled

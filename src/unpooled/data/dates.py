@@ -8,6 +8,7 @@ import numpy as np
 
 from unpooled.data import arrays
 from unpooled.data.arrays import Arrow, Floats, Mask
+from unpooled.data.stamps import read_stamps
 
 Order: TypeAlias = Literal["dmy", "mdy"]
 
@@ -45,6 +46,7 @@ _TIME = re.compile(
     r"(?:([+-])([01]\d):?([0-5]\d)?)?",
     re.ASCII,
 )
+_MANY = 500
 _EPOCH = dt.date(1970, 1, 1).toordinal()
 
 
@@ -75,6 +77,8 @@ class Dates:
 
     def __init__(self, lower: Arrow, like: Mask) -> None:
         both = np.full((len(like), 2), np.nan)
+        if like.sum() >= _MANY:
+            like = like & ~read_stamps(lower, both)
         if like.any():
             both[like] = [_read(cell) for cell in arrays.select(lower, like).to_pylist()]
         self.values: dict[Order, Floats] = {"dmy": both[:, 0], "mdy": both[:, 1]}

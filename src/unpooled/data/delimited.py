@@ -4,19 +4,15 @@ import re
 from collections import Counter
 from contextlib import closing
 from itertools import pairwise
-
-import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 from unpooled.data import limits
-from unpooled.data.arrays import Arrow
-from unpooled.data.blocks import BlockParser, as_floats, skip_lines
-from unpooled.data.cells import Text, Typed
-from unpooled.data.column import Places
-from unpooled.data.conventions import MARKS
+from unpooled.data import shortcuts as short
+from unpooled.data.blocks import BlockParser, skip_lines
+from unpooled.data.collect import collect
 from unpooled.data.header import HEAD_RECORDS, Hints, Layout, find_layout
-from unpooled.data.numerals import Mark
+from unpooled.data.intake import Intake, Part
+from unpooled.data.places import Places
 from unpooled.data.reading import Reading
 from unpooled.data.records import (
     SEPARATORS,
@@ -26,25 +22,31 @@ from unpooled.data.records import (
     parse_separator,
     split_records,
 )
+from unpooled.data.shortcuts import Shortcuts, find_shortcuts
 from unpooled.data.source import Source
-from unpooled.data.table import Remarks, Table
-from unpooled.data.text import counted, quoted
+from unpooled.data.table import Remarks
+from unpooled.data.text import counted, name_key, quoted
 from unpooled.data.tidy import Grid, tidy
 from unpooled.errors import InputError
 
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
 _HEAD_CELLS = 300_000
-# Below this size a file costs little, so every cell keeps its spelling.
-_LARGE_CHARACTERS = 2**20
-# Fractions that cannot be read as thousands.
-_FRACTION: dict[Mark, re.Pattern[str]] = {
-    mark: re.compile(rf"(?![+-]?[1-9]\d{{0,2}}{sign}\d{{3}}$)[+-]?\d*{sign}\d+(?:[eE][+-]?\d+)?")
-    for mark, sign in zip(MARKS, (r"\.", ","), strict=True)
-}
+_OPENING_BYTES = 2**21
 
 
-def read_delimited(source: Source, reading: Reading, hints: Hints, remarks: Remarks) -> Table:
-    text, line, separator = _opening(source, reading, hints)
+class Opening(NamedTuple):
+    """What the first lines of a file show."""
+
+    names: list[str]
+    has_header: bool
+    separator: str
+    start: int  # the first line that can hold a row
+    sample: list[Record]
+    large: bool
+
+
+def open_delimited(source: Source, reading: Reading, hints: Hints, remarks: Remarks) -> Opening:
+    text, line, separator = _first_text(source, reading, hints)
     remarks.note(f"text, separated by {SEPARATORS.get(separator) or quoted(separator)}")
     source.remark(remarks)
     head = _head(text, separator, line, source.name)
@@ -52,20 +54,43 @@ def read_delimited(source: Source, reading: Reading, hints: Hints, remarks: Rema
     sample = head[layout.first_row :]
     start = sample[0].line if sample and not layout.has_header else _line_after(head, layout)
     names = _names_of_fields(layout, sample, text.split("\n", start - line)[-1])
-    mark, floats = _measurements(sample if len(text) > _LARGE_CHARACTERS else [], len(names))
-    del text, head, sample
-
-    parser = BlockParser(source.name, separator, len(names), mark)
-    columns, lines = _read_columns(source, parser, start, floats)
-    _check_unnamed(names, columns, lines, remarks)
-    if len(names) == 1 and len(lines) and (gaps := int(lines[-1]) - start + 1 - len(lines)):
-        remarks.warn(f"skipped {counted(gaps, 'empty line')}; write NA for a missing cell")
-    elif (np.diff(lines) > 1).any():
-        remarks.note("some lines are empty or continue a quoted cell")
-    return tidy(Grid(names, columns, Places("line", lines)), layout.has_header, remarks, reading)
+    large = len(text) > short.LARGE_BYTES
+    return Opening(names, layout.has_header, separator, start, sample, large)
 
 
-def _opening(source: Source, reading: Reading, hints: Hints) -> tuple[str, int, str]:
+def delimited_part(
+    source: Source,
+    reading: Reading,
+    hints: Hints,
+    remarks: Remarks,
+    intake: Intake,
+    shortcuts: Shortcuts | None = None,
+) -> Part:
+    """A file of a folder is given the folder's `shortcuts`, and its columns stay in pieces."""
+    names, has_header, separator, start, sample, large = open_delimited(
+        source, reading, hints, remarks
+    )
+    in_pieces = intake.streams or shortcuts is not None
+    shortcuts = shortcuts or find_shortcuts(names, sample if large else [])
+    del sample
+    parser = BlockParser(source.name, separator, len(names), shortcuts.mark)
+    columns, lines = collect(source, parser, start, [*map(name_key, names)], shortcuts, intake)
+    if in_pieces:
+        grid = Grid(names, list(columns), Places("line", lines))
+    else:
+        whole = [columns.pop(0).whole() for _ in names]
+        grid = Grid(names, list(whole), Places("line", lines[:]))
+    _check_unnamed(grid, remarks)
+    if len(lines):
+        first, last = int(lines[:1][0]), int(lines[-1:][0])
+        if len(names) == 1 and (gaps := last - start + 1 - len(lines)):
+            remarks.warn(f"skipped {counted(gaps, 'empty line')}; write NA for a missing cell")
+        elif last - first >= len(lines):
+            remarks.note("some lines are empty or continue a quoted cell")
+    return tidy(grid, has_header, remarks)
+
+
+def _first_text(source: Source, reading: Reading, hints: Hints) -> tuple[str, int, str]:
     """The first part of the text that matters, the line that it starts on, and the separator."""
     with closing(source.blocks()) as blocks:
         stated = _SEPARATOR_LINE.match(next(blocks, b"")[:1000].decode(errors="replace"))
@@ -74,7 +99,7 @@ def _opening(source: Source, reading: Reading, hints: Hints) -> tuple[str, int, 
     with closing(source.blocks()) as blocks:
         for block in skip_lines(blocks, line - 1):
             opening += block
-            if len(opening) > 2 * _LARGE_CHARACTERS and opening.count(b"\n", 0, 2**25) > 2:
+            if len(opening) > _OPENING_BYTES and opening.count(b"\n", 0, 2**25) > 2:
                 break
     text = opening.decode()
     if reading.separator is not None or stated:
@@ -133,69 +158,12 @@ def _has_r_row_names(rows: list[list[str]], text: str) -> bool:
     return rising and any(row[-1].strip() for row in rows)
 
 
-def _measurements(sample: list[Record], width: int) -> tuple[Mark, set[int]]:
-    """The columns of varied fractions, whose text is not worth keeping, and their decimal mark."""
-    rows = [record.cells for record in sample if len(record.cells) == width]
-    found: dict[Mark, set[int]] = {"point": set(), "comma": set()}
-    for index, column in enumerate(zip(*rows, strict=True)):
-        distinct = {cell.strip() for cell in column}
-        if len(distinct) > max(4, len(rows) // 4):
-            for mark, fraction in _FRACTION.items():
-                if any(map(fraction.fullmatch, distinct)):
-                    found[mark].add(index)
-    mark = max(found, key=lambda mark: len(found[mark]))
-    return mark, found[mark] - found["point" if mark == "comma" else "comma"]
-
-
-def _read_columns(
-    source: Source, parser: BlockParser, start: int, floats: set[int]
-) -> tuple[list[Text | Typed], NDArray[np.int64]]:
-    numbers = {index: bytearray() for index in floats}
-    texts: dict[int, list[Arrow]] = {i: [] for i in range(parser.width) if i not in floats}
-    lines = [np.empty(0, np.int64)]
-    remaining = set(floats)  # the parser sees it shrink
-    for block in parser.parse(skip_lines(source.blocks(), start - 1), start, remaining):
-        lines.append(block.lines)
-        for index, pieces in texts.items():
-            pieces.extend(_pieces(block.columns[index]))
-        for index in list(numbers):
-            values = as_floats(block.columns[index], parser.mark)
-            if values is None:
-                del numbers[index]
-                remaining.remove(index)
-            else:
-                numbers[index] += values.data.cast("B") if len(values) else b""
-    if spoilt := floats - remaining:
-        # These turned out to hold more than plain numbers, and their text is gone by now.
-        texts |= {index: [] for index in spoilt}
-        for block in parser.parse(skip_lines(source.blocks(), start - 1), start, set()):
-            for index in spoilt:
-                texts[index].extend(_pieces(block.columns[index]))
-    columns: list[Text | Typed] = [
-        Typed(np.frombuffer(numbers[index], np.float64), mark=parser.mark)
-        if index in numbers
-        else Text(pa.chunked_array(texts.pop(index), pa.large_string()))
-        for index in range(parser.width)
-    ]
-    all_lines = np.concatenate(lines)
-    if any(len(column) != len(all_lines) for column in columns):
-        raise InputError(f"{source.name} changed while it was read. Try again.")
-    return columns, all_lines
-
-
-def _pieces(column: Arrow) -> list[Arrow]:
-    column = column.cast(pa.large_string())
-    return list(column.chunks) if isinstance(column, pa.ChunkedArray) else [column]
-
-
-def _check_unnamed(
-    names: list[str], columns: list[Text | Typed], lines: NDArray[np.int64], remarks: Remarks
-) -> None:
+def _check_unnamed(grid: Grid, remarks: Remarks) -> None:
     """A value under no name is what a stray separator earlier in its row leaves behind."""
-    first = next((index for index, name in enumerate(names) if name), 0)
-    for index in range(first, len(names)):
-        if not names[index] and not (blank := columns[index].blank()).all():
+    first = next((index for index, name in enumerate(grid.names) if name), 0)
+    for index in range(first, len(grid.names)):
+        if not grid.names[index] and not (blank := grid.columns[index].blank()).all():
             raise InputError(
-                f"{remarks.source}, line {lines[blank.argmin()]}: field {index + 1} holds a value, "
-                "but its column has no name. Name the column, or correct the row."
+                f"{remarks.source}, {grid.places.where(int(blank.argmin()))}: field {index + 1} "
+                "holds a value, but its column has no name. Name the column, or correct the row."
             )

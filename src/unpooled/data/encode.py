@@ -1,15 +1,21 @@
 """From a table to the numbers that the weights apply to, by the agreed schema."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
 
 from unpooled.arrays import Features, Floats
+from unpooled.data import arrays
+from unpooled.data.cells import Typed
 from unpooled.data.column import Column
 from unpooled.data.holding import as_table
 from unpooled.data.levels import category_codes
 from unpooled.data.scaling import finish
+from unpooled.data.shelf import shelf_in
+from unpooled.data.stored import Stored
 from unpooled.data.table import Matrix, Table
 from unpooled.data.text import counted, listed, quoted
 from unpooled.errors import InputError
@@ -25,7 +31,7 @@ def encode(table: Table | Matrix, schema: Schema, warn: Warn) -> Features:
 def unscaled(table: Table | Matrix, schema: Schema, warn: Warn) -> Features:
     """The encoded columns in their original units, with NaN for a missing number.
 
-    The result may be the matrix's own array, so it must not be changed in place.
+    A table gives a fresh array in its room. A matrix may give its own, which must not be changed.
     """
     first = schema.features[0]
     if isinstance(first, Block):
@@ -43,15 +49,8 @@ def unscaled(table: Table | Matrix, schema: Schema, warn: Warn) -> Features:
             f"{table.source} lacks {listed(absent)}, which the model needs. "
             f"Its columns are {listed(table.names)}."
         )
-    encoded = np.zeros((table.n_rows, schema.width))
-    for (feature, span), column in zip(schema.spans(), columns, strict=True):
-        assert column is not None
-        if isinstance(feature, Category):
-            _one_hot(column, feature, encoded[:, span], warn)
-        elif isinstance(feature, Number):
-            values = column.dates() if feature.date else column.numbers()
-            encoded[:, span.start] = clipped(values, feature.bounds, column, warn)
-    return encoded
+    features = [feature for feature in schema.features if not isinstance(feature, Block)]
+    return _encoded(table, features, [c for c in columns if c is not None], warn)
 
 
 def clipped(
@@ -59,18 +58,71 @@ def clipped(
 ) -> Floats:
     if bounds is None:
         return values
-    low, high = bounds
-    if count := int(((values < low) | (values > high)).sum()):
-        warn(
-            f"{column.source}, column {quoted(column.name)}: {counted(count, 'value')} "
-            f"clipped to the bounds {low:g} and {high:g}."
-        )
-    return values.clip(low, high)
+    _warn_of_clipping(_outside(values, bounds), bounds, column, warn)
+    return values.clip(*bounds)
 
 
-def _one_hot(column: Column, category: Category, out: Floats, warn: Warn) -> None:
-    codes = category_codes(column, category)
-    if count := int((codes < 0).sum()):
+def _encoded(
+    table: Table, features: Sequence[Number | Category], columns: list[Column], warn: Warn
+) -> Floats:
+    shelf = shelf_in(table.room)
+    starts = [0, *accumulate(feature.width for feature in features)]
+    numbers: list[_Numbers] = []
+    categories: list[tuple[int, Stored]] = []
+    for feature, column, start in zip(features, columns, starts, strict=False):
+        if isinstance(feature, Category):
+            categories.append((start, _codes(column, feature, Stored(shelf.another()), warn)))
+        else:
+            column.check("date" if feature.date else "number")
+            numbers.append(_Numbers(start, feature, column))
+    encoded = table.room.array((table.n_rows, starts[-1]))
+    groups = _side_by_side(numbers)
+    for slab in table.room.slabs(table.n_rows, starts[-1]):
+        out = encoded[slab]
+        for group in groups:
+            _fill(out[:, group[0].start : group[-1].start + 1], group, slab)
+        for start, stored in categories:
+            codes = stored[slab]
+            rows = np.flatnonzero(codes >= 0)
+            out[:, start:][rows, codes[rows]] = 1.0
+    for each in numbers:
+        if each.feature.bounds is not None:
+            _warn_of_clipping(each.outside, each.feature.bounds, each.column, warn)
+    arrays.release_unused()
+    return encoded
+
+
+@dataclass
+class _Numbers:
+    start: int
+    feature: Number
+    column: Column
+    outside: int = 0  # of the bounds, so far
+
+    def read(self, slab: slice) -> Floats:
+        values = self.column.dates(slab) if self.feature.date else self.column.numbers(slab)
+        if (bounds := self.feature.bounds) is not None:
+            self.outside += _outside(values, bounds)
+            values.clip(*bounds, out=values)
+        return values
+
+
+def _side_by_side(numbers: list[_Numbers]) -> list[list[_Numbers]]:
+    runs = groupby(enumerate(numbers), lambda pair: pair[1].start - pair[0])
+    return [[each for _, each in run] for _, run in runs]
+
+
+def _fill(out: Floats, group: list[_Numbers], slab: slice) -> None:
+    """Write whole rows: one column at a time would pass over the slab once for each."""
+    columns = np.empty(out.shape[::-1])
+    for values, each in zip(columns, group, strict=True):
+        values[:] = each.read(slab)
+    out[:] = columns.T
+
+
+def _codes(column: Column, category: Category, stored: Stored, warn: Warn) -> Stored:
+    codes = category_codes(column, category, np.min_scalar_type(-category.width - 1))
+    if count := int(np.count_nonzero(codes < 0)):
         became = 'the level "(other)"' if category.other else "no level"
         warn(
             f"{column.source}, column {quoted(column.name)}: {counted(count, 'row')} with a rare "
@@ -78,8 +130,20 @@ def _one_hot(column: Column, category: Category, out: Floats, warn: Warn) -> Non
         )
     if category.other:
         codes[codes < 0] = category.width - 1
-    rows = np.flatnonzero(codes >= 0)
-    out[rows, codes[rows]] = 1.0
+    stored.append(Typed(codes))
+    return stored
+
+
+def _outside(values: Floats, bounds: tuple[float, float]) -> int:
+    return int(np.count_nonzero(values < bounds[0]) + np.count_nonzero(values > bounds[1]))
+
+
+def _warn_of_clipping(count: int, bounds: tuple[float, float], column: Column, warn: Warn) -> None:
+    if count:
+        warn(
+            f"{column.source}, column {quoted(column.name)}: {counted(count, 'value')} "
+            f"clipped to the bounds {bounds[0]:g} and {bounds[1]:g}."
+        )
 
 
 def _block(table: Table | Matrix, block: Block, warn: Warn) -> Features:
@@ -93,7 +157,8 @@ def _block(table: Table | Matrix, block: Block, warn: Warn) -> Features:
             warn(
                 f"The model was trained on unnamed columns, so {table.source}'s are taken in order."
             )
-        values = np.column_stack([column.numbers() for column in columns if column is not None])
+        found = [column for column in columns if column is not None]
+        values = _encoded(table, [Number(name=column.name) for column in found], found, warn)
     else:
         raise InputError(f"The model was trained on LIBSVM files, and {table.source} is not one.")
     if isinstance(table, Matrix) and table.libsvm:

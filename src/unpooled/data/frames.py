@@ -1,18 +1,19 @@
-"""Tables whose columns have types: Parquet files, and pandas, polars and Arrow in memory."""
+"""Tables whose columns have types: pandas, polars and Arrow in memory."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from unpooled.data import limits, typed
+from unpooled.data import typed
 from unpooled.data.cells import Cells
-from unpooled.data.column import Column, Places, make_column
+from unpooled.data.column import Column, make_column
 from unpooled.data.conventions import Conventions
 from unpooled.data.header import check_names
+from unpooled.data.places import Places
 from unpooled.data.reading import Reading
-from unpooled.data.source import Source
 from unpooled.data.table import Remarks, Table, make_table
 from unpooled.data.text import name_key
 from unpooled.data.tidy import is_index_name
@@ -31,7 +32,7 @@ def from_frame(frame: object, source: str, reading: Reading = Reading()) -> Tabl
         raise InputError(
             f"{source} is a {type(frame).__name__}, not a pandas, polars or Arrow table."
         )
-    return _table(frame, library, Remarks(source, [f"{library} table"]), reading)
+    return frame_table(frame, library, Remarks(source, [f"{library} table"]), reading)
 
 
 def column_from_values(values: ArrayLike, name: str, source: str) -> Column:
@@ -49,37 +50,6 @@ def column_from_values(values: ArrayLike, name: str, source: str) -> Column:
     return make_column(name, source, Places.counting(len(array)), cells, conventions)
 
 
-def read_parquet(source: Source, reading: Reading, remarks: Remarks) -> Table:
-    from pyarrow import parquet
-
-    remarks.note("Parquet")
-    try:
-        with source.binary() as stream:
-            file = parquet.ParquetFile(stream)
-            _check_size(file.metadata, source.name)
-            table = file.read(use_threads=False)
-        table.validate(full=True)
-        return _table(table, "Arrow", remarks, reading)
-    except InputError:
-        raise
-    except (pa.ArrowException, OSError, ValueError):
-        raise InputError(
-            f"{source.name} is a damaged or incomplete Parquet file. Copy or export it again."
-        ) from None
-
-
-def _check_size(metadata: Any, source: str) -> None:
-    groups = (metadata.row_group(index) for index in range(metadata.num_row_groups))
-    if (
-        metadata.num_rows * metadata.num_columns > limits.MAX_PARQUET_CELLS
-        or sum(group.total_byte_size for group in groups) > limits.MAX_DECOMPRESSED_BYTES
-    ):
-        raise InputError(
-            f"{source} is over the limit of {limits.MAX_PARQUET_CELLS:,} cells or "
-            f"{limits.MAX_DECOMPRESSED_BYTES // 2**30} GiB. Save only the columns that are needed."
-        )
-
-
 def _library(obj: object) -> str | None:
     if isinstance(obj, pa.Table | pa.RecordBatch):
         return "Arrow"
@@ -90,22 +60,32 @@ def _library(obj: object) -> str | None:
     return None
 
 
-def _table(frame: Any, library: str, remarks: Remarks, reading: Reading) -> Table:
-    names = [_name(name) for name in (frame.column_names if library == "Arrow" else frame.columns)]
+def usable_names(given: Iterable[object], remarks: Remarks) -> dict[int, str]:
+    """The name of each column by its position, less those that have none."""
+    names = [_name(name) for name in given]
     check_names(names, remarks.source)
-    columns: dict[str, Cells] = {}
+    usable = {}
     for index, name in enumerate(names):
         if not name_key(name) or is_index_name(name):
             remarks.warn(f"left out column {index + 1}, a row index or unnamed; name it to use it")
-        elif library == "pandas":
+        else:
+            usable[index] = name
+    return usable
+
+
+def frame_table(frame: Any, library: str, remarks: Remarks, reading: Reading) -> Table:
+    names = usable_names(frame.column_names if library == "Arrow" else frame.columns, remarks)
+    columns: dict[str, Cells] = {}
+    for index, name in names.items():
+        if library == "pandas":
             columns[name] = _pandas_cells(frame.iloc[:, index])
         elif library == "polars":
             columns[name] = _polars_cells(frame.to_series(index))
         else:
             columns[name] = typed.from_arrow(frame.column(index))
     table = make_table(columns, Places.counting(len(frame)), remarks, reading)
-    for name, dtype in zip(names, frame.dtypes, strict=True) if library == "pandas" else ():
-        if dtype.name == "category" and (column := table.find(name)) is not None:
+    for index, dtype in enumerate(frame.dtypes) if library == "pandas" else ():
+        if dtype.name == "category" and (column := table.find(names.get(index, ""))) is not None:
             column.coded = dtype.categories.dtype.kind in "iuf"
     return table
 

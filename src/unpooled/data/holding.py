@@ -8,9 +8,10 @@ from typing import TypeVar
 import numpy as np
 
 from unpooled.arrays import Flags
-from unpooled.data.column import Column, Kind, Places
+from unpooled.data.column import Column, Kind
 from unpooled.data.identifiers import refuse_identifier
 from unpooled.data.labels import check_label
+from unpooled.data.places import Places
 from unpooled.data.read import column_from_values, read_table
 from unpooled.data.reading import Reading
 from unpooled.data.table import Matrix, Remarks, Table
@@ -204,7 +205,7 @@ def read_for_study(
     wanted = [study.id] if study.id else [*filter(None, [study.label]), *study.features]
     # With --columns, one matching word is no proof of a header: a label could be a cell's text.
     expect = () if study.columns else wanted
-    table = read_table(path, reading, columns=study.columns, expect=expect)
+    table = read_table(path, reading, columns=study.columns, expect=expect, room=room)
     if isinstance(table, Table) and (unused := [n for n in study.columns if table.find(n) is None]):
         table.warnings.append(
             f"{path} has a header, which is used in the place of --columns; "

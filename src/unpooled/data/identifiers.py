@@ -7,6 +7,7 @@ import numpy as np
 from unpooled.data.column import Column, Kind
 from unpooled.data.text import name_key, quoted
 from unpooled.errors import InputError
+from unpooled.room import MEMORY
 
 _FEWEST_VALUES = 10
 _ID_WORDS = {"id", "identifier", "uuid", "guid", "mrn", "ssn", "iban", "passport", "phone"}
@@ -39,9 +40,11 @@ def _is_serial(column: Column, words: set[str]) -> bool:
     if not (identifies or words & _SERIAL_WORDS):
         return False
     values = column.numbers()
-    values = values[~np.isnan(values)]
-    distinct = len(np.unique(values))
-    if distinct < _FEWEST_VALUES or (values != np.rint(values)).any():
+    values.sort()  # in place, and with NaN last: there may be no memory for a second column
+    values = values[: np.searchsorted(values, np.nan)]
+    distinct = int(np.count_nonzero(values[1:] != values[:-1])) + 1
+    slabs = (values[slab] for slab in MEMORY.slabs(len(values)))
+    if distinct < _FEWEST_VALUES or any((slab != np.rint(slab)).any() for slab in slabs):
         return False
     if identifies:
         return distinct > len(values) / 10

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from unpooled.arrays import Floats, Indices
-from unpooled.data.column import Column
+from unpooled.data.column import Column, TooVariedError
 from unpooled.data.levels import Named, in_order, level_codes, matcher, plainest
 from unpooled.data.limits import MAX_CLASSES
 from unpooled.data.text import label_key, listed, name_key, quoted, yes_no
@@ -26,14 +26,13 @@ def check_label(column: Column, study: Study, coded: bool, warn: Callable[[str],
         return
     if not coded:
         column.kind()  # a stray cell among numbers must not become a class
-    levels = column.levels()
+    try:
+        levels = column.levels()
+    except TooVariedError:
+        raise _too_many_classes(column, "very many") from None
     distinct = len({label_key(key) for key in levels.keys})
     if distinct > MAX_CLASSES or (distinct > max(20, len(column) / 2) and not coded):
-        raise InputError(
-            f"{column.source}: the label {quoted(column.name)} has {distinct:,} different values "
-            f"in {len(column):,} rows, too many for classes (the limit is {MAX_CLASSES}). Check "
-            "--label; to predict a number, use --model svr or elastic-net."
-        )
+        raise _too_many_classes(column, f"{distinct:,}")
     match = matcher(True)
     positive = {match(label_key(value)) for value in study.positive}
     if positive and not positive & {match(label_key(key)) for key in levels.keys}:
@@ -41,6 +40,14 @@ def check_label(column: Column, study: Study, coded: bool, warn: Callable[[str],
             f"{column.source}: no label is among --positive {','.join(study.positive)}, so every "
             f"row here is negative. Its labels are {listed(levels.spellings)}."
         )
+
+
+def _too_many_classes(column: Column, count: str) -> InputError:
+    return InputError(
+        f"{column.source}: the label {quoted(column.name)} has {count} different values "
+        f"in {len(column):,} rows, too many for classes (the limit is {MAX_CLASSES}). Check "
+        "--label; to predict a number, use --model svr or elastic-net."
+    )
 
 
 def name_classes(column: Column, fewest: int) -> Named:

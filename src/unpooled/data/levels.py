@@ -3,9 +3,11 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from unpooled.arrays import Indices
 from unpooled.data.column import Column
@@ -77,17 +79,16 @@ def join_levels(name: str, told: Mapping[str, Named], warn: Callable[[str], None
     )
 
 
-def category_codes(column: Column, category: Category) -> Indices:
+def category_codes(column: Column, category: Category, dtype: DTypeLike = np.intp) -> NDArray[Any]:
     """Each row's level, counting the missing level last; -1 for any other."""
     match = matcher(category.yes_no)
     places = {key: place for place, key in enumerate(category.keys)}
     missing = len(places) if category.missing else -1
-    return level_codes(column, lambda key: places.get(match(key), -1), missing)
+    return column.recoded(lambda key: places.get(match(key), -1), missing, dtype)
 
 
 def level_codes(column: Column, place: Callable[[str], int], missing: int) -> Indices:
-    levels = column.levels()
-    return np.array([*map(place, levels.keys), missing], np.intp)[levels.codes]
+    return column.recoded(place, missing, np.intp)
 
 
 def matcher(folds: bool) -> Callable[[str], str]:

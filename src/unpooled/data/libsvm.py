@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from unpooled.data import arrays, limits
 from unpooled.data.arrays import Arrow, Floats
 from unpooled.data.cells import Text
-from unpooled.data.column import Places, make_column
+from unpooled.data.column import make_column
 from unpooled.data.conventions import Conventions
+from unpooled.data.places import Places
 from unpooled.data.reading import Reading
 from unpooled.data.source import Source
 from unpooled.data.table import Matrix, Remarks
@@ -46,6 +47,7 @@ def looks_like_libsvm(block: bytes) -> bool:
 def read_libsvm(source: Source, reading: Reading, remarks: Remarks) -> Matrix:
     from scipy.sparse import csr_array
 
+    source.check_unstreamed("LIBSVM", source.size_up_to(limits.MAX_UNSTREAMED_BYTES + 1))
     parts, line = [], 1
     for block in source.blocks():
         parts.append(_parse(block, line, source.name))

@@ -12,6 +12,11 @@ MAX_SHEET_CELLS = 100_000_000
 MAX_WORKBOOK_BYTES = 4 * 2**30
 MAX_PARQUET_CELLS = 2_000_000_000
 
+# Under a memory limit: the distinct cells of one column that are held, and what is not streamed.
+MAX_STREAMED_VALUES = 100_000
+MAX_STREAMED_BYTES = 8 * 2**20
+MAX_UNSTREAMED_BYTES = 16 * 2**20
+
 MAX_DECOMPRESSED_BYTES = 16 * 2**30
 # Real tables shrink by far less, so the ratio stops a bomb long before the size limit would.
 MAX_COMPRESSION_RATIO = 500

@@ -12,11 +12,20 @@ _CODES = (
     ("Na", "[A-Z][a-z]", "[A-Z][a-z]?"),
     ("na", "[a-z]{2}", "[a-z]{2}"),
 )
+_SIGNS = r"\++|\+/-|±"
+_REGIONS = "(?i:emea|apac|latam)"
+_COUNTS = "[1-9](?:[^0-9.,].*)?|[^0-9.,].*"
+# All that these rules ask about a filled cell.
+TELLING = (_SIGNS, _REGIONS, _COUNTS, *(pattern for _, *both in _CODES for pattern in both))
 
 
-def among_categories(text: Text) -> Mask:
+def has_signs(text: Text) -> bool:
+    """Whether a plus is among the cells, beside which a dash is a level."""
+    return bool(arrays.matches(text.values, _SIGNS).any())
+
+
+def among_categories(text: Text, signs: bool) -> Mask:
     """The distinct cells of a text column that are missing, unless they are doubtful."""
-    signs = arrays.matches(text.values, r"\++|\+/-|±").any()
     return arrays.among(text.lower, [*MISSING, "na", "n.a", "k.a.", *(() if signs else DASHES)])
 
 
@@ -29,7 +38,7 @@ def doubtful(text: Text, kind: Kind, filled: Mask) -> Mask:
         return cells
     for spelling, code, neighbour in _CODES:
         if (found := arrays.among(text.values, [spelling])).any():
-            regions = spelling == "NA" and arrays.among(text.lower, ["emea", "apac", "latam"]).any()
+            regions = spelling == "NA" and arrays.matches(text.values, _REGIONS).any()
             alike = arrays.matches(text.values, neighbour)[filled].mean() >= 0.5
             if regions or (alike and arrays.matches(text.values, code)[filled].any()):
                 cells |= found
@@ -41,6 +50,6 @@ def _none_could_answer(text: Text, kind: Kind, filled: Mask) -> bool:
     if kind == "yesno":
         return not arrays.among(text.lower, ["true", "false"])[filled].all()
     if kind == "number":  # children: None, 1, 2, 3+
-        counts = arrays.matches(text.values, "[1-9](?:[^0-9.,].*)?|[^0-9.,].*")
+        counts = arrays.matches(text.values, _COUNTS)
         return bool(counts[filled].all())
     return kind != "date"

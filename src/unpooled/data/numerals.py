@@ -30,6 +30,11 @@ NUMBER_LIKE = (
     f"(?:[eE][-+\u2212]?[0-9]+)?(?:{_SPACE}(?:%|‰|{_CURRENCY}))?[-)]?"
     "|[-+\u2212]?(?:[iI]nf(?:inity)?|INF|∞)"
 )
+GROUPED: dict[Mark, str] = {
+    "point": ".*[0-9](?:,|[^0-9.,eE])[0-9]{3}.*",
+    "comma": r".*[0-9](?:\.|[^0-9.,eE])[0-9]{3}.*",
+}
+LEADING_ZERO = "0[0-9]+"
 _NUMBER_LIKE = re.compile(NUMBER_LIKE)
 _UNIT = f"(?P<unit>%|{_CURRENCY})"
 

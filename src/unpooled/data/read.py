@@ -1,35 +1,26 @@
-"""The one way in for tables: a file of any format that is read, or a frame in memory."""
+"""The one way in for tables: a file of any format that is read, a folder, or a frame in memory."""
 
-import re
+import os
 from collections.abc import Sequence
-from contextlib import closing
+from functools import partial
 from pathlib import Path
 
-from unpooled.data.delimited import read_delimited
-from unpooled.data.frames import column_from_values, from_frame, is_frame, read_parquet
+from unpooled.data import arrays
+from unpooled.data.delimited import delimited_part
+from unpooled.data.formats import Format, with_file
+from unpooled.data.frames import column_from_values, from_frame, is_frame
+from unpooled.data.gather import read_folder
 from unpooled.data.header import Hints
-from unpooled.data.libsvm import looks_like_libsvm, read_libsvm
+from unpooled.data.intake import Intake
+from unpooled.data.libsvm import read_libsvm
+from unpooled.data.parquet import parquet_part, read_parquet
 from unpooled.data.reading import Reading
-from unpooled.data.source import NotUtf8Error, Source
-from unpooled.data.table import Matrix, Remarks, Table
+from unpooled.data.source import Source
+from unpooled.data.table import Matrix, Remarks, Table, make_table
 from unpooled.errors import InputError
+from unpooled.room import MEMORY, Room
 
 __all__ = ["column_from_values", "from_frame", "is_frame", "read_table"]
-
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_OTHER_FORMATS = {
-    rb"%PDF-": "a PDF document",
-    rb"ARROW1": "an Arrow (Feather) file",
-    rb"\$FL[23]@": "an SPSS file",
-    rb"<stata_dta>": "a Stata file",
-    rb"RD[XA][23]\n|X\n\0\0": "an R data file",
-    rb"SQLite format": "an SQLite database",
-    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard",
-    rb"(?i)(?:\xef\xbb\xbf)?\s*<(?:\?xml|!doctype|html|table)": "HTML or XML",
-    rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{\s*"[^"]*"\s*:': "JSON",
-    rb"(?i)(?:%[^\n]*\n|\s)*@relation": "an ARFF file",
-    rb"version https://git-lfs": "a Git LFS pointer in the place of the data",
-}
 
 
 def read_table(
@@ -39,51 +30,46 @@ def read_table(
     columns: Sequence[str] = (),
     expect: Sequence[str] = (),
     optional: str | None = None,
+    room: Room = MEMORY,
 ) -> Table | Matrix:
-    """Read a file, whose format is told by its content. Only LIBSVM gives a Matrix.
+    """Read a file or a folder. The content tells the format, and only LIBSVM gives a Matrix.
 
     `columns` names the columns of a file without a header, which may lack the one named
     `optional`. `expect` holds names that are known to be wanted, and helps to find the header
     under titles. A header that holds the names of either is used in the place of `columns`.
+    Under a `room` with a limit, the cells stay on disk.
     """
     _check_options(reading)
-    name, hints = str(path), Hints(columns, expect, optional)
-    try:
-        if Path(path).is_dir():
-            raise InputError(f"{name} is a folder. Name a file in it.")
-        source = Source(Path(path), name, reading.encoding)
-        try:
-            return _read(source, reading, hints)
-        except NotUtf8Error as error:
-            source.fall_back(error.block)
-        return _read(source, reading, hints)
-    except FileNotFoundError:
-        raise InputError(f"{name} does not exist. Check the path.") from None
-    except OSError as error:
-        raise InputError(f"{name} cannot be read: {error.strerror or error}.") from None
+    hints = Hints(columns, expect, optional)
+    table: Table | Matrix
+    if os.path.isdir(path):  # noqa: PTH112, since Path.is_dir raises where it may not look
+        table = read_folder(Path(path), reading, hints, room)
+    else:
+        use = partial(_read, reading=reading, hints=hints, intake=Intake(room, str(path)))
+        table = with_file(path, reading, room, use)
+    arrays.release_unused()
+    return table
 
 
-def _read(source: Source, reading: Reading, hints: Hints) -> Table | Matrix:
-    remarks = Remarks(source.name)
-    if source.compression:
-        remarks.note(f"compressed with {source.compression}")
-    if source.start.startswith(_WORKBOOKS):
+def _read(
+    source: Source, form: Format, remarks: Remarks, reading: Reading, hints: Hints, intake: Intake
+) -> Table | Matrix:
+    table: Table | Matrix
+    if form == "delimited":
+        part = delimited_part(source, reading, hints, remarks, intake)
+        table = make_table(*part, remarks, reading, intake.room)
+    elif form == "Parquet" and intake.streams:
+        table = make_table(*parquet_part(source, remarks, intake), remarks, reading, intake.room)
+    elif form == "Parquet":
+        table = read_parquet(source, reading, remarks)
+    elif form == "LIBSVM":
+        table = read_libsvm(source, reading, remarks)
+    else:
         from unpooled.data.sheets import read_sheet
 
-        return read_sheet(source, reading, hints, remarks)
-    # PAR1 could also be the name of a first column.
-    if re.match(rb"PAR1[\x00-\x08\x0e-\x1f]", source.start):
-        return read_parquet(source, reading, remarks)
-    for start, what in _OTHER_FORMATS.items():
-        if re.match(start, source.start):
-            raise InputError(f"{source.name} is {what}. Save the table as CSV, Excel or Parquet.")
-    # A label and a time of day look like LIBSVM, so these options have the last word.
-    delimited = reading.header_line is not None or reading.separator is not None
-    with closing(source.blocks()) as blocks:
-        libsvm = not delimited and looks_like_libsvm(next(blocks, b""))
-    if libsvm:
-        return read_libsvm(source, reading, remarks)
-    return read_delimited(source, reading, hints, remarks)
+        table = read_sheet(source, reading, hints, remarks)
+    intake.reach(table.n_rows)
+    return table
 
 
 def _check_options(reading: Reading) -> None:

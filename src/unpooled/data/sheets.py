@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from python_calamine import CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
+from unpooled.data import limits
 from unpooled.data.cells import Text, Typed
-from unpooled.data.column import Places
 from unpooled.data.header import HEAD_RECORDS, Hints, find_layout
+from unpooled.data.places import Places
 from unpooled.data.reading import Reading
 from unpooled.data.records import Record
 from unpooled.data.source import Source
-from unpooled.data.table import Remarks, Table
+from unpooled.data.table import Remarks, Table, make_table
 from unpooled.data.text import counted, name_key, quoted
 from unpooled.data.tidy import Grid, tidy
 from unpooled.data.typed import mixed_text, spell
@@ -52,8 +53,8 @@ def read_sheet(source: Source, reading: Reading, hints: Hints, remarks: Remarks)
             "the value, and the others are missing"
         )
     names = layout.names + [""] * (width - len(layout.names))
-    grid = Grid(names, columns, Places("row", np.array(numbers, np.int64)))
-    return tidy(grid, layout.has_header, remarks, reading)
+    grid = Grid(names, list(columns), Places("row", np.array(numbers, np.int64)))
+    return make_table(*tidy(grid, layout.has_header, remarks), remarks, reading, source.room)
 
 
 def _without_margin(sheet: _Sheet, n_names: int) -> _Sheet:
@@ -74,11 +75,13 @@ def _cells(items: list[Any]) -> Text | Typed:
 
 def _load(source: Source, wanted: str | None) -> list[_Sheet]:
     """The wanted sheet, or else every visible one."""
+    source.check_unstreamed("a workbook", source.size_up_to(limits.MAX_UNSTREAMED_BYTES + 1))
     with source.binary() as stream:
         data = stream.read()
     try:
         archive = zipfile.ZipFile(io.BytesIO(data)) if data.startswith(b"PK") else None
         if archive is not None:
+            source.check_unstreamed("a workbook", sum(m.file_size for m in archive.infolist()))
             check_archive(archive, source.name)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         return [_sheet(book, archive, name, source.name) for name in _names(book, wanted, source)]

@@ -16,6 +16,7 @@ from unpooled.data import limits
 from unpooled.data.table import Remarks
 from unpooled.data.text import quoted
 from unpooled.errors import InputError
+from unpooled.room import MEMORY, DiskRoom, Room
 
 BLOCK_BYTES = 8 * 2**20
 
@@ -56,11 +57,12 @@ def check_unpacked_size(name: str, unpacked: int, packed: int, limit: int) -> No
 class Source:
     """A file that can be read from its start more than once."""
 
-    def __init__(self, path: Path, name: str, encoding: str | None) -> None:
+    def __init__(self, path: Path, name: str, encoding: str | None, room: Room = MEMORY) -> None:
+        self.room = room
         self.name = name
         self.path = path
         # A pipe can be read only once.
-        self._held = None if path.is_file() else _read_pipe(path, name)
+        self._held = None if path.is_file() else _read_pipe(path, name, room)
         self._size = path.stat().st_size if self._held is None else len(self._held)
         with self._open() as stream:
             magic = stream.read(16)
@@ -76,12 +78,35 @@ class Source:
         """The unpacked bytes, for formats that are not read from front to back."""
         if self.compression is None:
             return self._open()
-        return io.BytesIO(b"".join(self._chunks(BLOCK_BYTES)))
+        if not isinstance(self.room, DiskRoom):
+            return io.BytesIO(b"".join(self._chunks(BLOCK_BYTES)))
+        file = self.room.file()
+        try:
+            file.writelines(self._chunks(BLOCK_BYTES))
+            file.seek(0)
+        except OSError as error:
+            raise self.room.failure(error) from None
+        return file
 
-    def blocks(self) -> Generator[bytes, None, None]:
+    def size_up_to(self, most: int) -> int:
+        """The unpacked size, or `most` if that is less."""
+        if self.compression is None:
+            return min(self._size, most)
+        with closing(self._chunks(most)) as chunks:
+            return len(next(chunks, b""))
+
+    def check_unstreamed(self, what: str, size: int) -> None:
+        """Refuse a format that is read whole, unless it is too small to endanger the limit."""
+        if self.room.limit is not None and size > limits.MAX_UNSTREAMED_BYTES:
+            raise InputError(
+                f"{self.name} is {what}, which --memory cannot stream, and is too large to read "
+                "whole under a limit. Save it as CSV or Parquet, or leave out --memory."
+            )
+
+    def blocks(self, size: int | None = None) -> Generator[bytes, None, None]:
         """UTF-8 text. Every block, like every line, ends in a line feed."""
         rest = b""
-        for chunk in self._utf8_chunks():
+        for chunk in self._utf8_chunks(min(size or BLOCK_BYTES, BLOCK_BYTES)):
             # A final carriage return may be half of a line ending.
             end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
             if end:
@@ -139,13 +164,13 @@ class Source:
                     f"{self.name} is a damaged or cut-off {self.compression} file. Copy it again."
                 ) from None
 
-    def _utf8_chunks(self) -> Iterator[bytes]:
+    def _utf8_chunks(self, size: int) -> Iterator[bytes]:
         if self.encoding == "UTF-8":
-            yield from self._chunks(BLOCK_BYTES)
+            yield from self._chunks(size)
             return
         decoder = codecs.getincrementaldecoder(self.encoding)()
         try:
-            for chunk in self._chunks(BLOCK_BYTES):
+            for chunk in self._chunks(size):
                 yield decoder.decode(chunk).encode()
             yield decoder.decode(b"", final=True).encode()
         except UnicodeError:
@@ -191,11 +216,15 @@ class Source:
         return line
 
 
-def _read_pipe(path: Path, name: str) -> bytes:
+def _read_pipe(path: Path, name: str, room: Room) -> bytes:
     held = io.BytesIO()
     with path.open("rb") as stream:
         while chunk := stream.read(BLOCK_BYTES):
             held.write(chunk)
+            if room.limit is not None and held.tell() > limits.MAX_UNSTREAMED_BYTES:
+                raise InputError(
+                    f"{name} is a pipe, too long for --memory. Save it to a file first."
+                )
             if held.tell() > limits.MAX_DECOMPRESSED_BYTES or not chunk.strip(b"\0"):
                 raise InputError(f"{name} does not end like a table. Save it to a file first.")
     return held.getvalue()

@@ -1,6 +1,8 @@
 """Dividing rows among parties."""
 
+import os
 from collections.abc import Sequence
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -45,10 +47,20 @@ def split_by(table: Table | Matrix, name: str) -> dict[str, Table | Matrix]:
     return parts
 
 
+def named_path(path: Path) -> Path:
+    """The path, ending in a name even if it was given as `.` or `..`."""
+    return path.resolve() if path.name in ("", "..") else path
+
+
 def party_names(paths: Sequence[Path]) -> list[str]:
-    """The shortest form of the paths that tells the files apart."""
+    """The shortest form of the paths that tells the files or folders apart."""
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("One file is given twice. Each party needs a file of its own.")
-    forms = [[p.stem for p in paths], [p.name for p in paths], [p.parent.name for p in paths]]
+    for inner, outer in permutations(paths, 2):
+        if outer.resolve() in inner.resolve().parents:
+            raise InputError(f"{inner} is inside {outer}, so two parties would hold its rows.")
+    named = [named_path(path) for path in paths]
+    stems = [path.name if os.path.isdir(path) else path.stem for path in named]  # noqa: PTH112
+    forms = [stems, [p.name for p in named], [p.parent.name for p in named]]
     usable = (names for names in forms if all(names) and len(set(names)) == len(paths))
     return next(usable, [str(path) for path in paths])

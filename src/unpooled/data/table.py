@@ -1,6 +1,6 @@
 """What reading gives: a table of named columns, or a matrix of unnamed numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unpooled.data.cells import Cells
-from unpooled.data.column import Column, Kind, Levels, Places, make_column
+from unpooled.data.column import Column, Kind, Levels, make_column
 from unpooled.data.conventions import Conventions
+from unpooled.data.places import Places
 from unpooled.data.reading import Reading
+from unpooled.data.stored import Stored
 from unpooled.data.text import name_key, quoted
 from unpooled.errors import InputError
 from unpooled.room import MEMORY, Room
@@ -40,12 +42,13 @@ class Remarks:
 class Table:
     """Named columns of one length. `notes` say how they were read; `warnings` must be shown."""
 
-    room: Room = MEMORY  # where its encoded form is to be kept
-
-    def __init__(self, columns: Sequence[Column], places: Places, remarks: Remarks) -> None:
+    def __init__(
+        self, columns: Sequence[Column], places: Places, remarks: Remarks, room: Room = MEMORY
+    ) -> None:
+        self.room = room  # where its encoded form is to be kept
         self.source = remarks.source
         self.names = [column.name for column in columns]
-        self.n_rows = len(places.numbers)
+        self.n_rows = len(places)
         self.notes = list(remarks.notes)
         self.warnings = list(remarks.warnings)
         self._columns = {name_key(column.name): column for column in columns}
@@ -57,14 +60,13 @@ class Table:
     def where(self, row: int) -> str:
         return self._places.where(row)
 
-    @property
-    def gaps(self) -> int:
-        """How many lines between the first row and the last begin no row."""
-        return int((np.diff(self._places.numbers) - 1).sum())
-
     def take(self, rows: NDArray[np.intp]) -> "Table":
-        columns = [column.take(rows) for column in self._columns.values()]
-        return Table(columns, self._places.take(rows), self._remarks())
+        # Columns that share their places go on sharing them, and so one array of row numbers.
+        shared = {id(c.places): c.places for c in self._columns.values()}
+        shared[id(self._places)] = self._places
+        taken = {key: places.take(rows, self.room) for key, places in shared.items()}
+        columns = [column.at(taken[id(column.places)]) for column in self._columns.values()]
+        return Table(columns, taken[id(self._places)], self._remarks(), self.room)
 
     def with_column(self, column: Column) -> "Table":
         """A table with this column added, or put in the place of the one with its name."""
@@ -73,7 +75,7 @@ class Table:
                 f"{self.source} has {self.n_rows} rows; {quoted(column.name)} has {len(column)}."
             )
         columns = {**self._columns, name_key(column.name): column}
-        return Table(list(columns.values()), self._places, self._remarks())
+        return Table(list(columns.values()), self._places, self._remarks(), self.room)
 
     def _remarks(self) -> Remarks:
         return Remarks(self.source, self.notes, self.warnings)
@@ -106,11 +108,15 @@ class Matrix:
 
 
 def make_table(
-    columns: dict[str, Cells], places: Places, remarks: Remarks, reading: Reading
+    columns: Mapping[str, Cells | Stored],
+    places: Places,
+    remarks: Remarks,
+    reading: Reading,
+    room: Room = MEMORY,
 ) -> Table:
     conventions = Conventions(list(columns.values()), reading)
     made = [
         make_column(name, remarks.source, places, cells, conventions)
         for name, cells in columns.items()
     ]
-    return Table(made, places, remarks)
+    return Table(made, places, remarks, room)

@@ -1,18 +1,21 @@
-"""A party's own data, as a file or a frame, and how to tell whether it has changed."""
+"""A party's own data, as a file, a folder or a frame, and how to tell whether it has changed."""
 
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from os import PathLike
+from os import PathLike, fsencode
 from pathlib import Path
 
 import numpy as np
 
+from unpooled.data.folder import table_files
 from unpooled.data.holding import read_for_study
 from unpooled.data.read import from_frame, is_frame
 from unpooled.data.reading import Reading
+from unpooled.data.split import named_path
 from unpooled.data.table import Matrix, Table
 from unpooled.errors import InputError
+from unpooled.room import MEMORY, Room
 from unpooled.study import Study
 
 
@@ -33,16 +36,16 @@ class Source:
 
     @property
     def name(self) -> str:
-        return self.path.name if self.path else "the data frame"
+        return named_path(self.path).name if self.path else "the data frame"
 
     @property
     def settings(self) -> str:
         """The options for reading that were given."""
         return ", ".join(f"{k} {value}" for k, value in sorted(vars(self.reading).items()) if value)
 
-    def read(self, study: Study) -> Table | Matrix:
+    def read(self, study: Study, room: Room = MEMORY) -> Table | Matrix:
         if self.path:
-            return read_for_study(self.path, study, self.reading)
+            return read_for_study(self.path, study, self.reading, room)
         return from_frame(self.data, self.name, self.reading)
 
     @cached_property
@@ -50,10 +53,24 @@ class Source:
         if self.path is None:
             return _table_digest(from_frame(self.data, self.name, self.reading))
         try:
-            with self.path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
+            return _folder_digest(self.path) if self.path.is_dir() else _file_digest(self.path)
         except OSError as error:
-            raise InputError(f"Cannot read {self.path}: {error.strerror}. Check --data.") from None
+            path = error.filename or self.path
+            raise InputError(f"Cannot read {path}: {error.strerror}. Check --data.") from None
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _folder_digest(folder: Path) -> str:
+    """Names count, since they set the order of the rows and can hold columns."""
+    digest = hashlib.sha256()
+    for path in table_files(folder):
+        name = fsencode(path.relative_to(folder).as_posix())
+        digest.update(name + b"\0" + _file_digest(path).encode())
+    return digest.hexdigest()
 
 
 def _table_digest(table: Table) -> str:
