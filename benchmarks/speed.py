@@ -92,7 +92,8 @@ def guard() -> Iterator[str]:
     ]:
         guarded = joint(kind, *table, alpha=ALPHA, privacy="guarded", **options)
         basic = joint(kind, *table, alpha=ALPHA, **options)
-        assert (count := guarded().n_rounds_) == basic().n_rounds_
+        count = guarded().n_rounds_
+        assert count == basic().n_rounds_
         yield line(
             f"`guarded` {name}, dense, {count} rounds", guarded, Entry("`basic`", basic), 1.5
         )

@@ -90,6 +90,23 @@ def clinic(rows=240, seed=0):
     return frame.assign(y=np.where(risk + random.normal(size=rows) > 0.3, "ill", "well"))
 
 
+def registry(rows, seed=0):
+    """A clinic with 36 more measurements, some missing, and a row that the guard withholds."""
+    random, frame = np.random.default_rng(seed), clinic(rows, seed)
+    more = random.normal(size=(rows, 36)) + frame.bmi.to_numpy()[:, None] / 9
+    frame = frame.join(pd.DataFrame(more.round(4)).add_prefix("lab"))
+    frame.loc[::97, "lab3"] = np.nan
+    frame.loc[5, "ward"] = "attic"
+    return frame
+
+
+def parquet_folder(folder, frame, files=3):
+    folder.mkdir()
+    for number, part in enumerate(divided(frame, files)):
+        part.to_parquet(folder / f"part-{number}.parquet", index=False)
+    return folder
+
+
 def cancer():
     data = load_breast_cancer(as_frame=True)
     return data.data.assign(y=data.target)
