@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,6 +48,11 @@ class Places:
         name, place = self._find(row)
         return f"{Path(source, name) if name else source}, {place}"
 
+    def gaps(self) -> int:
+        bounds = [member.first_row for member in self.members] or [0]
+        spans = pairwise([*bounds, len(self.numbers)])
+        return sum(self._number(b - 1) - self._number(a) - (b - 1 - a) for a, b in spans if a < b)
+
     def take(self, rows: NDArray[np.intp], room: Room = MEMORY) -> "Places":
         chosen = room.array(len(rows), np.intp)
         for slab in room.slabs(len(rows)):
@@ -69,9 +75,12 @@ class Places:
             )
         return empty
 
+    def _number(self, row: int) -> int:
+        return int(self.numbers[row : row + 1][0])
+
     def _find(self, row: int) -> tuple[str, str]:
         row = range(len(self))[row] if self.rows is None else int(self.rows[row])
-        number = self.numbers[row : row + 1][0]
+        number = self._number(row)
         if not self.members:
             return "", f"{self.word} {number}"
         member = self.members[bisect_right(self.members, row, key=lambda m: m.first_row) - 1]

@@ -60,6 +60,11 @@ class Table:
     def where(self, row: int) -> str:
         return self._places.where(row)
 
+    @property
+    def gaps(self) -> int:
+        """How many lines between a file's first row and its last begin no row."""
+        return self._places.gaps()
+
     def take(self, rows: NDArray[np.intp]) -> "Table":
         # Columns that share their places go on sharing them, and so one array of row numbers.
         shared = {id(c.places): c.places for c in self._columns.values()}
