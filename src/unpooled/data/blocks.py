@@ -51,7 +51,8 @@ class BlockParser:
                 block, rest, unclosed = self._slowly(text.decode(), line)
                 count = text.count(b"\n") - rest.count(b"\n")
             line += count
-            self._check_lengths(block)
+            if columns is None or _may_have_long_line(text):
+                self._check_lengths(block)
             yield _without_empty_rows(block)
         if unclosed is not None:
             raise unclosed.explain(self.source)
@@ -153,6 +154,11 @@ def skip_lines(texts: Iterable[bytes], count: int) -> Iterator[bytes]:
             count -= 1
         if start < len(text):
             yield text[start:]
+
+
+def _may_have_long_line(text: bytes) -> bool:
+    step = limits.MAX_CELL_LENGTH // 2
+    return any(text.find(b"\n", at, at + step) < 0 for at in range(0, len(text), step))
 
 
 def _has_null_row(columns: list[Arrow]) -> bool:

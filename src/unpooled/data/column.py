@@ -40,6 +40,14 @@ class Levels(NamedTuple):
     counts: NDArray[np.int64]
 
 
+class Tally(NamedTuple):
+    """The levels of a column without each row's code."""
+
+    keys: tuple[str, ...]
+    spellings: tuple[str, ...]
+    counts: NDArray[np.int64]
+
+
 class Column:
     """Some or all of the rows of a column. Every array that it returns is the caller's own."""
 
@@ -95,6 +103,10 @@ class Column:
         if levels is not self._levels:
             return levels
         return Levels(codes.copy(), list(keys), list(spellings), counts.copy())
+
+    def tally(self) -> Tally:
+        _, keys, spellings, counts = self._shared_levels()
+        return Tally(tuple(keys), tuple(spellings), counts.copy())
 
     def recoded(self, place: Callable[[str], int], missing: int, dtype: DTypeLike) -> NDArray[Any]:
         """`place` of the key of each row's level, and `missing` where it has none."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from unpooled.data import arrays
 from unpooled.data.arrays import Floats, Mask, Rows
 from unpooled.data.cells import Kind, Text, Typed
-from unpooled.data.converter import NOT_FINITE, CellError, Distinct, Wanted, declared_numbers
+from unpooled.data.converter import NOT_FINITE, CellError, Distinct, Wanted, compact, declared_numbers, tally
 from unpooled.data.dates import iso
 from unpooled.data.reading import Reading
 from unpooled.data.text import level_key
@@ -57,6 +57,8 @@ class TypedConverter:
         return missing
 
     def _refuse(self, cells: Typed, kind: Kind) -> None:
+        if kind == self.kind and cells.values.dtype.kind != "f":
+            return
         bad = np.isinf(cells.values) if kind == self.kind else ~self._missing(cells)
         if not bad.any():
             return
@@ -78,12 +80,17 @@ def _declared_days(missing_values: tuple[str, ...]) -> tuple[float, ...]:
 
 
 def _unique(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32], NDArray[np.int64]]:
-    """Distinct values, codes and counts. Most labels have two values, and need no sort."""
+    """Distinct values, codes and counts. Most labels need no sort."""
     if len(values) and (low := values.min()) != (high := values.max()):
         upper = values == high
         counts = np.array([np.count_nonzero(values == low), np.count_nonzero(upper)], np.int64)
         if counts.sum() == len(values):
             return np.array([low, high]), upper.astype(np.int32), counts
+        if values.dtype.kind in "iu" and int(high) - int(low) < 127:
+            codes = (values - low).astype(np.int32)
+            counts = tally(codes, int(high) - int(low) + 1)
+            used = counts > 0
+            return np.flatnonzero(used).astype(values.dtype) + low, compact(codes, used), counts[used]
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) > 1000:  # searching at random in a long list is slower than sorting
         return distinct, np.unique(values, return_inverse=True)[1].astype(np.int32), counts

@@ -14,6 +14,8 @@ from unpooled.room import MEMORY
 
 Wanted: TypeAlias = Literal["missing", "number", "date"]
 
+_CACHED = 128  # as a width, it makes slabs whose temporaries stay in the cache
+
 # Column fills in the name.
 CORRECT_IT = "Correct it, or pass --categorical {name}."
 NOT_FINITE = ("is not finite", "Correct it, or leave the cell empty.")
@@ -64,15 +66,15 @@ def declared_numbers(missing_values: tuple[str, ...]) -> tuple[float, ...]:
 def tally(codes: NDArray[np.int32], size: int) -> NDArray[np.int64]:
     """How often each code from 0 occurs. By slabs, since NumPy counts in a wider copy."""
     counts = np.zeros(size + 1, np.int64)
-    for slab in MEMORY.slabs(len(codes)):
+    for slab in MEMORY.slabs(len(codes), _CACHED if size < 1000 else 1):
         counts += np.bincount(codes[slab] + 1, minlength=size + 1)
     return counts[1:]
 
 
 def recode(codes: NDArray[np.int32], table: NDArray[Any], out: NDArray[Any]) -> NDArray[Any]:
     """`table[codes]`, written to `out`, which may be `codes`."""
-    for slab in MEMORY.slabs(len(codes)):
-        out[slab] = table.take(codes[slab])
+    for slab in MEMORY.slabs(len(codes), _CACHED):
+        table.take(codes[slab], out=out[slab], mode="wrap")
     return out
 
 

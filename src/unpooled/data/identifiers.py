@@ -54,7 +54,7 @@ def _is_serial(column: Column, words: set[str]) -> bool:
 
 
 def _text_sign(column: Column, words: set[str], wanted: bool) -> tuple[str, str] | None:
-    levels = column.levels()
+    levels = column.tally()
     rows, distinct = int(levels.counts.sum()), len(levels.keys)
     declare, confirm = "declare its --levels", "name it in --categorical"
     if distinct and sum(bool(_EMAIL.fullmatch(key)) for key in levels.keys) > distinct / 2:

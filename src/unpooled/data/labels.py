@@ -27,7 +27,7 @@ def check_label(column: Column, study: Study, coded: bool, warn: Callable[[str],
     if not coded:
         column.kind()  # a stray cell among numbers must not become a class
     try:
-        levels = column.levels()
+        levels = column.tally()
     except TooVariedError:
         raise _too_many_classes(column, "very many") from None
     distinct = len({label_key(key) for key in levels.keys})
@@ -52,7 +52,7 @@ def _too_many_classes(column: Column, count: str) -> InputError:
 
 def name_classes(column: Column, fewest: int) -> Named:
     """The classes that this party holds at least `fewest` times."""
-    levels = column.levels()
+    levels = column.tally()
     keys = [label_key(key) for key in levels.keys]
     counts: dict[str, int] = {}
     for key, count in zip(keys, levels.counts.tolist(), strict=True):

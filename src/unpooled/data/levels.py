@@ -35,7 +35,7 @@ class Named(msgspec.Struct, frozen=True):
 
 
 def name_levels(column: Column, min_count: int) -> Named:
-    levels = column.levels()
+    levels = column.tally()
     named = np.flatnonzero(levels.counts >= min_count)
     if len(named) > MAX_LEVELS:
         raise InputError(
@@ -45,7 +45,7 @@ def name_levels(column: Column, min_count: int) -> Named:
     return Named(
         tuple(levels.keys[k] for k in named),
         tuple(levels.spellings[k] for k in named),
-        int((levels.codes < 0).sum()) >= min_count,
+        len(column) - int(levels.counts.sum()) >= min_count,
     )
 
 

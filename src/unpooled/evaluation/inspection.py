@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from unpooled.data.column import Column
-from unpooled.data.drift import drift_warning
+from unpooled.arrays import Floats
+from unpooled.data.column import Column, TooVariedError
+from unpooled.data.drift import Whole, drift_warning
 from unpooled.data.encode import unscaled
 from unpooled.data.holding import (
     Holding,
@@ -33,6 +34,7 @@ from unpooled.schema import Feature, Label, Number, Schema
 from unpooled.study import Study, make_study
 
 _KINDS = {"text": "category", "yesno": "yes/no"}
+_SAMPLE_ROWS = 2**20
 
 
 @dataclass
@@ -107,24 +109,49 @@ def _describe(column: Column, report: ColumnReport, study: Study, listener: List
         check_feature(column, study, listener.warn)
     kind, details = kind_of(column, study), []
     if classes or kind in _KINDS:
-        levels = column.levels()
-        counts = zip(levels.spellings, levels.counts.tolist(), strict=True)
-        shown = [f"{quoted(text)} {n:,}" for text, n in counts if classes or n >= study.min_count]
-        details.append(listed(shown, quote=False, most=8))
-        if not classes and not declared(study.levels, column.name):
-            name_levels(column, study.min_count)
-            if rare := len(levels.keys) - len(shown):
-                details.append(f"{counted(rare, 'level')} too rare to name")
+        details += _levels(column, classes, study)
     elif kind == "date":
-        days = np.array([np.nanmin(column.dates()), np.nanmax(column.dates())])
+        days = np.array(_extremes(column.dates()))
         details.append(" to ".join(map(str, days.astype(np.int64).astype("datetime64[D]"))))
     elif kind == "number":
         values = column.numbers()
-        details.append(f"{np.nanmin(values):.6g} to {np.nanmax(values):.6g}")
-        if odd := drift_warning(values, 0, 0, 0):
+        details.append("{:.6g} to {:.6g}".format(*_extremes(values)))
+        if odd := _oddity(values):
             listener.warn(f"{column.source}, column {quoted(column.name)} {odd}.")
     report.kind = "classes" if classes else _KINDS.get(kind, kind)
     report.detail = "; ".join(filter(None, [*details, *column.notes()]))
+
+
+def _levels(column: Column, classes: bool, study: Study) -> list[str]:
+    given = declared(study.levels, column.name)
+    try:
+        levels = column.tally()
+    except TooVariedError:
+        if not given:
+            raise
+        return ["too many different values to list"]
+    counts = zip(levels.spellings, levels.counts.tolist(), strict=True)
+    shown = [f"{quoted(text)} {n:,}" for text, n in counts if classes or n >= study.min_count]
+    details = [listed(shown, quote=False, most=8)]
+    if not classes and not given:
+        name_levels(column, study.min_count)
+        if rare := len(levels.keys) - len(shown):
+            details.append(f"{counted(rare, 'level')} too rare to name")
+    return details
+
+
+def _extremes(values: Floats) -> tuple[float, float]:
+    return float(np.nanmin(values)), float(np.nanmax(values))
+
+
+def _oddity(values: Floats) -> str | None:
+    """A long column is judged on a sample, since the signs take several copies of it."""
+    sample = values[:: -(-len(values) // _SAMPLE_ROWS)]
+    if len(sample) == len(values):
+        return drift_warning(values, 0, 0, 0)
+    # With no other party to compare with, the column's own moments play no part.
+    whole = Whole((0, 0, 0), _extremes(values), lambda code: int(np.count_nonzero(values == code)))
+    return drift_warning(sample, 0, 0, 0, whole)
 
 
 def _try_guard(holding: Holding, study: Study, listener: Listener) -> None:
@@ -147,5 +174,5 @@ def _try_guard(holding: Holding, study: Study, listener: Listener) -> None:
 
 
 def _own_label(column: Column, study: Study) -> Label:
-    keys = tuple(dict.fromkeys(map(label_key, column.levels().keys)))
+    keys = tuple(dict.fromkeys(map(label_key, column.tally().keys)))
     return Label(keys=keys, positive=tuple(map(label_key, study.positive)))
