@@ -181,3 +181,14 @@ def test_the_digest_covers_names_and_contents(folder, disk):
     second = digest(folder({"b/c.csv": "x,y\n3,5\n"}))
     Path("bern/b/c.csv").rename("bern/b/d.csv")
     assert len({first, second, digest()}) == 3
+
+
+def test_gaps_are_counted_within_each_file(folder, room):
+    files = {"a": "x,y\n1,2\n\n3,4\n", "b": "x,y\n", "c": "x,y\n5,6\n\n\n7,8\n"}
+    assert read_table(folder(files), room=room).gaps == 3
+
+
+def test_a_last_row_that_is_a_sum_by_chance_stays(folder, room):
+    signs = "x,y\n" + "1,-1\n-1,1\n" * 3 + "1,1\n1,1\n"
+    table = read_table(folder({"a": signs, "b": signs}), room=room)
+    assert (table.n_rows, table.warnings) == (16, [])

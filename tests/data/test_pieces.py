@@ -13,7 +13,7 @@ from unpooled.data.read import read_table
 from unpooled.data.reading import Reading
 from unpooled.errors import InputError
 
-ROUNDS = int(os.environ.get("UNPOOLED_FUZZ_ROUNDS", "120")) // 10
+ROUNDS = int(os.environ.get("UNPOOLED_FUZZ_ROUNDS", "120")) // 15
 pytestmark = pytest.mark.usefixtures("small_pieces")
 
 

@@ -72,11 +72,6 @@ def to_bytes(strings: Arrow) -> tuple[NDArray[Any], NDArray[np.uint8]]:
     return offsets - offsets[0], np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]]
 
 
-def release_unused() -> None:
-    """Arrow keeps freed memory for later, where it counts against the process."""
-    pa.default_memory_pool().release_unused()
-
-
 def from_strings(items: Sequence[str]) -> Arrow:
     return from_bytes([item.encode(errors="replace") for item in items])
 

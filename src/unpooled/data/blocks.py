@@ -24,6 +24,8 @@ from unpooled.errors import InputError
 
 NULLS = [*MISSING, *MAYBE_MISSING]
 _NULL_SPELLINGS = sorted({*NULLS, *map(str.upper, NULLS), "NaN", "None"})
+_ARROW_COLUMNS = 1000  # converted at once, since Arrow takes some 50 kB for each
+_PYTHON_CELLS = 2**19  # held as objects at once
 
 
 class Block(NamedTuple):
@@ -54,6 +56,7 @@ class BlockParser:
             if columns is None or _may_have_long_line(text):
                 self._check_lengths(block)
             yield _without_empty_rows(block)
+            del block, columns  # before the next ones are made
         if unclosed is not None:
             raise unclosed.explain(self.source)
 
@@ -78,39 +81,54 @@ class BlockParser:
         return bool(arrays.matches(arrays.from_bytes([text]), f"(?:{field}[\n{stop}])*")[0])
 
     def _arrow(self, text: bytes, floats: set[int]) -> list[Arrow] | None:
-        types = {str(i): pa.float64() if i in floats else pa.string() for i in range(self.width)}
+        names = list(map(str, range(self.width)))
         size = 2**19 if self.width < 500 else 2**22
-        try:
-            table = csv.read_csv(
-                pa.BufferReader(text),
-                csv.ReadOptions(column_names=list(types), block_size=size),
-                csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
-                csv.ConvertOptions(
-                    column_types=types,
-                    null_values=_NULL_SPELLINGS,
-                    decimal_point="," if self.mark == "comma" else ".",
-                    check_utf8=False,
-                ),
-            )
-        except pa.ArrowInvalid:
-            return None
-        return list(table.columns)
+        columns: list[Arrow] = []
+        for start in range(0, self.width, _ARROW_COLUMNS):
+            group = names[start : start + _ARROW_COLUMNS]
+            types = {name: pa.float64() if int(name) in floats else pa.string() for name in group}
+            try:
+                table = csv.read_csv(
+                    pa.BufferReader(text),
+                    csv.ReadOptions(column_names=names, block_size=size),
+                    csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
+                    csv.ConvertOptions(
+                        column_types=types,
+                        include_columns=group,
+                        null_values=_NULL_SPELLINGS if floats else [],
+                        decimal_point="," if self.mark == "comma" else ".",
+                        check_utf8=False,
+                    ),
+                )
+            except pa.ArrowInvalid:
+                return None
+            columns += table.columns
+        return columns
 
     def _slowly(self, text: str, line: int) -> tuple[Block, bytes, QuoteError | None]:
         """The block, and the start of a record that a quoted line break carries into the next."""
-        records, rest, unclosed = [], "", None
+        rest, unclosed = "", None
+        batches: list[Block] = []
+        records: list[Record] = []
         try:
             for record in split_records(text, self.separator, line):
                 if "".join(record.cells).strip():
                     self._check_record(record)
                     records.append(record)
+                if len(records) * (self.width + 4) >= _PYTHON_CELLS:
+                    batches.append(self._block_of(records))
+                    records = []
         except QuoteError as error:
             rest, unclosed = text[error.start :], error
             if not error.open_at_end or len(rest) > limits.MAX_LINE_BYTES:
                 raise error.explain(self.source) from None
+        batches.append(self._block_of(records))
+        columns = [pa.concat_arrays([b.columns[i] for b in batches]) for i in range(self.width)]
+        return Block(columns, np.concatenate([b.lines for b in batches])), rest.encode(), unclosed
+
+    def _block_of(self, records: list[Record]) -> Block:
         columns = [arrays.from_strings([r.cells[i] for r in records]) for i in range(self.width)]
-        lines = np.array([record.line for record in records], np.int64)
-        return Block(columns, lines), rest.encode(), unclosed
+        return Block(columns, np.array([record.line for record in records], np.int64))
 
     def _check_record(self, record: Record) -> None:
         count = len(record.cells)

@@ -23,7 +23,7 @@ def collect(
     """The columns from line `start` on, and the line of each row."""
 
     def blocks(floats: set[int]) -> Iterator[Block]:
-        # Where Python has to split the lines, a block takes many times its size.
+        # Parsed, a block takes many times its size; but each column of each block costs time.
         size = 2**20 + 2**15 * parser.width if intake.streams else None
         return parser.parse(skip_lines(source.blocks(size), start - 1), start, floats)
 
@@ -45,6 +45,7 @@ def collect(
                 columns[index].append(whole or Strings(cells))
                 if whole is None and columns[index].has_writing:
                     integers.discard(index)
+        del block
     if spoilt:
         # These turned out to hold more than plain numbers, and their text is gone by now.
         columns = [intake.column() if i in spoilt else kept for i, kept in enumerate(columns)]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unpooled.data import arrays, limits
+from unpooled.data import arrays, heap, limits
 from unpooled.data.arrays import Rows
 from unpooled.data.cells import Kind, Text, Typed
 from unpooled.data.conventions import Conventions
@@ -124,7 +124,7 @@ class StoredConverter:
                 gravity.append(Typed(outcome.gravity[run.codes]))
                 faulty |= outcome.faulty
             self._converted[wanted] = _Converted(values, gravity if faulty else None)
-            arrays.release_unused()
+            heap.release_unused()
         return self._converted[wanted]
 
     def _distinct_by_run(self) -> Iterator[Distinct]:

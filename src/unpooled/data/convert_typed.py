@@ -9,7 +9,15 @@ from numpy.typing import NDArray
 from unpooled.data import arrays
 from unpooled.data.arrays import Floats, Mask, Rows
 from unpooled.data.cells import Kind, Text, Typed
-from unpooled.data.converter import NOT_FINITE, CellError, Distinct, Wanted, compact, declared_numbers, tally
+from unpooled.data.converter import (
+    NOT_FINITE,
+    CellError,
+    Distinct,
+    Wanted,
+    compact,
+    declared_numbers,
+    tally,
+)
 from unpooled.data.dates import iso
 from unpooled.data.reading import Reading
 from unpooled.data.text import level_key
@@ -90,7 +98,11 @@ def _unique(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32], NDAr
             codes = (values - low).astype(np.int32)
             counts = tally(codes, int(high) - int(low) + 1)
             used = counts > 0
-            return np.flatnonzero(used).astype(values.dtype) + low, compact(codes, used), counts[used]
+            return (
+                np.flatnonzero(used).astype(values.dtype) + low,
+                compact(codes, used),
+                counts[used],
+            )
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) > 1000:  # searching at random in a long list is slower than sorting
         return distinct, np.unique(values, return_inverse=True)[1].astype(np.int32), counts

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from unpooled.arrays import Features, Floats
-from unpooled.data import arrays
+from unpooled.data import heap
 from unpooled.data.cells import Typed
 from unpooled.data.column import Column
 from unpooled.data.holding import as_table
@@ -88,7 +88,8 @@ def _encoded(
     for each in numbers:
         if each.feature.bounds is not None:
             _warn_of_clipping(each.outside, each.feature.bounds, each.column, warn)
-    arrays.release_unused()
+    if table.room.limit is not None:
+        heap.release_unused()
     return encoded
 
 

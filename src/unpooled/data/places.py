@@ -54,6 +54,8 @@ class Places:
         return sum(self._number(b - 1) - self._number(a) - (b - 1 - a) for a, b in spans if a < b)
 
     def take(self, rows: NDArray[np.intp], room: Room = MEMORY) -> "Places":
+        if self.rows is None and room.limit is None:
+            return replace(self, rows=np.asarray(rows))
         chosen = room.array(len(rows), np.intp)
         for slab in room.slabs(len(rows)):
             chosen[slab] = rows[slab] if self.rows is None else self.rows[rows[slab]]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from unpooled.data import arrays
+from unpooled.data import heap
 from unpooled.data.delimited import delimited_part
 from unpooled.data.formats import Format, with_file
 from unpooled.data.frames import column_from_values, from_frame, is_frame
@@ -47,7 +47,7 @@ def read_table(
     else:
         use = partial(_read, reading=reading, hints=hints, intake=Intake(room, str(path)))
         table = with_file(path, reading, room, use)
-    arrays.release_unused()
+    heap.release_unused()
     return table
 
 

@@ -186,32 +186,35 @@ def _sums_columns(grid: Grid, row: int, filled: list[int], at_least: int) -> boo
         column = grid.columns[index]
         if holds_text(column) and not looks_like_number(cell_at(column, row)):
             continue
-        value, total, nonzero = _last_and_sum(column, row)
+        value, total, nonzero, recurs = _last_and_sum(column, row)
         if not np.isfinite(value):
             continue
         with np.errstate(over="ignore", invalid="ignore"):
             adds_up = bool(np.isclose(total, value, rtol=1e-4, atol=0))
         if not adds_up and at_least > 1:
             return False
-        # In a few rows of small whole numbers a sum can come about by chance.
-        sums += bool(adds_up and value != 0 and nonzero >= 2 * at_least)
+        # In a few rows of small whole numbers a sum can come about by chance, and so it can
+        # among values of both signs, such as -1 and 1. A folder has many last rows to try.
+        by_chance = nonzero < 2 * at_least or (recurs and at_least > 1)
+        sums += bool(adds_up and value != 0 and not by_chance)
     return sums >= at_least
 
 
-def _last_and_sum(column: Field, row: int) -> tuple[float, float, int]:
-    """The number in this row, the sum of those above it, and how many of those are not zero."""
+def _last_and_sum(column: Field, row: int) -> tuple[float, float, int, bool]:
+    """This row's number; of those above, the sum, how many are not 0, and whether one equals it."""
     comma = any(run.numerals.proves("comma").any() for run in texts_of(column))
-    total, nonzero = 0.0, 0
+    last, at = (column.between(row, row + 1), 0) if isinstance(column, Stored) else (column, row)
+    value = float(_rough_numbers(last, comma)[at])
+    total, nonzero, recurs = 0.0, 0, False
     for run in runs_of(column):
-        values = _rough_numbers(run, comma)
-        above = values[:row][np.isfinite(values[:row])]
+        above = _rough_numbers(run, comma)[: max(row, 0)]
+        above = above[np.isfinite(above)]
         with np.errstate(over="ignore", invalid="ignore"):
             total += float(above.sum())
         nonzero += int(np.count_nonzero(above))
-        if row < len(values):
-            break
-        row -= len(values)
-    return float(values[row]), total, nonzero
+        recurs |= bool((above == value).any())
+        row -= len(run)
+    return value, total, nonzero, recurs
 
 
 def _rough_numbers(run: Text | Typed, comma: bool) -> Floats:
