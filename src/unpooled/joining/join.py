@@ -63,12 +63,17 @@ class Joined:
     state: Path
 
 
-def join(joining: Joining, listener: Listener, confirm: Callable[[Plan, str], None]) -> Joined:
+def join(
+    joining: Joining,
+    listener: Listener,
+    confirm: Callable[[Plan, str], None],
+    transport: Transport | None = None,
+) -> Joined:
     """`confirm` is called once in a run, before anything is sent, and raises to decline."""
     plan, identity = _plan_and_identity(joining, listener)
     state = joining.state or joining.key.with_suffix(".state")
     with ExitStack() as stack:
-        transport = stack.enter_context(closing(_transport(joining, plan, identity)))
+        transport = stack.enter_context(closing(transport or _transport(joining, plan, identity)))
         stack.enter_context(locked(state))
         settle_earlier_run(state, plan, identity, transport, listener)
         journal = stack.enter_context(
