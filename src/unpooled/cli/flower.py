@@ -1,0 +1,50 @@
+"""`unpooled flower`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from unpooled.cli import options as shared
+from unpooled.cli.console import Console, fields
+
+
+@click.command(short_help="Write a Flower app that carries a plan's envelopes.")
+@click.argument("plan", type=shared.FILE)
+@click.option(
+    "--out",
+    type=shared.FILE,
+    default=Path("flower-app"),
+    show_default=True,
+    metavar="DIR",
+    help="The app's folder.",
+)
+@click.option(
+    "--timeout",
+    default=3600.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="The longest single wait.",
+)
+@shared.json_option
+def flower(plan: Path, out: Path, timeout: float, as_json: bool) -> None:
+    """Write the app with which `flwr run` runs PLAN on a SuperLink and its SuperNodes."""
+    from unpooled.integrations.flower.app import write_app
+    from unpooled.integrations.flower.needs import QUIET, require_flower
+    from unpooled.plan import load_plan
+
+    require_flower()
+    agreed = load_plan(plan)
+    write_app(agreed, out, timeout)
+    lines = [("App", out), ("Plan", agreed.fingerprint), ("Parties", ", ".join(agreed.names))]
+    steps = (
+        "Each party starts its SuperNode with --node-config NAME.toml, a file like this:\n"
+        f'  [unpooled]\n  plan = "plan.toml"\n  key = "NAME.key"\n  data = "NAME.csv"\n'
+        '  out = "model.json"\n'
+        "Before any Flower command, on every machine, switch its telemetry off:\n"
+        f"  export {QUIET}\n"
+        "Then, with the name of your SuperLink in Flower's config.toml:\n"
+        f"  flwr run {shlex.quote(str(out))} SUPERLINK --stream"
+    )
+    result = {"app": str(out), "fingerprint": agreed.fingerprint, "parties": agreed.names}
+    Console(as_json).result(result, f"{fields(lines)}\n\n{steps}")

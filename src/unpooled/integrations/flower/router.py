@@ -1,0 +1,189 @@
+"""Whom the server calls, and with which envelopes. It touches no socket and no clock.
+
+Who sends what: the server greets each SuperNode with a challenge. One that signs it with a key of
+the plan is that party from then on, and gets the party's envelopes. Every answer brings the
+envelopes that the party has sealed.
+
+Who learns what: the server sees the envelopes' addresses and sizes, who waits for whom, and who
+failed; never why. A SuperNode outside the plan gets the greeting alone.
+
+Assumes: nothing of the server but that it delivers. Recipients check every envelope themselves.
+"""
+
+import secrets
+from collections.abc import Callable, Collection
+
+from unpooled.errors import PeerError
+from unpooled.integrations.flower.app import Settings
+from unpooled.integrations.flower.calls import Answer, Call, proof_text
+from unpooled.integrations.flower.seat import Seat
+from unpooled.wire import codec
+from unpooled.wire.envelope import parse_name
+from unpooled.wire.keys import signed_by
+
+_GREET_AGAIN = 30.0  # while a party is absent; its operator may have put a file right
+_SAY_AFTER = 30.0
+_RESUME = "Nothing is lost: the same `flwr run` carries on."
+
+
+class Router:
+    def __init__(self, settings: Settings, say: Callable[[str], None], now: float) -> None:
+        self._seats = {member.name: Seat(member) for member in settings.members}
+        self._greeting = Call(settings.plan, secrets.token_bytes(16))
+        self._timeout, self._say = settings.timeout, say
+        self._asked: set[int] = set()  # nodes that owe an answer
+        self._passed_over: dict[int, float] = {}  # nodes that are no party, and since when
+        self._round = 0
+        self._since = now  # the last progress
+        self._said_waiting = self._asked_all = False  # since then
+
+    @property
+    def finished(self) -> bool:
+        return all(seat.status == "finished" for seat in self._seats.values())
+
+    def calls(self, online: Collection[int], now: float) -> dict[int, bytes]:
+        """What to send now, to which nodes. Raises PeerError when the run cannot finish."""
+        self._keep_only(online)
+        calls = dict.fromkeys(self._newcomers(online, now), self._greeting)
+        self._asked |= calls.keys()
+        # Each call costs a process, so a party is called once, with what all the others had to say.
+        if not (self._busy or (self._absent and self._asked)):
+            calls |= self._deliveries()
+            self._asked |= calls.keys()
+        self._mind_the_time(now)
+        return {node: codec.encode(call) for node, call in calls.items()}
+
+    def hear(self, node: int, content: bytes, now: float) -> None:
+        """Take a node's reply. Anything but a party's signed answer unseats the node."""
+        if node not in self._asked:
+            return
+        self._asked.remove(node)
+        if (answer := self._proven(node, content)) is None:
+            self._unseat(node)
+            if node not in self._passed_over:
+                self._say(f"SuperNode {node} did not answer as a party; its own log says why.")
+            self._passed_over[node] = now
+        elif (seat := self._seats[answer.party]).status == "waiting":
+            if seat.node != node:
+                self._seat(seat, node, now)
+            self._take(seat, answer, now)
+        else:
+            self._passed_over[node] = now
+
+    @property
+    def _waiting(self) -> dict[str, Seat]:
+        return {name: seat for name, seat in self._seats.items() if seat.status == "waiting"}
+
+    @property
+    def _absent(self) -> list[str]:
+        return [name for name, seat in self._waiting.items() if seat.node is None]
+
+    @property
+    def _busy(self) -> list[str]:
+        return [name for name, seat in self._waiting.items() if seat.node in self._asked]
+
+    @property
+    def _seated(self) -> set[int]:
+        return {seat.node for seat in self._seats.values() if seat.node is not None}
+
+    def _keep_only(self, online: Collection[int]) -> None:
+        for node in self._seated.difference(online):
+            self._unseat(node)
+        self._asked.intersection_update(online)
+        self._passed_over = {n: when for n, when in self._passed_over.items() if n in online}
+
+    def _newcomers(self, online: Collection[int], now: float) -> set[int]:
+        """Even with no party absent: a killed SuperNode stays listed when its successor comes."""
+        resting = {
+            node
+            for node, when in self._passed_over.items()
+            if not self._absent or now - when < _GREET_AGAIN
+        }
+        return set(online) - self._seated - self._asked - resting
+
+    def _deliveries(self) -> dict[int, Call]:
+        present = {seat.node: seat for seat in self._waiting.values() if seat.node is not None}
+        due = {node: seat for node, seat in present.items() if seat.due}
+        if not due:
+            self._stop_for_failures()
+            if self._absent:
+                return {}
+            if self._asked_all:
+                raise self._deadlock()
+            due, self._asked_all = present, True  # another `flwr run` may have moved them on
+        for seat in due.values():
+            seat.due = False
+        plan, challenge = self._greeting.plan, self._greeting.challenge
+        return {node: Call(plan, challenge, seat.mail, seat.offered) for node, seat in due.items()}
+
+    def _proven(self, node: int, content: bytes) -> Answer | None:
+        try:
+            answer = codec.decode(content, Answer)
+        except codec.MalformedError:
+            return None
+        seat, text = self._seats.get(answer.party), proof_text(self._greeting, answer.party, node)
+        return answer if seat and signed_by(seat.member, answer.signature, text) else None
+
+    def _seat(self, seat: Seat, node: int, now: float) -> None:
+        self._unseat(node)
+        if seat.node is not None:
+            self._asked.discard(seat.node)
+            self._passed_over[seat.node] = now
+        self._passed_over.pop(node, None)
+        seat.node, seat.due = node, bool(seat.mail)
+        self._say(f"SuperNode {node} is {seat.member.name}.")
+
+    def _unseat(self, node: int) -> None:
+        for name, seat in self._seats.items():
+            if seat.node == node:
+                seat.node = None
+                if seat.status == "waiting":
+                    self._say(f"Lost {name}; the run goes on when its SuperNode answers again.")
+
+    def _take(self, seat: Seat, answer: Answer, now: float) -> None:
+        moved, before = seat.clear(answer.received), self._round
+        seat.status, seat.offered = answer.status, list(answer.envelopes)
+        seat.awaited = [name for name in self._seats if name in answer.awaited]
+        for name, envelope in answer.envelopes.items():
+            claim = parse_name(name)
+            if (
+                envelope
+                and claim
+                and claim.sender == answer.party
+                and claim.recipient in self._seats
+            ):
+                moved |= self._seats[claim.recipient].post(name, envelope)
+                self._round = max(self._round, int(claim.round))
+        if self._round > before:
+            self._say(f"Round {self._round}.")
+        if seat.status != "waiting":
+            self._say(f"{answer.party} has {seat.status}.")
+        if moved or seat.status != "waiting":
+            self._note_progress(now)
+
+    def _note_progress(self, now: float) -> None:
+        self._since, self._said_waiting, self._asked_all = now, False, False
+
+    def _mind_the_time(self, now: float) -> None:
+        missing, waited = ", ".join(self._absent or self._busy), now - self._since
+        if waited >= self._timeout:
+            self._stop_for_failures()
+            raise PeerError(f"Nothing came from {missing} for {self._timeout:g} s. {_RESUME}")
+        if waited >= _SAY_AFTER and not self._said_waiting:
+            self._say(f"Still waiting for {missing}.")
+            self._said_waiting = True
+
+    def _stop_for_failures(self) -> None:
+        for status in ("failed", "stopped"):
+            if names := [name for name, seat in self._seats.items() if seat.status == status]:
+                raise PeerError(
+                    f"{', '.join(names)} could not go on; only that party's SuperNode shows why. "
+                    "When it is put right, repeat the same `flwr run`."
+                )
+
+    def _deadlock(self) -> PeerError:
+        waits = [f"{name} waits for {', '.join(s.awaited)}" for name, s in self._waiting.items()]
+        return PeerError(
+            f"No party has more to send, yet {'; '.join(waits)}. If one has lost or changed its "
+            "state folder, every party must name a new `state`."
+        )

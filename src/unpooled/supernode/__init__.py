@@ -1,0 +1,1 @@
+"""A party on a Flower SuperNode: `unpooled join --no-wait`, once for each message."""

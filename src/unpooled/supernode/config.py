@@ -1,0 +1,64 @@
+"""From a SuperNode's `--node-config` to what `join` needs. Only its own operator sets this."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from unpooled.cli.join import join as join_command
+from unpooled.cli.options import check_outputs
+from unpooled.cli.summary import Places
+from unpooled.data.reading import Reading
+from unpooled.errors import InputError
+from unpooled.joining.join import Joining
+from unpooled.joining.source import Source
+
+# Each setting is the option of `unpooled join` with that name, and is parsed by that command.
+_JOINING = ("plan", "key", "state", "ledger", "dp_cap")  # passed on as fields of Joining
+_READING = tuple(field.name for field in fields(Reading))
+_SETTINGS = [name.replace("_", "-") for name in (*_JOINING, "data", "out", "report", *_READING)]
+_SECTION = "unpooled."  # a SuperNode may serve other apps too
+_VIA = "flower://"
+
+
+def own_settings(node_config: Mapping[str, object]) -> dict[str, str]:
+    settings = {
+        name.removeprefix(_SECTION): str(value)
+        for name, value in node_config.items()
+        if name.startswith(_SECTION)
+    }
+    if missing := [name for name in ("plan", "key", "data") if name not in settings]:
+        raise InputError(
+            f"This SuperNode takes no part: its --node-config has no {', '.join(missing)} under "
+            "[unpooled]. To take part, set them and start it again."
+        )
+    return settings
+
+
+def joining_of(settings: Mapping[str, str]) -> tuple[Joining, Places]:
+    given = _parsed(settings)
+    places = Places(given["out"], given["report"], None)
+    check_outputs(places, [given["data"], given["plan"], given["key"]])
+    source = Source(given["data"], Reading(**{name: given[name] for name in _READING}))
+    passed_on = {name: given[name] for name in _JOINING}
+    return Joining(source=source, via=_VIA, wait=False, **passed_on), places
+
+
+def _parsed(settings: Mapping[str, str]) -> dict[str, Any]:
+    if unknown := [name for name in settings if name not in _SETTINGS]:
+        raise InputError(
+            f"--node-config has {', '.join(unknown)} under [unpooled], where the settings are "
+            f"{', '.join(_SETTINGS)}. Correct it, and start the SuperNode again."
+        )
+    options = [f"--{name}={value}" for name, value in settings.items() if name != "plan"]
+    try:
+        context = join_command.make_context(
+            "join", [*options, f"--via={_VIA}", "--", settings["plan"]]
+        )
+    except click.UsageError as error:
+        raise InputError(
+            f"{error.format_message()} Correct it in --node-config, and start the SuperNode again."
+        ) from None
+    return {k: v.expanduser() if isinstance(v, Path) else v for k, v in context.params.items()}
