@@ -17,6 +17,8 @@ lint: $(VENV)/dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/dev
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/transports.py
 	$(BIN)/python benchmarks/mpc.py --parties 3
 

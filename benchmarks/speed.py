@@ -38,7 +38,7 @@ def cells(
     work: str, beside: str, times: list[float], sizes: list[float], target: float, per: int = 1
 ) -> str:
     own, other = (f"{1000 * t / per:,.0f} | {s:,.0f}" for t, s in zip(times, sizes, strict=True))
-    ratio = times[0] / times[1]
+    ratio = float(times[0] / times[1])
     verdict = f"{target:g}{', missed' * (ratio > target)}"
     return f"| {work} | {own} | {beside} | {other} | {ratio:.2f} | {verdict} |"
 
@@ -71,16 +71,22 @@ def fits() -> Iterator[str]:
             print("    a9a is left out: set UNPOOLED_DATA_DIR")
             continue
         problem = Problem("svm", *table, 1e-3)
-        ours = joint(unpooled.SVC, *table, alpha=ALPHA, tol=problem.gap)
-        assert problem.reaches(ours())
-        yield line(f"`svm` to a proven 0.1%, {name}", ours, problem.fastest_peer(), target)
+        peer, ours = problem.fastest_peer(), loosest(unpooled.SVC, problem)
+        yield line(f"`svm` to 0.1%, {name}, {ours.name}", ours.fit, peer, target)
+        proving = joint(unpooled.SVC, *table, alpha=ALPHA, tol=problem.gap)
+        assert problem.reaches(proving())
+        yield line("The same, going on until it has proved the 0.1%", proving, peer, target)
 
         problem = Problem("logistic", *table, 1e-6)
-        fit = partial(joint, unpooled.LogisticRegression, *table, alpha=ALPHA)
-        found = problem.loosest(Entry(f"{t:.2g}", fit(tol=t)) for t in TOLERANCES if t < 0.1)
-        assert found is not None
-        work = f"`logistic` to 1e-6, {name}, tol {found.name}"
-        yield line(work, found.fit, problem.fastest_peer(), 1)
+        peer, ours = problem.fastest_peer(), loosest(unpooled.LogisticRegression, problem)
+        yield line(f"`logistic` to 1e-6, {name}, {ours.name}", ours.fit, peer, 1)
+
+
+def loosest(kind: Any, problem: Problem) -> Entry:
+    fit = partial(joint, kind, problem.X, problem.y, alpha=ALPHA)
+    found = problem.loosest(Entry(f"tol {t:.2g}", fit(tol=t)) for t in TOLERANCES if t <= 0.1)
+    assert found is not None
+    return found
 
 
 def guard() -> Iterator[str]:

@@ -11,7 +11,7 @@ from statistics import median
 
 import psutil
 
-REPEATS = 5
+REPEATS = 7
 _PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"

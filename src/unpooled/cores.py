@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -24,6 +25,19 @@ def shared(work: Callable[[int, int], T], count: int, cells: int) -> list[T]:
     finally:
         wait(others)
     return [first, *(other.result() for other in others)]
+
+
+def without_blas_threads() -> AbstractContextManager[object]:
+    """For small products between shared loops: once woken, BLAS threads spin on their cores."""
+    limited: AbstractContextManager[object] = _libraries().limit(limits=1, user_api="blas")
+    return limited
+
+
+@cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def _threads() -> int:

@@ -102,7 +102,7 @@ def sampled(table: NDArray[Any], count: int) -> NDArray[Any]:
 def by_blocks(table: NDArray[Any], work: Callable[[slice], T]) -> list[T]:
     """Work on a dense table with all cores. The blocks are the same in any room."""
     step, results = _block_rows(table), []
-    for piece in room_of(table).pieces(len(table), _span(table), step):
+    for piece in room_of(table).pieces(len(table), table.shape[1], step):
 
         def part(start: int, stop: int, piece: slice = piece) -> list[T]:
             starts = range(piece.start, piece.stop, step)[start:stop]
@@ -143,8 +143,3 @@ def extremes(table: Floats) -> tuple[Floats, Floats]:
 
 def _block_rows(table: NDArray[Any]) -> int:
     return max(16, _BLOCK_CELLS // max(1, table.shape[1]))
-
-
-def _span(table: NDArray[Any]) -> int:
-    """The cells from one row to the next, which for some of a table's columns is the whole row."""
-    return int(max(table.shape[1], abs(table.strides[0]) // table.itemsize))

@@ -74,7 +74,7 @@ def join(
     )
 
     def confirm(plan: "Plan", name: str) -> None:
-        console.note(_terms(plan, name, data))
+        console.note(terms_of(plan, name, data))
         if not yes and not console.agrees("Take part?"):
             raise InputError(
                 "You did not agree, so nothing was sent. To agree in a script, pass --yes."
@@ -100,7 +100,7 @@ def join(
     )
 
 
-def _terms(plan: "Plan", name: str, data: Path) -> str:
+def terms_of(plan: "Plan", name: str, data: Path) -> str:
     from unpooled.disclosure import PROMISES, releases
 
     study = plan.study

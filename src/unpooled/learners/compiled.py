@@ -11,8 +11,8 @@ from unpooled.arrays import Features, Floats
 
 # These loops allocate nothing, and Numba's counting of references would take half their time.
 LOOP: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
-_STEP = {**LOOP, "forceinline": True}
-_REORDERED = {**_STEP, "fastmath": {"reassoc", "contract"}}
+STEP = {**LOOP, "forceinline": True}
+_REORDERED = {**STEP, "fastmath": {"reassoc", "contract"}}
 _FETCHED = 128  # values; the processor follows a longer row by itself
 
 
@@ -58,7 +58,7 @@ def _dense_dot(table: Any, row: Any, sums: Any) -> Any:
     return dense if isinstance(table, types.Array) else None
 
 
-@overload(dot, jit_options=_STEP, strict=False)
+@overload(dot, jit_options=STEP, strict=False)
 def _sparse_dot(table: Any, row: Any, sums: Any) -> Any:
     """Two sums by hand: left free, the compiler would use gather instructions, which are slow."""
 
@@ -91,7 +91,7 @@ def _add(table: Any, row: Any, factor: Any, sums: Any) -> Any:
     return dense if isinstance(table, types.Array) else sparse
 
 
-@overload(fetch, jit_options=_STEP, strict=False)
+@overload(fetch, jit_options=STEP, strict=False)
 def _fetch(table: Any, row: Any) -> Any:
     def dense(table: Any, row: Any) -> None:
         for j in range(0, min(table.shape[1] + 7, _FETCHED), 8):
@@ -108,7 +108,7 @@ def _fetch(table: Any, row: Any) -> Any:
     return dense if isinstance(table, types.Array) else sparse
 
 
-@overload(is_dense, jit_options=_STEP, strict=False)
+@overload(is_dense, jit_options=STEP, strict=False)
 def _is_dense(table: Any) -> Any:
     dense = isinstance(table, types.Array)
     return lambda table: dense

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from unpooled.arrays import Floats
 from unpooled.learners import losses
-from unpooled.learners.compiled import LOOP, add, dot, fetch, is_dense
+from unpooled.learners.compiled import LOOP, STEP, add, dot, fetch, is_dense
 
 HINGE, TUBE, SQUARED, LOGISTIC, MULTINOMIAL = range(5)
 
-BATCH = 16  # rows whose scores are found together, so that one need not wait for the last
+_ROWS_AHEAD = 16
 _EXACT, _SMOOTH, _TANGENT = range(3)
 
 
@@ -43,24 +44,40 @@ def job_of(loss: losses.Loss, weights: Floats, widths: Floats) -> Job | None:
 
 @njit(inline="always")
 def _ramp(excess: float, width: float) -> tuple[float, float, float, float]:
-    share = min(max(excess / width + 0.5, 0.0), 1.0)
+    share = min(max(excess * (1 / width) + 0.5, 0.0), 1.0)
     tangent = share * excess
     return max(excess, 0.0), tangent + 0.5 * width * share * (1.0 - share), tangent, share
 
 
 @njit(inline="always")
-def _terms(
-    job: Job, score: float, target: float, width: float
-) -> tuple[float, float, float, float]:
-    if job.kind == HINGE:
-        exact, smooth, tangent, share = _ramp(job.corner - target * score, width)
+def _terms(kind: int, corner: float, score: float, target: float, width: float) -> Any:
+    if kind == HINGE:
+        exact, smooth, tangent, share = _ramp(corner - target * score, width)
         return exact, smooth, tangent, -target * share
-    if job.kind == TUBE:
-        over = _ramp(score - target - job.corner, width)
-        under = _ramp(target - score - job.corner, width)
+    if kind == TUBE:
+        over, under = _ramp(score - target - corner, width), _ramp(target - score - corner, width)
         return over[0] + under[0], over[1] + under[1], over[2] + under[2], over[3] - under[3]
     value = 0.5 * (score - target) ** 2
     return value, value, value, score - target
+
+
+@njit(**STEP, fastmath={"reassoc", "contract", "nsz"})
+def _separately(
+    job: Job, width: float, scores: Floats, labels: tuple[Floats, Floats], totals: Floats
+) -> None:
+    """For a loss that takes each line by itself: turn scores into slopes, and add the losses up."""
+    targets, costs = labels
+    exact = smooth = tangent = 0.0
+    for i in range(len(scores)):
+        terms = _terms(job.kind, job.corner, scores[i], targets[i], width)
+        cost = costs[i] if len(costs) else 1.0
+        exact += cost * terms[0]
+        smooth += cost * terms[1]
+        tangent += cost * terms[2]
+        scores[i] = cost * terms[3]
+    totals[_EXACT] += exact
+    totals[_SMOOTH] += smooth
+    totals[_TANGENT] += tangent
 
 
 @njit(inline="always")
@@ -94,6 +111,29 @@ def _multinomial(scores: Floats, targets: Floats, cost: float) -> float:
     return cost * (math.log(total) - own)
 
 
+@njit(**STEP)
+def _score(table: Any, start: int, fetch_until: int, weights: Floats, scores: Floats) -> None:
+    intercept = weights[-1]
+    for i in range(len(scores)):
+        if is_dense(table) and start + i + _ROWS_AHEAD < fetch_until:
+            fetch(table, start + i + _ROWS_AHEAD)
+        scores[i] = dot(table, start + i, weights) + intercept
+
+
+@njit(**STEP)
+def _gather(table: Any, start: int, slopes: Floats, gradient: Floats) -> None:
+    """A mask of bits passes over the rows with no slope, since a branch would be mispredicted."""
+    sloping, constant = np.uint64(0), 0.0
+    for i in range(len(slopes)):
+        sloping |= np.uint64(slopes[i] != 0) << np.uint64(i)
+    while sloping:
+        i = trailing_zeros(sloping)
+        add(table, start + np.int64(i), slopes[i], gradient)
+        constant += slopes[i]
+        sloping &= sloping - np.uint64(1)
+    gradient[-1] += constant
+
+
 @njit(cache=True, **LOOP)
 def add_blocks(
     table: Any,
@@ -106,52 +146,32 @@ def add_blocks(
     """For the blocks from one number to another, of so many rows each, add up their own sums.
 
     `labels` is the targets and the costs; `out` is each block's losses and gradient, and each row's
-    slopes. Costs, gradients and slopes may be empty.
+    slopes. Costs, gradients and slopes may be empty. `batch` is room for the scores of up to 64
+    rows, which are found together so that one need not wait for the last.
     """
     (targets, costs), (first, last, step), (totals, gradients, slopes) = labels, blocks, out
     lines, rows = targets.shape
     for block in range(first, last):
         end = min(block * step + step, rows)
-        for start in range(block * step, end, BATCH):
-            count = min(BATCH, end - start)
+        for start in range(block * step, end, batch.shape[1]):
+            count = min(batch.shape[1], end - start)
+            own = slice(start, start + count)
             for k in range(lines):
-                weights = job.weights[k]
-                for i in range(count):
-                    if k == 0 and is_dense(table) and start + i + BATCH < rows:
-                        fetch(table, start + i + BATCH)
-                    batch[k, i] = dot(table, start + i, weights) + weights[-1]
+                _score(table, start, rows if k == 0 else 0, job.weights[k], batch[k, :count])
             if job.kind == MULTINOMIAL:
                 for i in range(count):
                     cost = costs[0, start + i] if costs.size else 1.0
-                    totals[block, _EXACT, 0] += _multinomial(
-                        batch[:, i], targets[:, start + i], cost
-                    )
+                    loss = _multinomial(batch[:, i], targets[:, start + i], cost)
+                    totals[block, _EXACT, 0] += loss
             elif job.kind == LOGISTIC:
-                own = slice(start, start + count)
-                totals[block, _EXACT, 0] += _logistic(
-                    batch[0, :count], targets[0, own], costs[0, own]
-                )
+                loss = _logistic(batch[0, :count], targets[0, own], costs[0, own])
+                totals[block, _EXACT, 0] += loss
             else:
                 for k in range(lines):
-                    exact = smooth = tangent = 0.0
-                    line = k if len(costs) > 1 else 0
-                    for i in range(count):
-                        terms = _terms(job, batch[k, i], targets[k, start + i], job.widths[k])
-                        cost = costs[line, start + i] if costs.size else 1.0
-                        exact += cost * terms[0]
-                        smooth += cost * terms[1]
-                        tangent += cost * terms[2]
-                        batch[k, i] = cost * terms[3]
-                    totals[block, _EXACT, k] += exact
-                    totals[block, _SMOOTH, k] += smooth
-                    totals[block, _TANGENT, k] += tangent
+                    labelled = targets[k, own], costs[k if len(costs) > 1 else 0, own]
+                    _separately(job, job.widths[k], batch[k, :count], labelled, totals[block, :, k])
             for k in range(lines if gradients.size else 0):
-                gradient, constant = gradients[block, k], 0.0
-                for i in range(count):
-                    if batch[k, i] != 0:
-                        add(table, start + i, batch[k, i], gradient)
-                        constant += batch[k, i]
-                gradient[-1] += constant
+                _gather(table, start, batch[k, :count], gradients[block, k])
                 for i in range(count if slopes.size else 0):
                     slopes[k, start + i] = batch[k, i]
         if job.kind >= LOGISTIC:

@@ -99,7 +99,7 @@ def _fused(question: _Question, rows: Rows, out: _Blocks) -> bool:
     labels = (rows.targets, np.empty((1, 0)) if rows.costs is None else rows.costs)
 
     def work(first: int, last: int) -> None:
-        batch = np.empty((len(rows.targets), fused.BATCH))
+        batch = np.empty((len(rows.targets), 64 if rows.width < 32 else 16))
         fused.add_blocks(table, labels, job, (first, last, question.step), tuple(out), batch)
 
     shared(work, len(out.losses), rows.features.size * len(rows.targets))

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from unpooled.arrays import Features, Floats, Indices
+from unpooled.cores import without_blas_threads
 from unpooled.room import room_of
-from unpooled.tall import by_blocks, extremes, sampled, tiled, view
+from unpooled.tall import by_blocks, extremes, sampled, view
 
 _SAMPLE_ROWS = 4096
 
@@ -62,24 +63,27 @@ def plainly_below(features: Features, limit: float) -> bool:
     rows, width = features.shape
     if not isinstance(features, np.ndarray) or rows < 4 * _SAMPLE_ROWS or 8 * width > _SAMPLE_ROWS:
         return False
+    from unpooled.privacy.loops import distances
+
     sample = sampled(features, _SAMPLE_ROWS)
     sample -= (mean := sample.mean(axis=0))
-    gram = sample.T @ sample
-    scale = np.sqrt(np.diag(gram))
-    if not (scale > 1e-7 * np.abs(mean)).all():
-        return False
-    values, vectors = np.linalg.eigh(gram / np.outer(scale, scale))
+    with without_blas_threads():
+        gram = sample.T @ sample
+        scale = np.sqrt(np.diag(gram))
+        if not (scale > 1e-7 * np.abs(mean)).all():
+            return False
+        values, vectors = np.linalg.eigh(gram / np.outer(scale, scale))
     if values[0] < 1e-8:
         return False
-    whitening = vectors / np.sqrt(values) / scale[:, np.newaxis]
-    means, room_left = tiled(mean, features), limit - 1 / len(sample)
+    whitening, weights = vectors / np.sqrt(values) / scale[:, np.newaxis], scale**-2 / values[0]
+    most = limit - 1 / len(sample)
 
     def below(block: slice) -> bool:
         part = features[block]
-        squares = part - means[: len(part)]
-        squares *= squares
-        far = part[squares @ scale**-2 >= room_left * values[0]]
-        return not len(far) or bool((np.square((far - mean) @ whitening).sum(1) < room_left).all())
+        distances(part, mean, weights, bounds := np.empty(len(part)))
+        if bounds.max() < most:
+            return True
+        return bool(np.square((part[~(bounds < most)] - mean) @ whitening).sum(axis=1).max() < most)
 
     return all(by_blocks(features, below))
 

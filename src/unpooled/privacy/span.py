@@ -7,17 +7,18 @@ Each row's leverage is worked out only when a bound on the highest no longer set
 """
 
 import math
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
 
 from unpooled.arrays import Flags, Floats
-from unpooled.cores import shared
-from unpooled.room import Room
+from unpooled.cores import shared, without_blas_threads
+from unpooled.room import MEMORY, Room
 
 _NOISE = 1e-13  # a smaller share of a vector is lost in the rounding of the sum that it weights
-_SAMPLE_ROWS = 2048
-_MOST_SAMPLED = 128  # vectors; to fit more on the sample would cost more than a pass
+_SAMPLE_ROWS, _RUN = 2048, 8  # a run of rows shares a line of the cache
+_MOST_SAMPLED = 96  # vectors; to fit more on the sample would cost more than a pass
 _SLANT = 4.0  # the most that the stored vectors' squared slants add up to
 _UPRIGHT = 1e-3  # a slant that is always allowed
 
@@ -28,25 +29,49 @@ class _Rest(NamedTuple):
     before: float  # its squared length before anything was taken out
 
 
+class _Sample:
+    """Some rows of the stored vectors, each of which is scaled to length 1 in full."""
+
+    def __init__(self, stride: int) -> None:
+        self._vectors = np.empty((_MOST_SAMPLED, _SAMPLE_ROWS))
+        self._gram = 1e-9 / stride * np.eye(_MOST_SAMPLED)
+        self._lengths: list[float] = []
+
+    def add(self, values: Floats, length: float) -> None:
+        if (rank := len(self._lengths)) < _MOST_SAMPLED:
+            self._vectors[rank] = values / length
+            self._lengths.append(length)
+            self._gram[rank, : rank + 1] += self._vectors[: rank + 1] @ self._vectors[rank]
+            self._gram[:rank, rank] = self._gram[rank, :rank]
+
+    def shares_in(self, values: Floats) -> Floats:
+        """How much of each stored vector is in this one. A poor guess only costs another pass."""
+        rank = len(self._lengths)
+        products = self._vectors[:rank] @ values
+        return np.asarray(np.linalg.solve(self._gram[:rank, :rank], products) / self._lengths)
+
+
 class Span:
     def __init__(self, personal: Flags, room: Room) -> None:
         """`personal` marks the rows whose leverage matters."""
         self._personal, self._room, self._length = personal, room, len(personal)
-        self._vectors = room.array((32, self._length))
+        # Memory costs nothing until it is written to, and a file its full size.
+        lines = max(32, min(128, 2**26 // self._length)) if room is MEMORY else 32
+        self._vectors = room.array((lines, self._length))
         self._triangle = np.zeros((0, 0))  # times the stored vectors, an orthonormal basis
         self._leverage, self._counted = room.array(self._length), 0
         self._bound = self._slant = 0.0
         self._stride = self._length // _SAMPLE_ROWS if self._length >= 4 * _SAMPLE_ROWS else 0
-        self._sample = np.zeros((0, _SAMPLE_ROWS))
-        self._gram = np.zeros((0, 0))  # of the sample
-        self._lengths = np.zeros(0)  # by which the sample's vectors were divided
+        self._sample = _Sample(self._stride) if self._stride else None
 
     def add(self, vector: Floats) -> None:
         rank = len(self._triangle)
         if rank == self._length:
             return
         self._make_room(rank)
-        shares, size = self._guess(vector), 0.0
+        shares, size = np.zeros(rank), 0.0
+        if self._sample and 0 < rank <= _MOST_SAMPLED:
+            shares = self._sample.shares_in(self._sampled(vector))
         for _ in range(5):
             found = self._take_out(shares, vector)
             size, length = size or math.sqrt(found.before), math.sqrt(found.products[-1])
@@ -61,11 +86,8 @@ class Span:
         self._slant += slant**2
         self._bound += ((found.peak + math.sqrt(self._bound) * slant * length) / rest) ** 2
         self._triangle = _bordered(self._triangle, np.append(-shares, 1.0) / rest, 0.0)
-        if self._stride and rank < _MOST_SAMPLED:
-            self._sample = np.vstack([self._sample, self._sampled(vector) / length])
-            products = np.einsum("ij,j->i", self._sample, self._sample[-1])
-            self._gram = _bordered(self._gram, products, products[:-1])
-            self._lengths = np.append(self._lengths, length)
+        if self._sample:
+            self._sample.add(self._sampled(vector), length)
 
     def exceeds(self, limit: float) -> bool:
         """Whether the leverage of any personal row does."""
@@ -78,23 +100,17 @@ class Span:
     def leverage(self) -> Floats:
         rank = len(self._triangle)
         for slab in self._room.slabs(self._length, 2 * rank):
-            fresh = self._triangle[self._counted :] @ self._vectors[:rank, slab]
+            with without_blas_threads() if self._sample else nullcontext():
+                fresh = self._triangle[self._counted :] @ self._vectors[:rank, slab]
             self._leverage[slab] += np.einsum("ij,ij->j", fresh, fresh)
         self._counted = rank
         return self._leverage
 
-    def _guess(self, vector: Floats) -> Floats:
-        """How much of each stored vector is in this one. A poor guess only costs another pass."""
-        rank = len(self._triangle)
-        if not rank or rank > len(self._sample):
-            return np.zeros(rank)
-        products = np.einsum("ij,j->i", self._sample, self._sampled(vector))
-        ridge = 1e-9 * np.eye(rank) / self._stride
-        return np.asarray(np.linalg.solve(self._gram + ridge, products) / self._lengths)
-
     def _sampled(self, vector: Floats) -> Floats:
-        slabs = self._room.pieces(self._stride * _SAMPLE_ROWS, 1, self._stride)
-        return np.concatenate([vector[slab][:: self._stride].copy() for slab in slabs])
+        runs = vector[: self._stride * _SAMPLE_ROWS].reshape(-1, self._stride * _RUN)
+        return np.concatenate(
+            [runs[slab, :_RUN].flatten() for slab in self._room.pieces(*runs.shape)]
+        )
 
     def _take_out(self, shares: Floats, vector: Floats) -> _Rest:
         """Store the vector less these shares of the others, in the next free line."""
@@ -103,14 +119,16 @@ class Span:
             before, rest = float(vector @ vector), stored[-1]
             rest[:] = vector - shares @ stored[:-1]
             return _Rest(stored @ rest, float(np.abs(rest).max()), before)
-        from unpooled.privacy.projection import take_out
+        from unpooled.privacy.loops import take_out
 
         parts = []
         for piece in self._room.pieces(self._length, len(stored)):
             count = piece.stop - piece.start
 
             def work(start: int, stop: int, at: int = piece.start) -> _Rest:
-                return _Rest(*take_out(stored, shares, vector, at + start, at + stop))
+                products = np.zeros(len(stored))
+                found = take_out(stored, shares, vector, (at + start, at + stop), products)
+                return _Rest(products, *found)
 
             parts += shared(work, count, count * len(stored))
         products, peaks, befores = zip(*parts, strict=True)

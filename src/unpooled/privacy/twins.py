@@ -7,10 +7,9 @@ from numpy.typing import NDArray
 
 from unpooled.arrays import Features, Flags, Floats, Indices
 from unpooled.room import Room, room_of
-from unpooled.tall import by_blocks
 
 CROWD = 5  # this many identical rows are a pattern, and no longer anyone's own row
-_FIRST_COLUMNS = 4  # a few measurements often tell all rows apart
+_FIRST_COLUMNS = 3  # a few measurements often tell all rows apart
 
 Hashes = NDArray[np.uint64]
 
@@ -27,9 +26,9 @@ class Twins:
     def of(cls, features: Features) -> "Twins":
         (rows, width), room = features.shape, room_of(features)
         glance = isinstance(features, np.ndarray) and width > 2 * _FIRST_COLUMNS
-        if glance and not len(_repeated(_hashes(features[:, :_FIRST_COLUMNS]))):
+        if glance and not len(_repeated(_hashes(features, _FIRST_COLUMNS))):
             return cls(rows, room, None)
-        hashes = _hashes(features)
+        hashes = _hashes(features, width)
         if not len(keys := _repeated(hashes)):
             return cls(rows, room, None)
         group, first = room.array(rows, np.intp), np.full(len(keys), rows)
@@ -80,13 +79,19 @@ def _repeated(hashes: Hashes) -> Hashes:
     return np.asarray(ordered[1:][again])
 
 
-def _hashes(features: Features) -> Hashes:
+def _hashes(features: Features, columns: int) -> Hashes:
     """64 bits for each row. Integer arithmetic gives equal rows equal bits, as BLAS would not."""
-    salts = np.random.default_rng(0).integers(2**63, size=features.shape[1], dtype=np.uint64)
+    salts = np.random.default_rng(0).integers(2**63, size=columns, dtype=np.uint64)
     salts |= np.uint64(1)
     if isinstance(features, np.ndarray):
-        hashes = room_of(features).array(len(features), np.uint64)
-        by_blocks(features, lambda b: np.matmul(_stirred(features[b]), salts, out=hashes[b]))
+        room = room_of(features)
+        hashes = room.array(len(features), np.uint64)
+        for slab in room.slabs(len(features), max(features.shape[1], 32 * columns)):
+            part = features[slab, :columns]
+            # NumPy is slow along a short axis.
+            hashes[slab] = (
+                salts @ _stirred(part.T.copy()) if columns < 8 else _stirred(part) @ salts
+            )
         return hashes
     running = np.zeros(len(features.data) + 1, np.uint64)
     np.cumsum(_stirred(features.data) * salts[features.indices], out=running[1:])

@@ -16,7 +16,7 @@ from unpooled.joining.join import Joining
 from unpooled.joining.source import Source
 
 # Each setting is the option of `unpooled join` with that name, and is parsed by that command.
-_JOINING = ("plan", "key", "state", "ledger", "dp_cap")  # passed on as fields of Joining
+_JOINING = ("plan", "key", "state", "ledger", "dp_cap", "memory", "scratch", "scheduler")
 _READING = tuple(field.name for field in fields(Reading))
 _SETTINGS = [name.replace("_", "-") for name in (*_JOINING, "data", "out", "report", *_READING)]
 _SECTION = "unpooled."  # a SuperNode may serve other apps too

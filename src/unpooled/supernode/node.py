@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from unpooled.cli.join import _terms
+from unpooled.cli.join import terms_of
 from unpooled.cli.summary import deliver
 from unpooled.errors import InputError, PeerError, Waiting
 from unpooled.integrations.flower.calls import Answer, Call, Status, proof_text
@@ -80,7 +80,7 @@ def _take_part(settings: Mapping[str, str], parcel: Parcel, log: NodeLog) -> Non
 
     def show_terms(plan: Plan, name: str) -> None:
         """There is no one to ask. Naming the plan in the node's config was the consent."""
-        log.note(_terms(plan, name, Path(settings["data"])))
+        log.note(terms_of(plan, name, Path(settings["data"])))
 
     joined = join(joining, log, show_terms, parcel)
     deliver(log, {joined.name: joined.result}, {joined.name: joined.log}, places)
