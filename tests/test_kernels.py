@@ -13,7 +13,7 @@ from oracles import optimum, standardised
 from support import blocks, estimator, problem
 from unpooled.data import moments
 from unpooled.learners import passes
-from unpooled.learners.decks import Decks
+from unpooled.learners.decks import Deck, Decks
 from unpooled.learners.objective import class_costs, class_targets, objective_of
 from unpooled.learners.rows import Rows
 from unpooled.learners.sums import summarise, total_loss
@@ -102,13 +102,15 @@ def test_decks_hold_every_row_once(seed):
     rows, width = int(10 ** random.uniform(0, 5.5)), int(10 ** random.uniform(0, 4))
     for mixed in (True, False):
         decks = Decks.of(rows, width, width + 1, mixed)
-        dealt = np.concatenate([decks.rows(deck) for deck in range(decks.count)])
+        dealt = np.concatenate([decks.deck(k).rows() for k in range(decks.count)])
         np.testing.assert_array_equal(np.sort(dealt) if mixed else dealt, np.arange(rows))
+        last = decks.deck(decks.count - 1)
+        np.testing.assert_array_equal(np.sort(passes.shuffled(last, np.uint64(seed))), last.rows())
 
 
 def test_every_order_is_as_likely():
-    words = np.random.default_rng(0).integers(2**32, size=(12_000, 4), dtype=np.uint32)
-    counts = Counter(tuple(passes.shuffled(4, own)) for own in words)
+    seeds = np.random.default_rng(0).integers(2**63, size=12_000, dtype=np.uint64)
+    counts = Counter(tuple(passes.shuffled(Deck.whole(4), seed)) for seed in seeds)
     assert len(counts) == 24
     assert 400 < min(counts.values()) <= max(counts.values()) < 600
 

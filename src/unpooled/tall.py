@@ -81,7 +81,8 @@ def cut(
 def put_columns(lines: NDArray[Any], places: Indices, values: Any) -> None:
     """`lines[:, places] = values`, for places in rising order that may lie far apart."""
     for run in _runs(places, len(lines), room_of(lines)):
-        lines[:, places[run]] = values[:, run]
+        for line, own in zip(lines, values, strict=True):
+            line[places[run]] = own[run]
 
 
 def stored(values: NDArray[Any], room: Room) -> NDArray[Any]:

@@ -18,9 +18,9 @@ from typing import Any, TypeVar
 import numpy as np
 from distributed import Client, KilledWorker
 
-from unpooled.arrays import Floats, Indices
+from unpooled.arrays import Floats
 from unpooled.errors import InputError, PeerError
-from unpooled.learners.decks import Decks
+from unpooled.learners.decks import Deck, Decks
 from unpooled.learners.rows import Crew, Rows
 from unpooled.listener import Listener
 from unpooled.room import MEMORY
@@ -101,7 +101,7 @@ class Cluster(Crew):
             return super().total(rows, work, multiple)
         return np.asarray(sum(self._run(layout, work, range(len(layout.held)))))
 
-    def play(self, rows: Rows, decks: Decks, deck: int, work: Callable[[Rows, Indices], T]) -> T:
+    def play(self, rows: Rows, decks: Decks, deck: int, work: Callable[[Rows, Deck], T]) -> T:
         if "decks" not in rows.memo:
             own = Rows(rows.features, rows.targets, rows.costs)
             make = partial(_deck, own, decks)
@@ -177,8 +177,8 @@ class Cluster(Crew):
 
 
 def _deck(rows: Rows, decks: Decks, deck: int) -> Rows:
-    return rows.take(decks.rows(deck), MEMORY)
+    return rows.take(decks.deck(deck).rows(), MEMORY)
 
 
-def _whole(work: Callable[[Rows, Indices], T], rows: Rows) -> T:
-    return work(rows, np.arange(len(rows)))
+def _whole(work: Callable[[Rows, Deck], T], rows: Rows) -> T:
+    return work(rows, Deck.whole(len(rows)))

@@ -6,6 +6,7 @@ from all over the table, even a sorted one, and can still be read from disk or k
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,24 @@ from unpooled.arrays import Indices
 
 DECK_CELLS = 2**20
 _RUNS_A_DECK = 128
+
+
+class Deck(NamedTuple):
+    """Runs of rows of a table, `stride` rows apart, and `size` rows in all."""
+
+    start: int
+    run: int
+    stride: int
+    size: int
+
+    @classmethod
+    def whole(cls, rows: int) -> "Deck":
+        return cls(0, max(rows, 1), max(rows, 1), rows)
+
+    def rows(self) -> Indices:
+        """In rising order."""
+        starts = self.start + self.stride * np.arange(-(-self.size // self.run))
+        return (starts[:, np.newaxis] + np.arange(min(self.run, self.size))).ravel()[: self.size]
 
 
 @dataclass(frozen=True)
@@ -29,10 +48,7 @@ class Decks:
         count = max(1, -(-rows // most))
         return cls(rows, max(1, most // _RUNS_A_DECK) if mixed and count > 1 else most, count)
 
-    def rows(self, deck: int) -> Indices:
-        """In rising order."""
-        if self.count == 1:
-            return np.arange(self.total_rows)
-        starts = np.arange(deck * self.run, self.total_rows, self.count * self.run)
-        rows = (starts[:, np.newaxis] + np.arange(self.run)).ravel()
-        return rows[: np.searchsorted(rows, self.total_rows)]
+    def deck(self, number: int) -> Deck:
+        start, stride = number * self.run, self.count * self.run
+        runs, rest = divmod(max(self.total_rows - start, 0), stride)
+        return Deck(start, self.run, stride, runs * self.run + min(rest, self.run))

@@ -128,7 +128,7 @@ def _gather(table: Any, start: int, slopes: Floats, gradient: Floats) -> None:
         sloping |= np.uint64(slopes[i] != 0) << np.uint64(i)
     while sloping:
         i = trailing_zeros(sloping)
-        add(table, start + np.int64(i), slopes[i], gradient)
+        add(table, start + int(i), slopes[i], gradient)
         constant += slopes[i]
         sloping &= sloping - np.uint64(1)
     gradient[-1] += constant

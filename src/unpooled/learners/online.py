@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from unpooled.arrays import Floats, Indices
-from unpooled.learners.decks import Decks
+from unpooled.learners.decks import Deck, Decks
 from unpooled.learners.rows import Rows
 from unpooled.study import Study
 from unpooled.tall import put_columns
@@ -83,7 +83,7 @@ class OnlineLearner:
             state, own_tally, own_weights = rows.crew.play(rows, decks, int(deck), work)
             tally += own_tally
             if row_weights is not None:
-                put_columns(row_weights, decks.rows(deck), own_weights)
+                put_columns(row_weights, decks.deck(int(deck)).rows(), own_weights)
         if dual:
             assert row_weights is not None
             expansion = _randomised(baton, rows, row_weights, state.sums()[:, -1])
@@ -112,7 +112,7 @@ class OnlineLearner:
             return np.zeros(1), slopes
         return tally / steps, slopes
 
-    def _play(self, baton: Baton, seed: int, weighed: bool, rows: Rows, deck: Indices) -> _Played:
+    def _play(self, baton: Baton, seed: int, weighed: bool, rows: Rows, deck: Deck) -> _Played:
         from unpooled.learners import compiled, passes
 
         kind = {
@@ -123,27 +123,34 @@ class OnlineLearner:
         }[self._study.model]
         constant = float(self._study.intercept and not self._one_class)
         rule = passes.Rule(kind, self._alpha, self._epsilon, constant)
-        visits = np.arange(len(deck))
-        if self._study.shuffle:
-            words = np.random.PCG64(seed).random_raw(len(deck) // 2 + 1)
-            visits = passes.shuffled(len(deck), words.view(np.uint32))
-        order, table, lines = deck.take(visits), compiled.plain(rows.features), len(rows.targets)
+        order, table, lines = (
+            self._order(deck, seed),
+            compiled.plain(rows.features),
+            len(rows.targets),
+        )
         sums = baton.sums().copy()
         late = np.empty((lines, 0)) if baton.late is None else baton.late.copy()
-        tally, factors = np.zeros(lines), np.empty((lines, len(deck)))
+        tally, factors = np.zeros(lines), np.empty((lines, deck.size))
         for k, targets in enumerate(rows.targets):
             costs = np.empty(0) if rows.costs is None else rows.costs[k % len(rows.costs)]
             state = (sums[k], late[k], factors[k])
             tally[k] = passes.run_pass(table, order, targets, costs, rule, baton.steps, state)
-        steps, changed = baton.steps + len(deck), baton.changed or bool(factors.any())
+        steps, changed = baton.steps + deck.size, baton.changed or bool(factors.any())
         after = Baton(steps, sums, late=late if late.size else None, changed=changed)
         if not weighed:
             return _Played(after, tally, None)
         if late.size:
             factors = np.vstack([factors, factors * np.arange(baton.steps, steps)])
         row_weights = np.empty(factors.shape)
-        row_weights[:, visits] = factors
+        visits = self._order(Deck.whole(deck.size), seed)
+        for own, line in zip(row_weights, factors, strict=True):
+            own[visits] = line
         return _Played(after, tally, row_weights)
+
+    def _order(self, deck: Deck, seed: int) -> Indices:
+        from unpooled.learners.passes import shuffled
+
+        return shuffled(deck, np.uint64(seed)) if self._study.shuffle else deck.rows()
 
 
 def _randomised(received: Baton, rows: Rows, coefficients: Floats, intercepts: Floats) -> Expansion:

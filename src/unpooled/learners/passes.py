@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
 from unpooled.arrays import Floats, Indices
 from unpooled.learners.compiled import LOOP, add, dot, fetch, prefetch
+from unpooled.learners.decks import Deck
 
 PERCEPTRON, HINGE, TUBE, ONE_CLASS = range(4)
 
@@ -87,11 +87,17 @@ def run_pass(
 
 
 @njit(cache=True, nogil=True)
-def shuffled(count: int, words: NDArray[np.uint32]) -> Indices:
-    """The Fisher-Yates shuffle, several times as fast as NumPy's. It takes a word for each row."""
-    order = np.empty(count, np.intp)
-    for filled in range(count):
-        place = (np.uint64(words[filled]) * np.uint64(filled + 1)) >> np.uint64(32)
+def shuffled(deck: Deck, seed: np.uint64) -> Indices:
+    """The Fisher-Yates shuffle, on SplitMix64's numbers; several times as fast as NumPy's."""
+    order, row, left = np.empty(deck.size, np.intp), deck.start, deck.run
+    for filled in range(deck.size):
+        seed += np.uint64(0x9E3779B97F4A7C15)
+        bits = (seed ^ seed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        place = (bits >> np.uint64(32)) * np.uint64(filled + 1) >> np.uint64(32)
         order[filled] = order[place]
-        order[place] = filled
+        order[place] = row
+        row, left = row + 1, left - 1
+        if not left:
+            row, left = row + deck.stride - deck.run, deck.run
     return order

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from unpooled.arrays import Features, Floats, Indices
-from unpooled.learners.decks import Decks
+from unpooled.learners.decks import Deck, Decks
 from unpooled.room import MEMORY, Room, room_of
 from unpooled.tall import row_cells, taken, view
 
@@ -28,14 +28,12 @@ class Crew:
         """A sum whose last bits do not matter, so that any pieces will do."""
         return np.asarray(sum(result for _, result in self.map(rows, work, multiple)))
 
-    def play(
-        self, rows: "Rows", decks: Decks, deck: int, work: Callable[["Rows", Indices], T]
-    ) -> T:
+    def play(self, rows: "Rows", decks: Decks, deck: int, work: Callable[["Rows", Deck], T]) -> T:
         """Work on one deck, given as a table and the places of the deck's rows in it."""
-        places = decks.rows(deck)
+        places = decks.deck(deck)
         if rows.room is MEMORY:
             return work(rows, places)
-        return work(rows.take(places, MEMORY), np.arange(len(places)))
+        return work(rows.take(places.rows(), MEMORY), Deck.whole(places.size))
 
 
 HOME = Crew()
