@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
@@ -13,7 +13,7 @@ from unpooled.arrays import Features, Floats
 LOOP: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 STEP = {**LOOP, "forceinline": True}
 _REORDERED = {**STEP, "fastmath": {"reassoc", "contract"}}
-_FETCHED = 128  # values; the processor follows a longer row by itself
+_FETCHED = 128  # values of a dense row; the processor follows a longer one by itself
 
 
 def plain(features: Features) -> Any:
@@ -23,9 +23,8 @@ def plain(features: Features) -> Any:
     return features.data, features.indices, features.indptr
 
 
-@intrinsic
-def prefetch(context: Any, array: Any, offset: Any) -> Any:
-    """Ask the processor for `array.flat[offset]` early; shuffled rows defeat its own guesses."""
+def _prefetcher(nearness: int) -> Any:
+    """Asks the processor for `array.flat[offset]` early; shuffled rows defeat its own guesses."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
@@ -33,23 +32,33 @@ def prefetch(context: Any, array: Any, offset: Any) -> Any:
         word = cgutils.int32_t
         kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [address.type, word, word, word])
         hint = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(hint, [address, word(0), word(3), word(1)])
+        builder.call(hint, [address, word(0), word(nearness), word(1)])
         return context.get_dummy_value()
 
-    return types.void(array, types.intp), generate
+    @intrinsic
+    def prefetch(context: Any, array: Any, offset: Any) -> Any:
+        return types.void(array, types.intp), generate
+
+    return prefetch
+
+
+prefetch, _prefetch_to_second_cache = _prefetcher(3), _prefetcher(2)
 
 
 # A table is a dense array or the (data, indices, indptr) of a CSR array. Numba picks the form of
 # these by the table's type. Unsigned indices spare it the test for negative ones.
-def dot(table: Any, row: int, sums: Floats) -> Any: ...
+def dot(table: Any, row: int, sums: Floats, later: int) -> Any:
+    """A row's product with `sums`. Meanwhile the row `later` is fetched."""
+
+
 def add(table: Any, row: int, factor: float, sums: Floats) -> None: ...
-def fetch(table: Any, row: int) -> None: ...
-def is_dense(table: Any) -> Any: ...
 
 
 @overload(dot, jit_options=_REORDERED, strict=False)
-def _dense_dot(table: Any, row: Any, sums: Any) -> Any:
-    def dense(table: Any, row: Any, sums: Any) -> Any:
+def _dense_dot(table: Any, row: Any, sums: Any, later: Any) -> Any:
+    def dense(table: Any, row: Any, sums: Any, later: Any) -> Any:
+        for j in range(0, min(table.shape[1] + 7, _FETCHED), 8):
+            prefetch(table, later * table.shape[1] + j)
         total = 0.0
         for j in range(table.shape[1]):
             total += table[np.uint64(row), j] * sums[j]
@@ -58,20 +67,30 @@ def _dense_dot(table: Any, row: Any, sums: Any) -> Any:
     return dense if isinstance(table, types.Array) else None
 
 
+@njit(**STEP)
+def _term(table: Any, place: int, sums: Floats) -> Any:
+    return table[0][np.uint64(place)] * sums[np.uint32(table[1][np.uint64(place)])]
+
+
 @overload(dot, jit_options=STEP, strict=False)
-def _sparse_dot(table: Any, row: Any, sums: Any) -> Any:
+def _sparse_dot(table: Any, row: Any, sums: Any, later: Any) -> Any:
     """Two sums by hand: left free, the compiler would use gather instructions, which are slow."""
 
-    def sparse(table: Any, row: Any, sums: Any) -> Any:
+    def sparse(table: Any, row: Any, sums: Any, later: Any) -> Any:
         data, indices, starts = table
-        start, end = starts[np.uint64(row)], starts[np.uint64(row + 1)]
-        even = odd = 0.0
-        for pair in range((end - start) // 2):
-            k, next_k = np.uint64(start + 2 * pair), np.uint64(start + 2 * pair + 1)
-            even += data[k] * sums[np.uint32(indices[k])]
-            odd += data[next_k] * sums[np.uint32(indices[next_k])]
-        if (end - start) % 2:
-            even += data[np.uint64(end - 1)] * sums[np.uint32(indices[np.uint64(end - 1)])]
+        start, end = np.int64(starts[np.uint64(row)]), np.int64(starts[np.uint64(row + 1)])
+        apart, even, odd = starts[np.uint64(later)] - start, 0.0, 0.0
+        while start + 4 <= end:
+            _prefetch_to_second_cache(data, start + apart)
+            _prefetch_to_second_cache(indices, start + apart)
+            even += _term(table, start, sums) + _term(table, start + 1, sums)
+            odd += _term(table, start + 2, sums) + _term(table, start + 3, sums)
+            start += 4
+        _prefetch_to_second_cache(data, end + apart)
+        _prefetch_to_second_cache(indices, end + apart)
+        while start < end:
+            even += _term(table, start, sums)
+            start += 1
         return even + odd
 
     return None if isinstance(table, types.Array) else sparse
@@ -89,26 +108,3 @@ def _add(table: Any, row: Any, factor: Any, sums: Any) -> Any:
             sums[np.uint32(indices[k])] += factor * data[k]
 
     return dense if isinstance(table, types.Array) else sparse
-
-
-@overload(fetch, jit_options=STEP, strict=False)
-def _fetch(table: Any, row: Any) -> Any:
-    def dense(table: Any, row: Any) -> None:
-        for j in range(0, min(table.shape[1] + 7, _FETCHED), 8):
-            prefetch(table, row * table.shape[1] + j)
-
-    def sparse(table: Any, row: Any) -> None:
-        data, indices, starts = table
-        start, end = starts[np.uint64(row)], starts[np.uint64(row + 1)]
-        for k in range(start, min(end + 7, start + _FETCHED), 8):
-            prefetch(data, k)
-        for k in range(start, min(end + 15, start + _FETCHED), 16):
-            prefetch(indices, k)
-
-    return dense if isinstance(table, types.Array) else sparse
-
-
-@overload(is_dense, jit_options=STEP, strict=False)
-def _is_dense(table: Any) -> Any:
-    dense = isinstance(table, types.Array)
-    return lambda table: dense

@@ -12,7 +12,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from unpooled.arrays import Floats
 from unpooled.learners import losses
-from unpooled.learners.compiled import LOOP, STEP, add, dot, fetch, is_dense
+from unpooled.learners.compiled import LOOP, STEP, add, dot
 
 HINGE, TUBE, SQUARED, LOGISTIC, MULTINOMIAL = range(5)
 
@@ -112,12 +112,10 @@ def _multinomial(scores: Floats, targets: Floats, cost: float) -> float:
 
 
 @njit(**STEP)
-def _score(table: Any, start: int, fetch_until: int, weights: Floats, scores: Floats) -> None:
+def _score(table: Any, start: int, last: int, weights: Floats, scores: Floats) -> None:
     intercept = weights[-1]
     for i in range(len(scores)):
-        if is_dense(table) and start + i + _ROWS_AHEAD < fetch_until:
-            fetch(table, start + i + _ROWS_AHEAD)
-        scores[i] = dot(table, start + i, weights) + intercept
+        scores[i] = dot(table, start + i, weights, min(start + i + _ROWS_AHEAD, last)) + intercept
 
 
 @njit(**STEP)
@@ -157,7 +155,7 @@ def add_blocks(
             count = min(batch.shape[1], end - start)
             own = slice(start, start + count)
             for k in range(lines):
-                _score(table, start, rows if k == 0 else 0, job.weights[k], batch[k, :count])
+                _score(table, start, rows - 1, job.weights[k], batch[k, :count])
             if job.kind == MULTINOMIAL:
                 for i in range(count):
                     cost = costs[0, start + i] if costs.size else 1.0

@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 
 from unpooled.arrays import Floats, Indices
-from unpooled.learners.compiled import LOOP, add, dot, fetch, prefetch
+from unpooled.learners.compiled import LOOP, add, dot, prefetch
 from unpooled.learners.decks import Deck
 
 PERCEPTRON, HINGE, TUBE, ONE_CLASS = range(4)
@@ -63,11 +63,10 @@ def run_pass(
     sums, late, factors = state
     tally = 0.0
     for position in range(len(order)):
-        if position + _ROWS_AHEAD < len(order):
-            prefetch(targets, order[position + _ROWS_AHEAD])
-            fetch(table, order[position + _ROWS_AHEAD])
+        later = order[min(position + _ROWS_AHEAD, len(order) - 1)]
+        prefetch(targets, later)
         row, done = order[position], steps + position
-        score = dot(table, row, sums) + rule.constant * sums[-1]
+        score = dot(table, row, sums, later) + rule.constant * sums[-1]
         if rule.kind != PERCEPTRON:
             score *= 1 / (rule.alpha * max(done, 1))
         factor = _direction(rule, score, targets[row], sums[-1])
