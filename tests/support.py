@@ -1,15 +1,21 @@
 """Tables, and ways to run the product, that several test files share."""
 
 import json
+import os
 
 import numpy as np
 import pandas as pd
+import pytest
 from click.testing import CliRunner
 from sklearn.datasets import load_breast_cancer
 
 import unpooled
 from unpooled.cli.main import cli
 from unpooled.data.read import from_frame
+
+slow = pytest.mark.skipif(
+    not os.environ.get("UNPOOLED_SLOW_TESTS"), reason="UNPOOLED_SLOW_TESTS is not set"
+)
 
 HEART = "age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal,num"
 HEART_STUDY = ["--columns", HEART, "--label", "num", "--positive", "1,2,3,4"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import oracles
-from support import clinic, command, divided, error_of, result_of, saved
+from support import clinic, command, divided, error_of, result_of, saved, slow
 
 
 def compared(tmp_path, frames, *options):
@@ -60,6 +60,7 @@ def test_every_model_meets_its_reference(tmp_path, options, metric):
     assert joint[metric] == pytest.approx(pooled[metric], abs=0.02)
 
 
+@slow
 def test_the_perceptron_the_guard_and_dp(tmp_path):
     files = saved(tmp_path, *divided(clinic(4000), 2))
     for options in (

@@ -1,5 +1,7 @@
 """`--scheduler`, on a real scheduler and two real workers."""
 
+import functools
+import signal
 import socket
 
 import numpy as np
@@ -47,8 +49,8 @@ def test_a_cluster_from_start_to_end(tmp_path):
         the_shards_stay_where_they_are(cluster, tables(frames))
         other_studies_agree(cluster, frames)
         a_party_joins_from_disk(cluster, tmp_path)
-        for options in ({}, {"solver": "pegasos", "max_rounds": 5}):
-            a_worker_may_be_killed(cluster, tables(frames), options)
+        a_worker_may_go(cluster, tables(frames), signal.SIGKILL)
+        a_worker_may_go(cluster, tables(frames), None, solver="pegasos", max_rounds=5)
         a_lost_scheduler_is_named(cluster, tables(frames))
 
 
@@ -58,8 +60,7 @@ def the_shards_stay_where_they_are(cluster, parties):
     ours = weights_of(parties, cluster.address, watcher, model="logistic")
     np.testing.assert_array_equal(ours, weights_of(parties, model="logistic"))
     assert len(seen[0]) == 2 and all(seen[0].values())
-    assert all(seen[0][worker] <= held[worker] for held in seen for worker in held)
-    assert len({frozenset().union(*held.values()) for held in seen}) == 1
+    assert all(held == seen[0] for held in seen)
     until(lambda: not any(shards_at(cluster).values()))
 
 
@@ -89,12 +90,20 @@ def a_party_joins_from_disk(cluster, folder):
     two.assert_equals_simulation()
 
 
-def a_worker_may_be_killed(cluster, parties, options):
+def a_worker_may_go(cluster, parties, how, **options):
+    """By a signal, or else retired by the scheduler, which moves its shards elsewhere."""
     if len(cluster.workers) < 2:
         cluster.workers.append(cluster.add_worker())
         until(lambda: len(cluster.client.nthreads()) == 2)
-    victim = cluster.workers.pop()
-    watcher = Watcher(lambda number: number == 3 and victim.kill())
+
+    @functools.cache  # every party reports the round
+    def go():
+        if how:
+            cluster.workers.pop().send_signal(how)
+        else:
+            cluster.client.retire_workers([min(cluster.client.nthreads())], close_workers=True)
+
+    watcher = Watcher(lambda number: number == 3 and go())
     ours = weights_of(parties, cluster.address, watcher, **options)
     assert any("worker was lost" in warning for warning in watcher.warnings)
     np.testing.assert_array_equal(ours, weights_of(parties, **options))

@@ -1,7 +1,6 @@
 """Runs on Flower: the router with the nodes' handlers in one process, then on real servers."""
 
 import json
-import os
 import sys
 import tomllib
 from collections import Counter
@@ -12,7 +11,18 @@ import pytest
 import support
 from consortium import Consortium
 from federation import Federation, settings_of
-from support import DECLARED, DP, HEART_STUDY, clinic, command, divided, error_of, result_of, saved
+from support import (
+    DECLARED,
+    DP,
+    HEART_STUDY,
+    clinic,
+    command,
+    divided,
+    error_of,
+    result_of,
+    saved,
+    slow,
+)
 from unpooled.errors import PeerError
 from unpooled.integrations.flower.app import Settings, read_settings
 from unpooled.integrations.flower.calls import Answer, Call
@@ -23,9 +33,6 @@ from unpooled.supernode.node import respond
 from unpooled.wire import codec
 
 MARKER = "zq7marker"
-slow = pytest.mark.skipif(
-    not os.environ.get("UNPOOLED_SLOW_TESTS"), reason="UNPOOLED_SLOW_TESTS is not set"
-)
 
 
 def clinics(folder, parties=3, rounds=3, *study):

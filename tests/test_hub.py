@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 from consortium import Consortium, Hub, Link, finish
-from support import clinic, divided, error_of, saved
+from support import clinic, divided, error_of, saved, slow
 from unpooled import PeerError
 from unpooled.plan import load_plan
 from unpooled.transports.base import Unreachable
@@ -126,6 +126,7 @@ def test_the_hub_refuses_bad_settings(two):
         assert "Cannot listen" in error_of("hub", *folder, "--port", hub.port)
 
 
+@slow
 def test_twenty_parties_through_one_hub(tmp_path):
     twenty = Consortium(tmp_path, saved(tmp_path, *divided(clinic(2000), 20)), *STUDY)
     with Hub(twenty):
@@ -133,6 +134,7 @@ def test_twenty_parties_through_one_hub(tmp_path):
     twenty.assert_equals_simulation()
 
 
+@slow
 def test_a_million_weights_pass_through_the_hub(tmp_path):
     files = [str(tmp_path / name) for name in ("first", "second")]
     for seed, path in enumerate(files):

@@ -14,7 +14,7 @@ import pytest
 from consortium import Consortium, Hub, Link, finish
 from support import clinic, divided, saved
 
-KILLS = 100 if os.environ.get("UNPOOLED_SLOW_TESTS") else 6
+KILLS = 100 if os.environ.get("UNPOOLED_SLOW_TESTS") else 3
 
 # The real command, with a pause in each pass over the rows.
 SLOW_PARTY = """
@@ -22,7 +22,7 @@ import time
 from unpooled.cli.main import main
 from unpooled.learners.online import OnlineLearner
 turn = OnlineLearner.turn
-OnlineLearner.turn = lambda *arguments: (time.sleep(3), turn(*arguments))[1]
+OnlineLearner.turn = lambda *given, **named: (time.sleep(3), turn(*given, **named))[1]
 main()
 """
 

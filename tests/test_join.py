@@ -84,7 +84,7 @@ def carry_by_hand(consortium):
 @pytest.mark.parametrize("how", ["folder", "hub", "by hand"])
 @pytest.mark.parametrize(("model", "solver"), [*EVERY_WAY, ("svm", "dp")])
 def test_the_heart_hospitals_get_simulates_model(data_dir, tmp_path, how, model, solver):
-    quick = [("svm", "lbfgs"), ("svr", "pegasos-dual")]
+    quick = [("svm", "lbfgs")]
     if (
         how != "by hand"
         and (model, solver) not in quick

@@ -1,7 +1,6 @@
 """Secure computation and split columns, through the command and the hub."""
 
 import importlib.util
-import os
 import re
 import signal
 import time
@@ -15,14 +14,11 @@ import oracles
 import support
 import unpooled
 from consortium import Consortium, Hub, finish
-from support import HEART_STUDY, clinic, command, divided, error_of, result_of, saved
+from support import HEART_STUDY, clinic, command, divided, error_of, result_of, saved, slow
 from unpooled.integrations.mpc.api import OPENED
 from unpooled.runtime.journal import Journal, journal_paths
 
 engine = pytest.mark.skipif(importlib.util.find_spec("spu") is None, reason="SPU is not installed")
-slow = pytest.mark.skipif(
-    not os.environ.get("UNPOOLED_SLOW_TESTS"), reason="UNPOOLED_SLOW_TESTS is not set"
-)
 MPC = ["--label", "y", "--privacy", "mpc"]
 VERTICAL = ["--label", "y", "--vertical", "--id", "id"]
 
@@ -117,6 +113,7 @@ def test_split_columns_train_and_score_through_the_hub(tmp_path):
 
 
 @engine
+@slow
 def test_split_columns_in_python():
     frame = (
         clinic(200).drop(columns="y").rename(columns={"pulse": "y"}).assign(y=lambda f: f.y + f.age)
@@ -137,7 +134,7 @@ def test_split_columns_in_python():
 
 
 @engine
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("how", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=slow)])
 def test_a_party_lost_in_the_middle_is_named_and_the_run_starts_afresh(tmp_path, how):
     rounds = 60 if how == signal.SIGKILL else 5000
     three = Consortium(

@@ -1,7 +1,6 @@
 """Tasks for the parties, and the pooled optimum to judge their result by."""
 
 import importlib.util
-import os
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -23,9 +22,6 @@ from unpooled.study import make_study, secure_iterations
 needs_spu = pytest.mark.skipif(
     importlib.util.find_spec("spu") is None,
     reason='SPU is not installed; on Python 3.11, pip install ".[mpc]"',
-)
-slow = pytest.mark.skipif(
-    os.environ.get("UNPOOLED_SLOW_TESTS") != "1", reason="slow; set UNPOOLED_SLOW_TESTS=1"
 )
 
 

@@ -8,6 +8,7 @@ import pytest
 from mpc.cases import Case, needs_spu, synthetic
 from mpc.clear import train_in_clear
 from mpc.processes import fit_apart, results_of, run_apart, started
+from support import slow
 from unpooled.errors import InputError, PeerError
 from unpooled.integrations.mpc import api
 from unpooled.integrations.mpc.local import run_locally
@@ -16,6 +17,7 @@ pytestmark = needs_spu
 RESULT = ("weights", "objective", "gap bound", "residual")
 
 
+@slow
 def test_three_parties_of_which_one_has_three_rows(tmp_path):
     case = Case.of(synthetic("svm"), "svm", class_weight="balanced")
     tasks = case.by_rows([3, 150])
@@ -49,6 +51,7 @@ def test_two_parties_match_ids_train_on_split_columns_and_score(tmp_path):
     np.testing.assert_allclose(total, [[3e-6], [2e12]], rtol=1e-8)
 
 
+@slow
 def test_a_fourth_party_hands_in_shares(tmp_path):
     case = Case.of(synthetic("elastic-net"), "elastic-net", iterations=25, alpha=0.5)
     fit = fit_apart(case.by_rows(4), tmp_path)
@@ -56,7 +59,7 @@ def test_a_fourth_party_hands_in_shares(tmp_path):
     assert fit.opened == ("weights", "objective", "residual")
 
 
-@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("classes", [2, pytest.param(3, marks=slow)])
 def test_logistic_steps_are_those_taken_in_the_clear(classes):
     frame = synthetic("logistic", rows=90, classes=classes)
     tasks = Case.of(frame, "logistic", iterations=8, class_weight="balanced").by_columns(3, "c")

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from mpc.cases import Case, needs_spu, public, shipped, slow
+from mpc.cases import Case, needs_spu, public, shipped
 from mpc.processes import fit_apart, run_apart
+from support import slow
 
 pytestmark = [needs_spu, slow]
 

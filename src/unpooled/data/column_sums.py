@@ -19,7 +19,9 @@ def dense_sums(block: Floats, origin: Floats) -> Floats:
             shifted = block[row, j] - origin[j]
             total[j] += shifted
             squares[j] += shifted * shifted
-    for j in np.flatnonzero(np.isnan(total)):
+    for j in range(len(origin)):
+        if not np.isnan(total[j]):
+            continue
         count[j] = total[j] = squares[j] = 0.0
         for row in range(len(block)):
             shifted = block[row, j] - origin[j]

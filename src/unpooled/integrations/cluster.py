@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from distributed import Client, KilledWorker
@@ -30,7 +30,7 @@ T = TypeVar("T")
 _SHARD_CELLS = 2**21
 _AT_ONCE = 8  # results fetched together
 _ATTEMPTS = 5
-_CONNECT_SECONDS, _WORKER_SECONDS = 10, 60
+_CONNECT_SECONDS, _WORKER_SECONDS, _LOOK_SECONDS = 10, 60, 2
 _LOSSES = (CancelledError, KilledWorker, OSError)
 
 
@@ -53,10 +53,15 @@ def _arrived(*arrays: Any) -> _Shard:
     return _Shard(features, targets, costs)
 
 
+class _Held(NamedTuple):
+    future: Any
+    worker: str
+
+
 @dataclass
 class _Layout:
     make: Callable[[int], Rows]
-    held: list[Any]  # a future for each shard, or None until it has been sent
+    held: list[_Held | None]  # for each shard; None until it has been sent
 
 
 class Cluster(Crew):
@@ -115,10 +120,16 @@ class Cluster(Crew):
         done = failures = 0
         while done < len(shards):
             try:
+                if failures:
+                    self._forget_lost(layout)
                 wanted = [self._held(layout, shard) for shard in shards[done:]]
-                tasks = self._client.map(work, wanted, pure=False, key="unpooled")
+                # Left free, Dask would copy shards to whichever worker is idle.
+                submit = partial(self._client.submit, work, pure=False)
+                tasks = [
+                    (submit(held.future, workers=[held.worker]), held.worker) for held in wanted
+                ]
                 for start in range(0, len(tasks), _AT_ONCE):
-                    for result in self._client.gather(tasks[start : start + _AT_ONCE]):
+                    for result in self._results(tasks[start : start + _AT_ONCE]):
                         done, failures = done + 1, 0
                         yield result
             except _LOSSES:
@@ -126,20 +137,39 @@ class Cluster(Crew):
                     raise self._failure() from None
                 time.sleep(0.1 * 2**failures)  # until the scheduler has noticed, too
 
-    def _held(self, layout: _Layout, shard: int) -> Any:
-        if (held := layout.held[shard]) is None or held.status != "finished":
-            if held is not None:
+    def _results(self, tasks: list[tuple[Any, str]]) -> Any:
+        """A task whose worker has retired would wait for ever, so look up now and then."""
+        for task, worker in tasks:
+            while not task.done():
+                try:
+                    task.exception(timeout=_LOOK_SECONDS)
+                except TimeoutError:
+                    if worker not in self._client.nthreads():
+                        raise CancelledError from None
+        return self._client.gather([task for task, _ in tasks])
+
+    def _forget_lost(self, layout: _Layout) -> None:
+        workers = self._workers()
+        for shard, held in enumerate(layout.held):
+            if held and (held.future.status != "finished" or held.worker not in workers):
                 self._listener.warn("A Dask worker was lost, and its shards were sent again.")
+                layout.held[shard] = None
+
+    def _held(self, layout: _Layout, shard: int) -> _Held:
+        if (held := layout.held[shard]) is None:
             workers, rows = sorted(self._workers()), layout.make(shard)
             self._sent += 1
-            layout.held[shard] = self._client.scatter(
-                _Shard(rows.features, rows.targets, rows.costs),
-                workers=[workers[self._sent % len(workers)]],
-                hash=False,
-                timeout=_CONNECT_SECONDS,
-            )
+            worker = workers[self._sent % len(workers)]
+            own = _Shard(rows.features, rows.targets, rows.costs)
+            try:
+                future = self._client.scatter(own, workers=[worker], hash=False)
+            except KeyError:  # the worker has just gone
+                raise CancelledError from None
+            held = layout.held[shard] = _Held(future, worker)
             rows.room.release()
-        return layout.held[shard]
+        elif held.future.status != "finished":
+            raise CancelledError
+        return held
 
     def _workers(self) -> dict[str, int]:
         """Each worker's threads, once there is a worker."""

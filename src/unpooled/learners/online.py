@@ -123,12 +123,8 @@ class OnlineLearner:
         }[self._study.model]
         constant = float(self._study.intercept and not self._one_class)
         rule = passes.Rule(kind, self._alpha, self._epsilon, constant)
-        order, table, lines = (
-            self._order(deck, seed),
-            compiled.plain(rows.features),
-            len(rows.targets),
-        )
-        sums = baton.sums().copy()
+        order, table = self._order(deck, seed), compiled.plain(rows.features)
+        sums, lines = baton.sums().copy(), len(rows.targets)
         late = np.empty((lines, 0)) if baton.late is None else baton.late.copy()
         tally, factors = np.zeros(lines), np.empty((lines, deck.size))
         for k, targets in enumerate(rows.targets):

@@ -32,6 +32,7 @@ class _Question:
     weights: Floats
     widths: Floats
     step: int  # the rows of a block
+    batch: int  # the rows that the compiled pass scores at once
     compiled: bool
     gradient: bool
     slopes: bool
@@ -43,7 +44,9 @@ class _Question:
         # A block must be much larger than its own gradient.
         step = max(1, max(BLOCK_CELLS, 32 * weights.size) // rows.width)
         compiled = len(rows) >= _FEWEST_ROWS or rows.features.size >= _FEWEST_CELLS
-        return cls(objective, weights, widths, step, compiled, *wanted)
+        return cls(
+            objective, weights, widths, step, 64 if rows.width < 32 else 16, compiled, *wanted
+        )
 
 
 def summarise(
@@ -99,7 +102,7 @@ def _fused(question: _Question, rows: Rows, out: _Blocks) -> bool:
     labels = (rows.targets, np.empty((1, 0)) if rows.costs is None else rows.costs)
 
     def work(first: int, last: int) -> None:
-        batch = np.empty((len(rows.targets), 64 if rows.width < 32 else 16))
+        batch = np.empty((len(rows.targets), question.batch))
         fused.add_blocks(table, labels, job, (first, last, question.step), tuple(out), batch)
 
     shared(work, len(out.losses), rows.features.size * len(rows.targets))
