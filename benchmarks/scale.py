@@ -1,6 +1,6 @@
 """A table of 4 GB: in memory, under `--memory 1GB`, and on a Dask cluster. Prints a table.
 
-It needs 8 GB of memory for the first, and 20 GB of temporary disk space.
+It needs 12 GB of memory for the first, and 20 GB of temporary disk space.
 """
 
 import argparse

@@ -10,7 +10,7 @@ from scipy import sparse
 
 import unpooled
 from clusters import DaskCluster, until
-from consortium import Consortium
+from consortium import Consortium, finish, launch
 from support import clinic, divided, error_of, parquet_folder, registry, saved, tables
 from unpooled.data.read import column_from_values
 from unpooled.data.table import Matrix
@@ -123,5 +123,7 @@ def test_an_address_with_no_scheduler_is_named(tmp_path, monkeypatch):
         unused.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
         assert f"reached at {address}" in error_of(*run, address, code=3)
+        no_certificate = launch(*run, address.replace("tcp", "tls"))
+        assert "TLS__CA_FILE" in finish(no_certificate, 2)
     assert "dask scheduler" in error_of(*run, "nonsense://")
     assert "--privacy mpc" in error_of(*run, address, "--privacy", "mpc")

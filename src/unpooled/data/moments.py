@@ -15,10 +15,9 @@ from unpooled.data.text import quoted
 from unpooled.errors import InputError
 from unpooled.room import room_of
 from unpooled.schema import Block, Feature, Number, Schema
-from unpooled.tall import added_up, extremes
+from unpooled.tall import added_up, extremes, tiled
 
-_COMPILED_CELLS, _COMPILED_VALUES = 2**19, 2**16  # dense, and sparse
-_SPARSE_BLOCK = 2**20
+_COMPILED_FROM, _SPARSE_BLOCK = 2**16, 2**20  # stored values
 _FINEST_SPREAD = 1e-14  # the square of a finer one is lost in a masked sum
 
 
@@ -30,33 +29,40 @@ class Moments(NamedTuple):
 
 def plain_sums(features: Features) -> Floats:
     """Two lines: each column's count and its sum."""
-    return sums_about(features, np.zeros(features.shape[1]))[:2]
+    if not isinstance(features, np.ndarray):
+        return sums_about(features, np.zeros(features.shape[1]))[:2]
+    return added_up(features, lambda block: _block_sums(features[block], None))
 
 
 def sums_about(features: Features, origin: Floats) -> Floats:
     """Three lines: each column's count, its sum less `origin`, and the sum of those squares."""
     if isinstance(features, np.ndarray):
-        add_up = _dense_sums
-        if features.size >= _COMPILED_CELLS:
-            from unpooled.data.column_sums import dense_sums as add_up
-        return added_up(features, lambda block: add_up(features[block], origin))
+        origins = tiled(origin, features)
+        return added_up(features, lambda block: _block_sums(features[block], origins))
     stored, total, squares = _stored_sums(features.data, features.indices, origin)
     zeros = features.shape[0] - stored
     return np.array([stored + zeros, total - zeros * origin, squares + zeros * origin**2])
 
 
-def _dense_sums(block: Floats, origin: Floats) -> Floats:
+def _block_sums(block: Floats, origins: Floats | None) -> Floats:
+    ones = np.ones(len(block))
     with np.errstate(over="ignore", invalid="ignore"):  # the masked sum refuses what overflows
-        gaps = np.isnan(shifted := block - origin)
-        shifted[gaps] = 0.0
-        return np.array([part.sum(axis=0) for part in (~gaps, shifted, shifted**2)])
+        shifted = block if origins is None else block - origins[: len(block)]
+        sums = [np.full(block.shape[1], float(len(block))), ones @ shifted]
+        if np.isnan(sums[1].sum()):
+            gaps = np.isnan(shifted)
+            shifted = np.where(gaps, 0.0, shifted)
+            sums = [sums[0] - gaps.sum(axis=0), ones @ shifted]
+        if origins is not None:
+            sums.append(ones @ np.square(shifted, out=shifted))
+    return np.array(sums)
 
 
 def _stored_sums(values: Floats, columns: Any, origin: Floats) -> Floats:
-    if len(values) < _COMPILED_VALUES:
+    if len(values) < _COMPILED_FROM:
         shifted = values - origin[columns]
         return np.array([np.bincount(columns, w, len(origin)) for w in (None, shifted, shifted**2)])
-    from unpooled.data.column_sums import stored_sums
+    from unpooled.data.sparse_sums import stored_sums
 
     step = max(_SPARSE_BLOCK, 64 * len(origin))
     blocks = [slice(at, at + step) for at in range(0, len(values), step)]

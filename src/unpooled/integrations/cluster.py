@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -68,13 +68,7 @@ class Cluster(Crew):
     def __init__(self, address: str, listener: Listener) -> None:
         self._address, self._listener, self._sent = address, listener, 0
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
-        try:
-            self._client: Any = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (OSError, RuntimeError, TypeError, ValueError, AssertionError) as error:
-            raise (PeerError if isinstance(error, OSError) else InputError)(
-                f"No Dask scheduler could be reached at {address}. Start one with "
-                "`dask scheduler`, and pass the address that it prints, such as tcp://127.0.0.1:8786."
-            ) from None
+        self._client = _connect(address)
         try:
             self._check_workers()
         except BaseException:
@@ -204,6 +198,25 @@ class Cluster(Crew):
             f"The Dask cluster at {self._address} has stopped working. Check its scheduler and "
             "workers, then run the same command; a `join` carries on where it was."
         )
+
+
+def _connect(address: str) -> Any:
+    client = Client.__new__(Client)  # if it fails to start and stays open, it hangs at exit
+    try:
+        client.__init__(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, RuntimeError, TypeError, ValueError, AssertionError) as error:
+        with suppress(Exception):
+            client.close(timeout=1)
+        cure = (
+            "Check that it runs, and that DASK_DISTRIBUTED__COMM__TLS__CA_FILE, "
+            "...__CLIENT__CERT and ...__CLIENT__KEY name your certificates."
+            if address.startswith("tls")
+            else "Start one with `dask scheduler`, and pass the address that it prints, "
+            "such as tcp://127.0.0.1:8786."
+        )
+        kind = PeerError if isinstance(error, OSError) else InputError
+        raise kind(f"No Dask scheduler could be reached at {address}. {cure}") from None
+    return client
 
 
 def _deck(rows: Rows, decks: Decks, deck: int) -> Rows:
