@@ -118,6 +118,11 @@ def _take_part(
         joining.ledger or joining.key.with_suffix(".ledger"), source.name, source.digest
     )
     room = joining.capacity.room(plan.study)
+    if joining.scheduler is not None:
+        listener.note(
+            f"Your encoded rows will go to the Dask cluster at {joining.scheduler}, which must be "
+            "your own. The guard does not judge that, and `unpooled log` does not list it."
+        )
     if journal.fact("plan") is None:
         confirm(plan, post.identity.name)
         journal.note(plan=plan.digest.hex(), party=post.identity.name, privacy=plan.study.privacy)
