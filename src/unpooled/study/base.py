@@ -150,6 +150,8 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
     # These come from the model's family.
     estimator_type: EstimatorType = "classifier"
     takes: frozenset[str] = frozenset()
+    # Plans before version 3, and study files of version 1, order levels and classes by alphabet.
+    by_alphabet: bool = False
 
     @property
     def classifies(self) -> bool:
@@ -162,6 +164,11 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def supervised(self) -> bool:
         return self.estimator_type not in ("outlier_detector", "description")
+
+    @property
+    def needs_event(self) -> bool:
+        """Whether this is a regression, whose conclusion depends on which outcome is the event."""
+        return False
 
     @property
     def duration(self) -> str | None:

@@ -90,6 +90,12 @@ class LinearStudy(Study, frozen=True, kw_only=True):
         return self.solver in RELAYS or "solver" not in self.takes
 
     @property
+    def needs_event(self) -> bool:
+        if not {"positive", "errors"} <= self.takes:
+            return False
+        return not self.classifies or self.intervals or self.formula is not None
+
+    @property
     def centres(self) -> bool:
         """Whether standardising may move 0. A regression through the origin must keep it."""
         return self.standardize and (
