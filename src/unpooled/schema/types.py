@@ -91,6 +91,12 @@ class Label(_Part, frozen=True):
     bounds: tuple[float, float] | None = None
     centre: float = 0.0  # taken from a regression's label, and added back to its predictions
     expression: Expression | UnsetType = UNSET  # a function of the column, which is predicted
+    counted: str | UnsetType = UNSET  # without classes, the value that is read as 1
+
+    @property
+    def event(self) -> str | None:
+        """The value that counts as the event; None for a numeric outcome or over two classes."""
+        return self.classes[1] if len(self.classes) == 2 else self.counted or None
 
 
 class Fourier(_Part, frozen=True):
