@@ -112,7 +112,6 @@ class Calls(Program, frozen=True):
             found = function(*(own[str(k)] for k in range(count)))
             found = [found] if isinstance(found, Secret) else found
             results.append([(x.share.tobytes(), x.shape, x.bits) for x in found])
-        engine.open("weights", engine.constant(0))  # the dealer sends all that it has held back
         return results
 
 

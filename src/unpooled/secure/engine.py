@@ -57,6 +57,9 @@ class Engine(ABC):
         A `rough` comparison may also give 1 for a value from 0 up to 2**64.
         """
 
+    def flush(self) -> None:  # noqa: B027
+        """Send whatever this role has held back in order to make fewer messages."""
+
     def zeros(self, shape: ring.Shape) -> Ring:
         return np.zeros(shape, ring.ELEMENT if self.holds else ring.ABSENT)
 

@@ -49,7 +49,9 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
         return decode(self.settings, _PROGRAMS[self.name])
 
     def run_on(self, engine: Engine) -> bytes:
-        return encode(self.program.run(engine, [own.secrets(engine) for own in self.shares]))
+        result = self.program.run(engine, [own.secrets(engine) for own in self.shares])
+        engine.flush()  # a program may end without opening anything, as when it refuses
+        return encode(result)
 
 
 def run_job(channel: Channel, job: Job, progress: Callable[[int], None]) -> bytes:

@@ -62,6 +62,9 @@ def run_locally(
         except BaseException as error:
             errors.append(error)
             stop(f"{name} has stopped.")
+        else:  # as on a real stream, to wait for a role that has finished is an error
+            for peer in names:
+                queues[name, peer].put(PeerError(f"{name} left the secure computation."))
 
     threads = [threading.Thread(target=play, args=(name,), daemon=True) for name in names]
     for thread in threads:

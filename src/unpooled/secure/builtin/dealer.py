@@ -57,12 +57,17 @@ class Dealer(Engine):
         return shares
 
     def open(self, name: str, secret: Secret) -> Floats:
-        self._flush()
+        self.flush()
         return super().open(name, secret)
 
     def decide(self, name: str, flags: Secret) -> Flags:
-        self._flush()
+        self.flush()
         return super().decide(name, flags)
+
+    def flush(self) -> None:
+        if self._unsent_bytes:
+            self._send(self.holders[1], *self._unsent)
+        self._unsent, self._unsent_bytes = [], 0
 
     def _masks(self, group: Group, shape: Shape) -> tuple[Any, Any]:
         """Each holder's part."""
@@ -74,9 +79,4 @@ class Dealer(Engine):
         self._unsent.append(group.subtract(values, first))
         self._unsent_bytes += values.nbytes
         if self._unsent_bytes >= _BATCH_BYTES:
-            self._flush()
-
-    def _flush(self) -> None:
-        if self._unsent_bytes:
-            self._send(self.holders[1], *self._unsent)
-        self._unsent, self._unsent_bytes = [], 0
+            self.flush()
