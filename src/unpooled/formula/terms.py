@@ -7,6 +7,7 @@ import warnings
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from unpooled.errors import InputError
 from unpooled.formula.nodes import Expression, Variable, columns_in
 from unpooled.formula.splines import b_splines, natural_splines
 from unpooled.formula.syntax import Source
@@ -15,6 +16,13 @@ from unpooled.text import quoted
 MOST_TERMS, MOST_KNOTS = 500, 50
 
 _OPERATORS = "Use + - : * and brackets; for arithmetic, write I(age**2)"
+_WRITTEN_OUT = {
+    "/": ('"/" is not allowed', "For b nested in a, write a + a:b; for a ratio, write I(a / b)"),
+    "**": (
+        "a power of terms is not allowed",
+        "For (a + b)^2, write a + b + a:b; for a square, write I(age**2)",
+    ),
+}
 
 
 class Factor(NamedTuple):
@@ -110,9 +118,11 @@ def _sides(source: Source) -> tuple[list[Any] | None, list[Any]]:
         with warnings.catch_warnings(action="ignore"):
             for token in parser.get_tokens(text):
                 _check_token(source, token.kind.value, token.token)
-            if _most_terms(parser.get_ast(text)) > MOST_TERMS:
+            if _most_terms(parser.get_ast(text)) > MOST_TERMS + 1 + ("~" in text):  # 1, the label
                 raise source.error(f"it has over {MOST_TERMS} terms", "Use fewer")
             sides = parser.get_terms(text)
+    except InputError:  # which is a ValueError too
+        raise
     except (FormulaicError, SyntaxError, ValueError, LookupError, RecursionError, MemoryError):
         raise unreadable from None
     if "~" not in text:
@@ -129,18 +139,29 @@ def _without_calls(text: str) -> str:
 def _check_token(source: Source, kind: str, token: str) -> None:
     if token == ".":
         raise source.error('"." is not allowed', "Name the columns, or use --label for all of them")
+    if kind == "operator" and token in _WRITTEN_OUT:
+        raise source.error(*_WRITTEN_OUT[token])
     if kind == "operator" and not re.fullmatch(r"[~:*]?[-+]*", token):
         raise source.error(f"{quoted(token)} is not allowed", _OPERATORS)
     if kind == "value" and token not in ("0", "1"):
         raise source.error(f"{quoted(token)} is not a term", _OPERATORS)
 
 
-def _most_terms(node: Any) -> int:
-    """Found first, since a short formula can stand for millions."""
-    sizes = [_most_terms(operand) for operand in getattr(node, "args", ())]
-    if len(sizes) < 2 or node.operator.symbol not in ":*":
-        return sum(sizes) or 1
-    return sizes[0] * sizes[1] + (sum(sizes) if node.operator.symbol == "*" else 0)
+def _most_terms(root: Any) -> int:
+    """Bound the number of terms before they are expanded, since a short formula can mean millions.
+
+    A long sum is a tree too deep for recursion, so its nodes are listed and taken from the last.
+    """
+    nodes, most = [root], dict[int, int]()
+    for node in nodes:
+        nodes += getattr(node, "args", ())
+    for node in reversed(nodes):
+        sizes = [most[id(operand)] for operand in getattr(node, "args", ())]
+        if len(sizes) == 2 and (symbol := node.operator.symbol) in (":", "*"):
+            most[id(node)] = sizes[0] * sizes[1] + (sum(sizes) if symbol == "*" else 0)
+        else:
+            most[id(node)] = sum(sizes) or 1
+    return most[id(root)]
 
 
 def _spline(source: Source, call: ast.Call, kind: str) -> tuple[Expression, ...]:

@@ -131,6 +131,8 @@ class Filter(NamedTuple):
                 return float((np.datetime64(text) - np.datetime64(0, "D")) / np.timedelta64(1, "D"))
             self._cells(column)
             return float(text)
+        except InputError:  # which is a ValueError too
+            raise
         except ValueError:
             like = "a date like '2020-12-31'" if column.kind() == "date" else "a number"
             raise InputError(
