@@ -10,11 +10,13 @@ from unpooled.cli import options as shared
 from unpooled.cli.console import Console, paragraph, table
 from unpooled.errors import InputError, UnpooledError
 from unpooled.tables.options import ReadOptions
-from unpooled.text import cell, counted, listed
+from unpooled.text import cell, counted, listed, quoted
 
 if TYPE_CHECKING:
     from unpooled.evaluation.inspection import ColumnReport
+    from unpooled.study.base import Study
     from unpooled.study.file import StudyFile
+    from unpooled.study.plan import Plan
     from unpooled.tables.table import Matrix, Table
 
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 )
 @click.argument("file", type=shared.FILE)
 @shared.path_option("--plan", help="Take the study from this plan.")
+@click.option("--party", metavar="NAME", help="This party's name.  [default: the file's name]")
 @shared.study_file_option
 @shared.study_options
 @shared.memory_option
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
 def check(
     file: Path,
     plan: Path | None,
+    party: str | None,
     study_path: Path | None,
     options: dict[str, Any],
     reading: ReadOptions,
@@ -46,6 +50,7 @@ def check(
     file it lists every cell that does not match the data dictionary, and tries each analysis.
     """
     from unpooled.evaluation.inspection import inspect
+    from unpooled.evaluation.software import missing_software
     from unpooled.families.analyses import load_study_file
     from unpooled.families.registry import load_plan, make_study
     from unpooled.runs.capacity import Capacity
@@ -53,28 +58,63 @@ def check(
 
     if plan and (options or study_path):
         raise InputError("--plan fixes the study, so leave the other study options out.")
-    if plan:
-        study, study_file = (agreed := load_plan(plan)).study, agreed.study_file
+    agreed = load_plan(plan) if plan else None
+    if agreed:
+        study, study_file = agreed.study, agreed.study_file
     else:
         study_file = load_study_file(study_path, options) if study_path else None
         study = study_file.overall if study_file else make_study(options)
+    name = _party_name(party, file, agreed, study_file or study, console)
+    refusals = missing_software(study, agreed, name, console.warn)
     read = read_for_study(file, study, reading, Capacity(**given).storage(study_file or study))
     if study_file:
-        _check_study(read, study_file, console)
+        _check_study(read, study_file, name, refusals, console)
         return
-    found = inspect(read, study, console)
+    found = inspect(read, study, console, name)
     parts = _about(read, found.columns)
+    if found.used_rows not in (None, read.n_rows):
+        parts.append(f"The study uses {found.used_rows:,} of the {counted(read.n_rows, 'row')}.")
     if found.exposure:
         parts.append(paragraph(found.exposure.in_words(str(file))))
-    at_risk = found.exposure and found.exposure.at_risk
-    _conclude(read, found.columns, found.refusals, {"at_risk": at_risk}, parts, console)
+    more = {"used_rows": found.used_rows, "at_risk": found.exposure and found.exposure.at_risk}
+    _conclude(read, found.columns, [*refusals, *found.refusals], more, parts, console)
 
 
-def _check_study(read: "Table | Matrix", study_file: "StudyFile", console: Console) -> None:
+def _party_name(
+    given: str | None,
+    file: Path,
+    plan: "Plan | None",
+    agreed: "Study | StudyFile",
+    console: Console,
+) -> str:
+    """Return the name under which this table takes part, which a `where` may test."""
+    from unpooled.schema.party_table import among
+    from unpooled.schema.split import party_names
+    from unpooled.study.base import PARTY, Study
+
+    name = given or party_names([file])[0]
+    if plan is None or name in plan.parties:
+        return name
+    cure = f"Pass --party with one of {listed(plan.parties)}."
+    if given:
+        raise InputError(f"The plan has no party {quoted(given)} with a table. {cure}")
+    studies = [agreed] if isinstance(agreed, Study) else agreed.analyses.values()
+    if any(among(study.tested_columns, PARTY) for study in studies):
+        console.warn(f"The plan chooses rows by party, so the counts may be wrong. {cure}")
+    return name
+
+
+def _check_study(
+    read: "Table | Matrix",
+    study_file: "StudyFile",
+    party: str,
+    missing: list[UnpooledError],
+    console: Console,
+) -> None:
     from unpooled.evaluation.study_inspection import inspect_study
 
-    found = inspect_study(read, study_file, console)
-    refusals: list[UnpooledError] = [InputError(own.message) for own in found.mismatches]
+    found = inspect_study(read, study_file, console, party)
+    refusals = [*missing, *(InputError(own.message) for own in found.mismatches)]
     parts, rows, analyses = _about(read, found.columns), [], {}
     for name, own in found.analyses.items():
         refusals += [type(error)(f"{name}: {error}") for error in (own.refusals if own else ())]

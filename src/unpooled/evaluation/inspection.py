@@ -32,6 +32,9 @@ from unpooled.text import counted, listed, quoted
 
 _KINDS = {"text": "category", "yesno": "yes/no"}
 _SAMPLE_ROWS = 2**20
+_OF_COLUMNS_AND_ROWS = (
+    "features", "drop", "categorical", "levels", "bounds", "min_count", "missing", "where",
+)  # fmt: skip
 
 
 @dataclass
@@ -61,7 +64,9 @@ class Inspection:
                 self.refusals.append(error)
 
 
-def inspect(table: Table | Matrix, study: Study, listener: Listener) -> Inspection:
+def inspect(
+    table: Table | Matrix, study: Study, listener: Listener, party: str = "this party"
+) -> Inspection:
     """Unlike training, this goes on after a refusal, so that all of them are seen at once."""
     found, asked = Inspection(table.n_rows, list(table.notes)), study
     if study.vertical:
@@ -70,17 +75,18 @@ def inspect(table: Table | Matrix, study: Study, listener: Listener) -> Inspecti
         if found.refusals or not isinstance(table, Table):
             return found
         study = own_study(table, study)
-    elif study.label is None and not study.privacy.adds_noise and isinstance(table, Table):
-        kept = ("features", "drop", "categorical", "levels", "bounds", "min_count", "missing")
-        options = {name: getattr(study, name) for name in kept}
+    elif _lacks_label(study) and isinstance(table, Table):
+        options = {name: getattr(study, name) for name in _OF_COLUMNS_AND_ROWS}
         study = Study(**options, estimator_type="outlier_detector", privacy=Privacy.BASIC)
     party_table = None
     with found.noting_refusal():
-        party_table = select_columns(table, study)
+        party_table = select_columns(table, study, party)
         party_table = usable_rows(party_table, study, listener.warn)
     if party_table is None:
         return found
     found.used_rows = party_table.n_rows
+    if not (party_table.n_rows or study.privacy.adds_noise):
+        return found  # such a party takes part, and its empty columns are no fault
     if isinstance(party_table.table, Matrix):
         columns = [] if party_table.label is None else [party_table.label]
     else:
@@ -104,6 +110,11 @@ def inspect(table: Table | Matrix, study: Study, listener: Listener) -> Inspecti
             elif asked.privacy.uses_engine and not asked.vertical:  # there, only shared rows count
                 family_of(asked).check_secure(party_table, asked)
     return found
+
+
+def _lacks_label(study: Study) -> bool:
+    """Whether the model needs a label and none was named, so that only the file can be checked."""
+    return study.supervised and study.label is None and not study.privacy.adds_noise
 
 
 def _describe(column: Column, report: ColumnReport, study: Study, listener: Listener) -> None:

@@ -20,7 +20,7 @@ class StudyInspection:
 
 
 def inspect_study(
-    table: Table | Matrix, study_file: StudyFile, listener: Listener
+    table: Table | Matrix, study_file: StudyFile, listener: Listener, party: str
 ) -> StudyInspection:
     table = as_declared(table, study_file.dictionary)
     found = mismatches(table, study_file.dictionary)
@@ -32,7 +32,7 @@ def inspect_study(
     analyses: dict[str, Inspection | None] = dict.fromkeys(study_file.analyses)
     for name, study in study_file.analyses.items():
         if not any(among(study.used_columns, own) or not study.features for own in wrong):
-            analyses[name] = inspect(table, study, TitledListener(listener, name))
+            analyses[name] = inspect(table, study, TitledListener(listener, name), party)
     return StudyInspection(_columns(table, study_file, wrong), found, analyses)
 
 
