@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from unpooled.cli.console import Console, fields, result_table
-from unpooled.evaluation.predictions import joint_predictions, save_csv
+from unpooled.evaluation.predictions import joint_predictions, save_table
 from unpooled.families.model import Model
 from unpooled.families.model_file import save_model
 from unpooled.report import tables
@@ -76,7 +76,7 @@ def deliver(
     if (scored := joint_predictions(list(results.values()))) is not None:
         where = "nowhere; pass --predictions FILE.csv to keep them"
         if predictions is not None:
-            save_csv(predictions, scored)
+            save_table(predictions, scored)
             where = f"in {predictions}"
         lines["Predictions"] = f"{len(scored['id']):,}, saved {where}"
     elif predictions is not None:

@@ -18,7 +18,7 @@ _columns_option = shared.names_option(
 @click.command(cls=shared.GroupedCommand, short_help="Predict each row of a file.")
 @shared.model_argument
 @click.argument("file", type=shared.FILE)
-@shared.path_option("--out", help="Write the CSV here, not to standard output.")
+@shared.path_option("--out", help="Write the CSV here, or a workbook if it ends in .xlsx.")
 @shared.names_option("--keep", help="Columns to copy into the result, such as an id.")
 @click.option(
     "--threshold",
@@ -41,7 +41,7 @@ def predict(
 ) -> None:
     """Write one CSV line for each row of FILE, in order: its prediction and its score."""
     from unpooled.evaluation.predict import read_for, scores_of
-    from unpooled.evaluation.predictions import as_csv, kept_columns, prediction_columns, save_csv
+    from unpooled.evaluation.predictions import as_csv, kept_columns, prediction_columns, save_table
     from unpooled.families.model_file import load_model
     from unpooled.tables.table import Table
 
@@ -65,7 +65,7 @@ def predict(
     predictions = kept_columns(table, keep, reserved) | predictions
     about = {"rows": len(scores)}  # every other key is a column
     if out is not None:
-        save_csv(out, predictions)
+        save_table(out, predictions)
         said = f"Wrote {counted(len(scores), 'prediction')} to {out}."
         console.result({**about, "out": str(out)}, said)
     elif console.as_json:

@@ -1,4 +1,4 @@
-"""Predictions as columns, and as a CSV file that is safe to open in a spreadsheet."""
+"""Predictions as columns, and columns as a file that is safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -76,7 +76,13 @@ def as_csv(columns: Columns) -> str:
     return content.getvalue()
 
 
-def save_csv(path: Path, columns: Columns) -> None:
+def save_table(path: Path, columns: Columns) -> None:
+    """Write a workbook if the name ends in .xlsx, and otherwise CSV."""
+    if path.suffix.lower() == ".xlsx":
+        from unpooled.tables.write_workbook import workbook_bytes
+
+        save_file(path, workbook_bytes(columns))
+        return
     content = as_csv(columns)
     # Without the mark, Excel would take accented labels for Windows-1252.
     save_file(path, content.encode("utf-8" if content.isascii() else "utf-8-sig"))
