@@ -22,6 +22,10 @@ class InputError(UnpooledError, ValueError):
     exit_code = 2
 
 
+class BeyondEngine(InputError):
+    """Secure computation cannot serve this table, though another privacy level might."""
+
+
 class PeerError(UnpooledError):
     """Another party, or the transport to it, failed."""
 

@@ -49,7 +49,6 @@ class Training(msgspec.Struct, frozen=True, kw_only=True):
     objective: float | None = None
     gap_bound: float | None = None
     dp: Spending | None = None
-    residual: float | None = None  # mpc with fixed rounds: how far the weights moved at the end
     withheld: int | None = None  # rows that the guards kept back in all; None if it was not counted
     withheld_cells: int = 0  # cells that they treated as missing, in columns that are seldom filled
     left_out: LeftOut | None = None  # before the guard; None if it was not counted
@@ -134,6 +133,12 @@ class Estimate(msgspec.Struct, frozen=True):
     hazard_ratio: float | UnsetType | None = UNSET
     hazard_low: float | UnsetType | None = UNSET
     hazard_high: float | UnsetType | None = UNSET
+    at: str | UnsetType = UNSET  # the values of other columns at which it holds, if not at all
+
+    @property
+    def caption(self) -> str:
+        """Its name, with the values of other columns at which it holds."""
+        return f"{self.name} (at {self.at})" if self.at else self.name
 
     @property
     def ratio(self) -> Ratio | None:

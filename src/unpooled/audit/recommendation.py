@@ -41,7 +41,7 @@ def _refusal(trial: Trial) -> str:
     if study.privacy.uses_engine or not trial.family.shares_rows:
         return ""
     try:
-        trial.family.secure_cost(study, trial.schema, trial.rows)
+        trial.family.check_size(study, trial.schema, trial.rows)
         for table in trial.simulation.party_tables.values():
             trial.family.check_secure(table, study)
     except InputError as error:

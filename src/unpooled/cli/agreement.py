@@ -1,16 +1,13 @@
 """`unpooled keygen` and `unpooled plan`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from unpooled.cli import options as shared
 from unpooled.cli.console import Console, fields, paragraph
 from unpooled.text import listed
-
-if TYPE_CHECKING:
-    from unpooled.study.base import Study
 
 
 @click.command(short_help="Make a party's private and public key.")
@@ -41,9 +38,7 @@ def keygen(name: str, folder: Path, console: Console) -> None:
 @click.command(cls=shared.StudyCommand, short_help="Write the plan that all parties agree on.")
 @click.argument("keys", metavar="NAME.pub...", nargs=-1, required=True, type=shared.FILE)
 @shared.path_option("--out", default=Path("plan.toml"))
-@shared.path_option(
-    "--helper", help="For two parties under mpc: the NAME.pub of a third, with no table."
-)
+@shared.path_option("--helper", help="For two parties: the NAME.pub of a third, with no table.")
 @shared.study_file_option
 @shared.study_options
 @shared.json_option
@@ -80,8 +75,6 @@ def plan(
         )
     parties = {member.name: member.fingerprint for member in written.members}
     lines = {"Plan": f"{out} (send it to every party)", "Fingerprint": written.fingerprint}
-    if "privacy" not in options and study.privacy.has_guard and not study_file:
-        console.warn(_unasked_guard(study, options, len(keys)))
     result = {"plan": str(out), "fingerprint": written.fingerprint, "parties": parties}
     lines |= {f"  {name}": own for name, own in parties.items()}
     if written.helper:
@@ -96,21 +89,4 @@ def plan(
         text += "\n\n" + paragraph(f"{computing} compute. Trips: {trips_in_words(written)}")
     console.result(
         result | more | {"analyses": list(study_file.analyses), "one_trip": one_trip}, text
-    )
-
-
-def _unasked_guard(study: "Study", options: dict[str, Any], parties: int) -> str:
-    from unpooled.families.registry import family_of
-    from unpooled.study.privacy import Privacy
-
-    changes = family_of(study).changes_for(Privacy.MPC, study)
-    if "solver" in options and "leave out --solver" not in changes:
-        changes.append("leave out --solver")
-    changes += ["name a third machine with --helper NAME.pub"] if parties == 2 else []
-    needs = f" (for that, {listed(changes, quote=False)})" if changes else ""
-    return (
-        "With no --privacy, this plan is guarded. The guard does not stop another party from "
-        "working out exact rows: those in rare levels, and uncommon ones of a categorical table. "
-        "It may also end training early, and a real run never switches level. To open only the "
-        f"result, pass --privacy mpc{needs}. To accept the guard, pass --privacy guarded."
     )

@@ -41,13 +41,15 @@ def audit(
     """
     from unpooled.audit import findings as auditing
     from unpooled.cli.parties import read_parties
+    from unpooled.families.registry import make_study
     from unpooled.system.files import save_file
 
     shared.check_outputs([report], [*files, *filter(None, [study_path])])
     if study_path is not None:
         _audit_study(files, study_path, show_rows, report, console, **given)
         return
-    tables, study = read_parties(files, **given)
+    study = make_study(given.pop("options"))
+    tables, study = read_parties(files, study=study, **given)
     with console.bar(None):
         findings = auditing.audit(tables, study, console)
     if report is not None:

@@ -28,7 +28,12 @@ _FIGURES = ("gap", "distance", "rounds", "bytes", "note")
 @shared.reading_options
 @shared.json_option
 def compare(
-    files: tuple[Path, ...], seeds: int, report: Path | None, console: Console, **given: Any
+    files: tuple[Path, ...],
+    seeds: int,
+    report: Path | None,
+    options: dict[str, Any],
+    console: Console,
+    **given: Any,
 ) -> None:
     """Set each joint solver beside the pooled reference, each party alone, averaging and FedAvg.
 
@@ -36,11 +41,12 @@ def compare(
     """
     from unpooled.cli.parties import read_parties
     from unpooled.evaluation import compare as comparing
+    from unpooled.families.registry import make_study
     from unpooled.report.tables import methods
     from unpooled.system.files import save_file
 
     shared.check_outputs([report], files)
-    tables, study = read_parties(files, **given)
+    tables, study = read_parties(files, study=make_study(options), **given)
     with console.bar(seeds):
         comparison = comparing.compare(tables, study, seeds, console)
     for text in comparison.model.caveats():

@@ -11,7 +11,7 @@ from unpooled.listener import Progress
 _INTRODUCTION = (
     "Three clinics each hold a third of the training rows of the Wisconsin breast cancer table. "
     "Each runs `unpooled join` as a process of its own, over a shared folder. They fit a logistic "
-    "regression with --privacy mpc --intervals, which opens the result and no step of training."
+    "regression by secure computation, which opens the result and no step of training."
 )
 _LEVELS = (
     "The other levels show sums in every round. Here is a support vector machine at two of them, "

@@ -18,11 +18,12 @@ def flower(plan: Path, out: Path, timeout: float, console: Console) -> None:
     """Write the app with which `flwr run` runs PLAN on a SuperLink and its SuperNodes."""
     from unpooled.backends.flower.app import write_app
     from unpooled.backends.flower.needs import QUIET, require_flower
-    from unpooled.families.registry import load_plan
+    from unpooled.families.registry import load_plan, offering_other_levels
 
     require_flower()
     agreed = load_plan(plan)
-    write_app(agreed, out, timeout)
+    with offering_other_levels(agreed.study_file or agreed.study):
+        write_app(agreed, out, timeout)
     lines = {"App": out, "Plan": agreed.fingerprint, "Parties": ", ".join(agreed.names)}
     lines |= {f"  {member.name}": member.fingerprint for member in agreed.members}
     steps = (

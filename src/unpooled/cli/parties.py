@@ -1,15 +1,13 @@
 """The parties' tables, for the commands that play them all on one machine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from unpooled.arrays.storage import MEMORY, Storage
 from unpooled.errors import InputError
-from unpooled.families.registry import make_study
 from unpooled.schema import split
 from unpooled.schema.party_table import among, read_for_study
 from unpooled.study.base import Study
@@ -21,11 +19,10 @@ from unpooled.tables.table import Matrix, Table
 def read_parties(
     files: Sequence[Path],
     split_by: str | None,
-    options: Mapping[str, Any],
+    study: Study,
     reading: ReadOptions,
     storage: Storage = MEMORY,
 ) -> tuple[dict[str, Table | Matrix], Study]:
-    study = make_study(options)
     if split_by is not None and study.vertical:
         raise InputError("--vertical needs a file for each party, not --split-by.")
     return _read(files, split_by, study, reading, storage), _without(study, split_by)

@@ -38,7 +38,7 @@ _PARTIES = ("north", "south", "west")
 _COLUMNS = 10
 _ESTIMATED = ("radius", "texture", "smoothness")  # with many more, the classes are nearly separable
 _GRADED = (*_ESTIMATED, "symmetry")
-_STUDY = SVM.make_study({"label": "benign", "alpha": 0.01})
+_STUDY = SVM.make_study({"label": "benign", "alpha": 0.01, "privacy": "basic"})
 
 
 class DemoEstimate(NamedTuple):
@@ -92,7 +92,7 @@ def secure_estimates() -> list[DemoEstimate]:
     chances = pooled.fit(table, training[:, -1]).predict_proba(table)
     design = np.column_stack([table, np.ones(len(table))])
     errors = np.sqrt(np.diag(np.linalg.inv(design.T * chances.prod(axis=1) @ design)))
-    options = {"model": LOGISTIC.name, "privacy": "mpc", "intervals": True, "features": _ESTIMATED}
+    options = {"model": LOGISTIC.name, "intervals": True, "features": _ESTIMATED}
     with TemporaryDirectory() as temporary:
         files = write_tables(Path(temporary))
         del files["test"]

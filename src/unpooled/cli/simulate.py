@@ -43,13 +43,11 @@ def simulate(
 ) -> None:
     """Train with every party on this machine: one of FILES each, or one file with --split-by.
 
-    A folder of files counts as one table. The parties run the real protocols, masks included, and
-    each reaches only its own rows. With no --privacy, a study that the guard refuses or cuts short
-    is finished under --privacy mpc, if that takes minutes at most.
+    A folder of files counts as one table. The parties run the real protocols, shares included, and
+    each reaches only its own rows. For two parties, this machine plays a helper too.
     """
     from unpooled.cli.parties import read_parties
     from unpooled.cli.summary import Places, deliver
-    from unpooled.cli.switching import Run, run_or_switch, secure_study
     from unpooled.families.registry import make_study
     from unpooled.runs.capacity import Capacity
     from unpooled.runs.simulation import Simulation
@@ -61,19 +59,15 @@ def simulate(
     shared.check_outputs(places, files)
     if predictions is not None:
         options["joint_scoring"] = True
-    study = make_study(options)
+    study = make_study(options, alone=len(files) == 1 and split_by is None)
     with capacity.executor(study, console) as executor:
-        tables, study = read_parties(files, split_by, options, reading, capacity.storage(study))
+        tables, study = read_parties(files, split_by, study, reading, capacity.storage(study))
         if len(tables) == 1:
             console.warn(_ALONE)
-        may_switch = len(tables) > 1 and capacity == Capacity()
         with console.bar(study.max_rounds):
-            if may_switch and (secure := secure_study(study, options)):
-                run = run_or_switch(tables, study, secure, options, console)
-            else:
-                simulation = Simulation(tables, study, console)
-                run = Run(simulation.run(executor), simulation.logs)
-    deliver(console, run.results, run.logs, places, {"switched": run.switched})
+            simulation = Simulation(tables, study, console)
+            results = simulation.run(executor)
+    deliver(console, results, simulation.logs, places)
 
 
 def _simulate_study(

@@ -42,11 +42,12 @@ def summary_fields(model: Model) -> dict[str, Any]:
         "clusters": training.clusters,
         "objective": training.objective,
         "gap_bound": training.gap_bound,
-        "residual": training.residual,
         "privacy": model.study.privacy,
         "engine": model.engine,
         "dp": msgspec.to_builtins(training.dp),
         "classes": model.schema.label.classes or None,
+        "event": model.event,
+        "errors": model.study.settings().get("errors") if evidence.intervals else None,
         "alpha": evidence.search.alpha if evidence.search else model.study.settings().get("alpha"),
         "holdout": validation and {"rows": validation.rows, **validation.metrics},
         "by_party": evidence.by_party
@@ -54,6 +55,7 @@ def summary_fields(model: Model) -> dict[str, Any]:
         "cv": msgspec.to_builtins(evidence.search),
         "intervals": msgspec.to_builtins(evidence.intervals),
         "suppressed": model.suppressed(),
+        "caveats": model.caveats(),
     }
 
 

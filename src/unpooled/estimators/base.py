@@ -36,7 +36,7 @@ _READING = ("decimal", "date_order", "na")
 # They decide which other options bear on a study.
 _CONTEXT = ("kernel", "privacy", "solver", "time", "event", "cv")
 # A search may carry these along where they mean nothing, as it may `gamma` in scikit-learn.
-_OPTIONAL = ("gamma", "components", "solver", "engine", "dp_delta", "shuffle", "metric")
+_OPTIONAL = ("gamma", "components", "engine", "dp_delta", "shuffle", "metric")
 
 DEFAULTS = LinearStudy()
 
@@ -99,7 +99,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self._by_name = hasattr(self, "feature_names_in_") and not isinstance(table, Matrix)
         if weights is not None:
             table, options["weights"] = with_weights(table, weights)
-        simulation = Simulation(divide(table, parties), make_study(options), Warner())
+        tables = divide(table, parties)
+        simulation = Simulation(tables, make_study(options, alone=len(tables) == 1), Warner())
         return self._adopt(next(iter(simulation.run(looks_locally=False).values())).model, y)
 
     def save(self, path: str | Path) -> None:
@@ -127,6 +128,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         validation = model.evidence.validation
         self.validation_ = validation and validation.metrics
         self.by_party_ = msgspec.to_builtins(model.evidence.by_party)
+        self.event_ = model.event
         self.intervals_ = msgspec.to_builtins(model.evidence.intervals)
         return self
 

@@ -123,7 +123,7 @@ class LogisticRegression(Weighted, Probabilistic, Terms, _Classifier):
     metric: str | None = None
     solver: str = DEFAULT_SOLVER
     l1_ratio: float = 0.0
-    intervals: bool = False
+    intervals: bool | None = None
 
     _family = linear.LOGISTIC
 

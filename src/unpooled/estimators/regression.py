@@ -15,14 +15,12 @@ from unpooled.evaluation.metrics import metrics_of, truth_of
 from unpooled.families.linear import models as linear
 from unpooled.families.model import Model
 from unpooled.families.survival.family import COX
-from unpooled.study.privacy import Privacy
 from unpooled.tables.frames import from_frame, is_frame
 from unpooled.tables.table import Matrix, Table
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class _Statistical(Terms, Linear):
-    privacy: str = str(Privacy.MPC)
     missing: str = str(linear.STATISTICAL["missing"])
     alpha: float | Sequence[float] | None = None
     intervals: bool | None = None
@@ -30,7 +28,6 @@ class _Statistical(Terms, Linear):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class _Generalised(Weighted, _Statistical, LinearRegressor):
-    privacy: str = _Statistical.privacy
     missing: str = _Statistical.missing
     cv: int | None = None
     metric: str | None = None

@@ -43,7 +43,8 @@ def simulate(tables: Mapping[str, Any], *, study: str | Path | None = None, **op
     if not isinstance(study, str | PathLike | None):
         raise InputError("study must be the path of a study file. `unpooled init` drafts one.")
     study_file = None if study is None else load_study_file(study, study_options(options))
-    shared = study_file.overall if study_file else make_study(study_options(options))
+    alone = len(tables) == 1
+    shared = study_file.overall if study_file else make_study(study_options(options), alone=alone)
     storage, warner = capacity.storage(study_file or shared), Warner()
     with capacity.executor(study_file or shared, warner) as executor:
         read = {

@@ -10,14 +10,12 @@ from unpooled.estimators.kinds import Probabilistic, Regressor, Weighted
 from unpooled.families.model import Model
 from unpooled.families.trees import family as trees
 from unpooled.families.trees.options import TreeStudy
-from unpooled.study.privacy import Privacy
 
 _DEFAULTS = TreeStudy()
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class _Trees(Estimator):
-    privacy: str = str(Privacy.MPC)
     min_leaf: int = _DEFAULTS.min_leaf
     max_depth: int | None = _DEFAULTS.max_depth
     bins: int = _DEFAULTS.bins
@@ -53,7 +51,6 @@ class C45Classifier(Probabilistic, _Trees):
     [('x0 <= 0.5', 'low'), ('x0 > 0.5', 'high')]
     """
 
-    privacy: str = _Trees.privacy
     confidence: float = _DEFAULTS.confidence
 
     _family = trees.TREE
@@ -68,8 +65,6 @@ class GradientBoostingClassifier(Probabilistic, _Boosting):
     [False, True, False]
     """
 
-    privacy: str = _Trees.privacy
-
     _family = trees.BOOSTED_CLASSIFIER
 
 
@@ -81,7 +76,5 @@ class GradientBoostingRegressor(Regressor, _Boosting):
     >>> GradientBoostingRegressor().fit(X, y).predict([[5], [55]]).round(2).tolist()
     [3.0, 7.0]
     """
-
-    privacy: str = _Trees.privacy
 
     _family = trees.BOOSTED_REGRESSOR

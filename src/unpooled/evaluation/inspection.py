@@ -8,7 +8,7 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.errors import InputError, PrivacyError, UnpooledError
-from unpooled.families.registry import family_of
+from unpooled.families.registry import family_of, offering_other_levels
 from unpooled.listener import Listener
 from unpooled.privacy.exposure import Exposure
 from unpooled.schema.checks import check_feature, usable_rows
@@ -108,7 +108,8 @@ def inspect(
             if study.privacy.has_guard:
                 found.exposure = family_of(study).exposure(party_table, study, listener.warn)
             elif asked.privacy.uses_engine and not asked.vertical:  # there, only shared rows count
-                family_of(asked).check_secure(party_table, asked)
+                with offering_other_levels(asked):
+                    family_of(asked).check_secure(party_table, asked)
     return found
 
 

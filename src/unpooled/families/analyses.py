@@ -9,12 +9,18 @@ from typing import Any
 import msgspec
 
 from unpooled.errors import InputError
-from unpooled.families.registry import FAMILIES, all_options, family_of, make_study
+from unpooled.families.registry import (
+    FAMILIES,
+    all_options,
+    family_of,
+    make_older_study,
+    make_study,
+)
 from unpooled.schema.dictionary import check_dictionary, declared_options, undeclared
 from unpooled.schema.party_table import among
 from unpooled.study.base import Study
 from unpooled.study.dictionary import Entry, read_dictionary, refuse_unknown, texts
-from unpooled.study.file import MAX_ANALYSES, StudyFile, check_analysis_name, read_values
+from unpooled.study.file import MAX_ANALYSES, VERSION, StudyFile, check_analysis_name, read_values
 from unpooled.study.options import options_of
 from unpooled.tables.spelling import name_key, names_in
 from unpooled.text import listed, quoted
@@ -50,9 +56,10 @@ def make_study_file(values: dict[str, Any]) -> StudyFile:
     for key in values:
         if key in all_options() and key not in (*_SHARED, "columns"):
             raise InputError(f"{key} belongs to one analysis. Move it under an [[analysis]].")
-    refuse_unknown(values, [*_SHARED, "columns", "analysis"])
-    if "privacy" not in values:
-        raise InputError('It must name its privacy level. Put privacy = "mpc" above [columns].')
+    refuse_unknown(values, [*_SHARED, "version", "columns", "analysis"])
+    version = values.get("version", 1)  # a plan of version 2 holds one of version 1, and omits this
+    if version not in range(1, VERSION + 1):
+        raise InputError(f"Its study file has format version {version!r}. Upgrade unpooled.")
     dictionary = read_dictionary(values.get("columns", {}))
     check_dictionary(dictionary)
     blocks = values.get("analysis")
@@ -71,7 +78,7 @@ def make_study_file(values: dict[str, Any]) -> StudyFile:
             if name_key(name) in map(name_key, analyses):
                 raise InputError("Two analyses have this name. Give each its own.")
             own = {key: value for key, value in block.items() if key != "name"}
-            analyses[name] = _analysis(own, shared, dictionary)
+            analyses[name] = _analysis(own, shared, dictionary, version)
     return StudyFile(_overall(list(analyses.values()), dictionary), dictionary, analyses, values)
 
 
@@ -109,7 +116,9 @@ def _said_of(place: str) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from None
 
 
-def _analysis(own: dict[str, Any], shared: dict[str, Any], dictionary: dict[str, Entry]) -> Study:
+def _analysis(
+    own: dict[str, Any], shared: dict[str, Any], dictionary: dict[str, Entry], version: int
+) -> Study:
     for key in own:
         if key in _ONLY_SHARED:
             raise InputError(f"{key} is the same for all analyses. Move it to the top of the file.")
@@ -119,11 +128,14 @@ def _analysis(own: dict[str, Any], shared: dict[str, Any], dictionary: dict[str,
         raise InputError(f"It needs a model, one of {listed(FAMILIES, quote=False)}.")
     refuse_unknown([model], FAMILIES, "model")
     options = shared | _typed(own)
-    plain = make_study(options)
+    if version > 1:
+        options = FAMILIES[model].in_study_file(options)
+    make = make_study if version > 1 else make_older_study
+    plain = make(options)
     if plain.label is None and plain.supervised and dictionary:
         raise InputError("It needs a label, or a formula.")
     ranges = plain.privacy.adds_noise or family_of(plain).uses_ranges
-    return make_study(options | declared_options(plain, dictionary, ranges))
+    return make(options | declared_options(plain, dictionary, ranges))
 
 
 def _typed(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -142,7 +154,7 @@ def _typed(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _with_budget_divided(shared: dict[str, Any], blocks: list[dict[str, Any]]) -> dict[str, Any]:
     """A budget at the top of the file is that of the whole study, and so is the default delta."""
-    if shared["privacy"] != "dp":
+    if shared.get("privacy") != "dp":
         return shared
     shares = {}
     for name in ("dp_epsilon", "dp_delta"):

@@ -26,7 +26,7 @@ from unpooled.schema.targets import labels_of
 from unpooled.schema.types import Schema
 from unpooled.study.base import EXACT_ROWS, PARTY, EstimatorType, Study
 from unpooled.study.options import options_of
-from unpooled.study.privacy import Privacy
+from unpooled.study.privacy import Privacy, offer_of
 from unpooled.text import listed, quoted
 
 if TYPE_CHECKING:
@@ -62,13 +62,6 @@ class Contender(NamedTuple):
     note: str = ""
 
 
-class SecureCost(NamedTuple):
-    """Roughly what training under `mpc` takes of one computing role."""
-
-    seconds: float
-    memory: float  # bytes
-
-
 class Baselines(Protocol):
     """The ways to a model that joint training is compared with, on the same rows."""
 
@@ -89,7 +82,7 @@ class Family(ABC, Generic[S]):
     Predictor: ClassVar[type[Predictor]]
     Options: ClassVar[type[Study]] = Study
     takes: frozenset[str] = frozenset()  # the selective options that it has
-    levels: tuple[Privacy, ...] = (Privacy.BASIC,)  # those that it serves, the default first
+    levels: tuple[Privacy, ...] = (Privacy.BASIC,)  # those that it serves
     has_terms = False  # whether its formula may do more than list columns
     link: LinkFunction = IDENTITY  # from the mean, or the classes' probabilities, to the scores
     uses_ranges = False  # whether a data dictionary's ranges become its bounds, as they do under dp
@@ -115,8 +108,7 @@ class Family(ABC, Generic[S]):
     def make_study(self, given: Mapping[str, Any], trained: bool = False) -> S:
         """Check each value. Those of a model that is already `trained` may be of any size."""
         options = options_of(self.Options)
-        level = Privacy.MPC if given.get("leave_party_out") else self.levels[0]
-        given = {"model": self.name, "privacy": level, **given}
+        given = {"model": self.name, **given}
         values = {name: options[name].checked(value, trained) for name, value in given.items()}
         if "formula" in values:
             values = _with_formula(values)
@@ -125,6 +117,8 @@ class Family(ABC, Generic[S]):
 
     def conflicts(self, study: S) -> Iterator[str]:
         """Why these options cannot go together."""
+        if study.privacy.uses_engine and (reason := self.beyond_engine(study)):
+            yield reason + offer_of(self.levels_serving(study))
         if study.privacy not in self.levels:
             served = listed(map(str, self.levels), quote=False)
             yield f"--model {self.name} does not run at --privacy {study.privacy}. It has {served}."
@@ -136,6 +130,31 @@ class Family(ABC, Generic[S]):
             yield "--leave-party-out goes with neither --holdout, --cv nor a term for the party."
         yield from self._formula_conflicts(study)
         yield from unknown_levels(study)
+
+    def beyond_engine(self, study: S) -> str:
+        """Say why secure computation cannot train this model. The text is empty if it can."""
+        if Privacy.MPC in self.levels:
+            return ""
+        return f"Secure computation, the default, does not serve --model {self.name}."
+
+    def levels_serving(self, study: S) -> list[Privacy]:
+        """List the levels besides `mpc` that would take this study with its options unchanged."""
+        options = options_of(self.Options)
+        chosen = [
+            name
+            for name, value in study.settings().items()
+            if value != options[name].default and name not in ("engine", "compute")
+        ]
+        trials = [
+            msgspec.structs.replace(study, privacy=level, dp_epsilon=1.0)
+            for level in self.levels
+            if not level.uses_engine
+        ]
+        return [
+            trial.privacy
+            for trial in trials
+            if all(map(trial.fits, chosen)) and not any(self.conflicts(trial))
+        ]
 
     def _formula_conflicts(self, study: S) -> Iterator[str]:
         if (formula := study.parsed_formula) is None:
@@ -151,6 +170,10 @@ class Family(ABC, Generic[S]):
         if not formula.is_plain and not (self.has_terms and EXACT_ROWS[0](study)):
             what = "--privacy dp or --vertical" if self.has_terms else f"--model {self.name}"
             yield f'With {what}, --formula can only add up columns, as in "y ~ age + arm".'
+
+    def in_study_file(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Add the defaults that this model has only as an analysis of a study file."""
+        return dict(given)
 
     def alone(self, study: S) -> S:
         """For a single table, which has no secret to keep from anyone."""
@@ -177,9 +200,8 @@ class Family(ABC, Generic[S]):
         }
         return [change for change, needed in changes.items() if needed]
 
-    def secure_cost(self, study: S, schema: Schema, rows: int) -> SecureCost:
-        """For a family that serves `mpc`. Raises `InputError` for a table that it cannot hold."""
-        raise NotImplementedError
+    def check_size(self, study: S, schema: Schema, rows: int) -> None:
+        """Raise `BeyondEngine` if secure computation cannot hold a table of this shape."""
 
     def check_secure(self, party_table: PartyTable, study: S) -> None:
         """Raise what `mpc` would refuse of this party's table, as far as it alone can tell."""

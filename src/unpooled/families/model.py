@@ -11,6 +11,8 @@ from unpooled.schema.types import Schema
 from unpooled.study.base import Study
 from unpooled.text import counted, listed
 
+_MANY_CLUSTERS = 30
+
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
@@ -33,14 +35,15 @@ class Model:
         return self.family.unfinished(self.study, self.training)
 
     @property
-    def has_fixed_rounds(self) -> bool:
-        """Whether nobody could watch it converge. Older secure models show that by a residual."""
-        return self.study.privacy.adds_noise or self.training.residual is not None
-
-    @property
     def engine(self) -> str | None:
         """The secure engine that made it. A model that names none was made when SPU stood alone."""
         return (self.study.engine or "spu") if self.study.privacy.uses_engine else None
+
+    @property
+    def event(self) -> dict[str, str | None] | None:
+        """The outcome's column and the value that counts as the event, if the outcome has one."""
+        label = self.schema.label
+        return None if label.event is None else {"column": label.name, "value": label.event}
 
     @property
     def gives_probabilities(self) -> bool:
@@ -60,7 +63,7 @@ class Model:
         return " and ".join(counted(count, noun) for noun, count in counts.items() if count)
 
     def caveats(self) -> list[str]:
-        """Why this is not the pooled model, to be said wherever it is shown or used."""
+        """Why this model needs care, to be said wherever it is shown or used."""
         training, said = self.training, []
         if self.unfinished:
             cause = "a guard" if training.stopped == "guard" else "--max-rounds"
@@ -82,8 +85,14 @@ class Model:
         if training.unvaried:
             none = "all rows are of one class" if self.study.classifies else "there are no events"
             said.append(
-                f"In {listed(training.unvaried)} {none}, so such a level has no finite estimate. "
-                "The other estimates are their limits, to which its rows add nothing."
+                f"In {listed(training.unvaried)} {none}, so a comparison with such a level has no "
+                "finite estimate, and none is shown. The other estimates, the intercept too, are "
+                "those of the remaining rows."
+            )
+        if training.clusters is not None and training.clusters < _MANY_CLUSTERS:
+            said.append(
+                f"There are only {counted(training.clusters, 'cluster')}. With under "
+                f"{_MANY_CLUSTERS}, clustered errors tend to be too small."
             )
         if training.collinear:
             said.append(

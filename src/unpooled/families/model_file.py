@@ -10,13 +10,14 @@ import numpy as np
 
 from unpooled.errors import InputError
 from unpooled.evidence import Evidence, Training
+from unpooled.families.migrations import without_residual
 from unpooled.families.model import Model
-from unpooled.families.registry import family_of, make_study
+from unpooled.families.registry import family_of, make_older_study, make_study
 from unpooled.schema.types import Block, Category
 from unpooled.system.files import load_file, save_file
 
 FORMAT = "unpooled-model"
-VERSION = 2  # version 1 is a subset of it
+VERSION = 3  # each earlier version is a subset of it, but for what `migrations` restates
 
 
 class _Provenance(msgspec.Struct):
@@ -58,7 +59,7 @@ def parse_model(text: bytes, path: str) -> Model:
         ) from None
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise InputError(f"{path} is not an unpooled model. Pass the file that --out wrote.")
-    if content.get("version") not in (1, VERSION):
+    if content.get("version") not in range(1, VERSION + 1):
         raise InputError(
             f"{path} has format version {content.get('version')!r}, and this unpooled reads "
             f"up to version {VERSION}. Upgrade unpooled."
@@ -66,8 +67,9 @@ def parse_model(text: bytes, path: str) -> Model:
     if content.pop("checksum", None) != _checksum(content):
         raise damaged("its content does not match its checksum")
     try:
-        stored = msgspec.convert(content, _Provenance)
-        family = family_of(study := make_study(stored.study, trained=True))
+        stored = msgspec.convert(without_residual(content), _Provenance)
+        make = make_study if content["version"] == VERSION else make_older_study
+        family = family_of(study := make(stored.study, trained=True))
         model = Model(
             family=family,
             study=study,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from unpooled import __version__
 from unpooled.families.model import Model
-from unpooled.report.tables import metric_name
+from unpooled.report.tables import event_in_words, metric_name
 from unpooled.study.privacy import ENGINES
 from unpooled.text import counted, listed, percent_above
 
@@ -36,6 +36,8 @@ def _model(model: Model) -> Iterator[str]:
         f"We {verb} {model.family.description(model)} {to} {rows} held by {holders}, "
         f"using {model.method} in unpooled {__version__}."
     )
+    if event := event_in_words(model):
+        yield f"The event was {event}."
     if study.where:
         yield f"Rows were eligible if they met the condition {study.where}."
     if counts := training.left_out:
@@ -63,7 +65,7 @@ def _ending(model: Model) -> Iterator[str]:
     if (own := model.family.ending(model)) is not None:
         yield from filter(None, [own])
         return
-    fixed = model.has_fixed_rounds
+    fixed = model.study.privacy.adds_noise
     ending = "Training ran for {}, fixed in advance." if fixed else _ENDINGS[training.stopped]
     yield ending.format(counted(training.rounds, "step" if model.study.engine else "round"))
     if model.unfinished:

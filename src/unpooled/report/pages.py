@@ -106,6 +106,8 @@ def _findings(results: Mapping[str, Result]) -> Iterator[tuple[str, Markup | Non
     if estimates := model.evidence.intervals:
         plot = plots.forest(estimates, tables.ratio_name(model) or "estimate")
         caption = "For one unit more of a number, or for a level against its reference."
+        if event := tables.event_in_words(model):
+            caption += f" The event is {event}."
         yield "Forest plot", html.figure(plot, caption)
     elif bars := model.predictor.bars(model):
         yield "What matters most", html.figure(plots.bars(bars), bars.caption)

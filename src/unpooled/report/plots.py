@@ -75,7 +75,7 @@ def forest(estimates: Sequence[Estimate], axis: str) -> Markup | None:
     """Ratios on a log scale, or else the estimates themselves, with their intervals."""
     shown = [own for own in estimates if own.name != "(intercept)"][:_MOST_LINES]
     ratios = any(own.ratio for own in estimates)
-    shown = [own for own in shown if not ratios or max(-own.low, own.high) < 200]
+    shown = [own for own in shown if not ratios or (own.ratio and max(-own.low, own.high) < 200)]
     ends = np.array([(own.estimate, own.low, own.high) for own in shown]).reshape(-1, 3).T
     values, low, high = np.exp(ends) if ratios else ends
 
@@ -91,7 +91,7 @@ def forest(estimates: Sequence[Estimate], axis: str) -> Markup | None:
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
             axes.xaxis.set_minor_locator(NullLocator())
         axes.set_xlabel(f"{axis}, with its 95% interval")
-        _name_rows(axes, [own.name for own in shown])
+        _name_rows(axes, [own.caption for own in shown])
         labels = [
             f"{v:#.3g} ({a:#.3g} to {b:#.3g})" for v, a, b in zip(values, low, high, strict=True)
         ]

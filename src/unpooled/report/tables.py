@@ -10,7 +10,7 @@ from unpooled.families.model import Model
 from unpooled.families.predictor import ResultTable
 from unpooled.runs.log import Sent, account
 from unpooled.study.privacy import ENGINES
-from unpooled.text import counted, listed, percent_above
+from unpooled.text import counted, listed
 
 if TYPE_CHECKING:
     from unpooled.evaluation.compare import Comparison
@@ -57,7 +57,9 @@ def summary(model: Model) -> dict[str, object]:
     if (ending := model.family.ending(model)) is None:
         lines["Columns"] = counted(schema.width, "encoded column")
     if classes := schema.label.classes:
-        lines["Classes"] = ", ".join(classes) + (" (positive)" if len(classes) == 2 else "")
+        lines["Classes"] = ", ".join(classes)
+    if event := event_in_words(model):
+        lines["Event"] = event
     if ending is None:
         lines["Rounds"] = _rounds(model)
     elif ending:
@@ -67,9 +69,6 @@ def summary(model: Model) -> dict[str, object]:
     if training.gap_bound is not None:
         gap = f"{training.gap_bound:.2e}"
         lines["Gap bound"] = f"{gap} (proven: its greatest relative excess over {model.optimum})"
-    if training.residual is not None:
-        moved = percent_above(training.residual)
-        lines["Residual"] = f"the weights moved at most {moved} in the last tenth of the rounds"
     budget = training.dp and f" (epsilon {training.dp.epsilon:g}, delta {training.dp.delta:g})"
     engine = model.engine and f", on {ENGINES[model.engine]}"
     lines["Privacy"] = study.privacy + (budget or engine or "")
@@ -81,9 +80,15 @@ def summary(model: Model) -> dict[str, object]:
     return lines
 
 
+def event_in_words(model: Model) -> str:
+    """Name the outcome's value that counts as the event. The text is empty if there is none."""
+    event = model.event
+    return "" if event is None else f"{event['column'] or 'the label'} = {event['value']}"
+
+
 def _rounds(model: Model) -> str:
     training = model.training
-    ending = "fixed in advance" if model.has_fixed_rounds else _STOPPED[training.stopped]
+    ending = "fixed in advance" if model.study.privacy.adds_noise else _STOPPED[training.stopped]
     if model.unfinished:
         ending += "; the model is UNFINISHED"
     elif training.separating:
@@ -181,34 +186,46 @@ def evidence(model: Model) -> Iterator[ResultTable]:
     if estimates := model.evidence.intervals:
         heads = ["column", "against", "estimate", "std. error", "95% interval", "p"]
         heads += [ratio_name(model), "95% interval"] if ratio_name(model) else []
-        errors = {"robust": "Standard errors are robust. "}.get(
-            model.study.settings().get("errors", ""), ""
-        )
         yield ResultTable(
             "Estimates, in original units",
             heads,
             [_estimate(own)[: len(heads)] for own in estimates],
-            (errors + model.suppression()).strip(),
+            " ".join(_notes_on_estimates(model)),
             left=2,
             records=msgspec.to_builtins(estimates),
         )
 
 
+def _notes_on_estimates(model: Model) -> Iterator[str]:
+    estimates = model.evidence.intervals or ()
+    if event := event_in_words(model):
+        yield f"The event is {event}."
+    if model.study.settings().get("errors") == "robust":
+        yield "Standard errors are robust."
+    if any(own.at for own in estimates):
+        yield 'An estimate with "at" holds only at those values of the other columns.'
+    if ratio_name(model) and not all(own.ratio for own in estimates):
+        yield "A spline's columns mean nothing one by one, so they have no ratio."
+    if model.training.unvaried:
+        yield f"A comparison with {listed(model.training.unvaried)} has no finite estimate."
+    yield from filter(None, [model.suppression()])
+
+
 def ratio_name(model: Model) -> str:
     """What the exponential of an estimate is; empty if it means nothing."""
-    ratio = next((own.ratio for own in model.evidence.intervals or ()), None)
+    ratio = next((own.ratio for own in model.evidence.intervals or () if own.ratio), None)
     return f"{ratio.kind} ratio" if ratio else ""
 
 
 def _estimate(e: Estimate) -> list[str]:
     ratio = e.ratio
     return [
-        e.name,
+        e.caption,
         e.reference or "",
         _short(e.estimate if abs(e.estimate) > 1e-9 * e.standard_error else 0.0),
         _short(e.standard_error),
         f"{e.low:.4g} to {e.high:.4g}",
-        f"{e.p_value:.2g}",
+        "<0.001" if e.p_value < 0.001 else f"{e.p_value:.2g}",
         _short(ratio.value) if ratio else "-",
         f"{_short(ratio.low)} to {_short(ratio.high)}" if ratio else "-",
     ]

@@ -9,7 +9,7 @@ from pathlib import Path
 from unpooled.arrays.rows import LOCAL, Executor
 from unpooled.arrays.storage import MEMORY, DiskStorage, Storage
 from unpooled.errors import InputError
-from unpooled.families.registry import family_of
+from unpooled.families.registry import family_of, offer_for
 from unpooled.listener import Listener
 from unpooled.study.base import Study
 from unpooled.study.file import StudyFile
@@ -67,7 +67,6 @@ def _check(study: Study, flag: str) -> None:
         raise InputError(f"{flag} does not serve --model {study.model}: {reason}. Leave it out.")
     if study.privacy.uses_engine and family_of(study).shares_rows:
         raise InputError(
-            f"{flag} does not serve --privacy mpc or --vertical, whose engine holds the whole "
-            f"table in this machine's memory. Leave {flag} out. For a table that needs it, use "
-            "--privacy guarded or dp."
+            f"{flag} does not serve secure computation, the default, whose engine holds the whole "
+            f"table in this machine's memory. Leave {flag} out.{offer_for(study)}"
         )

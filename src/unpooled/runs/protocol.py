@@ -13,7 +13,7 @@ import msgspec
 from unpooled.evidence import Evidence, Training
 from unpooled.families.family import FittedModel
 from unpooled.families.model import Model
-from unpooled.families.registry import family_of
+from unpooled.families.registry import family_of, offering_other_levels
 from unpooled.privacy.noise import NoiseGate
 from unpooled.protocols.agreement import AgreedTable, agree
 from unpooled.protocols.left_out import count_left_out
@@ -27,7 +27,9 @@ from unpooled.runs.result import Result
 from unpooled.schema.checks import make_party_table
 from unpooled.schema.encode import Warn
 from unpooled.schema.keyed import KeyedTable, make_keyed_table
+from unpooled.schema.matching import column_list_of, joint_block
 from unpooled.schema.party_table import PartyTable
+from unpooled.schema.types import Feature, Label, Number, Schema
 from unpooled.study.base import Study
 from unpooled.tables.table import Matrix, Table
 
@@ -40,7 +42,19 @@ def checked_table(table: Table | Matrix, study: Study, warn: Warn, party: str) -
         return make_keyed_table(table, study, warn)
     party_table = make_party_table(table, study, warn, party)
     family_of(study).check_rows(party_table, study)
+    if study.privacy.uses_engine:
+        _refuse_too_large(party_table, study)
     return party_table
+
+
+def _refuse_too_large(party_table: PartyTable, study: Study) -> None:
+    """Refuse a table that is beyond the engine even if each column is encoded as only one."""
+    features: tuple[Feature, ...] = tuple(Number(name=name) for name in party_table.names)
+    if isinstance(party_table.table, Matrix):
+        features = (joint_block({"": column_list_of(party_table, study)}),)
+    rows = party_table.n_rows - round((study.holdout or 0) * party_table.n_rows)
+    with offering_other_levels(study):
+        family_of(study).check_size(study, Schema(features=features, label=Label()), rows)
 
 
 async def take_part(party: Party[Any], table: OwnTable) -> Result:
@@ -54,7 +68,8 @@ async def take_part(party: Party[Any], table: OwnTable) -> Result:
 
 async def fit_agreed(party: Party[Any], agreed: AgreedTable, table: PartyTable) -> FittedModel:
     left_out = await count_left_out(party, table.left_out)
-    fitted = await family_of(party.study).fit(party, agreed)
+    with offering_other_levels(party.study):
+        fitted = await family_of(party.study).fit(party, agreed)
     if party.study.leave_party_out:
         by_party = await leave_each_out(party, agreed)
         fitted = fitted._replace(

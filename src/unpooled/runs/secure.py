@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from unpooled.errors import InputError, PeerError
+from unpooled.families.registry import offer_for, offering_other_levels
 from unpooled.listener import Listener, Progress
 from unpooled.protocols.link import malformed
 from unpooled.protocols.secure import SecureStep
@@ -31,13 +32,15 @@ def check_can_compute(plan: Plan, name: str, waits: bool) -> None:
     if name not in plan.roles:
         return
     if not waits:
+        offer = offer_for(plan.study_file or plan.study)
         raise InputError(
-            f"Under --privacy mpc, {listed(plan.roles, quote=False)} compute together, and must be "
-            "online at the same time. Leave --no-wait out, and use a hub or a shared folder. Only "
-            "a party that does not compute can carry its files by hand."
+            f"In secure computation {listed(plan.roles, quote=False)} compute together, and must "
+            "be online at the same time. Leave --no-wait out, and use a hub or a shared folder. "
+            f"Only a party that does not compute can carry its files by hand.{offer}"
         )
     if name != plan.helper:
-        require_spu(plan.study, len(plan.parties))
+        with offering_other_levels(plan.study_file or plan.study):
+            require_spu(plan.study, len(plan.parties))
 
 
 class _LoggedChannel:

@@ -27,6 +27,9 @@ OPENED = MappingProxyType(
             "With `--solver newton`, whether a level that is not rare has no or only events."
         ),
         "event count": "For `cox`, the number of events in all, if it is `--min-count` or more.",
+        "whole weights": (
+            "With `--weights` and no `--errors`, whether all weights are whole numbers."
+        ),
         "cluster count": "With `--cluster`, the number of clusters in all.",
         "fold scores": "With `--cv`, each alpha's mean score over the folds.",
         "holdout metrics": (

@@ -59,8 +59,8 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
         only=EXACT_ROWS, metavar="TERM",
     )] = None
     privacy: Annotated[Privacy, About(
-        tuple(map(str, Privacy)), "How much the other parties may learn.",
-    )] = Privacy.GUARDED
+        tuple(map(str, Privacy)), "How much the other parties may learn; mpc opens the least.",
+    )] = Privacy.MPC
     dp_epsilon: Annotated[float | None, About(
         "number", "Privacy budget of the whole run, for every row.",
         only=_DP, valid=(lambda value: 1e-3 <= value <= 100, "between 0.001 and 100"),
@@ -248,6 +248,6 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
         if self.vertical and len(names) not in (2, 3):
             raise InputError(f"--vertical serves two or three parties, and there are {len(names)}.")
         if self.privacy.uses_engine and len(names) < 2:
-            raise InputError("--privacy mpc needs two parties or more. Give a file for each.")
+            raise InputError("Secure computation needs two parties or more. Give a file for each.")
         if self.compute and len(set(self.compute) & set(names)) != 3:
             raise InputError(f"--compute must name three of the parties: {', '.join(names)}.")

@@ -3,6 +3,7 @@
 import codecs
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +18,14 @@ from unpooled.system.files import load_file
 from unpooled.text import quoted
 
 FORMAT = "unpooled-study"
-VERSION = 1
+VERSION = 2
 MAX_ANALYSES = 64
 
+_MOST_KEY_PARTS = 32
+_KEY_PART = r"""(?:[A-Za-z0-9_-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_LONG_KEY = re.compile(
+    rf"(?m)(?:^|[{{,])[ \t\[]*+(?:{_KEY_PART}[ \t]*+\.[ \t]*+){{{_MOST_KEY_PARTS}}}"
+)
 _NAME = re.compile(r"\w([\w .-]{0,58}\w)?")
 _WINDOWS_DEVICE = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d) *(\..*)?")
 
@@ -29,7 +35,7 @@ class StudyFile:
     overall: Study  # what the analyses share: the level, the roles, the columns and the budget
     dictionary: dict[str, Entry]
     analyses: dict[str, Study]
-    written: dict[str, Any]  # the file's values, less its format and version
+    written: dict[str, Any]  # the file's values, less its format
 
     def with_roles(self, overall: Study) -> "StudyFile":
         """With the engine and those who compute as `overall` has settled them."""
@@ -39,12 +45,20 @@ class StudyFile:
         return StudyFile(overall, self.dictionary, analyses, written)
 
 
+def parse_toml(text: str) -> dict[str, Any]:
+    """Parse TOML. A key of very many dotted parts is refused, since it would take gigabytes."""
+    if found := _LONG_KEY.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise ValueError(f"the key at line {line} has over {_MOST_KEY_PARTS} dotted parts")
+    return tomllib.loads(text)
+
+
 def read_values(path: str | Path) -> dict[str, Any]:
-    """The values in a study file, less its format and version."""
+    """The values in a study file, less its format."""
     raw = load_file(path, "study file")
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell saves
     try:
-        values = tomllib.loads(raw.decode("utf-16" if wide else "utf-8-sig"))
+        values = parse_toml(raw.decode("utf-16" if wide else "utf-8-sig"))
     except UnicodeError:
         raise InputError(f"{path} is not text in UTF-8. Save it with that encoding.") from None
     except (ValueError, RecursionError) as error:
@@ -52,7 +66,7 @@ def read_values(path: str | Path) -> dict[str, Any]:
             f"{path} is not valid TOML: {error}. Put text, and any name with a full stop or a "
             'space, in "straight quotes", and give each key once.'
         ) from None
-    form, version = values.pop("format", None), values.pop("version", None)
+    form, version = values.pop("format", None), values.get("version")
     if form == "unpooled-plan":
         raise InputError(
             f"{path} is a plan, not a study file. Pass the file that it was made from."
@@ -62,10 +76,10 @@ def read_values(path: str | Path) -> dict[str, Any]:
             f'{path} is not a study file, which begins with format = "{FORMAT}" and version = '
             f"{VERSION}. `unpooled init` drafts one."
         )
-    if version != VERSION:
+    if version not in range(1, VERSION + 1):
         raise InputError(
-            f"{path} has format version {version}, and this unpooled reads version {VERSION}. "
-            "Upgrade unpooled."
+            f"{path} has format version {version}, and this unpooled reads up to version "
+            f"{VERSION}. Upgrade unpooled."
         )
     return values
 
@@ -74,12 +88,19 @@ def check_analysis_name(name: Any) -> str:
     """It names a file, on any system."""
     if not isinstance(name, str):
         raise InputError('It needs a name, as in name = "primary".')
-    if not _NAME.fullmatch(name) or _WINDOWS_DEVICE.fullmatch(name):
+    composed = unicodedata.normalize("NFC", name)
+    if not _is_file_name(composed) or _WINDOWS_DEVICE.fullmatch(composed):
         raise InputError(
             f"{quoted(name)} cannot name a result's file. Use up to 60 letters, digits, hyphens "
             "and underscores, such as primary."
         )
-    return name
+    return composed
+
+
+def _is_file_name(name: str) -> bool:
+    """A mark, such as a Hindi vowel sign or an accent with no composed form, counts as a letter."""
+    letters = ("a" if unicodedata.category(own).startswith("M") else own for own in name)
+    return _NAME.fullmatch("".join(letters)) is not None
 
 
 def toml_lines(values: Mapping[str, Any], under: str = "") -> Iterator[str]:

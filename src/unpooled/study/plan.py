@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import re
-import tomllib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,12 +14,12 @@ import msgspec
 
 from unpooled.errors import InputError
 from unpooled.study.base import MAX_PARTIES, Study
-from unpooled.study.file import StudyFile, toml_lines, toml_pair
+from unpooled.study.file import StudyFile, parse_toml, toml_lines, toml_pair
 from unpooled.study.options import options_of
 from unpooled.system.files import load_file
 
 FORMAT = "unpooled-plan"
-VERSION = 2  # only with an engine, a helper or a study file, so that older releases read the rest
+VERSION = 3
 KEY_BYTES = 64  # an Ed25519 key, then an X25519 key
 
 _FINGERPRINT = re.compile(
@@ -101,7 +100,7 @@ def plan_text(
         "# A plan for unpooled. Every party joins with the same values; comments may differ.",
         "# Before you join, confirm each fingerprint with its owner by telephone or in person.",
         f'format = "{FORMAT}"',
-        f"version = {VERSION if study.engine or isinstance(agreed, StudyFile) else 1}",
+        f"version = {VERSION}",
     ]
     if helper:
         lines.append(f'helper = "{helper.name}"  # It brings no table, and gets no result.')
@@ -132,11 +131,12 @@ class _Stored(msgspec.Struct, forbid_unknown_fields=True):
     helper: str | None = None
 
 
-def read_plan(path: str | Path, make: Callable[[dict[str, Any]], Study | StudyFile]) -> Plan:
+def read_plan(path: str | Path, make: Callable[[dict[str, Any], int], Study | StudyFile]) -> Plan:
+    """`make` checks the study's values, as that version of the plan meant them."""
     content = read_toml(path, "plan", FORMAT, VERSION)
     try:
         stored = msgspec.convert(content, _Stored)
-        agreed = make(stored.study)
+        agreed = make(stored.study, stored.version)
         study = agreed if isinstance(agreed, Study) else agreed.overall
         study = _checked(stored.party, study, stored.helper)
     except (msgspec.ValidationError, InputError) as error:
@@ -150,7 +150,7 @@ def read_toml(path: str | Path, what: str, form: str, version: int) -> dict[str,
     """A file of ours, checked for its kind, and for a version from 1 to `version`."""
     raw = load_file(path, what)
     try:
-        content = tomllib.loads(text := raw.decode("utf-8-sig"))
+        content = parse_toml(text := raw.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         where = re.search(r"at line \d+", str(error))
         raise InputError(
@@ -218,7 +218,7 @@ def _check_helper(study: Study, parties: Sequence[str], comes_last: bool) -> Non
     if not comes_last:
         raise InputError("The helper's key must be the last in the plan. Write the plan again.")
     if not study.privacy.uses_engine:
-        raise InputError("--helper goes with --privacy mpc. Pass that too, or leave --helper out.")
+        raise InputError("--helper serves secure computation. Leave out --privacy, or --helper.")
     if len(parties) != 2:
         cure = "Three or more need none; leave it out" if len(parties) > 2 else "Name both first"
         raise InputError(f"--helper serves exactly two parties, not {len(parties)}. {cure}.")

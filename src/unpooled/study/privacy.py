@@ -1,15 +1,16 @@
 """The privacy levels. Code asks a level what it does, and never for its name."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 ENGINES = {"builtin": "unpooled's built-in engine", "spu": "SecretFlow's SPU"}
 
 
 class Privacy(StrEnum):
+    MPC = "mpc"
     GUARDED = "guarded"
     BASIC = "basic"
     DP = "dp"
-    MPC = "mpc"
 
     @property
     def has_guard(self) -> bool:
@@ -35,6 +36,11 @@ class Privacy(StrEnum):
         return _PROMISES[self]
 
     @property
+    def price(self) -> str:
+        """What a party gives away by choosing this level instead of secure computation."""
+        return _PRICES[self]
+
+    @property
     def protection(self) -> str:
         """What was done, for a methods paragraph."""
         return _PROTECTIONS[self]
@@ -49,6 +55,14 @@ _PROMISES = {
     "no two that compute collude. Names, row counts and the result are, and a result can itself "
     "tell of people in a rare level or at a tiny site.",
 }
+_PRICES = {
+    Privacy.GUARDED: "the other parties see each round's sums or weights. A guard withholds the "
+    "most exposed rows, but another party can still work out exact rows.",
+    Privacy.BASIC: "the other parties see each round's sums or weights, with no guard, and can "
+    "often work out exact rows.",
+    Privacy.DP: "with a budget such as --dp-epsilon 1, the other parties see the column names and "
+    "noisy sums. The noise protects every row, and moves the model from the pooled one.",
+}
 _PROTECTIONS = {
     Privacy.BASIC: "No further protection was applied, and rows can often be inferred from such "
     "messages.",
@@ -59,3 +73,12 @@ _PROTECTIONS = {
     Privacy.MPC: "No row, and no sum on the way to the result, was opened. This assumes that "
     "those who computed were honest but curious, and that no two of them colluded.",
 }
+
+
+def offer_of(levels: Sequence[Privacy]) -> str:
+    """Name these levels with what each gives away, to follow a refusal of secure computation."""
+    if not levels:
+        return ""
+    lines = [f"  --privacy {level}: {level.price}" for level in levels]
+    lead = "Another level serves this study, if every party accepts what it gives away:"
+    return "\n".join(["", lead, *lines])

@@ -16,7 +16,7 @@ from unpooled.study.plan import Plan
 from unpooled.wire import codec
 from unpooled.wire.keys import Identity, sealing_key, signed_by
 
-VERSION = 2
+VERSION = 3
 MAX_BYTES = 512 * 2**20
 NO_RUN = "0" * 24  # what an envelope is bound to before its sender knows the run
 

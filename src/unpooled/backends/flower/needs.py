@@ -3,7 +3,7 @@
 import importlib.util
 import os
 
-from unpooled.errors import InputError
+from unpooled.errors import BeyondEngine, InputError
 from unpooled.study.plan import Plan
 from unpooled.system.shell import set_variables
 
@@ -19,9 +19,10 @@ def require_flower() -> None:
 
 def refuse_mpc(plan: Plan) -> None:
     if plan.study.privacy.uses_engine:
-        raise InputError(
-            "A plan with --privacy mpc cannot run on Flower: it exchanges hundreds of messages, "
-            "and Flower takes seconds for each. Use `unpooled join`, by a hub or a folder."
+        raise BeyondEngine(
+            "Secure computation, the default, cannot run on Flower: it exchanges hundreds of "
+            "messages, and Flower takes seconds for each. Use `unpooled join`, by a hub or a "
+            "folder."
         )
 
 

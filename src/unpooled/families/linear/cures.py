@@ -6,12 +6,10 @@ import msgspec
 
 from unpooled.arrays.rows import LOCAL, Executor
 from unpooled.arrays.storage import MEMORY
-from unpooled.errors import InputError
-from unpooled.families.family import SecureCost
+from unpooled.errors import BeyondEngine, InputError
 from unpooled.families.linear.design import with_kernel
 from unpooled.families.linear.objective import ObjectiveOf
 from unpooled.families.linear.options import LinearStudy
-from unpooled.families.linear.secure import costs
 from unpooled.families.linear.secure.inputs import SMALLER
 from unpooled.families.linear.secure.settings import Settings
 from unpooled.privacy.guard import MPC_CURE
@@ -23,20 +21,13 @@ from unpooled.text import listed
 if TYPE_CHECKING:
     from unpooled.families.linear.family import LinearFamily
 
-_CELL_BYTES, _SCORE_CELLS = 150, 20  # measured on the built-in engine, for one role
 
-
-def secure_cost(
-    study: LinearStudy, schema: Schema, rows: int, objective_of: ObjectiveOf
-) -> SecureCost:
-    """Raises what the engine would refuse of a table of this shape."""
+def check_size(study: LinearStudy, schema: Schema, rows: int, objective_of: ObjectiveOf) -> None:
+    """Raise what the engine would refuse of a table of this shape."""
     plain = msgspec.structs.replace(schema, fourier=None)
     for handed_in in (plain, with_kernel(plain, study)):
-        settings = Settings.of(study, handed_in, "table", objective_of)
-        if reason := settings.too_large(rows):
-            raise InputError(f"{reason} {SMALLER}")
-    cells = rows * (settings.width + _SCORE_CELLS * settings.outputs)
-    return SecureCost(costs.estimate(settings, rows, "builtin", 3).seconds, _CELL_BYTES * cells)
+        if reason := Settings.of(study, handed_in, "table", objective_of).too_large(rows):
+            raise BeyondEngine(f"{reason} {SMALLER}")
 
 
 def mpc_cure(
@@ -49,7 +40,7 @@ def mpc_cure(
 ) -> str:
     """The first item in a list of cures; empty if the engine cannot hold the table."""
     try:
-        secure_cost(study, schema, rows, family.objective)
+        check_size(study, schema, rows, family.objective)
     except InputError:
         return ""
     changes = family.changes_for(Privacy.MPC, study)

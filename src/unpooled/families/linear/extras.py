@@ -24,6 +24,11 @@ def extras_of(own: PartyTable, schema: Schema, study: LinearStudy) -> Extras:
     return {name: values for name, values in found.items() if values is not None} | keys
 
 
+def has_fractions(weights: Floats | None) -> bool:
+    """Whether some weight is not a whole number, so that the weights cannot be counts of rows."""
+    return weights is not None and bool((weights % 1).any())
+
+
 def refuse_far_offsets(own: PartyTable, schema: Schema) -> None:
     """For a model of ratios, in which such an offset is an exposure without its logarithm."""
     offsets = offsets_of(own.table, schema)

@@ -9,19 +9,20 @@ import msgspec
 from unpooled.arrays import Floats
 from unpooled.errors import InputError
 from unpooled.evidence import Local, Training, Validation
-from unpooled.families.family import Baselines, Family, FittedModel, SecureCost
+from unpooled.families.family import Baselines, Family, FittedModel
 from unpooled.families.linear import wording
 from unpooled.families.linear.baselines import LinearBaselines
-from unpooled.families.linear.cures import secure_cost
+from unpooled.families.linear.cures import check_size
 from unpooled.families.linear.design import Design, outputs_of
 from unpooled.families.linear.extras import refuse_far_offsets
 from unpooled.families.linear.fit import prepare, train_and_conclude
 from unpooled.families.linear.holdout import joint_metrics, own_metrics
+from unpooled.families.linear.inference import check_clusters
 from unpooled.families.linear.newton_baselines import NewtonBaselines
 from unpooled.families.linear.objective import Objective
 from unpooled.families.linear.options import RELAYS, SOLVERS, LinearStudy
 from unpooled.families.linear.predictor import LinearPredictor
-from unpooled.families.linear.protocols.newton import likelihood_of
+from unpooled.families.linear.protocols.newton import likelihood_of, settle_errors
 from unpooled.families.linear.protocols.vertical import fit_split_columns
 from unpooled.families.linear.rehearsal import rehearse_engine, rehearse_guard
 from unpooled.families.linear.secure.regression import RegressionTraining
@@ -40,7 +41,7 @@ from unpooled.schema.encode import Warn
 from unpooled.schema.keyed import KeyedTable
 from unpooled.schema.party_table import PartyTable
 from unpooled.schema.types import Schema
-from unpooled.study.base import USUAL_TOL
+from unpooled.study.base import PARTY, USUAL_TOL
 from unpooled.study.options import options_of
 from unpooled.study.privacy import Privacy
 
@@ -59,6 +60,7 @@ class LinearFamily(Family[LinearStudy]):
     Options, Predictor = LinearStudy, LinearPredictor
     levels: tuple[Privacy, ...] = tuple(Privacy)
     has_terms = True
+    robust = False  # whether its standard errors are the sandwich's unless told otherwise
     defaults: ClassVar[dict[str, Any]] = {}  # where they differ from those of `Options`
 
     @abstractmethod
@@ -79,8 +81,12 @@ class LinearFamily(Family[LinearStudy]):
     async def fit(self, party: Party[LinearStudy], table: AgreedTable) -> FittedModel:
         if self.link is not IDENTITY:
             refuse_far_offsets(table.own, table.schema)
+        if party.study.cluster == PARTY and table.own.named_party:
+            check_clusters(len(party.names))
         if party.study.privacy.uses_engine:
             return await fit_in_secret(party, self, table)
+        if party.study.errors is None:
+            party.study = await settle_errors(party, table.own)
         return await self.train(party, await prepare(party, self, table))
 
     async def train(self, party: Party[LinearStudy], design: Design) -> FittedModel:
@@ -117,12 +123,18 @@ class LinearFamily(Family[LinearStudy]):
             and self.objective(study, 1).loss.kinked
         ):
             changes["tol"] = _SECURE_HINGE_TOL
+        by_newton = study.intervals and study.solver == "newton"
+        if "errors" not in given and by_newton and (self.robust or study.weights):
+            changes["errors"] = "robust" if self.robust else None
         if "max_rounds" not in given and (study.privacy.adds_noise or study.relays):
             changes["max_rounds"] = 60 if study.privacy.adds_noise else 100
         return msgspec.structs.replace(study, **changes)
 
     def _with_defaults(self, given: dict[str, Any]) -> dict[str, Any]:
         """Those that depend on other options."""
+        secret = given.get("privacy", Privacy.MPC) == Privacy.MPC
+        if secret and given.get("solver") == "lbfgs":
+            del given["solver"]  # the engine chooses its own optimiser
         formula = given.get("formula")
         through_origin = isinstance(formula, str) and not parse_formula(formula).intercept
         if through_origin and "intercept" in self.takes:
@@ -132,7 +144,7 @@ class LinearFamily(Family[LinearStudy]):
                 given.setdefault("errors", "robust")
             if given.get("errors") == "robust":
                 given.setdefault("intervals", True)
-            exact = given.get("intervals") or given.get("privacy") == Privacy.MPC
+            exact = given.get("intervals") or secret
             needs = (exact and given.get("weights")) or given.get("offset")
             needs = needs or given.get("errors") == "robust"
             if needs or (formula and given.get("intervals") and not given.get("vertical")):
@@ -147,8 +159,6 @@ class LinearFamily(Family[LinearStudy]):
     def conflicts(self, study: LinearStudy) -> Iterator[str]:
         yield from self._newton_conflicts(study)
         smooth = not self.objective(study, 1).loss.kinked
-        if study.privacy.uses_engine and study.relays:
-            yield "--privacy mpc does not serve the Perceptron. Use --model svm."
         if study.vertical and (study.kernel == "rbf" or study.columns):
             yield (
                 "--vertical needs a linear model and files with headers. Pass --kernel linear, and "
@@ -169,8 +179,8 @@ class LinearFamily(Family[LinearStudy]):
             )
         if study.intervals and study.privacy.adds_noise:
             yield (
-                "--privacy dp gives no --intervals, which would have to be exact. Use --privacy "
-                "mpc, and leave out --dp-epsilon and --dp-delta."
+                "--privacy dp gives no --intervals, which would have to be exact. For those, leave "
+                "out --privacy, --dp-epsilon and --dp-delta."
             )
         if smooth and study.relays:
             yield (
@@ -186,6 +196,17 @@ class LinearFamily(Family[LinearStudy]):
             )
         yield from super().conflicts(study)
 
+    def beyond_engine(self, study: LinearStudy) -> str:
+        if not study.relays:
+            return super().beyond_engine(study)
+        what, instead = "The Perceptron", "Use --model svm"
+        if "solver" in self.takes:
+            what, instead = f"With --solver {study.solver} the model", "Leave out --solver"
+        return (
+            f"{what} is handed from party to party, which secure computation, the default, does "
+            f"not serve. {instead} to keep every row secret."
+        )
+
     def metrics(self, study: LinearStudy) -> tuple[str, ...]:
         """Those that --cv can go by, its default first."""
         loss = self.objective(study, 1).loss
@@ -199,14 +220,10 @@ class LinearFamily(Family[LinearStudy]):
             yield "--solver newton serves logistic, linear, poisson and cox. Leave it out."
         if study.solver == "newton" and study.privacy.adds_noise and not study.intervals:
             yield "--privacy dp adds noise to gradients, and serves no --solver newton."
-        if study.solver != "newton" and (study.offset or study.errors != "model"):
+        if study.solver != "newton" and (study.offset or study.errors == "robust"):
             yield "--offset, --errors and --cluster need --solver newton."
-        if (
-            study.solver != "newton"
-            and study.weights
-            and (study.intervals or study.privacy.uses_engine)
-        ):
-            yield "With --intervals or --privacy mpc, --weights needs --solver newton."
+        if study.solver == "lbfgs" and study.weights and study.intervals:
+            yield "With --intervals, --weights needs --solver newton."
         if study.cluster and study.errors == "model":
             yield "--cluster gives robust errors. Leave out --errors model."
         if study.errors == "robust" and not study.intervals:
@@ -238,8 +255,9 @@ class LinearFamily(Family[LinearStudy]):
         own = [f"leave out {flag}" for flag, given in unfit.items() if given]
         return [*super().changes_for(level, study), *own]
 
-    def secure_cost(self, study: LinearStudy, schema: Schema, rows: int) -> SecureCost:
-        return secure_cost(study, schema, rows, self.objective)
+    def check_size(self, study: LinearStudy, schema: Schema, rows: int) -> None:
+        # The class weights may name classes that only other parties hold.
+        check_size(msgspec.structs.replace(study, class_weight=None), schema, rows, self.objective)
 
     def check_secure(self, party_table: PartyTable, study: LinearStudy) -> None:
         rehearse_engine(self, party_table, study)
@@ -249,8 +267,6 @@ class LinearFamily(Family[LinearStudy]):
         provable = objective.provable and objective.loss.kinked
         if training.stopped == "converged" or study.privacy.adds_noise:
             return False
-        if training.residual is not None:  # its rounds were fixed, and not meant to reach tol
-            return (provable and (gap is None or gap > 0.02)) or training.residual > 0.05
         if not objective.has_optimum:
             return training.stopped == "guard"
         if training.settled is not None:
@@ -270,7 +286,8 @@ class LinearFamily(Family[LinearStudy]):
         objective = self.objective(study, 1)
         if not (objective.loss.kinked and objective.has_optimum and study.privacy.shows_training):
             return super().variants(study)
-        usual = self.make_study({"solver": study.solver}).max_rounds == study.max_rounds
+        plain = self.make_study({"solver": study.solver, "privacy": study.privacy})
+        usual = plain.max_rounds == study.max_rounds
         rounds = {"max_rounds": None} if usual else {}
         solvers = study.solver, "lbfgs", *RELAYS
         return {f"joint, {name}": {"solver": name, **rounds} for name in solvers}

@@ -4,22 +4,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from msgspec import UNSET
 
 from unpooled.arrays import Flags, Floats, Indices
 from unpooled.errors import InputError
 from unpooled.evidence import Estimate, RatioKind
+from unpooled.families.linear.captions import conditions, spline_bases
 from unpooled.families.linear.contrasts import Contrasts, reference_error
 from unpooled.families.linear.options import LinearStudy
 from unpooled.families.linear.solvers.likelihood import Curve
 from unpooled.losses.base import Loss
 from unpooled.losses.links import LOGIT
-from unpooled.schema.encode import Warn
 from unpooled.schema.types import Schema
 from unpooled.text import counted
 
 _COLLINEAR = 1e-13  # an eigenvalue of the Hessian, scaled to a unit diagonal
 _LAST_STEP = 0.01  # the most that the finishing step may measure, in squared standard errors
-_MANY_CLUSTERS = 30
+FEWEST_CLUSTERS = 10
 
 
 class NoIntervals(Exception):
@@ -103,9 +104,15 @@ def estimate_table(
     reach = errors * (special.ndtri(0.975) if freedom is None else special.stdtrit(freedom, 0.975))
     table = np.column_stack([values, errors, values - reach, values + reach, 2 * tails]).tolist()
 
+    bases, holds_at = spline_bases(schema), conditions(schema, references)
+
     def estimate(column: int, row: list[float]) -> Estimate:
-        ratios: Any = {f"{ratio}_{end}": _exp(row[at]) for end, at in ends.items() if ratio}
-        return Estimate(names[column], references.get(column), *row, **ratios)
+        more: dict[str, Any] = {"at": holds_at.get(column, UNSET)}
+        if ratio and column not in bases:
+            more |= {f"{ratio}_{end}": _exp(row[at]) for end, at in ends.items()}
+        value, error, low, high, p_value = row
+        against = references.get(column)
+        return Estimate(names[column], against, value, error, low, high, p_value, **more)
 
     return tuple(map(estimate, columns.tolist(), table))
 
@@ -115,17 +122,18 @@ def check_references(schema: Schema, rare: Sequence[int], study: LinearStudy) ->
         raise reference_error(schema, unfit, study.min_count)
 
 
-def check_clusters(clusters: int | None, warn: Warn) -> None:
-    if clusters is not None and clusters < 2:
+def check_clusters(clusters: int | None) -> None:
+    if clusters is not None and clusters < FEWEST_CLUSTERS:
         raise InputError(
-            "--cluster puts all rows in one cluster, which leaves nothing to measure errors by. "
-            "Name another column, or leave it out."
+            f"--cluster gives {counted(clusters, 'cluster')}, and clustered errors need at least "
+            f"{FEWEST_CLUSTERS}: with fewer they are far too small. Leave --cluster out, and give "
+            'the model a term for that column instead, as in "y ~ x + party".'
         )
-    if clusters is not None and clusters < _MANY_CLUSTERS:
-        warn(
-            f"There are only {counted(clusters, 'cluster')}. With under {_MANY_CLUSTERS}, "
-            "clustered errors tend to be too small."
-        )
+
+
+def cluster_freedom(clusters: int | None) -> int | None:
+    """Give the degrees of freedom of Student's t for clustered errors, and else None."""
+    return None if clusters is None else clusters - 1
 
 
 def _against_references(

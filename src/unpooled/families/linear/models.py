@@ -1,5 +1,6 @@
 """The linear models: for each, its options, its objective and its equal in scikit-learn."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -109,6 +110,27 @@ class LogisticModel(LinearFamily):
     takes = _CLASSIFIER | PENALISED | BY_NEWTON | {"l1_ratio", "vertical"}
     defaults: ClassVar[dict[str, Any]] = {"l1_ratio": 0.0}
 
+    def make_study(self, given: Mapping[str, Any], trained: bool = False) -> LinearStudy:
+        """With a formula it is a regression, as in a study file."""
+        return super().make_study(
+            self.in_study_file(given) if given.get("formula") else given, trained
+        )
+
+    def in_study_file(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Leave out the penalty and give intervals, unless an option asks for a classifier."""
+        classifier = (
+            given.get("alpha", 0) not in (0, [0], (0,))
+            or any(map(given.get, ("cv", "l1_ratio", "class_weight")))
+            or given.get("kernel") == "rbf"
+            or given.get("privacy") == Privacy.DP
+        )
+        if classifier:
+            return dict(given)
+        regression = {"alpha": 0.0, "missing": "drop", "intervals": True}
+        if given.get("intervals", True) and not given.get("vertical"):
+            regression["solver"] = "newton"
+        return regression | dict(given)
+
     def objective(self, study: LinearStudy, outputs: int) -> Objective:
         loss = Logistic() if outputs == 1 else Multinomial()
         lasso = study.alpha * study.l1_ratio
@@ -185,6 +207,7 @@ class Regression(GeneralisedLinear):
 
 class PoissonRegression(Regression):
     takes = Regression.takes | {"positive"}
+    robust = True  # real counts vary more than Poisson's law has it, and 0/1 outcomes less
 
     def title(self, study: LinearStudy) -> str:
         return ridge_title("Poisson regression with the log link", study)

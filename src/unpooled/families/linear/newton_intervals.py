@@ -5,7 +5,12 @@ import numpy as np
 from unpooled.evidence import Estimate
 from unpooled.families.linear.advice import column_names, cures
 from unpooled.families.linear.design import Design
-from unpooled.families.linear.inference import check_clusters, estimate_table, in_original_units
+from unpooled.families.linear.inference import (
+    check_clusters,
+    cluster_freedom,
+    estimate_table,
+    in_original_units,
+)
 from unpooled.families.linear.protocols.intervals import why_none
 from unpooled.families.linear.task import Fit
 from unpooled.schema.encode import Warn
@@ -18,7 +23,7 @@ def newton_intervals(design: Design, fit: Fit, warn: Warn) -> tuple[Estimate, ..
         warn(f"There are no intervals. {_problem(design, fit)}")
         return None
     assert fit.weights is not None
-    check_clusters(optimum.clusters, warn)
+    check_clusters(optimum.clusters)
     free, loss = np.array(optimum.free), task.objective.loss
     covariance = optimum.covariance[np.ix_(free, free)]
     by_student = loss.has_dispersion and task.study.errors == "model"
@@ -31,7 +36,7 @@ def newton_intervals(design: Design, fit: Fit, warn: Warn) -> tuple[Estimate, ..
         references = task.contrasts.names(schema, hidden, absent)
         stands_for_few = hidden[task.contrasts.references(hidden, absent)].any()
         hidden[-1] = stands_for_few or hidden[:-1].all()
-    shown, degrees = ~hidden[free], freedom if by_student else None
+    shown, degrees = ~hidden[free], freedom if by_student else cluster_freedom(optimum.clusters)
     return estimate_table(
         schema, free[shown], references, values[shown], errors[shown], degrees, loss.ratio
     )

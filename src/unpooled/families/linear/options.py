@@ -23,8 +23,6 @@ class LinearStudy(Study, frozen=True, kw_only=True):
     # fmt: off
     solver: Annotated[Literal["lbfgs", "newton", "pegasos", "pegasos-dual"], About(
         tuple(SOLVERS), "Summed gradients (lbfgs), Hessians too (newton), or a relay.",
-        only=(lambda study: study.solver == "newton" or not study.privacy.uses_engine,
-              "any --privacy but mpc"),
         selective=True,
     )] = "lbfgs"
     alpha: Annotated[float, About(
@@ -72,10 +70,10 @@ class LinearStudy(Study, frozen=True, kw_only=True):
     intercept: Annotated[bool, About(
         "switch", "Whether the model has an intercept.", selective=True,
     )] = True
-    errors: Annotated[Literal["model", "robust"], About(
-        ("model", "robust"), "Standard errors from the model, or from the sandwich.",
+    errors: Annotated[Literal["model", "robust"] | None, About(
+        ("model", "robust"), "Standard errors; robust for poisson and for fractional --weights.",
         selective=True, only=EXACT_ROWS,
-    )] = "model"
+    )] = "model"  # None until the parties know whether all their weights are whole numbers
     cluster: Annotated[str | None, About(
         "text", "Robust errors for rows that share a value of this column within a party.",
         selective=True, only=EXACT_ROWS, metavar="COLUMN",
@@ -127,4 +125,7 @@ class LinearStudy(Study, frozen=True, kw_only=True):
         return {"cluster": table.require(self.cluster, "--cluster").levels().codes.astype(float)}
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | ({"alpha": self.alphas} if self.alphas else {})
+        values = super().settings() | ({"alpha": self.alphas} if self.alphas else {})
+        if self.privacy.uses_engine and self.solver == "lbfgs":
+            values.pop("solver", None)  # the engine chooses its own optimiser
+        return values

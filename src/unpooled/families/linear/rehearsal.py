@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from unpooled.errors import PrivacyError
 from unpooled.families.linear.advice import refusal
-from unpooled.families.linear.cures import dp_cure, mpc_cure, secure_cost
+from unpooled.families.linear.cures import dp_cure, mpc_cure
 from unpooled.families.linear.options import LinearStudy
 from unpooled.families.linear.screening import screen
 from unpooled.families.linear.unscaled import UnscaledRows
@@ -49,8 +49,7 @@ def rehearse_guard(
 def rehearse_engine(family: "LinearFamily", party_table: PartyTable, study: LinearStudy) -> None:
     table, schema = party_table.table, _own_schema(party_table, study, _quiet)
     rows = table.n_rows - round((study.holdout or 0) * table.n_rows)
-    # The weights may name classes that only other parties hold.
-    secure_cost(replace(study, class_weight=None), schema, rows, family.objective)
+    family.check_size(study, schema, rows)
     features = unscaled(table, schema, _quiet)
     dense = features if isinstance(features, np.ndarray) else features.toarray()
     check_range(dense, schema.encoded_names(), table.source)

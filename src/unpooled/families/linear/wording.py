@@ -44,7 +44,9 @@ def releases(study: LinearStudy) -> Iterator[str]:
         yield f"For --cv: up to {count} more trainings of that kind, with held-out losses."
     if study.weights and study.solver != "newton":
         yield "In a masked sum: the total of the weights."
-    if study.errors == "robust":
+    if study.errors is None:
+        yield "In a masked sum: whether any weight is not a whole number."
+    if study.errors != "model":
         of = "the clusters' gradients, and their number" if study.cluster else "the rows' gradients"
         yield f"For robust errors, in one masked sum: the products of {of}."
     if study.intervals and study.solver != "newton":
@@ -68,6 +70,7 @@ def _secure_releases(study: LinearStudy) -> Iterator[str]:
         "the joint mean and spread of each number that it fills in or scales, rounded",
         *(["each alpha's mean score over the folds, for --cv"] if study.cv else []),
         *(["the standard errors"] if study.intervals else []),
+        *(["whether all weights are whole numbers"] if study.errors is None else []),
         *(["the number of clusters"] if study.cluster else []),
         *(["the levels in which the outcome never varies"] if study.sets_levels_aside else []),
     ]
@@ -104,14 +107,22 @@ def _intervals(model: Model, study: LinearStudy, objective: Objective) -> str:
             f"The 95% {'t' if objective.loss.has_dispersion else 'Wald'} intervals come from the "
             f"Hessian summed over all parties{unopened}, and treat rows as independent."
         )
-    independent = "rows"
+    independent, kind = "rows", "Wald intervals"
     if study.cluster:
         clusters = counted(model.training.clusters or 0, "cluster")
         independent = f"the {clusters} of {quoted(study.cluster)}, each within one party,"
+        if _uses_student(model):
+            kind = f"t intervals, with {(model.training.clusters or 1) - 1} degrees of freedom,"
     return (
-        "The 95% Wald intervals use the sandwich estimator with no small-sample correction, and "
+        f"The 95% {kind} use the sandwich estimator with no small-sample correction, and "
         f"treat {independent} as independent."
     )
+
+
+def _uses_student(model: Model) -> bool:
+    """Models before format version 3 hold normal intervals for clustered errors."""
+    estimates = model.evidence.intervals or ()
+    return any(own.high - own.estimate > 1.95997 * own.standard_error for own in estimates)
 
 
 def _encoding(model: Model) -> Iterator[str]:

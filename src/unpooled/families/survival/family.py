@@ -111,7 +111,7 @@ class Cox(LinearFamily):
         if not (study.privacy.uses_engine or study.has_local_risk_sets):
             yield (
                 "One baseline hazard for all parties needs their event times merged, which only "
-                "--privacy mpc does in secret. Use that, or pass --strata party."
+                "secure computation does in secret. Leave out --privacy, or pass --strata party."
             )
         for name in (name for name in study.features if among(study.strata, name)):
             yield f"{quoted(name)} is in --strata, so it has no coefficient. Take it out of one."

@@ -44,8 +44,8 @@ class TreeFamily(Family[TreeStudy]):
     def conflicts(self, study: TreeStudy) -> Iterator[str]:
         if reason := _REFUSALS.get(study.privacy):
             yield (
-                f"--model {self.name} does not run at --privacy {study.privacy}: {reason}. Use "
-                "--privacy mpc, which opens no histogram."
+                f"--model {self.name} does not run at --privacy {study.privacy}: {reason}. Leave "
+                "out --privacy: secure computation, the default, opens no histogram."
             )
         yield from super().conflicts(study)
 

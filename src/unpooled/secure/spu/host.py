@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from unpooled.errors import InputError, PeerError, UnpooledError
+from unpooled.errors import BeyondEngine, InputError, PeerError, UnpooledError
 from unpooled.secure.channel import Channel, Logged
 from unpooled.secure.job import Job
 from unpooled.secure.spu.pipe import FrameKind, Pipe
@@ -35,7 +35,7 @@ def require_spu(study: Study, parties: int) -> None:
     if study.vertical:
         needs, otherwise = "Matching ids for --vertical needs", ""
     elif parties == 2:
-        needs = "With --engine spu, or for two parties without a helper, --privacy mpc needs"
+        needs = "With --engine spu, or for two parties without a helper, secure computation needs"
         otherwise = (
             " The built-in engine needs nothing more: leave out --engine spu, and give a plan of "
             "two parties a helper (unpooled plan --helper), which holds no data."
@@ -43,7 +43,7 @@ def require_spu(study: Study, parties: int) -> None:
     else:
         needs = "--engine spu needs"
         otherwise = " The built-in engine needs nothing more: leave out --engine spu."
-    raise InputError(f"{needs} SecretFlow's SPU{_how_to_install()}{otherwise}")
+    raise BeyondEngine(f"{needs} SecretFlow's SPU{_how_to_install()}{otherwise}")
 
 
 def _how_to_install() -> str:

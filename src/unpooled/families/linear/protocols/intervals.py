@@ -73,8 +73,9 @@ def why_none(cause: str, columns: Sequence[str], study: LinearStudy) -> str:
 def check_classes(schema: Schema) -> None:
     if len(schema.label.classes) > 2:
         raise InputError(
-            "--intervals needs two classes, as does --solver newton. Choose the positive one with "
-            "--positive."
+            f"The outcome has {len(schema.label.classes)} classes, and intervals need two, as does "
+            "--solver newton. Name the event with --positive. For a penalised model of all "
+            "classes, pass --alpha 0.001 and leave out --intervals and --solver."
         )
 
 

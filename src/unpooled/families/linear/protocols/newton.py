@@ -20,6 +20,7 @@ import numpy as np
 from unpooled.arrays import Flags, Floats
 from unpooled.evidence import Stopped
 from unpooled.families.linear.contrasts import ASIDE_SCORE
+from unpooled.families.linear.extras import has_fractions
 from unpooled.families.linear.options import LinearStudy
 from unpooled.families.linear.rare_columns import rare_here
 from unpooled.families.linear.solvers.likelihood import (
@@ -34,9 +35,10 @@ from unpooled.families.linear.task import Fit, Optimum, Task
 from unpooled.listener import Progress
 from unpooled.losses.base import SmoothLoss
 from unpooled.privacy.leverage import weighted_leverage
-from unpooled.privacy.releases import NewtonTerms, Release
-from unpooled.protocols.masked_sum import Gathered, gather
+from unpooled.privacy.releases import ColumnTotals, NewtonTerms, Release
+from unpooled.protocols.masked_sum import Gathered, gather, masked_sum
 from unpooled.protocols.party import Party
+from unpooled.schema.party_table import PartyTable
 
 
 class Step(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,6 +55,14 @@ def likelihood_of(task: Task) -> RowLikelihood:
     loss = task.objective.loss
     assert isinstance(loss, SmoothLoss)
     return RowLikelihood(task.rows, loss, task.statistics.label_mean)
+
+
+async def settle_errors(party: Party[LinearStudy], table: PartyTable) -> LinearStudy:
+    """Choose robust errors unless every party's weights are whole numbers, which count rows."""
+    here = ColumnTotals(np.array([has_fractions(table.weights)], float))
+    about = "whether any weight is not a whole number"
+    (parties,) = await masked_sum(party.opening, "fractional-weights", lambda: here, about)
+    return msgspec.structs.replace(party.study, errors="robust" if parties > 0.5 else "model")
 
 
 async def newton(party: Party[LinearStudy], task: Task, whole: Likelihood) -> Fit:

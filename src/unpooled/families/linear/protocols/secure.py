@@ -19,7 +19,7 @@ from unpooled.evidence import Estimate, Evidence, Search, Training
 from unpooled.families.linear.advice import column_names
 from unpooled.families.linear.contrasts import ASIDE_SCORE
 from unpooled.families.linear.design import outputs_of, with_kernel
-from unpooled.families.linear.inference import check_clusters, estimate_table
+from unpooled.families.linear.inference import check_clusters, cluster_freedom, estimate_table
 from unpooled.families.linear.options import LinearStudy
 from unpooled.families.linear.predictor import LinearPredictor
 from unpooled.families.linear.protocols.cross_validation import (
@@ -109,7 +109,8 @@ async def train_in_secret(
         warn_of_ties(search, party.listener.warn)
         evidence = msgspec.structs.replace(evidence, search=search)
     if study.intervals:
-        check_clusters(trained.clusters, party.listener.warn)
+        check_clusters(trained.clusters)
+        party.study = msgspec.structs.replace(study, errors="robust" if trained.robust else "model")
         estimates = _estimates(handed_in, settings, predictor, scaling, trained, loss)
         evidence = msgspec.structs.replace(evidence, intervals=estimates)
     return SecureFit(predictor, training, evidence, kept)
@@ -188,8 +189,8 @@ def _estimates(
 ) -> tuple[Estimate, ...]:
     """`schema` is that of the columns as they were handed in."""
     assert trained.variances is not None
-    variances, freedom = np.abs(trained.variances), None
-    if loss.has_dispersion and settings.errors == "model":
+    variances, freedom = np.abs(trained.variances), cluster_freedom(trained.clusters)
+    if loss.has_dispersion and not trained.robust:
         freedom = scaling.rows - sum(trained.used) - settings.has_intercept
         variances *= 2 * trained.objective * scaling.rows / max(freedom, 1)
     values = np.append(trained.weights[0, :-1], predictor.coefficients()[1])

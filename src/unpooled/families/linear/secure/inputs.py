@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unpooled.arrays import Features, Floats, Indices
-from unpooled.errors import InputError
+from unpooled.errors import BeyondEngine
 from unpooled.families.linear.extras import Extras
 from unpooled.families.linear.secure.settings import Settings
 from unpooled.secure.job import Inputs
@@ -38,7 +38,7 @@ def training_inputs(settings: Settings, own: OwnPart, names: Sequence[str]) -> d
     """`names` are those of all columns."""
     source, features, labels, span, _ = own
     if reason := settings.too_large(features.shape[0]):
-        raise InputError(f"{reason} {SMALLER}")
+        raise BeyondEngine(f"{reason} {SMALLER}")
     span = span or slice(0, settings.width)
     table = features if isinstance(features, np.ndarray) else features.toarray()
     check_range(table, names[span], source)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unpooled.errors import InputError
+from unpooled.errors import BeyondEngine, InputError
 from unpooled.families.linear.advice import NO_EVENTS, column_names, few_events
 from unpooled.families.linear.contrasts import reference_error
 from unpooled.families.linear.options import LinearStudy
@@ -11,6 +11,8 @@ from unpooled.families.linear.secure.results import Outcome
 from unpooled.families.linear.secure.settings import Settings
 from unpooled.schema.types import Schema
 from unpooled.text import counted, listed
+
+_ONLY_IN_SECRET = ("size", "too fine", "penalty", "precision")  # other levels have no such limit
 
 
 def refusal_error(
@@ -58,7 +60,8 @@ def refusal_error(
         "computation. Look for outliers, leave out --no-standardize, or use a larger --alpha.",
     }
     assert outcome.cause is not None
-    return InputError(f"{said[outcome.cause]} No model was opened.")
+    kind = BeyondEngine if outcome.cause in _ONLY_IN_SECRET else InputError
+    return kind(f"{said[outcome.cause]} No model was opened.")
 
 
 def _lighter(study: LinearStudy) -> str:

@@ -3,11 +3,13 @@
 import math
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from unpooled.arrays import Floats, Indices
 from unpooled.arrays.scan import Segments, following
 from unpooled.errors import InputError
+from unpooled.families.linear.extras import has_fractions
 from unpooled.families.linear.secure.inputs import OwnPart, pooled_inputs
 from unpooled.families.linear.secure.likelihood import PoissonLikelihood, SecureLikelihood
 from unpooled.families.linear.secure.newton import Newton
@@ -39,7 +41,10 @@ class RegressionTraining(LinearTraining, frozen=True, kw_only=True):
         assert own.labels is not None
         if "offset" in own.extras and self.settings.regresses:
             own = own._replace(labels=own.labels - own.extras["offset"])
-        return own, self.row_inputs(own) | self._outcomes(own)
+        inputs = self.row_inputs(own) | self._outcomes(own)
+        if self.settings.errors is None:
+            inputs["fractions"] = column(np.array(has_fractions(own.extras["weights"])), 0)
+        return own, inputs
 
     def order(self, own: OwnPart) -> Indices:
         return np.argsort(own.extras.get("cluster", np.zeros(own.features.shape[0])), kind="stable")
@@ -64,6 +69,9 @@ class RegressionTraining(LinearTraining, frozen=True, kw_only=True):
 
 class RegressionTrainer(Trainer):
     def __init__(self, engine: Engine, settings: Settings, inputs: Inputs) -> None:
+        if settings.errors is None:
+            whole = engine.decide("whole weights", pooled_inputs(inputs, "fractions").sum() < 1)
+            settings = msgspec.structs.replace(settings, errors="model" if whole else "robust")
         super().__init__(engine, settings, inputs)
         self._extras: dict[str, Secret] = {
             name: pooled_inputs(inputs, name) for name in ("offset", "cluster") if name in inputs[0]

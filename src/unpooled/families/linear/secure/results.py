@@ -39,6 +39,7 @@ class Trained(msgspec.Struct, frozen=True, kw_only=True):
     penalty: int
     fold_scores: Floats | None
     signs: Floats  # of the infinite weights of the levels that were set aside
+    robust: bool  # whether the variances are the sandwich's
     clusters: int | None
     events: int | None
 

@@ -6,7 +6,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from unpooled.errors import InputError
+from unpooled.errors import BeyondEngine
 from unpooled.families.linear.contrasts import Contrasts
 from unpooled.families.linear.design import centres_label, outputs_of
 from unpooled.families.linear.objective import Intercept, ObjectiveOf
@@ -51,7 +51,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     tol: float
     max_steps: int
     intervals: bool
-    errors: str
+    errors: str | None  # None: robust, unless all weights are whole numbers
     sets_aside: bool  # the rows of levels in which the outcome never varies
     only_newton: bool
     folds: int
@@ -173,7 +173,7 @@ def _class_weights(study: LinearStudy, schema: Schema) -> tuple[list[float] | No
     assert weights is not None
     used = np.append(weights[weights > 0], [1.0] * (len(weights) > 2))
     if used.max() > _WIDEST_CLASS_WEIGHTS * used.min():
-        raise InputError(
+        raise BeyondEngine(
             "The class weights are too far apart for the fixed point of secure computation. "
             f"Keep them within a factor of {_WIDEST_CLASS_WEIGHTS:,.0f}."
         )
@@ -184,9 +184,9 @@ def _class_weights(study: LinearStudy, schema: Schema) -> tuple[list[float] | No
 def _check_penalties(study: LinearStudy, penalties: list[Penalty], unit: float) -> None:
     for penalty in penalties:
         if study.classifies and 0 < penalty.ridge < _SMALLEST_ALPHA:
-            raise InputError(
+            raise BeyondEngine(
                 f"--alpha {penalty.alpha:g} is too small for the fixed point of secure "
                 f"computation. Use {_SMALLEST_ALPHA * unit:g} or more."
             )
     if not study.supervised and study.nu < 1e-3:
-        raise InputError("Secure computation needs a --nu of 0.001 or more.")
+        raise BeyondEngine("Secure computation needs a --nu of 0.001 or more.")

@@ -124,6 +124,7 @@ class Trainer:
         solution = self._solve(problem, settings.intervals)
         units = Units(self._moments, self.used, self._score_unit, self._costs)
         found = {"signs": self.signs, "clusters": self.clusters, "events": self.events}
+        found["robust"] = self._settings.errors == "robust"
         return open_result(
             settings, problem, solution, units, penalty=best, fold_scores=scores, **found
         )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unpooled.arrays import Floats
-from unpooled.errors import InputError
+from unpooled.errors import BeyondEngine, InputError
 from unpooled.families.expression import Tree
 from unpooled.families.trees.binning import Bins
 from unpooled.families.trees.boosting.grower import Grower
@@ -117,9 +117,9 @@ def _scores(own: Examples, start: Start) -> Floats:
 def check_levels(schema: Schema) -> None:
     for own in schema.features:
         if isinstance(own, Category) and len(own.keys) > MAX_SECURE_LEVELS:
-            raise InputError(
-                f"Column {quoted(own.name)} has {len(own.keys):,} levels, and boosting under "
-                f"--privacy mpc takes {MAX_SECURE_LEVELS}. Raise --min-count, declare its "
+            raise BeyondEngine(
+                f"Column {quoted(own.name)} has {len(own.keys):,} levels, and boosting in "
+                f"secret takes {MAX_SECURE_LEVELS}. Raise --min-count, declare its "
                 "commonest --levels, or --drop it."
             )
 

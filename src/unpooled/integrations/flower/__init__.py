@@ -1,1 +1,0 @@
-"""See `unpooled.backends.flower`."""
