@@ -144,7 +144,8 @@ def noise(folder: Path) -> None:
     ]
     head("Privacy", "Test accuracy, mean", "Lowest", "Highest")
     for epsilon in (None, 1, 0.5):
-        options, accuracies = ["--privacy", "dp", "--dp-epsilon", epsilon] if epsilon else [], []
+        level = ["dp", "--dp-epsilon", epsilon] if epsilon else ["guarded"]
+        options, accuracies = ["--privacy", *level], []
         for _ in range(5 if epsilon else 1):
             result_of("simulate", *study, *options)
             test = [DATA / "adult/adult.test", "--columns", ADULT]

@@ -58,6 +58,7 @@ def main() -> None:
             ("The same, and two Dask workers", [*limit, "--scheduler", cluster.address]),
         ]:
             command = [sys.executable, "-m", "unpooled", "simulate", *parties, "--label", "y"]
+            command += ["--privacy", "guarded"]
             start = time.perf_counter()
             output, peak = in_a_process([*command, *flags, "--out", out, "--json"])
             seconds = time.perf_counter() - start

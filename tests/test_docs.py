@@ -25,7 +25,7 @@ from unpooled.cli.main import cli
 from unpooled.families.registry import all_options
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 SAID = {
     "audit": ["Recommended: --privacy mpc"],
     "evidence": ["north alone", "log loss", "odds ratio"],
@@ -201,6 +201,11 @@ def test_every_command_option_and_name_is_documented():
         if f"`{name}" not in commands
     ] == []
     assert [name for name in unpooled.__all__ if f"`{name}" not in python] == []
+
+
+def test_the_manual_tells_nobody_to_ask_for_the_default_level():
+    asking = re.compile(r'--privacy[ =]mpc|privacy="mpc"')
+    assert [page.name for page in PAGES if asking.search(page.read_text("utf-8"))] == []
 
 
 def test_a_built_wheel_holds_the_whole_package(tmp_path):
