@@ -61,6 +61,11 @@ def cell(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
+def roughly(value: float, digits: int = 2) -> str:
+    """Round a number to its first digits, as in 320 for 317.4."""
+    return f"{float(f'{value:.{digits}g}'):g}"
+
+
 def percent_above(share: float) -> str:
     """A bound as a percentage, rounded up so that it still holds.
 

@@ -175,6 +175,12 @@ def _releases(study: Study, parties: int, settled: bool = False) -> Iterator[str
             "rows are left out by a filter, for no outcome, or for a missing cell. All parties "
             "learn the three exact totals."
         )
+        yield (
+            "As secret shares: the typical size of each numeric column. Each party learns only "
+            "whether its own stands apart, as it would in other units."
+            if study.privacy.uses_engine
+            else "In a masked sum: the typical size of each numeric column, to compare units."
+        )
     yield from family_of(study).releases(study)
     if study.scores_jointly:
         yield (

@@ -14,14 +14,17 @@ from unpooled.evidence import Evidence, Training
 from unpooled.families.family import FittedModel
 from unpooled.families.model import Model
 from unpooled.families.registry import family_of, offering_other_levels
+from unpooled.losses.links import IDENTITY
 from unpooled.privacy.noise import NoiseGate
 from unpooled.protocols.agreement import AgreedTable, agree
+from unpooled.protocols.analyses import side_by_side
 from unpooled.protocols.left_out import count_left_out
 from unpooled.protocols.masked_sum import share_masks
 from unpooled.protocols.noisy_agreement import agree_with_noise
 from unpooled.protocols.party import Party
 from unpooled.protocols.sampling import choose_holdout
 from unpooled.protocols.secure import dismiss_helper
+from unpooled.protocols.units import compare_units
 from unpooled.runs.leave_party_out import leave_each_out
 from unpooled.runs.result import Result
 from unpooled.schema.checks import make_party_table
@@ -69,13 +72,25 @@ async def take_part(party: Party[Any], table: OwnTable) -> Result:
 async def fit_agreed(party: Party[Any], agreed: AgreedTable, table: PartyTable) -> FittedModel:
     left_out = await count_left_out(party, table.left_out)
     with offering_other_levels(party.study):
-        fitted = await family_of(party.study).fit(party, agreed)
+        fitted = await _compare_units_and_fit(party, agreed)
     if party.study.leave_party_out:
         by_party = await leave_each_out(party, agreed)
         fitted = fitted._replace(
             evidence=msgspec.structs.replace(fitted.evidence, by_party=by_party)
         )
     return fitted._replace(training=msgspec.structs.replace(fitted.training, left_out=left_out))
+
+
+async def _compare_units_and_fit(party: Party[Any], agreed: AgreedTable) -> FittedModel:
+    family = family_of(party.study)
+    units = compare_units(party, agreed, log_offset=family.link is not IDENTITY)
+    if party.name in party.online:
+        await units
+        return await family.fit(party, agreed)
+    # It hands in its shares for both before it waits, so files carried by hand need no more trips.
+    parts: dict[str, Any] = {"units": units, "fit": family.fit(party, agreed)}
+    fitted: FittedModel = (await side_by_side(parts))["fit"]
+    return fitted
 
 
 async def begin(party: Party[Any], table: PartyTable) -> AgreedTable:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unpooled.arrays import Floats
+from unpooled.text import roughly
 
 _FEWEST_VALUES = 10
 _CODE = re.compile(r"-1|-[789]|-?(77+|88+|9+[789])")
@@ -22,11 +23,17 @@ class Whole(NamedTuple):
 
 
 def drift_warning(
-    values: Floats, count: float, mean: float, variance: float, whole: Whole | None = None
+    values: Floats,
+    count: float,
+    mean: float,
+    variance: float,
+    whole: Whole | None = None,
+    rounded: bool = False,
 ) -> str | None:
     """Compare one party's values with the joint count, mean and variance of their column.
 
-    With `whole`, the values may be a sample.
+    With `whole`, the values may be a sample. Joint figures that are `rounded` are quoted as they
+    are, since taking this party's out of them can leave little but the rounding.
     """
     values = values[~np.isnan(values)]
     if len(values) < _FEWEST_VALUES:
@@ -58,13 +65,15 @@ def drift_warning(
             return None  # an indicator of the site
         far = apart > 3 * np.hypot(own_spread, their_spread) / np.sqrt(2) + 1e-9 * abs(mean)
         narrow, wide = sorted([own_spread, their_spread])
-        rescaled = 1e-6 * wide < narrow < wide / 50
+        rescaled = 1e-6 * wide < narrow < wide / 50 and not rounded
         all_zero = not any(whole.extremes) and apart > 1.5 * their_spread > 0 and apart > 1
         if far or rescaled or all_zero:
+            theirs, spread = f"{their_mean:.4g} and {their_spread:.3g} there", math.sqrt(variance)
+            if rounded or their_spread < 1e-6 * spread:
+                theirs = f"about {roughly(mean, 3)} and {roughly(spread)} over all parties"
             return (
                 f"is far from the other parties' (mean {own_mean:.4g} and spread {own_spread:.3g} "
-                f"here, {their_mean:.4g} and {their_spread:.3g} there). Check its units, and "
-                "whether a code such as 0 stands for missing"
+                f"here, {theirs}). Check its units, and whether a code such as 0 stands for missing"
             )
     others = values[values != 0]
     zeros = len(values) - len(others)

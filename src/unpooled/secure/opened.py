@@ -10,6 +10,10 @@ OPENED = MappingProxyType(
             "How many rows in all fail `--where`, have no outcome, or lack another cell: three "
             "exact counts, however small."
         ),
+        "unit checks": (
+            "For each numeric column, whether a party's typical size stands apart from the "
+            "others'. Only that party can read it."
+        ),
         "column support": (
             "Five bits for each encoded column: whether under `--min-count` rows fill it, differ "
             "from 0 or differ from 1, and whether it is constant or varies too little."

@@ -82,7 +82,7 @@ def _own_design(
     known = np.append(scales != 1, [False] * study.regresses).astype(bool)
     variances = np.append(scales**2, [0.0] * study.regresses)
     joint = moments.Moments(np.where(known, fit.training.rows, here.present), origin, variances)
-    for warning in drift_warnings(own, schema, here, joint):
+    for warning in drift_warnings(own, schema, here, joint, rounded=True):
         party.listener.warn(warning)
     label = (schema.label.centre, here.variance[-1]) if study.regresses else (0.0, 1.0)
     if study.regresses and family.link is not IDENTITY:

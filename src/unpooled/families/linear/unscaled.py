@@ -86,7 +86,11 @@ class UnscaledRows:
 
 
 def drift_warnings(
-    own: UnscaledRows, schema: Schema, here: moments.Moments, joint: moments.Moments
+    own: UnscaledRows,
+    schema: Schema,
+    here: moments.Moments,
+    joint: moments.Moments,
+    rounded: bool = False,
 ) -> Iterator[str]:
     """`here` and `joint` end with the label's moments if it is a number."""
     numbers = [(f.name, span.start) for f, span in schema.spans() if _is_measured(f)]
@@ -101,7 +105,7 @@ def drift_warnings(
             ends = (float(low[place]), float(high[place]))
             whole = Whole((count, mean, variance), ends, partial(_count_of, table, place))
             count, mean, variance = (float(part[place]) for part in joint)
-            if found := drift_warning(sample[:, place], count, mean, variance, whole):
+            if found := drift_warning(sample[:, place], count, mean, variance, whole, rounded):
                 yield f"{own.table.source}, column {quoted(name)} {found}."
 
 

@@ -1,0 +1,100 @@
+"""The typical size of each of a party's numeric columns, which shows the units that it is in."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.schema.encode import offsets_of, unscaled
+from unpooled.schema.party_table import PartyTable
+from unpooled.schema.terms import numbers_in
+from unpooled.schema.types import Label, Number, Schema
+from unpooled.study.base import Study
+from unpooled.text import quoted
+
+FEWEST_VALUES = 10
+
+_STEP = math.log(2) / 8  # sizes are rounded to a whole power of this, which is about 9%
+_MOST_STEPS = 2**10
+_LEAST_FACTOR, _MOST_FACTOR = 1.8, 4.0  # by which sites can differ in the same units
+_VAGUEST = 0.5  # the standard error of a logarithm beyond which it is no standard for others
+_SAMPLE_CELLS, _SAMPLE_ROWS = 2**20, 1000
+
+
+class Measured(NamedTuple):
+    """A numeric column, with the values of an evenly spaced sample of its rows."""
+
+    name: str  # as it stands in a message
+    values: Floats
+    bounds: tuple[float, float] | None = None
+    is_logarithm: bool = False
+
+
+class Size(NamedTuple):
+    """The logarithm of a column's geometric mean, in whole steps."""
+
+    steps: int = 0
+    margin: int = 4 * _MOST_STEPS  # by how many steps the other parties' may differ
+    is_precise: bool = False
+
+    @property
+    def typical(self) -> float:
+        return math.exp(self.steps * _STEP)
+
+
+def measured_columns(
+    own: PartyTable, schema: Schema, study: Study, log_offset: bool
+) -> Iterator[Measured]:
+    """Yield the covariates, outcome, time, weights and offset, in one order at every party."""
+    numbers = [c for c in schema.columns if isinstance(c, Number) and not c.date]
+    rows = max(_SAMPLE_ROWS, _SAMPLE_CELLS // (len(numbers) + 64))
+    sampled = np.zeros(own.n_rows, bool)
+    sampled[:: own.n_rows // rows + 1] = True
+    own = own.keep(sampled)
+    if numbers:
+        plain = Schema(features=tuple(Number(name=c.name) for c in numbers), label=Label())
+        table = np.asarray(unscaled(own.table, plain, lambda text: None))
+        for column, values in zip(numbers, table.T, strict=True):
+            yield Measured(f"column {quoted(column.name)}", values, column.bounds)
+    if study.regresses and own.label is not None:
+        values = own.label.numbers()
+        yield Measured(f"the outcome {quoted(own.label.name)}", values, schema.label.bounds)
+    for role, name in (("time", study.duration), ("weight", study.weights)):
+        if name is not None:
+            yield Measured(f"the {role} {quoted(name)}", numbers_in(own.column(name), role))
+    if (offsets := offsets_of(own.table, schema)) is not None:
+        name = "the exposure behind --offset" if log_offset else "--offset"
+        yield Measured(name, offsets, is_logarithm=log_offset)
+
+
+def size_of(column: Measured, min_count: int) -> Size:
+    """Return the size of the values that are not 0. With too few, it is far from no other."""
+    logs = column.values[~np.isnan(column.values)]
+    if not column.is_logarithm:
+        logs = np.log(np.abs(logs[logs != 0]))
+    if len(logs) < max(FEWEST_VALUES, min_count):
+        return Size()
+    is_code = len(np.unique(logs)) < FEWEST_VALUES  # such as a grade, which sites hold unevenly
+    logs = logs.clip(*np.quantile(logs, [0.05, 0.95]))
+    spread = float(logs.std())
+    error = spread / math.sqrt(len(logs))
+    usual = np.clip(math.inf if is_code else 3 * spread, *np.log([_LEAST_FACTOR, _MOST_FACTOR]))
+    steps, margin = np.clip(
+        np.array([logs.mean(), usual + 2 * error]) / _STEP, -_MOST_STEPS, _MOST_STEPS
+    )
+    return Size(round(steps), round(margin), error < _VAGUEST)
+
+
+def misfit_to_bounds(column: Measured) -> str | None:
+    """Say how a column misses the range that all parties have agreed on, if it does."""
+    values = column.values[~np.isnan(column.values)]
+    if column.bounds is None or len(values) < FEWEST_VALUES:
+        return None
+    low, high = column.bounds
+    if np.mean((values < low) | (values > high)) > 0.5:
+        return f"is mostly outside its bounds, {low:g} and {high:g}"
+    if 0 < 20 * np.abs(values).max() < max(-low, high):
+        return f"fills under a twentieth of its bounds, {low:g} and {high:g}"
+    return None
