@@ -100,3 +100,27 @@ def test_a_frame_that_was_tampered_with_ends_the_stream(end, tmp_path, fault):
     (tmp_path / "two" / name).write_bytes((zlib.crc32(first).to_bytes(4) + first) * 2)
     with pytest.raises(PeerError, match="altered"):
         b.receive("a"), b.receive("a")
+
+
+def test_a_write_that_fails_half_way_is_made_again(end, tmp_path):
+    resource = pytest.importorskip("resource")
+    a, b, message = end("a", tmp_path), end("b", tmp_path), os.urandom(2**23)
+    limits, most = resource.getrlimit(resource.RLIMIT_FSIZE), 2**22 + 1000
+    with ThreadPoolExecutor() as pool:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (most, limits[1]))
+        try:
+            sending = pool.submit(a.send, "b", message)
+            while not any(path.stat().st_size == most for path in tmp_path.iterdir()):
+                time.sleep(0.001)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        sending.result()
+    assert b.receive("a") == message
+
+
+def test_a_write_that_keeps_failing_ends_the_stream_with_its_cause(end, tmp_path, monkeypatch):
+    monkeypatch.setattr(folder_stream, "_RETRY_PAUSES", (0.001,) * 3)
+    a = end("a", tmp_path / "mail")
+    (tmp_path / "mail").rename(tmp_path / "unmounted")
+    with pytest.raises(PeerError, match=r"Cannot write to .*mail: "):
+        a.send("b", b"hello"), a.receive("b")

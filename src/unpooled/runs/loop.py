@@ -15,6 +15,7 @@ from unpooled.transports.base import Unreachable
 from unpooled.wire.envelope import VERSION
 
 _RESUME = "Nothing is lost: run the same command to carry on."
+_FAILING = "The transport is failing, and will be tried again: {}."
 _AFRESH = (
     "This party left its last run of the plan unfinished, in a state folder that is lost or "
     "elsewhere. So this is a new run, which the others must join too, each with a new --state. If "
@@ -91,6 +92,10 @@ class Loop:
         awaited, round_ = self._awaited, self.participant.round
         if not awaited:
             return
+        if trouble := self.secure.trouble:  # the fault is here, so nobody else is to be named
+            if long:
+                self.listener.warn(_FAILING.format(trouble))
+            return
         if long and awaited != self._said:
             self._presence.say_waiting(round_, awaited)
             self._journal.commit()
@@ -124,7 +129,7 @@ class Loop:
         except Unreachable as trouble:
             waited = time.monotonic() - self._since
             if self._trouble and waited > min(self.timeout / 2, _SAY_AFTER):
-                self.listener.warn(f"The transport is failing, and will be tried again: {trouble}.")
+                self.listener.warn(_FAILING.format(trouble))
             if self._trouble and wait:  # one dropped connection is tried again at once
                 time.sleep(min(wait, 0.05 + waited / 10, 5.0))
             self._trouble = trouble
@@ -182,10 +187,8 @@ class Loop:
         return reasons
 
     def _timeout_error(self) -> PeerError:
-        if self._trouble:
-            return PeerError(
-                f"The transport failed for {self.timeout:g} s: {self._trouble}. {_RESUME}"
-            )
+        if trouble := self._trouble or self.secure.trouble:
+            return PeerError(f"The transport failed for {self.timeout:g} s: {trouble}. {_RESUME}")
         awaited = self._awaited or self.participant.post.others  # if all came at this very moment
         missing = listed(self._presence.missing(self.participant.round, awaited), quote=False)
         said = [f"Nothing came from {missing} for {self.timeout:g} s.", *self._hints()]

@@ -103,6 +103,11 @@ class SecureHost:
             return [self._step.until.sender]
         return self._attempt.stream.missing
 
+    @property
+    def trouble(self) -> str | None:
+        """A fault at this role that keeps it from hearing another."""
+        return self._attempt.stream.trouble if self._attempt else None
+
     def wait(self, seconds: float) -> None:
         """For the open attempt to end. The leader records its result."""
         assert self._attempt is not None and self._step is not None

@@ -1,16 +1,17 @@
 """A folder: a network share, a synced folder, or one whose files are carried by hand."""
 
 import os
+import stat
 import time
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from unpooled.errors import InputError, PeerError
 from unpooled.study.plan import Plan
 from unpooled.system.files import create_file, replace_file
 from unpooled.transports.base import Arrival, SlotTaken, Transport, Unreachable
-from unpooled.transports.folder_stream import FolderStream, clear_streams
+from unpooled.transports.folder_stream import FolderStream, clear_streams, unreadable
 from unpooled.transports.stream import Session, Stream
 from unpooled.wire.envelope import MAX_BYTES, Rejected, verify
 
@@ -60,8 +61,14 @@ class FolderTransport(Transport):
     def clear_streams(self, run: str) -> None:
         clear_streams(self._folder, run, self._party)
 
+    @cached_property
+    def _earlier_names(self) -> set[str]:
+        """What an earlier process may have sent. To ask for a name would make a share remember
+        that it is not there, and hide it for seconds from a party on the same machine."""
+        return set(os.listdir(self._folder))  # noqa: PTH208
+
     def _store(self, path: Path, envelope: bytes) -> None:
-        if not path.exists() and create_file(path, envelope):
+        if path.name not in self._earlier_names and create_file(path, envelope):
             return
         held = _content(path) if path.is_file() else b""
         if held == envelope:
@@ -91,12 +98,15 @@ class FolderTransport(Transport):
                 path = self._folder / name
                 try:
                     status = path.stat()
-                except OSError:
+                    stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                    is_file = stat.S_ISREG(status.st_mode)
+                except FileNotFoundError:
                     continue
-                stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-                if self._seen.get(name) != stamp and path.is_file():
+                except OSError:  # if the envelope is wanted, reading it will give the cause
+                    stamp, is_file = (0, 0, 0), True
+                if self._seen.get(name) != stamp and is_file:
                     self._seen[name] = stamp
-                    found.append(Arrival(name, status.st_size, partial(self._read, path)))
+                    found.append(Arrival(name, stamp[0], partial(self._read, path)))
         return found
 
     def _read(self, path: Path) -> bytes:
@@ -106,7 +116,7 @@ class FolderTransport(Transport):
             self._seen.pop(path.name, None)
             return b""
         except OSError as error:
-            raise Unreachable(f"cannot read {path}: {error.strerror}") from None
+            raise Unreachable(unreadable(path, error)) from None
 
 
 def _content(path: Path) -> bytes:

@@ -77,6 +77,11 @@ class Stream(ABC):
         silent = {peer for peer, heard in self._heard.items() if heard < since} - self._departed
         return [name for name in self.names if name in (self._absent or silent)]
 
+    @property
+    def trouble(self) -> str | None:
+        """A fault at this role that explains why another is `missing`, if there is one."""
+        return None
+
     def wait_for_all(self) -> None:
         self._wait_until(lambda: not self._absent)
 
