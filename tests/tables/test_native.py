@@ -15,6 +15,8 @@ from support import SLOW, clinic, command, divided, error_of, result_of, saved
 STUDY = [
     "--label",
     "y",
+    "--positive",
+    "ill",
     "--model",
     "logistic",
     "--intervals",
@@ -90,7 +92,7 @@ def test_codes_at_one_site_and_labels_at_another(tmp_path):
     assert 'levels = ["east", "north", "west"], codes = ["1", "2", "3"]' in draft
     assert 'missing = ["-9"]' in draft
     model = '[[analysis]]\nname = "m"\nmodel = "logistic"\n'
-    model += 'formula = "y ~ ward + bmi"\nintervals = true\n'
+    model += 'formula = "y ~ ward + bmi"\npositive = "ill"\n'
     study.write_text(draft + model, "utf-8")
     found = result_of("simulate", *plain, spss, "--study", study)["analyses"]["m"]["intervals"]
     _, expected = estimates(*saved(tmp_path, *sites), *STUDY, "--features", "ward,bmi")
@@ -99,8 +101,9 @@ def test_codes_at_one_site_and_labels_at_another(tmp_path):
 
 def test_a_study_may_name_a_code_or_its_label(tmp_path):
     path = write(table(), tmp_path / "a.sav")
-    by_label = estimates(path, *STUDY, "--positive", "ill", "--where", "ward != 'east'")
-    assert estimates(path, *STUDY, "--positive", "1", "--where", "ward != 1") == by_label
+    by_label = estimates(path, *STUDY, "--where", "ward != 'east'")
+    by_code = [*STUDY[:3], "1", *STUDY[4:], "--where", "ward != 1"]
+    assert estimates(path, *by_code) == by_label
     command("simulate", path, *STUDY, "--out", model := tmp_path / "m.json")
     assert result_of("predict", model, path, "--keep", "ward")["ward"] == table().ward.tolist()
 

@@ -18,7 +18,7 @@ from unpooled.study.base import Study
 from unpooled.study.dictionary import EPOCH
 from unpooled.study.file import FORMAT, VERSION, toml_pair
 from unpooled.tables.column import Column
-from unpooled.tables.spelling import name_key
+from unpooled.tables.spelling import level_key, name_key
 from unpooled.tables.table import Table
 from unpooled.text import listed
 
@@ -43,7 +43,7 @@ _EXAMPLE = """
 # name = "primary"
 # model = "logistic"
 # formula = "outcome ~ treatment + age"
-# intervals = true
+# positive = "died"  # the outcome's event, unless its levels are 0 and 1, or no and yes
 """
 
 
@@ -115,11 +115,14 @@ def _entry(column: Column, warn: Warn) -> dict[str, Any]:
 
 def _category(column: Column, warn: Warn) -> dict[str, Any]:
     tally, book = column.tally(), column.codebook
-    if book.labels and len(set(book.keys.values())) == len(book.keys):  # they are no one's cells
+    if book.labels:  # they are no one's cells
         held = zip(tally.keys, tally.spellings, strict=True)
-        named = {**book.labels, **{k: text for k, text in held if k not in book.keys.values()}}
-        codes = {"codes": [*named]} if book.is_recoding else {}
-        return {"kind": "category", "levels": [*named.values()], **codes}
+        known = set(book.keys.values())
+        named = book.labels | {k: text for k, text in held if not known & {k, level_key(text)}}
+        ranked = sorted(zip(book.places(named.values()), named, strict=True))
+        codes = [code for _, code in ranked]
+        entry = {"kind": "category", "levels": [named[code] for code in codes]}
+        return entry | ({"codes": codes} if book.is_recoding else {})
     category = join_levels(column.name, {"": name_levels(column, 1)}, warn)
     if category.yes_no and category.keys in (("no",), ("yes",)):
         return {"kind": "category", "levels": ["no", "yes"]}

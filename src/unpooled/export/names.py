@@ -11,7 +11,7 @@ from unpooled.losses.links import IdentityLink, LogitLink, LogLink
 from unpooled.schema.levels import matcher
 from unpooled.schema.types import Category, Number, Schema
 from unpooled.tables.missing import DASHES, EXTENDED, MAYBE_MISSING, MISSING, SUFFIX
-from unpooled.tables.spelling import ANSWERS, level_key
+from unpooled.tables.spelling import ANSWERS, is_number, level_key
 
 # Whether these are missing depends on the other cells of the column, which an export cannot see.
 DOUBTFUL = ("none", "nat", "nil", "missing", "..", "...")
@@ -45,10 +45,6 @@ def other_code(category: Category) -> int:
 
 def missing_code(category: Category) -> int:
     return len(category.keys) if category.missing else other_code(category)
-
-
-def is_number(key: str) -> bool:
-    return re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", key) is not None
 
 
 def level_spellings(category: Category) -> dict[str, int]:

@@ -13,11 +13,11 @@ from unpooled.errors import InputError
 from unpooled.export.names import (
     DOUBTFUL,
     MISSING_NUMBER,
-    is_number,
     level_spellings,
     other_code,
 )
 from unpooled.schema.types import Category, Number
+from unpooled.tables.spelling import is_number
 from unpooled.text import quoted
 
 _DIGITS = "'0123456789'"

@@ -1,9 +1,11 @@
 """Agreement on the columns, their levels and the classes. How to encode them is up to each family.
 
-Who sends what: every party tells every other its column names and what kind of values each holds.
-If those match, it names its classes, and the category levels that it holds `min_count` times.
+Who sends what: every party tells every other its column names and what kind of values each holds,
+which value its file makes the event, and the common labels of any column that is read by its codes.
+If those match, it names its classes, and the category levels that it holds `min_count` times, each
+with its rank in the file's order.
 
-Who learns what: every party learns each other's names, classes and levels.
+Who learns what: every party learns all that each other one names.
 
 Assumes: parties follow the protocol. Every party derives the schema from the same messages, so all
 reach the same one, or stop with the same error.
@@ -19,6 +21,7 @@ from unpooled.errors import InputError
 from unpooled.privacy.releases import ColumnNames, LevelNames
 from unpooled.protocols.link import malformed
 from unpooled.protocols.party import Party
+from unpooled.schema.events import joint_event, numeric_label
 from unpooled.schema.expansion import expanded, with_party_levels
 from unpooled.schema.filtering import check_tested_levels
 from unpooled.schema.labels import join_classes, name_classes
@@ -31,7 +34,7 @@ from unpooled.schema.matching import (
     match_columns,
 )
 from unpooled.schema.party_table import PartyTable, declared, kind_of
-from unpooled.schema.types import Feature, Label, Number, Schema
+from unpooled.schema.types import Feature, Number, Schema
 from unpooled.study.base import Study
 from unpooled.tables.column_format import Kind
 from unpooled.tables.spelling import label_key
@@ -67,7 +70,7 @@ async def agree_on_columns(party: Party[Any], party_table: PartyTable) -> dict[s
     kinds = zip(own.names, own.kinds, strict=True) if own.kinds else ()
     columns = ", ".join(f"{name} ({kind})" for name, kind in kinds) or ", ".join(own.names)
     unnamed = f"{own.form}, {own.width} wide{', using index 0' if own.uses_zero else ''}"
-    about = f"the columns: {columns or (unnamed if own.width else own.form)}"
+    about = f"the columns: {columns or (unnamed if own.width else own.form)}{own.labels_in_words}"
     headers = dict(
         zip(party.names, await scope.exchange("header", ColumnList, own, about), strict=True)
     )
@@ -121,9 +124,12 @@ def joint_schema(
             return Number(name=name, date=date, bounds=declared(study.bounds, name))
         return join_levels(name, each(lambda names: names.levels[name]), warn)
 
-    label = Label(name=first.label or study.label, bounds=declared(study.bounds, first.label))
+    event = joint_event(first.label, {name: own.event for name, own in headers.items()}, study)
     if study.classifies:
-        label = join_classes(first.label, each(lambda names: names.classes), study, warn)
+        label = join_classes(first.label, each(lambda names: names.classes), study, warn, event)
+    else:
+        bounds = declared(study.bounds, first.label)
+        label = numeric_label(first.label or study.label, bounds, event, study)
     features = tuple(map(feature, kinds)) if kinds else (joint_block(headers),)
     return expanded(Schema(features=features, label=label), study)
 
@@ -151,7 +157,9 @@ def names_held(
             )
         if given := declared(study.levels, name):
             missing = int(column.missing().sum()) >= study.min_count
-            levels[name] = msgspec.structs.replace(NamedLevels.of(given), missing=missing)
+            levels[name] = msgspec.structs.replace(
+                NamedLevels.declared(given, study), missing=missing
+            )
         else:
-            levels[name] = name_levels(column, study.min_count)
+            levels[name] = name_levels(column, study.min_count).as_ordered_by(study)
     return Names(classes, levels, party_table.holds_tested)

@@ -144,7 +144,9 @@ def _features(party: Party[Any], first: ColumnList, found: _Found) -> tuple[Feat
     features: list[Feature] = []
     for name in first.names:
         given = declared(party.study.levels, name)
-        told = {party.first: NamedLevels.of(given)} if given else found.texts.get(name, {})
+        told = found.texts.get(name, {})
+        if given:
+            told = {party.first: NamedLevels.declared(given, party.study)}
         if any(named.keys for named in told.values()):
             category = join_levels(name, told, lambda text: None)
             features.append(msgspec.structs.replace(category, missing=True))

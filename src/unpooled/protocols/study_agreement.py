@@ -5,7 +5,7 @@ all lists on. For analyses with a column that the dictionary does not settle, th
 classes and levels. A party that does not compute waits for neither if it has nothing to learn.
 
 Who learns what: as in `agreement`, for each analysis that the dictionary does not settle. Of the
-others, only whether each party takes part.
+others, only whether each party takes part, and the labels of any column that is read by its codes.
 
 Assumes: parties follow the protocol.
 """
@@ -163,6 +163,7 @@ def _of_all(told: Mapping[str, T | None]) -> dict[str, T]:
 def _in_words(analysis: _Analysis) -> str:
     header = analysis.header
     if analysis.is_settled:
-        return "as the dictionary declares them"
+        return f"as the dictionary declares them{header.labels_in_words}"
     pairs = zip(header.names, header.kinds, strict=True)
-    return ", ".join(f"{name} ({kind})" for name, kind in pairs) or f"{header.width} unnamed"
+    columns = ", ".join(f"{name} ({kind})" for name, kind in pairs) or f"{header.width} unnamed"
+    return columns + header.labels_in_words

@@ -11,6 +11,7 @@ from unpooled.schema.encode import Warn
 from unpooled.schema.habits import repeated_people, ticked_or_blank
 from unpooled.schema.identifiers import refuse_identifier
 from unpooled.schema.labels import check_label, only_warning
+from unpooled.schema.levels import refuse_alike_levels
 from unpooled.schema.party_table import (
     PartyTable,
     among,
@@ -72,6 +73,7 @@ def check_feature(column: Column, study: Study, warn: Warn) -> None:
         _check_cells(column, study, warn)
         return
     kind = kind_of(column, study)
+    refuse_alike_levels(column, study)
     if kind == "number" and column.doubt:
         warn(column.doubt)
     if kind == "empty":

@@ -46,8 +46,8 @@ def _declared(column: Column, entry: Entry) -> Column:
     column = column.with_missing(entry.missing)
     if entry.codes and not column.codebook.is_recoding:
         column = column.with_labels(Codebook.of(zip(entry.codes, entry.levels, strict=True)))
-    elif not entry.codes:
-        column = column.in_terms_of(entry.levels) if entry.levels else column.as_codes()
+    else:
+        column = column.limited_to(entry.levels) if entry.levels else column.as_codes()
     return column.with_levels(entry.levels)
 
 

@@ -7,17 +7,19 @@ from typing import Any, TypeAlias
 from msgspec.structs import replace
 
 from unpooled.errors import InputError
+from unpooled.schema.events import event_key, is_no_and_yes, numeric_label, outcome_is_a_term
 from unpooled.schema.expansion import expanded
 from unpooled.schema.filtering import levels_tested, unknown_levels
 from unpooled.schema.labels import join_classes
 from unpooled.schema.levels import NamedLevels, join_levels, matcher
 from unpooled.schema.matching import ColumnList
 from unpooled.schema.party_table import among, declared, is_coded
-from unpooled.schema.types import Category, Feature, Label, Number, Schema
+from unpooled.schema.types import Category, Feature, Number, Schema
 from unpooled.study.base import PARTY, Study
 from unpooled.study.dictionary import Entry
+from unpooled.study.file import toml_pair
 from unpooled.tables.column_format import Kind
-from unpooled.tables.spelling import label_key, level_key, name_key, yes_no
+from unpooled.tables.spelling import label_key, level_key, name_key
 from unpooled.text import listed, quoted
 
 Dictionary: TypeAlias = Mapping[str, Entry]
@@ -95,7 +97,10 @@ def in_its_terms(header: ColumnList, study: Study, dictionary: Dictionary) -> Co
     if not (study.features or undeclared(study, dictionary, header.names, header.named_party)):
         kinds = dict(sorted(kinds.items()))  # no party can know the order in another's file
     label = header.label and spellings.get(name_key(header.label), header.label)
-    return replace(header, label=label, names=tuple(kinds), kinds=tuple(kinds.values()))
+    event = "" if among(study.levels, label or "") else header.event
+    return replace(
+        header, label=label, names=tuple(kinds), kinds=tuple(kinds.values()), event=event
+    )
 
 
 def declared_schema(header: ColumnList, study: Study, dictionary: Dictionary) -> Schema:
@@ -108,15 +113,22 @@ def declared_schema(header: ColumnList, study: Study, dictionary: Dictionary) ->
             return Number(name=name, date=kind == "date", bounds=declared(study.bounds, name))
         is_party = header.named_party and name_key(name) == PARTY
         return replace(
-            category_of(name, levels),
+            join_levels(name, {"": NamedLevels.declared(levels, study)}, lambda text: None),
             missing=study.missing != "drop" and not is_party,
             other=not (is_party or among(dictionary, name)),
         )
 
-    label = Label(name=header.label or study.label, bounds=declared(study.bounds, header.label))
+    outcomes = declared(study.levels, header.label) or ()
     if study.classifies:
-        classes = NamedLevels.of(declared(study.levels, header.label) or (), label_key)
+        classes = NamedLevels.of(outcomes, label_key)
         label = join_classes(header.label, {"": classes}, study, lambda text: None)
+    else:
+        yes = [value for value in outcomes if event_key(value) == "yes"]
+        event, bounds = (
+            yes[0] if is_no_and_yes(outcomes) else None,
+            declared(study.bounds, header.label),
+        )
+        label = numeric_label(header.label or study.label, bounds, event, study)
     features = tuple(map(feature, header.names, header.kinds))
     return expanded(Schema(features=features, label=label), study)
 
@@ -126,7 +138,7 @@ def _takes_the_rest(study: Study, name: str, entry: Entry) -> bool:
 
 
 def _positive(study: Study, label: Entry) -> tuple[str, ...]:
-    """Of two levels the first is the reference, unless they say yes and no."""
+    """Return the event's values. In a version 1 file the second of two levels needs no naming."""
     match = matcher(category_of("", label.levels).yes_no)
     keys = [match(label_key(level)) for level in label.levels]
     if unknown := [value for value in study.positive if match(label_key(value)) not in keys]:
@@ -134,9 +146,19 @@ def _positive(study: Study, label: Entry) -> tuple[str, ...]:
             f"positive names {listed(unknown)}, and the levels of {quoted(study.label or '')} are "
             f"{listed(label.levels)}."
         )
-    if study.positive or len(keys) != 2 or {yes_no(key) for key in keys} == {True, False}:
+    if study.positive or is_no_and_yes(label.levels):
         return study.positive
-    return label.levels[1:]
+    if study.by_alphabet:
+        return label.levels[1:] if len(keys) == 2 else ()
+    is_multinomial = study.classifies and not study.intervals
+    needs_one = len(keys) == 2 or (study.needs_event and not is_multinomial)
+    if needs_one and study.supervised and not outcome_is_a_term(study):
+        choices = [toml_pair("positive", level) for level in label.levels[:2]]
+        raise InputError(
+            f"The levels of {quoted(study.label or '')} are {listed(label.levels)}, and nothing "
+            f"says which is the event. Name it in this analysis, as in {' or '.join(choices)}."
+        )
+    return ()
 
 
 def _alike(texts: Iterable[str], keys: Iterable[str]) -> list[str]:

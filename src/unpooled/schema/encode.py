@@ -144,7 +144,7 @@ def _codes(column: Column, category: Category, warn: Warn) -> NDArray[Any]:
     match, places = matcher(category.yes_no), {key: at for at, key in enumerate(category.keys)}
     missing = len(places) if category.missing else -1
     dtype = np.min_scalar_type(-category.width - 1)
-    column = column.in_terms_of(category.keys)
+    column = column.limited_to(category.keys)
     codes = column.recoded(lambda key: places.get(match(key), -1), missing, dtype)
     if count := int(np.count_nonzero(codes < 0)):
         became = 'the level "(other)"' if category.other else "no level"

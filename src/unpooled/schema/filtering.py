@@ -95,9 +95,13 @@ class Filter(NamedTuple):
         if not (isinstance(left, Variable) and isinstance(right, str | Constant)):
             return None
         column = self._column(left.name)
+        if isinstance(right, str) and column.unused_labels.codes_for([right]):
+            column = column.with_labels(column.unused_labels)
         kind, text = self.kind_of(column), right if isinstance(right, str) else repr(right.value)
         if isinstance(right, Constant) or not column.codebook.codes_for([text]):
             text = column.codebook.labels.get(level_key(text), text)
+        else:  # a label that several codes share stands for them all
+            column = column.in_terms_of([text])
         answers = yes_no(level_key(text)) is not None and text.isalpha()
         if kind == "empty" and isinstance(right, str):
             return np.full(len(column), _UNKNOWN)

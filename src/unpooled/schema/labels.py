@@ -3,19 +3,35 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain
 from typing import Literal
 
 import numpy as np
 
 from unpooled.arrays import Floats, Indices
 from unpooled.errors import InputError
-from unpooled.schema.levels import NamedLevels, in_order, matcher, plainest, spellings_by_key
+from unpooled.schema.events import (
+    ENOUGH_ROWS,
+    check_unmarked_outcome,
+    event_key,
+    local_event,
+    marks_events,
+    unnamed_event,
+)
+from unpooled.schema.levels import (
+    NamedLevels,
+    in_order,
+    matcher,
+    plainest,
+    refuse_alike_levels,
+    spellings_by_key,
+)
+from unpooled.schema.party_table import declared
 from unpooled.schema.types import Label
 from unpooled.study.base import Study
+from unpooled.system.shell import shell_word
 from unpooled.tables.column import Column, TooVariedError
 from unpooled.tables.limits import MAX_CLASSES
-from unpooled.tables.spelling import label_key, name_key, yes_no
+from unpooled.tables.spelling import label_key, name_key, names_as_text, yes_no
 from unpooled.text import listed, quoted
 
 
@@ -25,7 +41,9 @@ def check_label(column: Column, study: Study, coded: bool, warn: Callable[[str],
         with only_warning(warn):
             check_label(column.read_by(None), study, coded, warn)
         return
-    marks = study.fits("positive") and (study.positive or column.kind() == "yesno")
+    refuse_alike_levels(column, study)
+    check_unmarked_outcome(column, study)
+    marks = marks_events(study) and (study.positive or local_event(column))
     if not (study.classifies or marks):
         if not coded and column.kind() != "number":
             cure = "For classes, use --model svm or logistic."
@@ -42,18 +60,49 @@ def check_label(column: Column, study: Study, coded: bool, warn: Callable[[str],
     try:
         levels = column.tally()
     except TooVariedError:
-        raise _too_many_classes(column, "very many") from None
+        raise _too_many_classes(column, "very many", f"the limit is {MAX_CLASSES}") from None
     distinct = len({label_key(key) for key in levels.keys})
-    if distinct > MAX_CLASSES or (distinct > max(20, len(column) / 2) and not coded):
-        raise _too_many_classes(column, f"{distinct:,}")
-    match = matcher(True)
-    positive = {match(label_key(value)) for value in study.positive}
-    known = [own for name, own in study.levels.items() if name_key(name) == name_key(column.name)]
-    if positive and not positive & {match(label_key(key)) for key in chain(levels.keys, *known)}:
-        warn(
-            f"{column.source}: no label is among --positive {','.join(study.positive)}, so every "
-            f"row here is negative. Its labels are {listed(levels.spellings)}."
+    too_varied = distinct > MAX_CLASSES or (distinct > max(20, len(column) / 2) and not coded)
+    if not (coded or study.positive) and (too_varied or study.needs_event):
+        _refuse_proportions(column)
+    if too_varied:
+        why = f"the limit is {MAX_CLASSES}" if distinct > MAX_CLASSES else "few of them repeat"
+        raise _too_many_classes(column, f"{distinct:,}", why)
+    if study.positive:
+        _check_positive(column, study, warn)
+
+
+def _refuse_proportions(column: Column) -> None:
+    values = column.numbers() if column.kind() == "number" else np.empty(0)
+    if ((values > 0) & (values < 1)).any() and not ((values < 0) | (values > 1)).any():
+        raise InputError(
+            f"{column.title} holds proportions, and the model needs an outcome of 1 or 0 in each "
+            "row. If a row is a group, write it as two rows: one with the outcome 1 and the number "
+            "of events as its weight, and one with 0 and the number of the others. Then name the "
+            "column of those numbers in --weights."
         )
+
+
+def _check_positive(column: Column, study: Study, warn: Callable[[str], None]) -> None:
+    """A party that knows no value of --positive may have no event, or may code it differently."""
+    levels, positive = column.tally(), set(map(event_key, study.positive))
+    known = [*levels.keys, *(declared(study.levels, column.name) or ())]
+    if positive & set(map(event_key, known)):
+        return
+    said = (
+        f"{column.source}: no label is among --positive {','.join(study.positive)}, so every "
+        f"row here is negative. Its labels are {listed(levels.spellings)}."
+    )
+    declares_it = positive & set(map(event_key, column.codebook.labels.values()))
+    declares_it |= positive & set(map(event_key, column.unused_labels.labels))
+    looks_binary = len(levels.keys) == 2 and len(column) >= ENOUGH_ROWS
+    if study.needs_event and looks_binary and not (declares_it or study.by_alphabet):
+        every = names_as_text([*levels.spellings, *study.positive])
+        raise InputError(
+            f"{said} If one of them is the event, add it to --positive. If no row here has the "
+            f"event, declare all values, as in --levels {shell_word(f'{column.name}={every}')}."
+        )
+    warn(said)
 
 
 def _check_label_cells(column: Column, study: Study) -> None:
@@ -77,11 +126,11 @@ def only_warning(warn: Callable[[str], None]) -> Iterator[None]:
         warn(f"{error} Under --privacy dp this does not stop the run, but it may spoil the model.")
 
 
-def _too_many_classes(column: Column, count: str) -> InputError:
+def _too_many_classes(column: Column, count: str, why: str) -> InputError:
     return InputError(
         f"{column.source}: the label {quoted(column.name)} has {count} different values "
-        f"in {len(column):,} rows, too many for classes (the limit is {MAX_CLASSES}). Check "
-        "--label; to predict a number, use --model svr or elastic-net."
+        f"in {len(column):,} rows, too many for classes ({why}). Check "
+        "--label; to predict a number, use --model linear, svr or elastic-net."
     )
 
 
@@ -96,9 +145,13 @@ def name_classes(column: Column, fewest: int) -> NamedLevels:
 
 
 def join_classes(
-    name: str | None, told: Mapping[str, NamedLevels], study: Study, warn: Callable[[str], None]
+    name: str | None,
+    told: Mapping[str, NamedLevels],
+    study: Study,
+    warn: Callable[[str], None],
+    event: str | None = None,
 ) -> Label:
-    """The joint label, from the classes that each party named."""
+    """The joint label, from the classes that each party named and any `event` of their files."""
     positive = [label_key(value) for value in study.positive]
     keys = {key for named in told.values() for key in named.keys}
     answers = {yes_no(key) for key in (*keys, *positive)}
@@ -117,6 +170,8 @@ def join_classes(
             f"All the parties together hold {held}, and a classifier needs two. "
             "Check --label, or use --model one-class to find outliers."
         )
+    if not (positive or folds or study.by_alphabet):
+        shown = _event_last(name, shown, event, study)
     chosen = tuple(dict.fromkeys(map(match, positive)))
     classes = _two_sides(shown, chosen, study, warn) if chosen else tuple(shown.values())
     holders = {party: set(map(match, named.keys)) for party, named in told.items() if named.keys}
@@ -129,6 +184,17 @@ def join_classes(
         yes_no=folds,
         value_type=_value_type(classes),
     )
+
+
+def _event_last(
+    name: str | None, shown: dict[str, str], event: str | None, study: Study
+) -> dict[str, str]:
+    """Put the event second of two classes. A plain classifier can do without knowing it."""
+    if len(shown) == 2 and event and (last := label_key(event)) in shown:
+        return {key: shown[key] for key in sorted(shown, key=lambda key: key == last)}
+    if study.needs_event and (len(shown) == 2 or study.intervals):
+        raise unnamed_event(f"The outcome {quoted(name or 'label')}", list(shown.values()))
+    return shown
 
 
 def class_codes(column: Column, label: Label) -> Indices:
@@ -165,6 +231,9 @@ def _say_who_codes_differently(
     shown: Mapping[str, str],
     warn: Callable[[str], None],
 ) -> None:
+    codings = [{{"no": "0", "yes": "1"}.get(key, key) for key in keys} for keys in held.values()]
+    if two_sided and {"0", "1"} in codings and {"1", "2"} in codings:
+        warn("The label is 0 and 1 at one party, and 1 and 2 at another. Check how each codes it.")
     alone = [key for key in shown if sum(key in keys for keys in held.values()) == 1]
     if two_sided:  # one more value on a side is usual; a party that has only its own is not
         apart = [keys for keys in held.values() if len(keys) > 1 and keys <= set(alone)]

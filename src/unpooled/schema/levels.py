@@ -1,18 +1,22 @@
 """A category's levels: which a party names, how the parties' lists unite, and each row's level."""
 
+import graphlib
+import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from unpooled.arrays import Indices
 from unpooled.errors import InputError
 from unpooled.schema.types import Category
+from unpooled.study.base import Study
 from unpooled.tables.column import Column
 from unpooled.tables.limits import MAX_LEVELS
-from unpooled.tables.spelling import level_key, yes_no
+from unpooled.tables.spelling import level_key, name_key, yes_no
 from unpooled.text import listed, quoted
 
 
@@ -22,15 +26,24 @@ class NamedLevels(msgspec.Struct, frozen=True):
     keys: tuple[str, ...] = ()
     spellings: tuple[str, ...] = ()
     missing: bool = False  # whether it holds enough missing cells to name them as a level
+    places: tuple[float, ...] = ()  # each level's rank, if the file or the study declares an order
 
     def __post_init__(self) -> None:
-        if len(self.keys) != len(self.spellings):
-            raise ValueError("each key needs its spelling")
+        if len(self.keys) != len(self.spellings) or len(self.places) not in (0, len(self.keys)):
+            raise ValueError("each key needs its spelling and its place")
 
     @classmethod
     def of(cls, spellings: Iterable[str], key: Callable[[str], str] = level_key) -> "NamedLevels":
         spellings = tuple(spellings)
         return cls(tuple(map(key, spellings)), spellings)
+
+    @classmethod
+    def declared(cls, levels: Sequence[str], study: Study) -> "NamedLevels":
+        """The levels that a study lists, in its order."""
+        return replace(cls.of(levels), places=tuple(range(len(levels)))).as_ordered_by(study)
+
+    def as_ordered_by(self, study: Study) -> "NamedLevels":
+        return replace(self, places=()) if study.by_alphabet else self
 
 
 def name_levels(column: Column, min_count: int) -> NamedLevels:
@@ -41,11 +54,23 @@ def name_levels(column: Column, min_count: int) -> NamedLevels:
             f"{column.title} has {len(named):,} levels, and the limit is {MAX_LEVELS:,}. "
             "Raise --min-count, declare its --levels, or --drop it."
         )
+    spellings, book = tuple(levels.spellings[k] for k in named), column.codebook
     return NamedLevels(
         tuple(levels.keys[k] for k in named),
-        tuple(levels.spellings[k] for k in named),
+        spellings,
         len(column) - int(levels.counts.sum()) >= min_count,
+        tuple(book.places(spellings)) if book.labels else (),
     )
+
+
+def refuse_alike_levels(column: Column, study: Study) -> None:
+    """Refuse a factor whose levels would be merged, unless the study lists the merged ones."""
+    if column.codebook.alike and name_key(column.name) not in map(name_key, study.levels):
+        raise InputError(
+            f"{column.title} declares the levels {listed(column.codebook.alike)}, which differ too "
+            "little to be kept apart, as in letter case alone. Rename them, or if they mean the "
+            "same, list each level once with --levels."
+        )
 
 
 def join_levels(
@@ -66,7 +91,7 @@ def join_levels(
             f"{MAX_LEVELS:,}. Raise --min-count, declare its --levels, or --drop it."
         )
     _say_what_looks_miscoded(name, [set(map(match, n.keys)) for n in told.values()], warn)
-    ordered = in_order(spellings)
+    ordered = list(dict.fromkeys([*_declared_order(name, told, match, warn), *in_order(spellings)]))
     return Category(
         name=name,
         keys=tuple(ordered),
@@ -110,6 +135,38 @@ def in_order(keys: Iterable[str]) -> list[str]:
         return float(key) if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", key) else math.inf, key
 
     return sorted(keys, key=rank)
+
+
+def _declared_order(
+    name: str,
+    told: Mapping[str, NamedLevels],
+    match: Callable[[str], str],
+    warn: Callable[[str], None],
+) -> list[str]:
+    """Merge the orders that the parties declare, each of which may lack some levels."""
+    orders, places = {}, dict[str, float]()
+    for party, named in told.items():
+        if ranked := sorted(zip(named.places, map(match, named.keys), strict=False)):
+            orders[party] = list(dict.fromkeys(key for _, key in ranked))
+            places = {key: place for place, key in ranked} | places
+    sorter = graphlib.TopologicalSorter({key: set[str]() for key in places})
+    for order in orders.values():
+        for earlier, later in itertools.pairwise(order):
+            sorter.add(later, earlier)
+    try:
+        sorter.prepare()
+    except graphlib.CycleError:
+        warn(
+            f"Column {quoted(name)}: the parties' files order its levels differently, so the order "
+            f"at {next(iter(orders))} was taken. Choose the reference level with --reference."
+        )
+        return [key for order in orders.values() for key in order]
+    merged, ready = [], set[str]()
+    while ready := ready | set(sorter.get_ready()):
+        merged.append(first := min(ready, key=lambda key: (places[key], key)))
+        ready.remove(first)
+        sorter.done(first)
+    return merged
 
 
 def _say_what_looks_miscoded(name: str, held: list[set[str]], warn: Callable[[str], None]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from unpooled.errors import InputError
 from unpooled.schema.encode import Warn
+from unpooled.schema.events import event_key, event_to_tell
 from unpooled.schema.party_table import PartyTable, kind_of
 from unpooled.schema.types import Block
 from unpooled.study.base import Study
@@ -22,7 +23,7 @@ _HOLDS = {"number": "numbers", "date": "dates", "yesno": "yes and no", "text": "
 class ColumnList(msgspec.Struct, frozen=True, kw_only=True):
     """What a party says of its columns.
 
-    Under `dp` it leaves out all that depends on the rows: kinds and LIBSVM indices.
+    Under `dp` it leaves out all that depends on the rows: kinds, labels and LIBSVM indices.
     """
 
     form: Literal["table", "dense", "sparse", "LIBSVM"]
@@ -33,11 +34,23 @@ class ColumnList(msgspec.Struct, frozen=True, kw_only=True):
     width: int = 0
     uses_zero: bool = False
     named_party: bool = False
+    event: str = ""  # the outcome's value that this party's file makes the event
+    codes: dict[str, dict[str, str]] = {}  # of each column read by its codes, each label's code
+
+    @property
+    def labels_in_words(self) -> str:
+        """What it says of the event and of value labels, to follow the columns in a log."""
+        said = [f"the event: {self.event}"] if self.event else []
+        for name, codes in self.codes.items():
+            pairs = ", ".join(f"{code} = {label}" for label, code in codes.items())
+            said += [f"labels of {name}: {pairs}"] if pairs else []
+        return "".join(f"; {part}" for part in said)
 
 
 def column_list_of(party_table: PartyTable, study: Study) -> ColumnList:
     table, public = party_table.table, study.privacy.adds_noise
     label = party_table.label.name if party_table.label is not None else None
+    event = event_to_tell(party_table.label, study)
     if isinstance(table, Table):
         names, dropped = party_table.names, party_table.dropped
         kinds = () if public else tuple(kind_of(party_table.column(n), study) for n in names)
@@ -48,16 +61,47 @@ def column_list_of(party_table: PartyTable, study: Study) -> ColumnList:
             kinds=kinds,
             dropped=dropped,
             named_party=party_table.named_party,
+            event=event,
+            codes={} if public else _codes_of_labels(party_table, study),
         )
     values = table.values
     if not table.libsvm:
         form: Literal["dense", "sparse"] = "dense" if isinstance(values, np.ndarray) else "sparse"
-        return ColumnList(form=form, label=label, width=values.shape[1])
+        return ColumnList(form=form, label=label, width=values.shape[1], event=event)
     if public:
         return ColumnList(form="LIBSVM", label=label)
     assert not isinstance(values, np.ndarray)
     uses_zero = bool((values.indices == 0).any())
     return ColumnList(form="LIBSVM", label=label, width=values.shape[1], uses_zero=uses_zero)
+
+
+def _codes_of_labels(party_table: PartyTable, study: Study) -> dict[str, dict[str, str]]:
+    """As with levels, a label is named only if `min_count` rows hold it."""
+    found = {}
+    for column in map(
+        party_table.column, filter(None, (*party_table.names, party_table.label_name))
+    ):
+        if (book := column.unused_labels).is_recoding:
+            tally = column.tally()
+            counts = dict(zip(tally.keys, tally.counts.tolist(), strict=True))
+            common = [code for code in book.labels if counts.get(code, 0) >= study.min_count]
+            found[column.name] = {book.labels[code]: code for code in common}
+    return found
+
+
+def _match_codes(column_lists: Mapping[str, ColumnList]) -> None:
+    """Stop if the study reads a column's codes, and one label has two of them."""
+    seen: dict[tuple[str, str], tuple[str, str]] = {}
+    for party, column_list in column_lists.items():
+        for name, codes in column_list.codes.items():
+            for label, code in codes.items():
+                first, its_code = seen.setdefault((name_key(name), event_key(label)), (party, code))
+                if its_code != code and first != party:
+                    raise InputError(
+                        f"Column {quoted(name)}: {quoted(label)} has the code {its_code} at "
+                        f"{first} and {code} at {party}, and the study reads the codes. Name the "
+                        "labels in their place, or recode the column at one party."
+                    )
 
 
 def match_columns(column_lists: Mapping[str, ColumnList], study: Study) -> None:
@@ -97,6 +141,7 @@ def match_columns(column_lists: Mapping[str, ColumnList], study: Study) -> None:
     dropped = {name for column_list in column_lists.values() for name in column_list.dropped}
     if absent := [name for name in study.drop if name not in dropped]:
         raise InputError(f"--drop names {listed(absent)}, which no party has. Check the spelling.")
+    _match_codes(column_lists)
 
 
 def joint_kinds(column_lists: Mapping[str, ColumnList], warn: Warn) -> dict[str, Kind]:

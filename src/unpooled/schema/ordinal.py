@@ -60,5 +60,5 @@ def ordinal(table: Table | Matrix, schema: Schema, warn: Warn) -> Floats:
 
 def _level_places(column: Column, category: Category) -> Indices:
     match, places = matcher(category.yes_no), {key: at for at, key in enumerate(category.keys)}
-    column = column.in_terms_of(category.keys)
+    column = column.limited_to(category.keys)
     return column.recoded(lambda key: places.get(match(key), len(places)), -1, np.int16)

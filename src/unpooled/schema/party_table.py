@@ -12,7 +12,9 @@ from unpooled.arrays.storage import MEMORY, Storage
 from unpooled.errors import InputError
 from unpooled.evidence import LeftOut
 from unpooled.formula.conditions import Comparison
+from unpooled.formula.nodes import columns_in
 from unpooled.schema.encode import Warn
+from unpooled.schema.events import marks_events
 from unpooled.schema.filtering import Filter, levels_tested
 from unpooled.schema.terms import weights_in
 from unpooled.study.base import PARTY, Study
@@ -242,11 +244,41 @@ def _select_named(table: Table, study: Study, label: str | None, party: str) -> 
 def _in_the_studys_terms(table: Table, study: Study, label: str | None) -> Iterator[Column]:
     """A column with value labels gives its codes where the study names those, or needs a number."""
     for column in filter(None, map(table.find, table.names)):
-        if column.codebook.is_recoding:
-            is_label = among([label or ""], column.name)
-            named = [*(declared(study.levels, column.name) or ()), *study.positive * is_label]
-            numeric = among(study.bounds, column.name) or (is_label and not study.classifies)
-            yield column.in_terms_of(named) if named or not numeric else column.as_codes()
+        if not column.codebook.labels:
+            continue
+        is_label = among([label or ""], column.name)
+        positive = study.positive * is_label
+        if levels := declared(study.levels, column.name):
+            yield column.limited_to((*levels, *positive))
+        elif positive:
+            yield column.in_terms_of(positive)
+        elif among(_used_as_numbers(study), column.name) or (
+            is_label and _fits_codes(column, study)
+        ):
+            yield column.as_codes()
+
+
+def _used_as_numbers(study: Study) -> list[str]:
+    formula = study.parsed_formula
+    terms = (
+        [factor.expressions[0] for factor in formula.factors if not factor.column]
+        if formula
+        else []
+    )
+    terms += [study.parsed_offset] if study.parsed_offset else []
+    names = [name for term in terms for name in columns_in(term)]
+    names = [name for name in (*names, study.weights, study.duration) if name]
+    return [*study.bounds, *(name for name in names if not is_coded(study, name))]
+
+
+def _fits_codes(outcome: Column, study: Study) -> bool:
+    """Whether the model takes an outcome with labels as a number, and not as levels."""
+    if study.classifies:
+        return False
+    if not marks_events(study):
+        return True
+    book = outcome.codebook
+    return book.is_recoding and (study.by_alphabet or len(book.labels) < 2)
 
 
 def read_for_study(

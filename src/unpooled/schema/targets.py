@@ -9,14 +9,14 @@ from unpooled.arrays import Floats
 from unpooled.errors import InputError
 from unpooled.formula.nodes import evaluate
 from unpooled.schema.encode import Warn, clipped
+from unpooled.schema.events import event_key, local_event, marks_events
 from unpooled.schema.labels import class_codes, declared_codes
-from unpooled.schema.levels import matcher
 from unpooled.schema.party_table import PartyTable, declared
 from unpooled.schema.terms import numbers_in, refuse_cells
 from unpooled.schema.types import Label
 from unpooled.study.base import Study
 from unpooled.tables.column import Column
-from unpooled.tables.spelling import label_key
+from unpooled.tables.spelling import is_number, label_key
 
 
 def labels_of(party_table: PartyTable, label: Label, study: Study, warn: Warn) -> Floats:
@@ -40,12 +40,17 @@ def own_label(study: Study) -> Label:
 
 
 def label_numbers(column: Column, label: Label, study: Study, warn: Warn) -> Floats:
-    """NaN where there is none. For a model that takes --positive, yes is 1 and no is 0."""
-    if study.fits("positive") and (study.positive or column.kind() == "yesno"):
-        return _marked(column, study.positive or ("yes",))
+    """NaN where there is none. For a model that takes --positive, the event is 1 and all else 0."""
+    if study.fits("positive") and study.positive:
+        return _marked(column, study.positive)
+    if marks_events(study) and (event := _event_in(column, label)):
+        return _marked(column, [event])
+    column = column.as_codes()
     if column.doubt:
         warn(column.doubt)
     values = clipped(column.numbers(), label.bounds, column, warn)
+    if label.counted:
+        check_events(column, values)
     return evaluate(label.expression, lambda _: values) if label.expression else values
 
 
@@ -53,7 +58,7 @@ def check_events(column: Column, events: Floats) -> None:
     if (odd := ~(np.isin(events, (0, 1)) | np.isnan(events))).any():
         raise InputError(
             f"{column.where(int(odd.argmax()))}: an event must be 1 or yes, and its absence 0 or "
-            "no. Say which value is the event, as in --positive 2."
+            "no. Recode the column, or name the event with --positive when the model is fitted."
         )
 
 
@@ -64,8 +69,16 @@ def times_in(column: Column) -> Floats:
     return times
 
 
+def _event_in(column: Column, label: Label) -> str | None:
+    """Return the agreed event if this column has it, or else the one that the column shows."""
+    if label.counted and (column.kind() != "number" or is_number(label_key(label.counted))):
+        known = (*column.tally().keys, *column.codebook.keys.values())
+        if event_key(label.counted) != "yes" and event_key(label.counted) in map(event_key, known):
+            return label.counted
+    return local_event(column)
+
+
 def _marked(column: Column, positive: Sequence[str]) -> Floats:
-    column, match = column.in_terms_of(positive), matcher(True)
-    keys = {match(label_key(value)) for value in positive}
-    codes = column.recoded(lambda key: int(match(label_key(key)) in keys), -1, np.intp)
+    column, keys = column.in_terms_of(positive), set(map(event_key, positive))
+    codes = column.recoded(lambda key: int(event_key(key) in keys), -1, np.intp)
     return np.where(codes < 0, np.nan, codes)

@@ -1,9 +1,9 @@
 """One named column, converted when it is first used."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,12 +22,13 @@ from unpooled.tables.conversion import Conversion, Dictionary
 from unpooled.tables.distinct import DistinctCells
 from unpooled.tables.inference import TableFormat, only_answers, sample_of
 from unpooled.tables.locations import RowLocations
-from unpooled.tables.missing import EXTENDED, MAYBE_MISSING, MISSING, NOT_AVAILABLE
+from unpooled.tables.missing import MAYBE_MISSING, MISSING, NOT_AVAILABLE
 from unpooled.tables.spelling import level_key
 from unpooled.tables.stored import stored_spellings, stored_values
 from unpooled.text import listed, quoted
 
 _ALL = slice(None)
+_NO_ANSWER = (*MISSING, *NOT_AVAILABLE)  # as labels, these are levels but never measurements
 
 
 class TooVariedError(InputError):
@@ -64,6 +65,7 @@ class Column:
     missing_codes: tuple[str, ...] = ()  # spellings of missing in this column alone
     sure_levels: tuple[str, ...] = ()  # spellings that are not, though they look so
     codebook: Codebook = field(default_factory=Codebook)  # its levels are these labels, if any
+    unused_labels: Codebook = field(default_factory=Codebook)  # of a column read by its codes
     subset: str = ""  # how messages name its rows, if they are one party's part of the source
     _kind: Kind | None = field(default=None, init=False)
     _tally: Tally | None = field(default=None, init=False)
@@ -91,9 +93,12 @@ class Column:
 
     def is_labelled(self) -> bool:
         """Whether most of its values have labels. An age with one for 99 stays a number."""
-        if not self.codebook.labels or self._conversion.dictionary is None:
+        if not self.codebook.labels or self.codebook.is_factor:
+            return bool(self.codebook.labels)
+        conversion = self._conversions(self.rules, self.missing_codes, self._sure_levels)
+        if conversion.dictionary is None:
             return False
-        codes = set(self._conversion.dictionary.keys.strings())
+        codes = set(conversion.dictionary.keys.strings())
         return 2 * len(codes & self.codebook.labels.keys()) > len(codes)
 
     def check(self, target: Target, part: slice = _ALL) -> None:
@@ -138,7 +143,7 @@ class Column:
 
     def numbers(self, part: slice = _ALL) -> NDArray[np.float64]:
         """NaN is missing. Raises InputError for any other cell that is not a finite number."""
-        return self._values("number", part)
+        return self.as_codes()._values("number", part)
 
     def dates(self, part: slice = _ALL) -> NDArray[np.float64]:
         """Days since 1970-01-01; NaN is missing."""
@@ -216,16 +221,30 @@ class Column:
         return replace(self, codebook=codebook)
 
     def as_codes(self) -> "Column":
-        """The same cells, without their labels."""
-        return self.with_labels(Codebook()) if self.codebook.labels else self
+        """The same cells, without their labels. A code that is labelled `N/A` is then missing."""
+        if not (book := self.codebook).labels:
+            return self
+        column = self.with_missing(book.codes_for(_NO_ANSWER))
+        return replace(column, codebook=Codebook(), unused_labels=column.codebook)
 
     def in_terms_of(self, levels: Iterable[str]) -> "Column":
         """The same cells, as a study or a model names them: by their codes, or by their labels."""
-        keys, book = set(map(level_key, levels)), self.codebook
-        by_code = keys & book.keys.keys() and not keys & set(book.keys.values())
-        column = self.as_codes() if by_code else self
-        kept = sorted(keys & {"#null!", *EXTENDED} - {*self.sure_levels})
+        keys, book = frozenset(map(level_key, levels)), self.codebook
+        if keys & book.keys.keys() and not book.codes_for(keys):
+            column = replace(self, codebook=Codebook(), unused_labels=book)
+        elif book.is_recoding:
+            column = self.with_labels(replace(book, joined=book.joined | keys))
+        else:
+            column = self
+        kept = sorted(keys & {*MISSING, *MAYBE_MISSING} - {*self.sure_levels})
         return column.with_levels([*self.sure_levels, *kept]) if kept else column
+
+    def limited_to(self, levels: Sequence[str]) -> "Column":
+        """As `in_terms_of`, for a list of all its levels. An `N/A` that it lacks is missing."""
+        book = self.codebook
+        named = {*book.codes_for(levels), *map(level_key, levels)}
+        unnamed = [code for code in book.codes_for(_NO_ANSWER) if code not in named]
+        return (self.with_missing(unnamed) if unnamed else self).in_terms_of(levels)
 
     def with_levels(self, levels: Iterable[str]) -> "Column":
         """The same cells, of which these are levels, even if they are spelt like `None` or `NA`."""
@@ -233,8 +252,18 @@ class Column:
         return replace(self, sure_levels=tuple(k for k in keys if k in (*MISSING, *MAYBE_MISSING)))
 
     @property
+    def _sure_levels(self) -> tuple[str, ...]:
+        """With the codes that have a label, and so are levels however they are spelt."""
+        labels = self.codebook.labels
+        return (*self.sure_levels, *(k for k in (*MISSING, *MAYBE_MISSING) if k in labels))
+
+    @cached_property
     def _conversion(self) -> Conversion:
-        return self._conversions(self.rules, self.missing_codes, self.sure_levels)
+        codes = self.missing_codes
+        if unanswered := self.codebook.codes_for(_NO_ANSWER):
+            holds_levels = self.rules.holds == "levels" if self.rules else self.is_labelled()
+            codes += () if holds_levels else tuple(unanswered)
+        return self._conversions(self.rules, codes, self._sure_levels)
 
     def _rows(self, part: slice = _ALL) -> Rows:
         return part if self.locations.rows is None else self.locations.rows[part]
@@ -286,13 +315,13 @@ def make_column(
         if rules is None:
             return Conversion(cells, formats.of(cells, codes).with_levels(levels))
         kind = formats.evidence(cells, codes).kind
-        return Conversion(cells, rules.format(formats.options_with(codes), kind))
+        by_cell = rules.format(formats.options_with(codes), kind)
+        return Conversion(cells, by_cell.with_levels(levels if rules.holds == "levels" else ()))
 
     column = Column(name, source, locations, conversion, codebook=cells.codebook)
     if not cells.codebook.labels:
         return column
-    spellings = (*MISSING, *NOT_AVAILABLE) if cells.codebook.is_recoding else MISSING
-    return column.with_missing(cells.codebook.codes_for(spellings + formats.options.missing_values))
+    return column.with_missing(cells.codebook.codes_for(formats.options.missing_values))
 
 
 def _tally(uses: dict[tuple[str, str], int]) -> Tally:

@@ -15,6 +15,7 @@ from unpooled.errors import InputError
 from unpooled.tables import arrow
 from unpooled.tables.arrow import Arrow
 from unpooled.tables.cells import Cells
+from unpooled.tables.codebook import Codebook
 from unpooled.tables.column import Column, make_column
 from unpooled.tables.distinct import EXACT
 from unpooled.tables.header import by_name, check_names, is_index_name
@@ -24,6 +25,7 @@ from unpooled.tables.options import Hints, ReadOptions
 from unpooled.tables.spelling import name_key
 from unpooled.tables.stored import stored_values
 from unpooled.tables.table import Matrix, Remarks, Table, make_table
+from unpooled.text import quoted
 
 _NUMBERS = (int, float, decimal.Decimal, np.integer, np.floating)
 _SCALARS = (str, bytes, bool, np.bool_, dt.date, dt.time, np.datetime64, *_NUMBERS)
@@ -120,6 +122,9 @@ def append_arrow(cells: Cells, array: Arrow) -> None:
         for chunk in array.chunks or [pa.nulls(0, kind)]:
             append_arrow(cells, chunk)
     elif types.is_dictionary(kind):
+        if kind.ordered and arrow.is_text(kind.value_type):  # else the order is that of the rows
+            levels = [*cells.codebook.labels.values(), *map(spell, array.dictionary.to_pylist())]
+            cells.codebook = Codebook.of_factor(list(dict.fromkeys(levels)))
         plain = pa.large_string() if arrow.is_text(kind.value_type) else kind.value_type
         append_arrow(cells, array.dictionary.cast(plain).take(array.indices))
     elif types.is_null(kind) or types.is_time(kind):
@@ -130,6 +135,8 @@ def append_arrow(cells: Cells, array: Arrow) -> None:
         cells.append(pc.utf8_replace_slice(array.cast(pa.large_string()), 0, 0, EXACT))
     elif types.is_binary(kind) or types.is_large_binary(kind):
         append_objects(cells, array.to_pylist())
+    elif types.is_timestamp(kind) and kind.tz:
+        append_in_zone(cells, array, kind.tz)
     elif types.is_float16(kind):
         _append_numpy(cells, stored_values(array))
     elif (
@@ -142,6 +149,21 @@ def append_arrow(cells: Cells, array: Arrow) -> None:
         cells.append(array)
     else:
         cells.refuse(f"values of type {kind}")
+
+
+def append_in_zone(cells: Cells, instants: Arrow, zone: str) -> None:
+    """Add instants as the clocks of a time zone show them. An empty name is this computer's."""
+    import pandas as pd  # Arrow has no database of time zones on Windows
+    from dateutil.tz import tzlocal
+
+    unit, absent = instants.type.unit, arrow.to_mask(instants.is_null())
+    ticks = np.where(absent, 0, arrow.to_numpy(instants, np.int64)).view(f"datetime64[{unit}]")
+    try:
+        shown = pd.DatetimeIndex(ticks, tz="UTC").tz_convert(zone or tzlocal()).tz_localize(None)
+    except (LookupError, ValueError, OverflowError, OSError):
+        cells.refuse(f"times in the zone {quoted(zone)} that cannot be placed")
+    else:
+        cells.append(arrow.from_numpy(shown.asi8, absent).cast(pa.timestamp(unit)))
 
 
 def append_objects(cells: Cells, items: Sequence[object]) -> None:
@@ -201,6 +223,8 @@ def _append_pandas(cells: Cells, series: Any) -> None:
         return
     if series.dtype.name == "category" and series.cat.categories.dtype.name.startswith("interval"):
         series = series.cat.rename_categories(str)  # the bands that pandas.cut makes
+    if series.dtype.name == "category" and series.cat.categories.dtype.kind not in "mM":
+        cells.codebook = Codebook.of_factor(list(map(spell, series.cat.categories)))
     try:
         array = pa.array(series)
     except (pa.ArrowException, TypeError, ValueError):

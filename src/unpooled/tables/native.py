@@ -12,7 +12,7 @@ from unpooled.tables.arrow import Floats
 from unpooled.tables.cells import Cells
 from unpooled.tables.codebook import Codebook
 from unpooled.tables.file import InputFile
-from unpooled.tables.frames import spell
+from unpooled.tables.frames import append_in_zone, spell
 
 _YEARS_1_TO_9999 = (-719_162, 2_932_897)  # in days since 1970
 _WIDEST_LISTED = 20  # a range of missing codes that is wider is known by its labelled ones
@@ -56,10 +56,22 @@ def text_cells(values: Sequence[Any], labels: Mapping[str, str], missing: Sequen
     return cells
 
 
-def date_cells(days: Floats) -> Cells:
-    """From days since 1970, with NaN for a missing one."""
+def factor_cells(codes: Floats, levels: Sequence[str]) -> Cells:
+    """From each row's place among the levels, which counts from 1 and is NaN for a missing cell."""
+    texts = np.array(["", *levels], object)[np.nan_to_num(codes).astype(np.intp)]
+    cells = Cells.of(arrow.from_strings(texts.tolist()))
+    cells.codebook = Codebook.of_factor(levels)
+    return cells
+
+
+def date_cells(days: Floats, zone: str | None = None) -> Cells:
+    """From days since 1970, with NaN for a missing one. With a `zone`, they count in UTC."""
     absent, (first, last) = np.isnan(days), _YEARS_1_TO_9999
     if ((days < first) | (days >= last)).any():
         return Cells.refused("dates outside the years 1 to 9999")
     ticks = np.rint(np.where(absent, 0, days) * 86_400e3).astype(np.int64)
-    return Cells.of(arrow.from_numpy(ticks, absent).cast(pa.timestamp("ms")))
+    times = arrow.from_numpy(ticks, absent).cast(pa.timestamp("ms"))
+    if zone is None:
+        return Cells.of(times)
+    append_in_zone(cells := Cells(), times, zone)
+    return cells

@@ -1,8 +1,10 @@
 """When two pieces of text mean the same name, level or answer."""
 
 import csv
+import io
 import re
 import unicodedata
+from collections.abc import Iterable
 from decimal import Decimal
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\u00ad"))
@@ -29,6 +31,12 @@ def names_in(text: str) -> list[str]:
     ]
 
 
+def names_as_text(names: Iterable[str]) -> str:
+    """Write a list so that `names_in` reads it back."""
+    csv.writer(line := io.StringIO(), lineterminator="").writerow(names)
+    return line.getvalue()
+
+
 def name_key(text: str) -> str:
     """Fold Unicode form, letter case and white space. Two names match if their keys are equal."""
     if not text.isascii():
@@ -50,6 +58,11 @@ def level_key(text: str) -> str:
     if "." in digits:
         digits = digits.rstrip("0").removesuffix(".")
     return "0" if digits == "-0" else digits
+
+
+def is_number(key: str) -> bool:
+    """Whether a level key spells a number. One with a leading zero is a code, and does not."""
+    return re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", key) is not None
 
 
 def label_key(text: str) -> str:

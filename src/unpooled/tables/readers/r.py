@@ -1,31 +1,37 @@
-"""Data frames in R's .rds and .rda files. rdata parses the objects, and none is evaluated."""
+"""Data frames in R's .rds and .rda files."""
 
 import re
-import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from unpooled.errors import InputError
 from unpooled.tables import arrow, limits
-from unpooled.tables.arrow import Floats
 from unpooled.tables.cells import Cells
 from unpooled.tables.file import InputFile
 from unpooled.tables.frames import named_columns
 from unpooled.tables.locations import FileRows
-from unpooled.tables.native import check_cells, date_cells, number_cells, text_cells
+from unpooled.tables.native import check_cells, date_cells, factor_cells, number_cells, text_cells
+from unpooled.tables.readers import r_objects
+from unpooled.tables.readers.r_objects import (
+    DOUBLE,
+    INTEGER,
+    LIST,
+    LOGICAL,
+    PAIRLIST,
+    STRINGS,
+    RObject,
+)
 from unpooled.tables.spelling import name_key
-from unpooled.tables.table import RawTable
+from unpooled.tables.table import RawTable, Remarks
 from unpooled.text import listed, quoted
 
 NAME = "an R file"
 IN_FOLDERS = False
 
-_SIGNATURE = re.compile(rb"RD[XAB][23]\n|X\n\0\0\0[\2\3]|A\r?\n[23]\r?\n\d{6}\r?\n\d{6}\r?\n")
-_STRING_HEADERS = (b"\0\4\0\x09", b"\0\0\x80\x09")  # of ASCII and of UTF-8
-_LATIN1, _UTF8 = 4, 8  # flags of a string
-_NUMERIC = ("LGL", "INT", "REAL")
+_SIGNATURE = re.compile(rb"RD[XAB][23]\r?\n|X\n\0\0\0[\2\3]|A\r?\n[23]\r?\n\d{6}\r?\n\d{6}\r?\n")
+_NUMERIC = (LOGICAL, INTEGER, DOUBLE)
+_SECONDS_IN = {"secs": 1, "mins": 60, "hours": 3600, "days": 86_400, "weeks": 604_800}
 
 
 def recognises(file: InputFile) -> bool:
@@ -34,13 +40,13 @@ def recognises(file: InputFile) -> bool:
 
 def read(file: InputFile) -> RawTable:
     file.remarks.note("R file")
-    data = _contents(file)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            frame = _choose(dict(_parse(data, file).frames()), file)
-        rows, columns = frame.n_rows(), frame.items()
+        frame = _choose(dict(_frames(_parse(file))), file)
+        rows, names, columns = _count_rows(frame), frame.texts_of("names"), frame.values
         check_cells(file, NAME, rows * len(columns))
-        named = named_columns(frame.names(), lambda at: _cells(columns[at], rows), file.remarks)
+        named = named_columns(names, lambda at: _cells(columns[at], rows), file.remarks)
+        for name, column in zip(names, columns, strict=True):
+            _remark_on_units(name, column, file.remarks)
     except InputError:
         raise
     except UnicodeError:
@@ -48,7 +54,7 @@ def read(file: InputFile) -> RawTable:
             f"{file.name} holds text in another encoding than expected. Pass its encoding, such "
             "as --encoding cp1252 for Western Windows."
         ) from None
-    except Exception:  # rdata says what it cannot parse by assertions and by index errors
+    except Exception:  # in a damaged file, any object can stand in the place of any other
         raise InputError(
             f"{file.name} is damaged, or holds R objects that cannot be read. Copy it again, or "
             "save the data frame by itself with saveRDS()."
@@ -56,95 +62,49 @@ def read(file: InputFile) -> RawTable:
     return RawTable(named, FileRows("row", range(1, rows + 1)))
 
 
-def _contents(file: InputFile) -> bytes:
-    """Each string becomes several Python objects, so they are counted first."""
+def _parse(file: InputFile) -> RObject:
     file.check_unstreamed(NAME)
-    data = file.first_bytes(limits.MAX_R_BYTES + 1)
-    strings = sum(map(data.count, _STRING_HEADERS))
-    if len(data) > limits.MAX_R_BYTES or strings > limits.MAX_R_STRINGS:
-        raise InputError(
-            f"{file.name} holds over {limits.MAX_R_BYTES // 2**20} MiB or {limits.MAX_R_STRINGS:,} "
-            "cells of text, the limits for an R file. Save only the columns that are needed, or "
-            "save it as CSV or Parquet."
-        )
-    file.check_unstreamed(NAME, len(data) + 100 * strings)
-    return data
+    data, strings = file.first_bytes(limits.MAX_R_BYTES + 1), 0
+
+    def count(more: int) -> None:
+        nonlocal strings
+        strings += more
+        if len(data) > limits.MAX_R_BYTES or strings > limits.MAX_R_STRINGS:
+            raise InputError(
+                f"{file.name} holds over {limits.MAX_R_BYTES // 2**20} MiB or "
+                f"{limits.MAX_R_STRINGS:,} cells of text, the limits for an R file. Save only the "
+                "columns that are needed, or save it as CSV or Parquet."
+            )
+        file.check_unstreamed(NAME, len(data) + 100 * strings)
+
+    count(0)
+    return r_objects.parse(data, file.options.encoding, count)
 
 
-def _parse(data: bytes, file: InputFile) -> "_Object":
-    from rdata.parser import DEFAULT_ALTREP_MAP, parse_data
-
-    def bounded(name: bytes) -> Any:
-        def expand(state: Any) -> Any:  # R stores 1:1e9 as three numbers
-            check_cells(file, NAME, int(state.value[0]))
-            return DEFAULT_ALTREP_MAP[name](state)
-
-        return expand
-
-    sequences = {name: bounded(name) for name in (b"compact_intseq", b"compact_realseq")}
-    parsed = parse_data(data, altrep_constructor_dict={**DEFAULT_ALTREP_MAP, **sequences})
-    native = (parsed.extra.encoding or "").replace("ANSI_X3.4-1968", "")
-    return _Object(parsed.object, file.options.encoding or native or "UTF-8")
+def _frames(found: RObject, name: str = "") -> Iterator[tuple[str, RObject]]:
+    """Yield the data frames in an object, in a workspace, or in a list with names."""
+    if found.type not in (LIST, PAIRLIST):
+        return
+    classes = found.texts_of("class")
+    if "data.frame" in classes:
+        yield name, found
+    elif not classes:
+        for part, item in zip(found.texts_of("names"), found.values, strict=False):
+            yield from _frames(item, f"{name}.{part}" if name else part)
 
 
-class _Object:
-    """A node of rdata's tree, with the encoding of strings that name none."""
-
-    def __init__(self, node: Any, encoding: str) -> None:
-        self._node, self._encoding = node.referenced_object or node, encoding
-        self.type: str = self._node.info.type.name
-        attributes = self._node.attributes
-        self.attributes = dict(self._pairs(attributes)) if attributes else {}
-
-    def items(self) -> list["_Object"]:
-        return [_Object(node, self._encoding) for node in self._node.value]
-
-    def strings(self) -> list[str]:
-        """NA is empty."""
-        return list(map(self._string, self._node.value))
-
-    def numbers(self) -> Floats:
-        return np.asarray(np.ma.filled(self._node.value.astype(np.float64), np.nan))
-
-    def __len__(self) -> int:
-        return len(self._node.value)
-
-    def names(self) -> list[str]:
-        return self.attributes["names"].strings() if "names" in self.attributes else []
-
-    def classes(self) -> list[str]:
-        return self.attributes["class"].strings() if "class" in self.attributes else []
-
-    def n_rows(self) -> int:
-        names = self.attributes["row.names"]
-        counted = names.type == "INT" and len(names) == 2 and np.isnan(names.numbers()[0])
-        return abs(int(names.numbers()[1])) if counted else len(names)
-
-    def frames(self, name: str = "") -> Iterator[tuple[str, "_Object"]]:
-        """The data frames in this object, in a workspace, or in a list with names."""
-        if self.type == "LIST":
-            for own, item in self._pairs(self._node):
-                yield from item.frames(own)
-        elif self.type == "VEC" and "data.frame" in self.classes():
-            yield name, self
-        elif self.type == "VEC" and not self.classes():
-            for own, item in zip(self.names(), self.items(), strict=False):
-                yield from item.frames(f"{name}.{own}" if name else own)
-
-    def _pairs(self, node: Any) -> Iterator[tuple[str, "_Object"]]:
-        while node.info.type.name == "LIST":
-            tag, (first, node) = node.tag, node.value
-            name = self._string((tag.referenced_object or tag).value) if tag else ""
-            yield name, _Object(first, self._encoding)
-
-    def _string(self, node: Any) -> str:
-        flags = node.info.gp
-        # R itself reads what is marked as Latin-1 as Windows-1252.
-        encoding = "UTF-8" if flags & _UTF8 else "cp1252" if flags & _LATIN1 else self._encoding
-        return str((node.value or b"").decode(encoding))
+def _count_rows(frame: RObject) -> int:
+    """R stores the row names 1 to n as NA and n."""
+    names = frame.attributes["row.names"]
+    is_count = names.type == INTEGER and len(names.values) == 2 and np.isnan(names.numbers()[0])
+    return abs(int(names.numbers()[1])) if is_count else len(names.values)
 
 
-def _choose(frames: dict[str, _Object], file: InputFile) -> _Object:
+def _name_keys(frame: RObject) -> set[str]:
+    return set(map(name_key, frame.texts_of("names")))
+
+
+def _choose(frames: dict[str, RObject], file: InputFile) -> RObject:
     if not frames:
         raise InputError(
             f"{file.name} holds no data frame. Save one, as with saveRDS(as.data.frame(x), ...)."
@@ -155,7 +115,7 @@ def _choose(frames: dict[str, _Object], file: InputFile) -> _Object:
     if wanted is not None:
         names = [wanted] if wanted in frames else []
     else:
-        holding = [n for n, own in frames.items() if expected <= set(map(name_key, own.names()))]
+        holding = [n for n, own in frames.items() if expected <= _name_keys(own)]
         names = holding or list(frames)
     if len(names) != 1:
         lack = "several data frames" if wanted is None else f"no data frame {quoted(wanted)}"
@@ -170,32 +130,54 @@ def _choose(frames: dict[str, _Object], file: InputFile) -> _Object:
     return frames[names[0]]
 
 
-def _cells(column: _Object, rows: int) -> Cells:
-    if column.type not in ("STR", *_NUMERIC) or len(column) != rows:
+def _cells(column: RObject, rows: int) -> Cells:
+    if column.type not in (STRINGS, *_NUMERIC) or len(column.values) != rows:
         return Cells.refused("R objects such as lists or matrices")
-    classes, attributes = column.classes(), column.attributes
-    # As the packages haven and foreign keep them.
-    labels = attributes.get("labels", attributes.get("value.labels"))
-    missing = attributes.get("na_values")
-    if column.type == "STR":
-        named = dict(zip(labels.strings(), labels.names(), strict=False)) if labels else {}
-        return text_cells(column.strings(), named, missing.strings() if missing else ())
-    values = column.numbers()
-    if "factor" in classes or column.type == "LGL":
-        levels = attributes["levels"].strings() if "factor" in classes else ["False", "True"]
-        codes = np.nan_to_num(values + (column.type == "LGL")).astype(np.intp)
-        texts = np.array(["", *levels], object)[codes].tolist()
-        return text_cells(texts, {level: level for level in levels if "factor" in classes}, ())
-    if "Date" in classes or "POSIXct" in classes:
-        return date_cells(values if "Date" in classes else values / 86_400)
+    if column.type == STRINGS:
+        codes = _value_labels(column)
+        named = dict(zip(codes.strings(), codes.texts_of("names"), strict=False)) if codes else {}
+        return text_cells(column.strings(), named, column.texts_of("na_values"))
+    classes, values = column.texts_of("class"), column.numbers()
+    if "factor" in classes:
+        return factor_cells(values, column.texts_of("levels"))
+    if column.type == LOGICAL:
+        return factor_cells(values + 1, ["False", "True"])
+    if "Date" in classes:
+        return date_cells(values)
+    if "POSIXct" in classes:
+        return date_cells(values / 86_400, zone=[*column.texts_of("tzone"), ""][0])
+    if "difftime" in classes:
+        days = values * _SECONDS_IN[column.texts_of("units")[0]] / 86_400
+        return Cells.of(arrow.from_numpy(values if column.texts_of("units") == ["days"] else days))
     if "integer64" in classes:  # whole numbers, in the bits of doubles
-        whole = values.view(np.int64)
+        whole = column.values.view(np.int64)
         return Cells.of(arrow.from_numpy(whole, whole == np.iinfo(np.int64).min))
-    spans = [(code, code) for code in missing.numbers().tolist()] if missing else []
+    return _labelled_numbers(column)
+
+
+def _labelled_numbers(column: RObject) -> Cells:
+    attributes, spans, labels = column.attributes, [], {}
+    if "na_values" in attributes:
+        spans += [(code, code) for code in attributes["na_values"].numbers().tolist()]
     if "na_range" in attributes:
         low, high = attributes["na_range"].numbers().tolist()
         spans.append((low, high))
-    pairs = []
-    if labels is not None and labels.type in _NUMERIC:
-        pairs = list(zip(labels.numbers().tolist(), labels.names(), strict=False))
-    return number_cells(values, {code: text for code, text in pairs if code == code}, spans)
+    if (codes := _value_labels(column)) and codes.type in _NUMERIC:
+        pairs = zip(codes.numbers().tolist(), codes.texts_of("names"), strict=False)
+        labels = {code: text for code, text in pairs if code == code}
+    return number_cells(column.numbers(), labels, spans)
+
+
+def _value_labels(column: RObject) -> RObject | None:
+    """Return the codes, named by their labels, as the packages haven and foreign keep them."""
+    return column.attributes.get("labels", column.attributes.get("value.labels"))
+
+
+def _remark_on_units(name: str, column: RObject, remarks: Remarks) -> None:
+    classes = column.texts_of("class")
+    if "difftime" in classes and (units := column.texts_of("units")[0]) != "days":
+        remarks.warn(f"column {quoted(name)} is stored in {units}, and is read in days")
+    if "POSIXct" in classes and not any(column.texts_of("tzone")[:1]):
+        remarks.note(
+            f"column {quoted(name)} names no time zone, so it is in this computer's, as in R"
+        )

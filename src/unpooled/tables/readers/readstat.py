@@ -154,14 +154,24 @@ def _check_transport(content: bytes, source: str) -> None:
 
 def _add_sas_labels(columns: list[_Column], file: InputFile) -> None:
     """SAS keeps labels in a catalogue of formats, which a column refers to by name."""
-    beside = (file.path.with_suffix(".sas7bcat"), file.path.with_name("formats.sas7bcat"))
+    stem = re.sub(r"(?i)\.(gz|bz2|xz)$", "", file.path.name)
+    names = (Path(stem).with_suffix(".sas7bcat").name, "formats.sas7bcat")
+    beside = map(file.path.with_name, names)
     if (path := next((path for path in beside if path.is_file()), None)) is None:
         return
     formats = _parse("read_sas7bcat", path.read_bytes(), file, str(path)).formats
+    formats = {_format_name(name): labels for name, labels in formats.items()}
     for column in columns:
-        column.labels = formats.get(column.shown.rstrip("0123456789.").upper(), [])
+        column.labels = formats.get(_format_name(column.shown), []) if column.shown else []
     if found := [column.name for column in columns if column.labels]:
         file.remarks.note(f"labels of {listed(found, most=5)} from {path.name}")
+    else:
+        file.remarks.warn(f"no column has a format of {path.name}, so none has labels")
+
+
+def _format_name(shown: str) -> str:
+    """Without the width and the full stop that may follow it, as in `SEX8.`."""
+    return shown.rstrip("0123456789.").upper()
 
 
 def _cells(column: _Column, form: _Format) -> Cells:

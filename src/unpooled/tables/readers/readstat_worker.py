@@ -21,7 +21,7 @@ def parse(
     read = getattr(pyreadstat, function)
     if function == "read_sas7bcat":
         formats = read(io.BytesIO(content), **options)[1].value_labels
-        return {"formats": {name.upper(): [*own.items()] for name, own in formats.items()}}
+        return {"formats": {name: [*own.items()] for name, own in formats.items()}}
     options |= {"output_format": "dict"}
     about = read(io.BytesIO(content), metadataonly=True, **options)[1]
     rows, width = about.number_rows or 0, about.number_columns
