@@ -37,6 +37,7 @@ class LeftOut(msgspec.Struct, frozen=True):
     where: int = 0  # they do not meet --where
     label: int = 0  # they have no outcome
     missing: int = 0  # they lack another cell that the study needs
+    weight: int = 0  # their weight is 0; this reason comes second
 
 
 class Training(msgspec.Struct, frozen=True, kw_only=True):

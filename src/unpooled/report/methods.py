@@ -43,6 +43,7 @@ def _model(model: Model) -> Iterator[str]:
     if counts := training.left_out:
         reasons = {
             "as not eligible": counts.where,
+            "for a weight of 0": counts.weight,
             "for having no outcome": counts.label,
             "for a missing cell": counts.missing,
         }

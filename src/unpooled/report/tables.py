@@ -105,6 +105,7 @@ def left_out(model: Model) -> Iterator[ResultTable]:
     validation = model.evidence.validation
     reasons = {
         f"Do not meet {study.where}": counts.where,
+        "A weight of 0": counts.weight,
         "No outcome": counts.label,
         "A missing cell": counts.missing,
         "Withheld by a guard": training.withheld,
@@ -112,7 +113,6 @@ def left_out(model: Model) -> Iterator[ResultTable]:
     }
     if rows := [[reason, count] for reason, count in reasons.items() if count]:
         legend = "Over all parties. A row counts under the first reason that it meets."
-        legend += " Rows of weight 0 are not counted." if study.weights else ""
         yield ResultTable("Rows left out", ["why", "rows"], rows, legend)
 
 

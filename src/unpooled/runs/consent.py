@@ -85,7 +85,7 @@ def _few_rows(study: Study, own: object) -> Iterator[str]:
     """Those who compute see each party's number of rows in each analysis, and can subtract."""
     seen = study.privacy.uses_engine and family_of(study).shares_rows
     if study.where is not None and seen and isinstance(own, PartyTable):
-        kept, left = own.n_rows, own.left_out.where
+        kept, left = own.n_rows, own.left_out.where + own.left_out.weight
         if 0 < min(kept, left) < study.min_count:
             yield _wrapped(
                 f"Its filter keeps {counted(kept, 'row')} here and leaves out {left:,}, which "

@@ -150,7 +150,8 @@ def _select(table: Table | Matrix, study: Study, party: str) -> PartyTable:
 def complete_rows(party_table: PartyTable, study: Study, warn: Warn) -> PartyTable:
     """Leave out the rows that fail --where, weigh nothing, or lack a cell that the study needs."""
     source, rows = party_table.table.source, party_table.n_rows
-    party_table = _filtered(party_table, study, warn)
+    eligible = _filtered(party_table, study)
+    party_table = _with_weight(eligible, study, warn)
     table, keep = party_table.table, np.ones(party_table.n_rows, bool)
     gaps, unlabelled = ~keep, ~keep if party_table.label is None else party_table.label.missing()
     needed = [name for names in study.named_columns.values() for name in names]
@@ -159,7 +160,7 @@ def complete_rows(party_table: PartyTable, study: Study, warn: Warn) -> PartyTab
     if study.missing == "drop" and isinstance(table, Matrix):
         gaps |= isinstance(table.values, np.ndarray) and np.isnan(table.values).any(axis=1)
     why = "a missing cell" + (" (--missing drop)" if study.missing == "drop" else "")
-    may_be_empty, counts = study.privacy.adds_noise or table.n_rows < rows, [rows - table.n_rows]
+    may_be_empty, counts = study.privacy.adds_noise or table.n_rows < rows, []
     for lacking, reason in ((unlabelled, "no label"), (gaps, why)):
         counts.append(int((lacking & keep).sum()))
         keep &= ~lacking
@@ -172,10 +173,16 @@ def complete_rows(party_table: PartyTable, study: Study, warn: Warn) -> PartyTab
     if not keep.any():
         adds = "only noise" if study.privacy.adds_noise else "nothing"
         warn(f"{source} has no rows to train on, so this party adds {adds}.")
-    return replace(party_table.keep(keep), left_out=LeftOut(*counts))
+    left_out = LeftOut(
+        where=rows - eligible.n_rows,
+        weight=eligible.n_rows - table.n_rows,
+        label=counts[0],
+        missing=counts[1],
+    )
+    return replace(party_table.keep(keep), left_out=left_out)
 
 
-def _filtered(party_table: PartyTable, study: Study, warn: Warn) -> PartyTable:
+def _filtered(party_table: PartyTable, study: Study) -> PartyTable:
     if study.where is not None and isinstance(table := party_table.table, Table):
         tester = Filter(table, lambda column: kind_of(column, study))
 
@@ -187,6 +194,10 @@ def _filtered(party_table: PartyTable, study: Study, warn: Warn) -> PartyTable:
 
         held = tuple(holds(level, name) for level, name, _ in levels_tested(study))
         party_table = replace(party_table.keep(tester.rows(study.where)), holds_tested=held)
+    return party_table
+
+
+def _with_weight(party_table: PartyTable, study: Study, warn: Warn) -> PartyTable:
     if study.weights is not None:
         weightless = weights_in(party_table.column(study.weights)) == 0
         if count := int(weightless.sum()):
