@@ -61,7 +61,9 @@ def in_sorted_order(model: Model, classes: NDArray[Any]) -> tuple[Model, NDArray
         order = np.argsort(classes, kind="stable")
     except TypeError:
         return model, classes
-    if label.positive or (order == np.arange(len(order))).all():
+    # A regression's event stays second, since its odds ratios are those of that class.
+    has_event = label.positive or (model.study.needs_event and len(order) == 2)
+    if has_event or (order == np.arange(len(order))).all():
         return model, classes
     if len(order) == 2:
         model = dataclasses.replace(model, evidence=_reversed(model.evidence))

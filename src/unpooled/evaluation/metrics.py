@@ -61,7 +61,7 @@ def truth_of(
         return _numbers(model, table, column)
     if not model.study.classifies:
         return np.where(missing, np.nan, _outliers(column, positive or model.study.positive))
-    label = model.schema.label
+    label, column = model.schema.label, column.in_terms_of(model.study.positive)
     codes = class_codes(column, label)
     strange = (codes < 0) & ~missing
     if label.positive and label.keys:

@@ -16,7 +16,7 @@ LARGEST_WEIGHT = 1e10
 
 
 def numbers_in(column: Column, use: str) -> Floats:
-    if (kind := column.kind()) in ("text", "yesno"):
+    if (kind := column.as_codes().kind()) in ("text", "yesno"):
         raise InputError(f"{column.title} holds text, and {use} needs numbers. Recode it.")
     return column.dates() if kind == "date" else column.numbers()
 
