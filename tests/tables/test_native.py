@@ -86,7 +86,9 @@ def test_codes_at_one_site_and_labels_at_another(tmp_path):
     sites = divided(table(), 3)
     plain = saved(tmp_path, sites[0], coded(sites[1]).fillna(-9))
     spss = write(sites[2], tmp_path / "c.sav")
-    assert 'Column "ward" holds' in error_of("simulate", *plain, spss, *STUDY)
+    assert "add it to --positive" in error_of("simulate", *plain, spss, *STUDY)
+    both = [*STUDY[:3], "ill,1", *STUDY[4:]]
+    assert 'Column "ward" holds' in error_of("simulate", *plain, spss, *both)
     command("init", spss, "--out", study := tmp_path / "study.toml")
     draft = study.read_text("utf-8")
     assert 'levels = ["east", "north", "west"], codes = ["1", "2", "3"]' in draft
