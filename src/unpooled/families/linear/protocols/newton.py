@@ -3,6 +3,8 @@
 Who sends what: in each round the first party proposes weights, and every party answers with its
 loss, gradient and Hessian in a masked sum. The first may add each level's number of events. For
 robust errors a last sum holds the products of the rows' or the clusters' gradients.
+With weights and no choice of errors, a sum before all that counts the parties that hold a weight
+which is not a whole number.
 
 Who learns what: every party learns each round's weights and sums. A Hessian tells far more than a
 gradient; see `intervals.py`.
