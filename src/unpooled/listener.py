@@ -19,5 +19,8 @@ class Listener:
     def progress(self, progress: Progress) -> None:
         pass
 
+    def milestone(self, unit: str, done: int, total: int | None) -> None:
+        """Tell of long work, such as trees, that so many units of it are finished."""
+
     def waiting(self, parties: list[str], long: bool) -> None:
         pass

@@ -66,6 +66,17 @@ def roughly(value: float, digits: int = 2) -> str:
     return f"{float(f'{value:.{digits}g}'):g}"
 
 
+def duration(seconds: float) -> str:
+    """Write an estimate of a time in the unit that suits it.
+
+    >>> [duration(seconds) for seconds in (0.2, 95, 1000, 9000)]
+    ['1 s', '95 s', '17 min', '2.5 h']
+    """
+    if seconds < 120:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
 def percent_above(share: float) -> str:
     """A bound as a percentage, rounded up so that it still holds.
 

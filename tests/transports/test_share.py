@@ -1,5 +1,6 @@
 """Real runs through a folder that behaves as a network share does."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -19,9 +20,15 @@ def three_parties(folder, study):
     return Consortium(folder, saved(folder, *divided(frame, 3)), *study, "--privacy", "mpc")
 
 
-def test_trees_finish_on_a_share_that_remembers_what_was_not_found(tmp_path):
+def test_trees_finish_and_show_progress_on_a_share_that_remembers_missing_names(tmp_path):
     parties = three_parties(tmp_path, [*TREES, "--label", "y"])
-    parties.run("--timeout", 60, program=ON_SHARE)
+    for said in parties.run("--timeout", 60, program=ON_SHARE).values():
+        assert "in about 9 secure computations. Expect about" in said
+        assert re.findall(r"round (\d) of 3 is finished(, about)?", said) == [
+            ("1", ""),
+            ("2", ", about"),
+            ("3", ""),
+        ]
     command("simulate", *parties.files.values(), *parties.study, "--out", tmp_path / "alone.json")
     assert parties.model() == (tmp_path / "alone.json").read_bytes()
 

@@ -2,6 +2,7 @@
 
 import sys
 import textwrap
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ import click
 import msgspec
 
 from unpooled.listener import Listener, Progress
-from unpooled.text import cell, escaped_json
+from unpooled.text import cell, duration, escaped_json
 
 if TYPE_CHECKING:
     from unpooled.families.model import Model
@@ -28,6 +29,7 @@ class Console(Listener):
         self.warnings: list[str] = []
         self._noted: set[str] = set()
         self._bar: Any = None
+        self._first_milestones: dict[str, tuple[float, int]] = {}  # when, and how much was done
         self._standing = self._last_wait = ""
 
     def warn(self, text: str) -> None:
@@ -86,6 +88,21 @@ class Console(Listener):
                 said += f", gap at most {progress.gap_bound:.1e}"
             self._standing = f"{said}; "
             self._bar.update(self._task, completed=progress.round, description=said)
+
+    def milestone(self, unit: str, done: int, total: int | None) -> None:
+        """Show it on the bar, or else write a line for each tenth of the work."""
+        if done == 1 or unit not in self._first_milestones:
+            self._first_milestones[unit] = time.monotonic(), done
+        since, before = self._first_milestones[unit]
+        said = f"{unit} {done:,}" + (f" of {total:,}" if total else "") + " is finished"
+        if total and before < done < total:
+            seconds = (time.monotonic() - since) / (done - before) * (total - done)
+            said += f", about {duration(seconds)} to go"
+        if self._bar is not None:
+            self._standing = f"{said}; "
+            self._bar.update(self._task, completed=done, total=total, description=said)
+        elif not total or done == before or 10 * done // total > 10 * (done - 1) // total:
+            self.note(f"Progress: {said}.")
 
     def waiting(self, parties: list[str], long: bool) -> None:
         said = f"waiting for {', '.join(parties)}"

@@ -99,6 +99,9 @@ class TitledListener(Listener):
     def progress(self, progress: Progress) -> None:
         self._listener.progress(progress)
 
+    def milestone(self, unit: str, done: int, total: int | None) -> None:
+        self._listener.milestone(self._title + unit, done, total)
+
 
 def party_for(party: Party[Any], name: str, study: Study) -> Party[Any]:
     """This party in its next analysis, with a gate and rounds of its own."""

@@ -14,6 +14,7 @@ from unpooled.families.trees.binning import Bins, find_bins
 from unpooled.families.trees.boosting.learner import boost
 from unpooled.families.trees.c45.learner import learn_tree
 from unpooled.families.trees.examples import Examples, for_trees, take_census
+from unpooled.families.trees.forecast import forecast
 from unpooled.families.trees.options import TreeStudy
 from unpooled.families.trees.predictor import TreePredictor
 from unpooled.listener import Listener
@@ -62,7 +63,12 @@ async def train(
     party: Party[TreeStudy], schema: Schema, own: Examples, held_out: Examples | None
 ) -> Trained:
     census, classes = await take_census(party, own), len(schema.label.classes)
+    speaks = in_secret(party) and (party.leads or not party.shares_a_terminal)
+    if speaks:
+        party.listener.note("Finding the thresholds, which takes about 30 secure computations.")
     bins = await find_bins(party, schema, own)
+    if speaks:
+        party.listener.note(forecast(party.study, census.rows, bins.width, classes))
     if not party.study.fits("trees"):
         tree = await learn_tree(party, own, bins, classes, census.rows)
         training = Training(rows=census.rows, rounds=max(len(party.history), 1))

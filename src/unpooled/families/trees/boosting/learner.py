@@ -69,6 +69,8 @@ async def boost(
             add_leaves(grown, own.values, scores.T, own.storage)
         trees += grown
         party.report(Progress(number))
+        if not (recalled or party.shares_a_terminal):
+            party.listener.milestone("round", number, study.trees)
         if watch and study.patience and await watch.has_stalled(party, grown, study.patience):
             return Boosted(start, trees[: -study.patience * outputs], number)
     return Boosted(start, trees, study.trees)

@@ -84,6 +84,8 @@ class Grower:
             self._descend()
             self._count(first)
             party.report(Progress(depth + 1))
+            if not party.shares_a_terminal:
+                party.listener.milestone("depth", depth + 1, None)
 
     def _batches(self, buds: list[_Bud]) -> Iterator[list[_Bud]]:
         most = _MOST_SECRET_SUMS if in_secret(self._party) else _MOST_SUMS
