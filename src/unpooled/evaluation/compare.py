@@ -149,7 +149,7 @@ class _Trial:
 
 def _warn_of_clipping(model: Model, tables: Mapping[str, PartyTable], warn: Warn) -> None:
     for own in tables.values():
-        if own.label is not None and model.study.regresses:
+        if own.label is not None and model.schema.label.bounds and model.study.regresses:
             clipped(own.label.numbers(), model.schema.label.bounds, own.label, warn)
 
 

@@ -60,7 +60,8 @@ def level_spellings(category: Category) -> dict[str, int]:
     }
     for word in _missing_words(category):
         codes |= dict.fromkeys(_cases(word), missing_code(category))
-    return codes | dict.fromkeys(["NaN", "-NaN"], missing_code(category))
+    not_numbers = [word for word in ("NaN", "-NaN") if word.lower() not in category.keys]
+    return codes | dict.fromkeys(not_numbers, missing_code(category))
 
 
 def _missing_words(category: Category) -> list[str]:

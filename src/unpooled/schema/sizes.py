@@ -9,6 +9,7 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.schema.encode import offsets_of, unscaled
 from unpooled.schema.party_table import PartyTable
+from unpooled.schema.targets import label_numbers
 from unpooled.schema.terms import numbers_in
 from unpooled.schema.types import Label, Number, Schema
 from unpooled.study.base import Study
@@ -59,7 +60,7 @@ def measured_columns(
         for column, values in zip(numbers, table.T, strict=True):
             yield Measured(f"column {quoted(column.name)}", values, column.bounds)
     if study.regresses and own.label is not None:
-        values = own.label.numbers()
+        values = label_numbers(own.label, Label(), study, lambda text: None)
         yield Measured(f"the outcome {quoted(own.label.name)}", values, schema.label.bounds)
     for role, name in (("time", study.duration), ("weight", study.weights)):
         if name is not None:
