@@ -40,7 +40,7 @@ INTERVALS = {"model": "logistic", "intervals": True}
         ({"y": 1}, {"levels": {"y": ["0", "1"]}}, "only one class", None),
         ({"x4": 7.0}, INTERVALS, 'collinearity among "x4"', {"drop": ["x4"]}),
         ({"x4": lambda f: f.x1 - f.x0 / 30}, INTERVALS, '"x0", "x1" and "x4"', {"drop": ["x4"]}),
-        ({"x4": lambda f: f.y * (f.index % 9 == 0)}, INTERVALS, 'by "x4":', {"drop": ["x4"]}),
+        ({"x4": lambda f: f.y * (f.index % 9 == 0)}, INTERVALS, 'by "x4",', {"drop": ["x4"]}),
         (
             {"y": lambda f: f.x2 > f.x2.median()},
             INTERVALS,

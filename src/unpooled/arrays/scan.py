@@ -30,6 +30,19 @@ class Segments(Generic[A]):
         ordered: A = self._concatenate(parts)[places.argsort()]
         return ordered
 
+    def totals(self, values: A) -> A:
+        """Return each segment's sum in its last row, and 0 in the others."""
+        sums = self.running_sums(values)
+        totals: A = sums - following(self._continues) * sums
+        return totals
+
+
+def cumulative_sums(values: A, concatenate: Callable[[Sequence[A]], A]) -> A:
+    """Return the running sums down the rows of a table. On secrets they need no message."""
+    everywhere: Any = np.ones((len(values), 1))
+    sums: A = Segments(everywhere, concatenate).running_sums(values)
+    return sums
+
 
 def following(continues: A) -> A:
     """1 in each row that belongs with the one after. The first row's flag must be 0."""

@@ -102,10 +102,11 @@ def _logistic_fit(
     for _ in range(_MOST_STEPS):
         chances = LOGIT.inverse((table @ weights + offsets)[:, np.newaxis])
         hessian = table.T * (rows * chances.prod(axis=1)) @ table
-        if not np.linalg.cond(hessian) < 1e12:
+        sizes = np.sqrt(np.diag(hessian))  # so that one extreme score is no sign of collinearity
+        if not (sizes.all() and np.linalg.cond(hessian / np.outer(sizes, sizes)) < 1e12):
             return None
         step = np.linalg.solve(hessian, (positives - rows * chances[:, 1]) @ table)
-        if np.abs(step).max() < 1e-7:
+        if np.abs(table @ step).max() < 1e-5:
             return float(weights[-1] + step[-1])
         while loss(weights + step) > loss(weights) * (1 + 1e-12):
             step /= 2

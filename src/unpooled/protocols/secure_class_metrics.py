@@ -1,16 +1,21 @@
 """A classifier's metrics, worked out in secret from the parties' counts. See `secure_validation`.
 
+For the metrics that rank the rows, each party sorts its scores and counts both classes at each. The
+engine merges those lists, so no bins have to be placed beforehand.
+
 The calibration slope and intercept are roots of score equations. Each party adds up its terms of
 those on a grid, and the roots are read off the joint sums by interpolation.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from unpooled.arrays import Floats
+from unpooled.arrays import Floats, Indices
+from unpooled.arrays.scan import Segments, cumulative_sums
 from unpooled.evidence import Bins, Metrics, Validation
 from unpooled.losses import tallies
-from unpooled.losses.binning import Binning
-from unpooled.losses.links import LOGIT
+from unpooled.losses.links import LOGIT, LinkFunction
 from unpooled.losses.metrics import CALIBRATION, RANKED, Z, row_losses
 from unpooled.losses.tallies import Scored
 from unpooled.protocols.decisions.arithmetic import SecureArithmetic
@@ -20,14 +25,23 @@ from unpooled.secure.engine import Engine
 from unpooled.secure.job import Inputs, Program
 from unpooled.secure.secret import Secret, concatenate, stack
 from unpooled.secure.shares import Input
+from unpooled.secure.sorting import KEY_BITS, merged, order_keys, repeats
+
+NO_CALIBRATION = (
+    "Secure computation finds a calibration slope from -1 to 8 and an intercept from -10 to 10. "
+    "One that lies outside, or has no finite estimate, is not shown. Each party can get its own "
+    "with `unpooled score`."
+)
 
 _NAME = "holdout metrics"
 _STEPS, _SHIFT = 10_000, 100  # more digits would show the counts behind a share
 _SLOPES = 0.03 * np.sinh(np.arange(-70, 106) * 0.06)  # from -1 to 8
 _LEVELS = np.linspace(-1, 1, 161)
 _INTERCEPTS = np.arange(-500, 501) / 50
-_FLAT = 1e-6  # a change in a score equation that may be only rounding
-_SCORE_BINS = 100  # to a unit of log-odds
+_FLAT = 1e-8  # a change in a score equation that may be only rounding
+_MOST_SCORES = 1024  # that a party hands in; it joins neighbours if it has more
+_LARGEST_SCORE = 2.0**24  # in log-odds; a larger one changes no figure that is shown
+_SLOPE_UNIT = 2.0**8  # keeps a score equation within the range of a secret inverse
 _GROUPS, _ROWS_EACH = 10, 4  # of the calibration plot; times `min_count`
 
 _Figures = dict[str, tuple[Secret, Secret]]  # each with whether it may be shown
@@ -40,9 +54,11 @@ class ClassMetrics(Program, frozen=True, kw_only=True):
     def run(self, engine: Engine, inputs: Inputs) -> Validation:
         engine.opened.enter("row counts")
         rows, arithmetic = sum(len(own["rows"]) for own in inputs), SecureArithmetic(engine)
-        sums = {k: stack([own[k] for own in inputs]).sum(axis=0) for k in inputs[0] if k != "rows"}
+        added = (name for name in inputs[0] if name not in ("rows", "scores", "by score"))
+        sums = {name: stack([own[name] for own in inputs]).sum(axis=0) for name in added}
         figures = self._counted(arithmetic, sums, max(rows, 1))
-        if "positives" in sums:
+        if "scores" in inputs[0]:
+            sums |= _by_rising_score(inputs)
             figures |= self._ranked(arithmetic, sums, figures["recall"][1])
         if "slopes" in sums:
             figures |= _calibration(arithmetic, sums, figures["recall"][1])
@@ -107,7 +123,7 @@ class ClassMetrics(Program, frozen=True, kw_only=True):
         return dict(zip(RANKED, zip(values, (enough, two, two, enough), strict=True), strict=True))
 
     def _plot(self, arithmetic: SecureArithmetic, sums: Sums, rows: int) -> Bins:
-        """Up to ten equal groups by score. A bin that straddles two is shared between them, so
+        """Up to ten equal groups by score. A score that straddles two is shared between them, so
         each rests on as many rows as it should. Their rates are rounded to whole percentages."""
         groups = min(_GROUPS, rows // (_ROWS_EACH * self.min_count))
         counts, upto = sums["negatives"] + sums["positives"], sums["upto"].sum(axis=0)
@@ -125,10 +141,29 @@ class ClassMetrics(Program, frozen=True, kw_only=True):
         return Bins(*(tuple(own.tolist()) for own in parts))
 
 
+def _by_rising_score(inputs: Inputs) -> dict[str, Secret]:
+    """Merge the parties' lists. Where several hold one score, its last row has all its counts."""
+    lists = [concatenate([own[name] for own in inputs]) for name in ("scores", "by score")]
+    keys, counts = merged(lists, [len(own["scores"]) for own in inputs])
+    counts = Segments(repeats(keys), concatenate).totals(counts)
+    upto = cumulative_sums(counts[:, :2], concatenate).T
+    return {
+        "negatives": counts[:, 0],
+        "positives": counts[:, 1],
+        "chances": counts[:, 2],
+        "upto": upto,
+    }
+
+
+class _Root(NamedTuple):
+    value: Secret
+    found: Secret  # whether the equation passes 0 once, between two points at which it is known
+    clear: Secret  # and by more than rounding
+
+
 def _calibration(arithmetic: SecureArithmetic, sums: Sums, enough: Secret) -> _Figures:
-    def at_root(values: Secret, carried: Secret | Floats) -> tuple[Secret, Secret]:
-        """Along the last axis, where the rising `values` pass 0; whether they do, once; and
-        whether clearly so."""
+    def root(values: Secret, carried: Secret | Floats, known: Secret | None = None) -> _Root:
+        """Interpolate `carried` where the rising `values` pass 0, along the last axis."""
         below = values < 0
         crossing = below[..., :-1] - below[..., 1:]
         last = len(values.shape) - 1
@@ -138,57 +173,69 @@ def _calibration(arithmetic: SecureArithmetic, sums: Sums, enough: Secret) -> _F
             for part in (slice(None, -1), slice(1, None))
         )
         way = arithmetic.share(-low, arithmetic.inverse(high - low))
-        once = crossing.sum(axis=last) * ((crossing * crossing).sum(axis=last) < 2)
-        steep = once * once * (high - low > 100 * _FLAT)
-        return once * (start + way * (stop - start)).rounded(), stack([once * once, steep])
+        sound = crossing if known is None else crossing * (known[:-1] * known[1:])
+        once = sound.sum(axis=last) * ((crossing * crossing).sum(axis=last) < 2)
+        found = once * once
+        value = once * (start + way * (stop - start)).rounded()
+        return _Root(value, found, found * (high - low > 100 * _FLAT))
 
-    profile, found = at_root(sums["slopes"][0], sums["slopes"][1])
+    profile, found, _ = root(sums["slopes"][0], sums["slopes"][1])
     # Where no level on the grid fits, the slope is far from its estimate, on a known side.
-    slope = at_root(profile + (1 - found[0]) * np.where(_SLOPES > 0, _FLAT, -_FLAT), _SLOPES)
-    both = (slope, at_root(sums["intercepts"], _INTERCEPTS))
-    return {name: (own, enough * ok[1]) for name, (own, ok) in zip(CALIBRATION, both, strict=True)}
+    sides = (1 - found) * np.where(_SLOPES > 0, _FLAT, -_FLAT)
+    both = root(profile + sides, _SLOPES, found), root(sums["intercepts"], _INTERCEPTS)
+    return {
+        name: (own.value, enough * own.clear) for name, own in zip(CALIBRATION, both, strict=True)
+    }
 
 
-def class_inputs(binning: Binning, own: Scored) -> dict[str, Input]:
-    classes, link = binning.classes, binning.link
+def class_inputs(own: Scored, classes: int, link: LinkFunction) -> dict[str, Input]:
     counts = own.added_up(lambda part: tallies.class_tallies(*part, classes))
     losses = own.added_up(lambda part: row_losses(part, classes, link).sum(axis=1))
     inputs = {"tallies": whole(counts.reshape(-1, 2)), "losses": Input(np.append(losses, 0), 20)}
     if len(own.scores) > 1:
         return inputs
-    sides = [Scored(own.scores[:, own.truth == k], own.truth[own.truth == k]) for k in (0, 1)]
-    negatives, positives = histograms = np.array([binning.histogram(side) for side in sides])
-    inputs |= {"negatives": whole(negatives), "positives": whole(positives)}
-    inputs["upto"] = whole(histograms.cumsum(axis=1))
+    scores, labels = own.scores[0, own.truth >= 0], own.truth[own.truth >= 0]
+    keys, places = _score_list(order_keys(scores), labels)
+    # The list's length must show nothing but the number of rows, so empty entries fill it up.
+    length = min(len(own.truth), _MOST_SCORES) + 1
+    terms = (1 - labels, labels, _chance(scores), scores.clip(-_LARGEST_SCORE, _LARGEST_SCORE))
+    sums = np.array([np.bincount(places, term, length) for term in terms], np.float64)
+    keys = np.pad(keys, (0, length - len(keys)), constant_values=2.0**KEY_BITS)
+    inputs |= {"scores": whole(keys[:, np.newaxis]), "by score": Input(sums[:3].T, 20)}
     if link is LOGIT:
-        scores, labels = own.scores[0, own.truth >= 0], own.truth[own.truth >= 0]
-        chances = np.bincount(binning.bin_of(scores[None]), _chance(scores), len(negatives))
-        inputs |= {
-            "chances": Input(chances.astype(np.float64), 20),
-            **_score_equations(scores, labels, binning.centre),
-        }
+        negatives, positives, _, totals = sums[:, : places.max(initial=-1) + 1]
+        rows = negatives + positives
+        inputs |= _score_equations(totals / rows, rows, positives)
     return inputs
 
 
-def _score_equations(scores: Floats, labels: Floats, centre: float) -> dict[str, Input]:
-    steps, places = np.unique(np.rint(scores.clip(-40, 40) * _SCORE_BINS), return_inverse=True)
-    rows = np.bincount(places, minlength=len(steps))
-    scores = np.bincount(places, scores.clip(-40, 40), len(steps)) / rows
-    positives, centred = np.bincount(places, labels, len(steps)), scores - np.clip(centre, -40, 40)
+def _score_list(keys: Floats, labels: Floats) -> tuple[Floats, Indices]:
+    """Return the distinct keys in rising order, and each row's place among them.
 
+    If there are too many, neighbours are joined under their middle key. The groups are smallest at
+    both ends and where either class is dense, since the metrics depend most on the order there.
+    """
+    distinct, places = np.unique_inverse(keys)
+    if len(distinct) <= _MOST_SCORES:
+        return distinct, places
+    shares = np.bincount(places, 1 / np.where(labels > 0, labels.sum(), (1 - labels).sum()))
+    ranks = (shares.cumsum() - shares / 2) / shares.sum()
+    groups = np.floor(np.arccos(1 - 2 * ranks) / np.pi * _MOST_SCORES)
+    _, firsts, joined, sizes = np.unique_all(groups)
+    return distinct[firsts + sizes // 2], joined[places]
+
+
+def _score_equations(scores: Floats, rows: Floats, positives: Floats) -> dict[str, Input]:
     def residuals(log_odds: Floats) -> Floats:
         return np.asarray(rows * _chance(log_odds) - positives)
 
+    columns = np.column_stack([np.ones(len(scores)), scores / _SLOPE_UNIT])
     slopes = [
-        residuals(_LEVELS[:, np.newaxis] * (8 + 4 * abs(slope)) + slope * centred)
-        @ np.column_stack([np.ones(len(steps)), centred])
+        residuals(_LEVELS[:, np.newaxis] * (8 + 4 * abs(slope)) + slope * scores) @ columns
         for slope in _SLOPES
     ]
     intercepts = residuals(_INTERCEPTS[:, np.newaxis] + scores).sum(axis=1)
-    return {
-        "slopes": Input(np.moveaxis(np.array(slopes), 2, 0), 24),
-        "intercepts": Input(intercepts, 24),
-    }
+    return {"slopes": Input(np.moveaxis(np.array(slopes), 2, 0)), "intercepts": Input(intercepts)}
 
 
 def _chance(log_odds: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Joint metrics on held-out rows, of which only the metrics are opened.
 
 Who sends what: each party scores its own held-out rows, and hands in shares of its counts of right
-and wrong predictions and of its histograms of scores; or of the moments of its labels and errors.
+and wrong predictions and of its counts by score; or of the moments of its labels and errors.
 
 Who learns what: each metric, rounded, or that it rests on too few rows.
 
@@ -14,12 +14,12 @@ import numpy as np
 
 from unpooled.errors import InputError
 from unpooled.evidence import Metrics, Validation
-from unpooled.losses.binning import Binning
-from unpooled.losses.metrics import loss_names, row_losses
+from unpooled.losses.links import LinkFunction
+from unpooled.losses.metrics import CALIBRATION, loss_names, row_losses
 from unpooled.losses.tallies import Scored
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import securely
-from unpooled.protocols.secure_class_metrics import ClassMetrics, class_inputs
+from unpooled.protocols.secure_class_metrics import NO_CALIBRATION, ClassMetrics, class_inputs
 from unpooled.protocols.validation import warn_of_suppression
 from unpooled.secure.engine import Engine
 from unpooled.secure.floating import Floating
@@ -55,27 +55,28 @@ class ErrorMetrics(Program, frozen=True, kw_only=True):
         return Validation(rows, metrics | dict(zip(self.losses, means, strict=False)))
 
 
-async def validate_in_secret(party: Party[Any], binning: Binning, own: Scored) -> Validation:
-    kind, losses = (
-        ClassMetrics if binning.classes else ErrorMetrics,
-        loss_names(binning.classes, binning.link),
-    )
-    inputs = class_inputs(binning, own) if binning.classes else _error_inputs(binning, own)
+async def validate_in_secret(
+    party: Party[Any], own: Scored, classes: int, link: LinkFunction
+) -> Validation:
+    """Return the joint metrics. `classes` is 0 for a label that is a number."""
+    inputs = class_inputs(own, classes, link) if classes else _error_inputs(own, link)
     inputs["rows"] = Input(np.zeros((len(own.truth), 0)))
     what = (
-        "counts of predictions and scores, and losses"
-        if binning.classes
-        else "sums of labels and errors"
+        "counts of predictions and scores, and losses" if classes else "sums of labels and errors"
     )
     about = f"secret shares of {what}, on the held-out rows"
-    program = kind(min_count=party.study.min_count, losses=losses)
+    kind = ClassMetrics if classes else ErrorMetrics
+    program = kind(min_count=party.study.min_count, losses=loss_names(classes, link))
     validation = await securely(party, program, inputs, Validation, about)
-    warn_of_suppression(party, validation.metrics)
+    if {name for name, value in validation.metrics.items() if value is None} - set(CALIBRATION):
+        warn_of_suppression(party, validation.metrics)
+    elif None in validation.metrics.values():
+        party.listener.warn(NO_CALIBRATION)
     return validation
 
 
-def _error_inputs(binning: Binning, own: Scored) -> dict[str, Input]:
-    roots = np.sqrt(row_losses(own, 0, binning.link).clip(min=0))
+def _error_inputs(own: Scored, link: LinkFunction) -> dict[str, Input]:
+    roots = np.sqrt(row_losses(own, 0, link).clip(min=0))
     table = np.column_stack([own.truth, own.truth - own.scores[0], *roots])
     if not (np.abs(table) <= LARGEST).all():
         raise InputError(

@@ -14,7 +14,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 from unpooled.arrays import Floats
 from unpooled.secure import ring
 from unpooled.secure.engine import Product
-from unpooled.secure.secret import Operand, Secret, concatenate, stack, together
+from unpooled.secure.secret import PRODUCT_BITS, Operand, Secret, concatenate, stack, together
 
 FLAT = 24  # beyond this, exp(-x) is under 4e-11
 STEEP = 14  # and beyond this, exp(x) is over a million
@@ -24,12 +24,13 @@ _COEFFICIENT_BITS = 24  # of the higher powers, which are not rounded before the
 
 
 class Logistic(NamedTuple):
-    probability: Secret  # within 1e-7, and within a millionth of its distance from 0 or 1
+    # Within 1e-7, and within a millionth of its distance from 0 or 1; beyond FLAT, just 0 or 1.
+    probability: Secret
     softplus: Secret  # log(1 + exp(x)), within 1e-7
 
 
 class Exponential(NamedTuple):
-    value: Secret  # within 1e-7 of itself, or 4e-11
+    value: Secret  # within 1e-7 of itself; below -FLAT, 0 to within 1e-16
     argument: Secret  # at most STEEP
     capped: Secret  # 1 where it was more
 
@@ -137,7 +138,9 @@ def exponential(x: Secret) -> Exponential:
     power = approximate(kept + STEEP - shortfall, -FLAT, STEEP, _root_of_growth)[0]
     for _ in range(5):
         power = power * power
-    return Exponential(power, kept + STEEP, 1 - not_above)
+    # Even 4e-11 would count for a row with an extreme cell, by whose square it is multiplied.
+    floor = below.times(math.exp(-FLAT), bits=PRODUCT_BITS)
+    return Exponential(power - floor, kept + STEEP, 1 - not_above)
 
 
 def logistic(x: Secret) -> Logistic:
@@ -147,7 +150,7 @@ def logistic(x: Secret) -> Logistic:
     odds = decay(near_size + FLAT * (1 + far_below - not_far_above)).as_factor()
     ratios = approximate(odds, 0, 1, _reciprocal_of_one_plus, _log1p_ratio)
     tail, excess = _split(ratios * odds)
-    return Logistic(1 - below + (2 * below - 1) * tail, ramp + excess)
+    return Logistic(1 - below - slopes[0] * tail, ramp + excess)
 
 
 def _split(stacked: Secret) -> Sequence[Secret]:

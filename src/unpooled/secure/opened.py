@@ -34,6 +34,10 @@ OPENED = MappingProxyType(
         "whole weights": (
             "With `--weights` and no `--errors`, whether all weights are whole numbers."
         ),
+        "hazard range": (
+            "For `cox`, one bit for each step until it is set: whether some row's log hazard lies "
+            "over 8 from the mean."
+        ),
         "cluster count": "With `--cluster`, the number of clusters in all.",
         "fold scores": "With `--cv`, each alpha's mean score over the folds.",
         "holdout metrics": (
@@ -49,7 +53,12 @@ OPENED = MappingProxyType(
             "model's metrics on them, to three digits."
         ),
         "suppression": "For `describe`, which groups are empty, and which figures are suppressed.",
-        "baseline table": "The other figures: counts, means, spreads, and rounded quartiles.",
+        "baseline table": (
+            "The other figures: counts, means, spreads, and rounded quartiles. With each median, "
+            "the size of its interquartile range to a factor of 2.5 or that it is 0, which of four "
+            "nested ranges holds the quartiles, and any coarser rounding of them that was found on "
+            "the way."
+        ),
         "total rows": "For trees, the number of rows in all.",
         "gaps": "For trees, whether `--min-count` rows lack each column.",
         "thresholds": (

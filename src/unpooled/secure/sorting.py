@@ -4,8 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unpooled.arrays import Indices
+from unpooled.arrays import Floats, Indices
+from unpooled.secure.arithmetic import select
 from unpooled.secure.secret import Secret, concatenate
+
+KEY_BITS = 52  # an order key is below half of 2 to this power in size
+
+
+def order_keys(values: Floats) -> Floats:
+    """Return whole numbers in the order of the values, whatever their size.
+
+    Floats from 0 up have the order of their bits. The last 12 are rounded off, so values that
+    differ only by the order of a sum are tied.
+    """
+    dropped = 64 - KEY_BITS
+    bits = np.abs(values, dtype=np.float64).view(np.int64)
+    return np.asarray(np.sign(values) * ((bits + 2 ** (dropped - 1)) >> dropped), np.float64)
 
 
 def merged(columns: Sequence[Secret], runs: Sequence[int]) -> list[Secret]:
@@ -36,6 +50,22 @@ def merged(columns: Sequence[Secret], runs: Sequence[int]) -> list[Secret]:
 def repeats(keys: Secret) -> Secret:
     """Of a rising column of integers: 1 in each row that equals the one before."""
     return concatenate([0 * keys[:1], keys[1:] - keys[:-1] < 1])
+
+
+def running_maximum(values: Secret) -> Secret:
+    """Return the largest of the values so far, by Brent and Kung's (1982) scan."""
+    if (count := len(values)) < 2:
+        return values
+    odd = running_maximum(_larger(values[1::2], values[:-1:2]))
+    parts = [values[:1], odd]
+    if count > 2:
+        parts.append(_larger(values[2::2], odd[: (count - 1) // 2]))
+    places = np.concatenate([[0], np.arange(1, count, 2), np.arange(2, count, 2)])
+    return concatenate(parts)[places.argsort()]
+
+
+def _larger(left: Secret, right: Secret) -> Secret:
+    return select(left < right, right, left)
 
 
 def _exchanged(rows: Secret, low: Indices, high: Indices) -> Secret:

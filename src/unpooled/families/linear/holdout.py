@@ -8,13 +8,10 @@ from unpooled.families.linear.design import Design
 from unpooled.families.linear.options import LinearStudy
 from unpooled.families.linear.predictor import LinearPredictor
 from unpooled.families.linear.solvers.solo import fit_alone
-from unpooled.losses.binning import Binning
-from unpooled.losses.links import LinkFunction
 from unpooled.losses.metrics import exact_metrics
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure_validation import validate_in_secret
 from unpooled.protocols.validation import validate
-from unpooled.schema.types import Category
 
 _SAMPLE_ROWS = 5000  # of training, whose scores help to fill the groups of held-out ones
 
@@ -26,7 +23,8 @@ async def joint_metrics(
     assert held is not None
     own = task.scored(held, weights, held.targets[0])
     if party.study.privacy.uses_engine:
-        return await validate_in_secret(party, _binning(predictor, task.objective.loss.link), own)
+        classes, link = len(predictor.schema.label.classes), task.objective.loss.link
+        return await validate_in_secret(party, own, classes, link)
     sample = task.rows.take(np.arange(0, len(task.rows), len(task.rows) // _SAMPLE_ROWS + 1))
     return await validate(party, design.binning(weights), own, sample.scores(weights))
 
@@ -43,16 +41,3 @@ def own_metrics(design: Design, weights: Floats) -> Local | None:
         alone = exact_metrics(task.scored(held, solo, own.truth), binning.classes, binning.link)
     joint = exact_metrics(own, binning.classes, binning.link) if held else {}
     return Local(len(own.truth), bool(held), joint, alone, binning.own_bins(own, study.min_count))
-
-
-def _binning(predictor: LinearPredictor, link: LinkFunction) -> Binning:
-    """Where the model alone says that a classifier's scores will be."""
-    schema, weights = predictor.schema, predictor.weights[0]
-    mean, centre, scale = schema.scaling()
-    typical = (mean - centre) / scale
-    for feature, span in schema.spans():
-        if isinstance(feature, Category):
-            typical[span] = 1 / max(feature.width, 1)
-    middle = weights[-1] + (0.0 if schema.fourier else weights[:-1] @ typical)
-    spread = float(np.clip(np.linalg.norm(weights[:-1]), 0.03, 2.0))
-    return Binning(middle, spread, len(schema.label.classes), schema.label.centre, 1.0, link)

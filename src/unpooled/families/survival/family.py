@@ -25,6 +25,7 @@ from unpooled.families.linear.task import Task
 from unpooled.families.model import Model
 from unpooled.families.survival.likelihood import PartialLikelihood, PartialLoss
 from unpooled.families.survival.options import CoxStudy
+from unpooled.families.survival.risk_sets import rounded_times
 from unpooled.families.survival.secure import CoxTraining
 from unpooled.families.survival.validation import joint_concordance
 from unpooled.losses.concordance import concordance
@@ -72,9 +73,8 @@ class Cox(LinearFamily):
     ) -> Validation | None:
         held, weights = design.held_out, predictor.weights
         assert held is not None
-        spread = float(np.clip(np.linalg.norm(weights), 0.03, 2.0))
         times, events = design.held_extras["time"], held.targets[0]
-        return await joint_concordance(party, held.scores(weights)[0], times, events, spread)
+        return await joint_concordance(party, held.scores(weights)[0], times, events)
 
     def look_locally(self, design: Design, weights: Floats) -> Local | None:
         if (held := design.held_out) is None or not len(held):
@@ -92,7 +92,7 @@ class Cox(LinearFamily):
         return {"concordance": concordance(scores[:, 0], *truth.T)}
 
     def truth(self, own: PartyTable, schema: Schema, study: LinearStudy) -> Floats:
-        times = times_in(own.column(str(study.duration)))
+        times = rounded_times(times_in(own.column(str(study.duration))))
         return np.column_stack([times, super().truth(own, schema, study)])
 
     def make_study(self, given: Mapping[str, Any], trained: bool = False) -> LinearStudy:
@@ -113,8 +113,12 @@ class Cox(LinearFamily):
                 "One baseline hazard for all parties needs their event times merged, which only "
                 "secure computation does in secret. Leave out --privacy, or pass --strata party."
             )
-        for name in (name for name in study.features if among(study.strata, name)):
-            yield f"{quoted(name)} is in --strata, so it has no coefficient. Take it out of one."
+        for name in study.absorbed_terms:
+            yield (
+                f"{quoted(name)} is constant within --strata, so it has no coefficient. Take it "
+                f"out of one. For an effect of x that differs with it, write x:{name} or "
+                f"x + x:{name}."
+            )
         if among(study.features, study.time or ""):
             yield f"{quoted(study.time or '')} is the time, so take it out of the terms."
         yield from super().conflicts(study)

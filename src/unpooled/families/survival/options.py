@@ -7,6 +7,8 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.families.linear.options import LinearStudy
+from unpooled.families.survival.risk_sets import rounded_times
+from unpooled.formula.nodes import columns_in
 from unpooled.schema.levels import matcher
 from unpooled.schema.party_table import among
 from unpooled.schema.terms import numbers_in
@@ -42,6 +44,21 @@ class CoxStudy(LinearStudy, frozen=True, kw_only=True):
         return among(self.strata, PARTY)
 
     @property
+    def absorbed_terms(self) -> list[str]:
+        """The terms that are made of strata alone, and so are part of the baseline hazards."""
+        columns: dict[str, list[str]] = {name: [name] for name in self.features}
+        if (formula := self.parsed_formula) is not None:
+            columns = {
+                ":".join(factor.name for factor in term): [
+                    name for factor in term for name in columns_in(factor.expressions[0])
+                ]
+                for term in formula.terms
+            }
+        return [
+            term for term, names in columns.items() if all(among(self.strata, n) for n in names)
+        ]
+
+    @property
     def grouping(self) -> tuple[str, ...]:
         return (*super().grouping, *self.strata)
 
@@ -53,7 +70,8 @@ class CoxStudy(LinearStudy, frozen=True, kw_only=True):
 
     def row_keys(self, table: Table) -> dict[str, Floats]:
         assert self.time is not None
-        times = np.abs(numbers_in(table.require(self.time, "--time"), "--time"))  # not -0
+        given = numbers_in(table.require(self.time, "--time"), "--time")
+        times = rounded_times(np.abs(given))  # not -0
         return super().row_keys(table) | {"time": times, "stratum": self._strata_of(table)}
 
     def settings(self) -> dict[str, Any]:

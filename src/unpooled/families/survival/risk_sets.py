@@ -1,12 +1,28 @@
 """Sums over risk sets, with Efron's (1977) share of tied events. They serve secret arrays too."""
 
+import copy
 from collections.abc import Callable, Sequence
-from typing import Any, Generic
+from typing import Any, Generic, Self
 
 import numpy as np
 
 from unpooled.arrays import Floats, Indices
 from unpooled.arrays.scan import A, Segments, following
+
+_TIME_DIGITS, _SOUND_DIGITS = 7, 11
+
+
+def rounded_times(times: Floats) -> Floats:
+    """Round times to seven digits, or to a whole number if that is finer.
+
+    Times that differ only by how they were worked out or written down are then tied. The first,
+    finer rounding keeps the noise of a subtraction from deciding which way a half goes.
+    """
+    magnitudes = np.floor(np.log10(np.where(times > 0, times, 1.0)))
+    for digits in (_SOUND_DIGITS, _TIME_DIGITS):
+        scales = 10.0 ** (digits - 1 - magnitudes).clip(0, 300)
+        times = np.rint(times * scales) / scales
+    return times
 
 
 def risk_order(strata: Floats, times: Floats, events: Floats) -> Indices:
@@ -26,12 +42,25 @@ class RiskSets(Generic[A]):
     ) -> None:
         """The flags say whether a row has the stratum, or also the outcome, of the one before."""
         self._concatenate, self._rows = concatenate, len(tied)
-        ties = [tied, following(tied)[::-1]]
-        self._forward = Segments(concatenate([same_stratum, *ties]), concatenate)
-        self._backward = Segments(concatenate([following(same_stratum)[::-1], *ties]), concatenate)
+        self.same_stratum, self._tied = same_stratum, tied
+        self._forward, self._backward = self._scans(same_stratum)
         _, rank, size = self._sums(tied * 0 + 1)
         self._per_tie = reciprocal(size)
         self._shares = rank * self._per_tie  # of the tied events, that each finds still at risk
+
+    def discounted(self, factors: A) -> Self:
+        """Return the same sets for values that each have a unit of their own.
+
+        Each factor is the previous row's unit over this row's, and must be 1 within a tie.
+        """
+        sets = copy.copy(self)
+        sets._forward, sets._backward = self._scans(self.same_stratum * factors)
+        return sets
+
+    def at_end_of_tie(self, values: A) -> A:
+        """Give each row the value of the last row that is tied with it."""
+        last: A = self._sums(values - following(self._tied) * values)[2]
+        return last
 
     def totals(self, values: A) -> A:
         """For each event, the sum over the rows at risk."""
@@ -52,6 +81,12 @@ class RiskSets(Generic[A]):
     def tie_means(self, values: A) -> A:
         means: A = self._sums(values)[2] * self._per_tie
         return means
+
+    def _scans(self, carried: A) -> tuple[Segments[A], Segments[A]]:
+        """`carried` is the share of the sum so far that each row takes over."""
+        join, ties = self._concatenate, [self._tied, following(self._tied)[::-1]]
+        backward = following(carried)[::-1]
+        return Segments(join([carried, *ties]), join), Segments(join([backward, *ties]), join)
 
     def _sums(self, values: A) -> tuple[Any, Any, Any]:
         """Over the stratum so far, over the ties so far, and over all the ties."""

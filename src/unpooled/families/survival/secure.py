@@ -2,7 +2,8 @@
 
 Who sends what: each party sorts its rows by time, and hands in shares of them with their times and
 strata. Unless the strata include `party`, the engine merges the parties' rows in secret.
-Who learns what: the result and the number of events. No time, order or tie is opened.
+Who learns what: the result, the number of events, and the step, if any, at which some row's hazard
+first lies far from the typical one. No time, order or tie is opened.
 What is assumed: as for the other linear models.
 """
 
@@ -11,6 +12,7 @@ import math
 import numpy as np
 
 from unpooled.arrays import Indices
+from unpooled.arrays.scan import cumulative_sums
 from unpooled.families.linear.secure.inputs import OwnPart, pooled_inputs
 from unpooled.families.linear.secure.likelihood import Curve, SecureLikelihood
 from unpooled.families.linear.secure.problem import Problem, Refusal
@@ -22,11 +24,13 @@ from unpooled.secure.engine import Engine
 from unpooled.secure.floating import inverse_and_log
 from unpooled.secure.job import Inputs
 from unpooled.secure.matrices import gram, inner
-from unpooled.secure.secret import PRODUCT_BITS, Secret, concatenate
+from unpooled.secure.secret import PRODUCT_BITS, Secret, concatenate, stack
 from unpooled.secure.shares import Input
-from unpooled.secure.sorting import merged, repeats
+from unpooled.secure.sorting import merged, repeats, running_maximum
 
 _LEAST_AT_RISK = 2.0**-20  # under this, a risk set's sums have too few digits
+_PLAIN_SCORE = 8  # up to this size, the hazards of all rows can share one unit
+_STRATUM_STEP_BITS = 40  # sets each stratum's scores above all of the one before
 
 
 class CoxTraining(RegressionTraining, frozen=True, kw_only=True):
@@ -90,33 +94,55 @@ class _PartialLikelihood(SecureLikelihood):
 
     def __init__(self, problem: Problem, sets: RiskSets[Secret], log_unit: Secret | int) -> None:
         super().__init__(problem)
-        self._sets, self._log_unit = sets, log_unit
+        self._sets, self._log_unit, self._is_wide = sets, log_unit, False
         self._counts = self._observed = problem.weighted(problem.targets).as_factor()
         if self._observed.bits:  # each of the tied events counts with their mean weight
             self._counts = sets.tie_means(self._observed).as_factor()
 
     def curve(self, table: Secret, weights: Secret) -> Curve:
-        problem, sets, counts, observed = self.problem, self._sets, self._counts, self._observed
-        hazards, scores, beyond = exponential(self.scores(table, weights))
+        problem, counts, observed = self.problem, self._counts, self._observed
+        sets, scores = self._in_range(self.scores(table, weights))
+        hazards, scores, beyond = exponential(scores)
         risks = problem.weighted(hazards).as_factor()
         totals = sets.totals(concatenate([risks, (risks * table).rounded()], axis=1)).rounded()
         at_risk = totals[:, :1] + (1 - problem.targets)
         inverse, log = inverse_and_log(at_risk)
         means, jumps = (totals[:, 1:] * inverse).as_factor(), (counts * inverse).rounded()
         expected = (risks * sets.cumulative(jumps)).as_factor()
+        residuals = expected - observed
         loss = inner(counts, log + self._log_unit) - inner(observed, scores)
 
         def score_residuals() -> Secret:
             spread = risks * sets.cumulative((jumps * means).rounded())
-            return (expected - observed) * table + observed * sets.tie_means(means) - spread
+            return residuals * table + observed * sets.tie_means(means) - spread
 
         return Curve(
             loss.rounded(PRODUCT_BITS),
-            table.T @ (expected - observed),
+            table.T @ residuals,
             lambda: gram(table, expected) - gram(means, counts),
+            residuals,
             score_residuals,
             beyond.sum() + (at_risk < _LEAST_AT_RISK).sum(),
         )
+
+    def _in_range(self, scores: Secret) -> tuple[RiskSets[Secret], Secret]:
+        """Return risk sets and scores whose exponentials fit the fixed point.
+
+        Once a score has been large, each is measured from about the largest in its risk set, as in
+        a running log-sum-exp. That more than doubles the turns of a step, so it waits until then.
+        """
+        sets = self._sets
+        if not self._is_wide:
+            far = stack([_PLAIN_SCORE - scores, _PLAIN_SCORE + scores]).roughly_negative()
+            self._is_wide = bool(scores.engine.decide("hazard range", far.sum() > 0))
+        if not self._is_wide:
+            return sets, scores
+        floors = cumulative_sums(1 - sets.same_stratum, concatenate).scaled(_STRATUM_STEP_BITS)
+        origins = sets.at_end_of_tie(running_maximum(scores.rounded(0) + floors) - floors)
+        falls = origins[:-1] - origins[1:]
+        # Most factors are exp(0), whose small error would otherwise grow from row to row.
+        factors = exponential(concatenate([0 * origins[:1], falls])).value
+        return sets.discounted((factors * (2 - factors[:1])).rounded()), scores - origins
 
 
 def _reciprocal(x: Secret) -> Secret:

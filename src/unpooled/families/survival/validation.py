@@ -1,8 +1,8 @@
 """Harrell's concordance on the held-out rows.
 
 Who sends what: in the clear, each party adds its concordant and comparable pairs to a masked sum,
-so only pairs within a party count. Under `mpc` it hands in shares of each row's time, event and bin
-of risk; the rows are merged in secret, and all pairs count.
+so only pairs within a party count. Under `mpc` it hands in shares of each row's time, event and
+risk. The rows are merged in secret and put into bins of equal size by risk, and all pairs count.
 
 Who learns what: in the clear, the first party learns the two sums. Otherwise only the share is
 opened, rounded.
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from unpooled.arrays import Floats
-from unpooled.arrays.scan import Segments
+from unpooled.arrays.scan import Segments, cumulative_sums
 from unpooled.evidence import Validation
 from unpooled.losses.concordance import concordant_pairs
 from unpooled.privacy.releases import HeldOutTotals
@@ -28,8 +28,9 @@ from unpooled.protocols.validation import warn_of_suppression
 from unpooled.secure.arithmetic import nearest
 from unpooled.secure.engine import Engine
 from unpooled.secure.job import Inputs, Program
-from unpooled.secure.secret import concatenate
-from unpooled.secure.sorting import merged, repeats
+from unpooled.secure.secret import Secret, concatenate
+from unpooled.secure.shares import Input
+from unpooled.secure.sorting import KEY_BITS, merged, order_keys, repeats
 
 _BINS, _STEPS = 128, 10_000
 
@@ -42,18 +43,22 @@ class Concordance(Program, frozen=True, kw_only=True):
         runs, arithmetic = [len(own["rows"]) for own in inputs], SecureArithmetic(engine)
         if (rows := sum(runs)) < max(self.min_count, 2):
             return Validation(rows, {"concordance": None})
-        (table,) = merged([concatenate([own["rows"] for own in inputs])], runs)
-        key, moment, events, risks = (table[:, k : k + 1] for k in range(4))
-        lower = risks < np.arange(_BINS + 1)
+        parts = concatenate([own["rows"] for own in inputs])
+        times, events, risks = parts[:, :1].scaled(32) + parts[:, 1:2], parts[:, 2:3], parts[:, 3:]
+        # By rising time with events first, and then by falling risk.
+        keys = (2 * times - events).scaled(KEY_BITS) - risks
+        keys, events, risks = merged([keys, events, risks], runs)
+        moments = keys + risks
+        upto = risks < _edges(concatenate([own["risks"] for own in inputs]), runs)
+        lower = concatenate([0 * events, upto, 0 * events + 1], axis=1)
         holds = lower[:, 1:] - lower[:, :-1]
         beaten = lower[:, 1:] + lower[:, :-1]  # twice, by a row of each bin; a tie counts once
-        whole_table: Segments[Any] = Segments(np.ones((rows, 1)), concatenate)
-        later = whole_table.running_sums(beaten[::-1])[::-1] - beaten
+        later = cumulative_sums(beaten[::-1], concatenate)[::-1] - beaten
         doubled = (holds * later).sum(axis=1).reshape(-1, 1)
         # Events at one time are no pair. They lie in falling risk, so all have counted as right.
-        tied, alike = (
-            Segments(own, concatenate).running_sums(own) for own in map(repeats, (moment, key))
-        )
+        same = repeats(concatenate([moments, moments + upto.sum(axis=1).reshape(-1, 1)], axis=1))
+        counts = Segments(same, concatenate).running_sums(same)
+        tied, alike = counts[:, :1], counts[:, 1:]
         right = (events * (doubled - 2 * tied + alike)).sum()
         pairs = (events * (np.arange(rows)[::-1, np.newaxis] - tied)).sum()
         scale = -rows.bit_length()
@@ -63,17 +68,26 @@ class Concordance(Program, frozen=True, kw_only=True):
         return Validation(rows, {"concordance": (step - 1) / _STEPS if step else None})
 
 
+def _edges(risks: Secret, runs: list[int]) -> Secret:
+    """Return the rising risks at which bins begin. A risk that many rows share has its own bin."""
+    (ordered,) = merged([risks], runs)
+    edges = ordered[np.unique(np.arange(1, _BINS) * len(ordered) // _BINS)]
+    return (edges + repeats(edges)).T
+
+
+def _concordance_inputs(risks: Floats, times: Floats, events: Floats) -> dict[str, Input]:
+    keys, halves = order_keys(risks), np.divmod(times.view(np.uint64), np.uint64(2**32))
+    rows = np.column_stack([*halves, events, keys])[np.lexsort((-keys, -events, times))]
+    return {"rows": whole(rows), "risks": whole(np.sort(keys)[:, np.newaxis])}
+
+
 async def joint_concordance(
-    party: Party[Any], risks: Floats, times: Floats, events: Floats, spread: float
+    party: Party[Any], risks: Floats, times: Floats, events: Floats
 ) -> Validation | None:
-    """`spread` is about that of the risks, and the same at every party."""
     fewest = party.study.min_count
     if party.study.privacy.uses_engine:
-        bins = np.floor((np.arctan(risks / spread) / np.pi + 0.5) * _BINS).clip(max=_BINS - 1)
-        moments = 2.0 * times.astype(np.float32).view(np.uint32) + (events == 0)
-        table = np.column_stack([moments * _BINS + _BINS - 1 - bins, moments, events, bins])
-        about = "secret shares of each held-out row's time, event and bin of risk"
-        own = {"rows": whole(table[table[:, 0].argsort()])}
+        about = "secret shares of each held-out row's time, event and risk"
+        own = _concordance_inputs(risks, times, events)
         found = await securely(party, Concordance(min_count=fewest), own, Validation, about)
     else:
         sums = np.array([len(risks), events.sum(), *concordant_pairs(risks, times, events)])

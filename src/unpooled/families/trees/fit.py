@@ -50,7 +50,8 @@ async def fit_trees(party: Party[TreeStudy], table: AgreedTable) -> tuple[Fitted
     if held_out is not None:
         scored = _scored(trained, held_out)
         if in_secret(party):
-            validation = await validate_in_secret(party, trained.binning, scored)
+            classes, link = trained.binning.classes, trained.binning.link
+            validation = await validate_in_secret(party, scored, classes, link)
         else:
             validation = await validate(party, trained.binning, scored, scored.scores[:, :0])
     local = _look_locally(study, trained, own, held_out) if party.looks_locally else None

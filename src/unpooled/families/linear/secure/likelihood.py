@@ -9,10 +9,10 @@ from unpooled.families.linear.secure.losses import SecureLoss
 from unpooled.families.linear.secure.problem import Problem
 from unpooled.secure.arithmetic import exponential
 from unpooled.secure.matrices import gram
-from unpooled.secure.secret import PRODUCT_BITS, Secret
+from unpooled.secure.secret import FRACTION_BITS, PRODUCT_BITS, Secret
 
-# A whitened row, its transpose and its curvature are multiplied with no rounding between them.
-TABLE_BITS, _CURVATURE_BITS = 36, 32
+TABLE_BITS = 36  # of a whitened row
+_CURVATURE_BITS = 51  # what two such factors leave of the ring, for a curvature and a sum over rows
 UNKNOWN_LOSS = 2.0**42  # of a start that any first step improves on
 
 
@@ -22,6 +22,7 @@ class Curve(NamedTuple):
     loss: Secret
     gradient: Secret
     hessian: Callable[[], Secret] | None = None  # None: the identity, once it is averaged
+    residuals: Secret | None = None  # each row's derivative in its score
     score_residuals: Callable[[], Secret] | None = None  # each row's part of the gradient
     beyond: Secret | int = 0  # how many rows are outside the range in which the rest is right
 
@@ -30,6 +31,7 @@ class SecureLikelihood(ABC):
     stiffness = 0  # its curvature at the start is at most 2 to this power, times `start_weights`
     has_dispersion = False  # and so a constant Hessian
     bounded = True  # whether the curvature is nowhere greater than at the start
+    has_fine_errors = False  # whether robust errors can be finer than its approximations
     least = 0.0  # a bound on the loss of a row
     separated_under = -1.0  # a loss over all rows that proves that there is no optimum
 
@@ -73,15 +75,16 @@ class RowLikelihood(SecureLikelihood):
         def hessian() -> Secret:
             if second is None:
                 return gram(table, problem.sample_weights)
-            return gram(table, problem.weighted(second).rounded(_CURVATURE_BITS), exact=True)
+            bits = min(_CURVATURE_BITS - problem.row_bits, FRACTION_BITS)
+            return gram(table, problem.weighted(second).rounded(bits), exact=True)
 
-        return Curve(self.total(value), table.T @ first, hessian, lambda: table * first)
+        return Curve(self.total(value), table.T @ first, hessian, first, lambda: table * first)
 
 
 class PoissonLikelihood(SecureLikelihood):
     """The counts have a mean near 1. Their unit and the rows' weights are in the offsets."""
 
-    bounded = False
+    bounded, has_fine_errors = False, True
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
@@ -98,7 +101,11 @@ class PoissonLikelihood(SecureLikelihood):
         means = means.rounded()
         deviances = means - counts + counts * (problem.extras["log counts"] - scores)
         first, second = problem.weighted(means - counts), problem.weighted(means)
-        hessian = partial(gram, table, second.rounded(_CURVATURE_BITS - 4), exact=True)
         return Curve(
-            self.total(deviances), table.T @ first, hessian, lambda: table * first, beyond.sum()
+            self.total(deviances),
+            table.T @ first,
+            partial(gram, table, second),
+            first,
+            lambda: table * first,
+            beyond.sum(),
         )

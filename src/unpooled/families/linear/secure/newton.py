@@ -22,8 +22,13 @@ from unpooled.secure.secret import PRODUCT_BITS, Secret, concatenate, stack
 
 _FLATTEST_BITS = 28  # the Hessian is inverted down to an eigenvalue of 2 to minus this
 _DECREMENT = 1e-5  # in squared standard errors; the last step is taken too
-_MOVEMENT = 1e-2  # the last step's squared change of the scores, added up over the rows
-_STALLED, _PATIENCE = 1e-7, 16  # a decrement that proves separation, after this many steps
+# The last step's squared change of the scores, added up over the rows. The errors come from the
+# curvature before that step, which one row may dominate, so they need a smaller one.
+_MOVEMENT, _MOVEMENT_FOR_ERRORS = 1e-2, 1e-4
+_STALLED, _PATIENCE = 1e-7, 16  # a decrement that points to separation, after this many steps
+_RUNNING = 0.1  # the least movement of a step towards an infinite estimate
+_ROBUST_BITS = 17  # `_DECREMENT` as a power of two
+_FINEST_BITS = 40  # of the least robust variance, on the scale of the scores, that can be measured
 _MOST_STEPS = 50
 _SHORTFALL = 2e-3  # of the inverse, and so the most that a variance is too low
 _SLACK = 1e-3  # by which an objective may seem to have risen
@@ -43,9 +48,17 @@ class _Point(NamedTuple):
 
 class Newton:
     def __init__(
-        self, loss: SecureLikelihood, intervals: bool, unit: Exponent | None = None
+        self,
+        loss: SecureLikelihood,
+        intervals: bool,
+        unit: Exponent | None = None,
+        independent: Callable[[Secret], Secret] | None = None,
     ) -> None:
-        """`unit` is the power of two that the loss was divided by, if errors shrink with it."""
+        """`unit` is the power of two that the loss was divided by, if errors shrink with it.
+
+        For robust errors, `independent` sums the score residuals within each cluster.
+        """
+        self._independent = independent
         self._problem = problem = loss.problem
         self._loss, self._intervals, self._engine = loss, intervals, problem.engine
         factor, flat = whitened(problem, loss.stiffness, problem.ridges, loss.start_weights)
@@ -57,9 +70,8 @@ class Newton:
         if unit is not None:
             self._limit = unit.look_up(np.minimum(2.0**-unit.candidates, 1.0)) * _DECREMENT
 
-    def solve(self, independent: Callable[[Secret], Secret] | None = None) -> Solution:
-        """For robust errors, `independent` adds up those score residuals that are not."""
-        problem, width = self._problem, self._problem.width
+    def solve(self) -> Solution:
+        problem, width, independent = self._problem, self._problem.width, self._independent
         weights, objective, step, *_ = self._evaluate(problem.zeros(width, 1), 0)
         for steps in range(1, problem.max_steps + 1):
             trial = self._evaluate((weights + step).as_factor(), steps)
@@ -145,19 +157,24 @@ class Newton:
         """
         problem, decrement, loss, limit = self._problem, trial.decrement, self._loss, self._limit
         if loss.has_dispersion:  # a like share of the variance, and room for an exact fit
-            floor = self._engine.constant(problem.rows * problem.width * 2.0**-70, PRODUCT_BITS)
+            floor = self._fine(problem.rows * problem.width * 2.0**-70)
             limit = problem.averaged(trial.objective).scaled(-16).rounded(PRODUCT_BITS) + floor
-        lower, sound, small, positive, still, inverted, tiny, perfect = negative(
+        elif self._independent is not None:
+            limit = self._robust_limit(trial.curve)
+        movement, per_row = inner(trial.step, trial.step), 2.0**loss.stiffness / problem.rows
+        lower, sound, small, positive, still, running, inverted, tiny, perfect = negative(
             trial.objective - objective - _SLACK,
             loss.least * problem.rows - _SLACK - trial.objective,
             decrement + trial.curve.beyond - limit,
             -_DECREMENT - decrement,
-            inner(trial.step, trial.step) - _MOVEMENT * 2.0**loss.stiffness / problem.rows,
+            movement
+            - self._fine((_MOVEMENT_FOR_ERRORS if self._intervals else _MOVEMENT) * per_row),
+            _RUNNING * per_row - movement,
             trial.inverse.shortfall - _SHORTFALL,
             decrement - _STALLED,
             trial.objective - (loss.separated_under + loss.least * problem.rows),
         )
-        stalled = tiny if steps >= _PATIENCE else 0 * tiny
+        stalled = tiny * (1 - inverted * (1 - running)) if steps >= _PATIENCE else 0 * tiny
         pairs = stack([lower, small, still, 1 - stalled]) * stack(
             [sound, positive, inverted, 1 - perfect]
         )
@@ -166,6 +183,16 @@ class Newton:
         if steps >= _MOST_STEPS:
             return [pairs[0], converged, 1 - converged]
         return [pairs[0], converged, stopped - stopped * both[1]]
+
+    def _fine(self, value: float) -> Secret:
+        return self._engine.constant(value, PRODUCT_BITS)
+
+    def _robust_limit(self, curve: Curve) -> Secret:
+        """Return the decrement at which to stop. Robust errors are as small as the residuals."""
+        assert curve.residuals is not None
+        squares = self._problem.averaged(inner(curve.residuals, curve.residuals))
+        floor = self._fine(self._problem.rows * 2.0 ** -(_FINEST_BITS + _ROBUST_BITS))
+        return squares.scaled(-_ROBUST_BITS).rounded(PRODUCT_BITS) + floor
 
     def _diagnosis(self, trial: _Point) -> Refusal:
         if self._loss.has_dispersion:
@@ -194,6 +221,11 @@ class Newton:
         residuals = independent(trial.curve.score_residuals().rounded())
         meat = self._problem.averaged(gram(residuals)).rounded(PRODUCT_BITS)
         trace = Exponent.of(diagonal(meat).sum(), -60, 36)
+        # The exponential is good to about 1e-8, which must be a small share of a standard error.
+        least = self._problem.row_bits + self._problem.width.bit_length() - _FINEST_BITS
+        too_fine = 1 - trace.reaches[least - int(trace.candidates[1])]
+        if self._loss.has_fine_errors and self._engine.decide("refusal", too_fine):
+            raise Refusal("exact fit")
         meat = trace.divide(meat).scaled(_MEAT_BITS).rounded()
         bread = (self._factor @ trial.inverse.matrix).rounded()
         return Covariance(bread, meat, trace.value - _MEAT_BITS)

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from unpooled.arrays import Floats, Indices
-from unpooled.arrays.scan import Segments, following
+from unpooled.arrays.scan import Segments
 from unpooled.errors import InputError
 from unpooled.families.linear.extras import has_fractions
 from unpooled.families.linear.secure.inputs import OwnPart, pooled_inputs
@@ -132,16 +132,15 @@ class RegressionTrainer(Trainer):
     def _solve(self, problem: Problem, intervals: bool = False) -> Solution:
         robust = intervals and self._settings.errors != "model"
         unit = None if robust or self._settings.regresses else self._unit
-        newton = Newton(self._likelihood(problem), intervals, unit)
-        return newton.solve(self._independent if robust else None)
+        independent = self._independent if robust else None
+        return Newton(self._likelihood(problem), intervals, unit, independent).solve()
 
     def _independent(self, residuals: Secret) -> Secret:
         """The score residuals added up within each cluster, in its last row."""
         if (continues := self._extras.get("cluster")) is None:
             return residuals
         self.clusters = round(self._engine.open("cluster count", (1 - continues).sum()).item())
-        sums = Segments(continues, concatenate).running_sums(residuals)
-        return (1 - following(continues)) * sums
+        return Segments(continues, concatenate).totals(residuals)
 
     def _score(self, held: Problem, weights: Secret) -> Secret:
         if self._settings.regresses:
