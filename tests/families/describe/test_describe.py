@@ -112,7 +112,8 @@ def test_no_suppressed_count_can_be_solved_for(seed):
 
 def test_only_the_table_is_opened():
     run = study(clinic(), model="describe", label=None, by="ward")
-    assert {name for name, _ in run.shown} == {"refusal", "suppression", "baseline table"}
+    opened = {name for name, _ in run.shown}
+    assert opened == {"unit checks", "refusal", "suppression", "baseline table"}
 
 
 def test_the_commands(tmp_path):

@@ -11,7 +11,6 @@ from unpooled.errors import InputError
 from unpooled.evidence import Training
 from unpooled.families.describe.options import MAX_CELLS, MAX_GROUPS, MAX_SUMMARIES, DescribeStudy
 from unpooled.families.describe.protocol import OwnRows, Summary, summarise
-from unpooled.families.describe.quartiles import Grid
 from unpooled.families.describe.table import Description, Group, Line
 from unpooled.families.family import FittedModel
 from unpooled.protocols.agreement import AgreedTable
@@ -54,7 +53,7 @@ async def describe(party: Party[DescribeStudy], table: AgreedTable) -> FittedMod
     _check_size(len(names), len(numbers), sum(counts))
 
     own = OwnRows(groups, len(names), list(places), counts, values[:, numbers], numbers, ranges)
-    summary, grids = await summarise(party, own)
+    summary = await summarise(party, own)
     if summary is None:
         cure = "Widen --where" if study.where else "Add rows"
         raise InputError(
@@ -67,7 +66,7 @@ async def describe(party: Party[DescribeStudy], table: AgreedTable) -> FittedMod
     description = Description(
         schema=schema,
         groups=tuple(Group(name, _whole(summary.sizes[k])) for k, name in titles.items()),
-        table=tuple(_lines(columns, levels, titles, summary, _figures(summary, grids))),
+        table=tuple(_lines(columns, levels, titles, summary, _figures(summary))),
     )
     return FittedModel(description, Training(rows=round(summary.sizes[0])))
 
@@ -94,7 +93,7 @@ def _check_size(groups: int, numbers: int, levels: int) -> None:
         )
 
 
-def _figures(summary: Summary, grids: list[Grid]) -> dict[tuple[int, int], dict[str, Any]]:
+def _figures(summary: Summary) -> dict[tuple[int, int], dict[str, Any]]:
     """By number and place of the group."""
     detail, found = np.array(summary.detail), dict[tuple[int, int], dict[str, Any]]()
     if summary.moments is not None:
@@ -108,12 +107,11 @@ def _figures(summary: Summary, grids: list[Grid]) -> dict[tuple[int, int], dict[
                 "sd": round(variance**0.5, places),
             }
     if summary.quartiles is not None:
-        for at, (coarser, *steps) in zip(
+        for at, (q1, median, q3, step) in zip(
             np.argwhere(detail > 1).tolist(), summary.quartiles.tolist(), strict=True
         ):
-            grid, own = grids[at[0]], found[at[0], at[1]]
-            q1, median, q3 = (grid.value(round(coarser), count) for count in steps)
-            own |= {"median": median, "grid": grid.step(round(coarser))}
+            own = found[at[0], at[1]]
+            own |= {"median": median, "grid": step}
             own |= {"q1": q1, "q3": q3} if detail[at[0], at[1]] > 2 else {}
     return found
 

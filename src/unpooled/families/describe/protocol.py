@@ -1,11 +1,13 @@
 """One party's part in the baseline table.
 
 Who sends what: each party counts its rows by group and level, and adds up each number. For the
-quartiles it counts against a grid: over the declared range, or else in a second step round the
-joint mean. Under `mpc` it hands in shares of those sums, and of no row.
+quartiles it counts against grids: over the declared ranges, or else in a second step round each
+group's mean, and in further ones round its median while they are too coarse. Under `mpc` it hands
+in shares of those sums, and of no row.
 
-Who learns what: under `mpc`, only the table, with its small cells already suppressed. Under `basic`
-the first party learns every sum, small cells and histograms too, and suppresses them for the rest.
+Who learns what: under `mpc`, only the table, with its small cells already suppressed, and which
+grids held its quartiles. Under `basic` the first party learns every sum, small cells and histograms
+too, and suppresses them for the rest.
 
 Assumes: as for `protocols.secure` and `protocols.masked_sum`.
 """
@@ -18,7 +20,7 @@ import numpy as np
 from unpooled.arrays import Floats, Indices
 from unpooled.families.describe.moments import moment_inputs, open_moments, own_moments
 from unpooled.families.describe.options import MAX_ROWS, DescribeStudy
-from unpooled.families.describe.quartiles import Grid, Quartiles, quartile_inputs
+from unpooled.families.describe.quartiles import Quartiles, Window, quartile_inputs
 from unpooled.families.describe.suppression import Suppression
 from unpooled.privacy.releases import ColumnTotals
 from unpooled.protocols.decisions.arithmetic import Arithmetic, SecureArithmetic
@@ -55,7 +57,8 @@ class Summary(msgspec.Struct, frozen=True):
     counts: Floats  # by level, for one column after another
     detail: list[list[int]] = []  # by number; see `Suppression.numbers`
     moments: Floats | None = None  # means and variances, of those with a detail above 0
-    quartiles: Floats | None = None  # as `Quartiles` gives them
+    # Of those with a detail above 1: as `Quartiles` opens them, and at last as `Window` reads that.
+    quartiles: Floats | None = None
 
 
 class Summarise(Step, frozen=True, kw_only=True):
@@ -86,7 +89,7 @@ class Summarise(Step, frozen=True, kw_only=True):
             detail[:, places] = found[:, : len(places)]
         summary = Summary(counts[-1], counts[:-1], detail.tolist())
         if "below" in sums and (detail > 1).any():
-            quartiles = Quartiles(detail=summary.detail).decide(arithmetic, sums)
+            quartiles = Quartiles(detail=detail.ravel().tolist()).decide(arithmetic, sums)
             return msgspec.structs.replace(summary, quartiles=quartiles)
         return summary
 
@@ -102,29 +105,52 @@ class Summarise(Step, frozen=True, kw_only=True):
         )
 
 
-async def summarise(party: Party[DescribeStudy], own: OwnRows) -> tuple[Summary | None, list[Grid]]:
-    groups, declared = own.by_group(), [span for span in own.ranges if span]
-    at_once = len(declared) == len(own.ranges)
-    grids = [Grid.over(*span) for span in declared] if at_once else []
-    moments = np.stack([own_moments(part) for part in (own.numbers, *groups)], 2).reshape(4, -1)
-    inputs = _counts(own, groups) | (_histograms(party, grids, groups) if grids else {})
-    inputs |= moment_inputs(moments) if in_secret(party) else {}
+async def summarise(party: Party[DescribeStudy], own: OwnRows) -> Summary | None:
+    groups = own.by_group()
+    parts = (own.numbers, *groups)
+    samples = [part[:, k] for k in range(len(own.ranges)) for part in parts]
+    declared = [Window.over(*span) for span in own.ranges if span for _ in parts]
+    at_once = len(declared) == len(samples)
+    moments = np.stack([own_moments(part) for part in parts], 2).reshape(4, -1)
+    inputs = _counts(own, groups) | (moment_inputs(moments) if in_secret(party) else {})
+    inputs |= quartile_inputs(declared, samples, party.leads) if at_once and samples else {}
     fewest, about = min(party.study.min_count, MAX_ROWS), "counts and sums in each group"
     step = Summarise(levels=own.level_counts, numbers=own.number_columns, min_count=fewest)
-    summary = await jointly(party, step, inputs, Summary | None, about)  # type: ignore[arg-type]
+    summary: Summary | None = await jointly(party, step, inputs, Summary | None, about)  # type: ignore[arg-type]
     if summary is None or not len(shown := np.flatnonzero(summary.detail)):
-        return summary, grids
+        return summary
     if not in_secret(party):
         summary = msgspec.structs.replace(summary, moments=await _moments(party, moments[:, shown]))
-    if at_once or np.max(summary.detail) < 2:
-        return summary, grids
-    grids = [
-        Grid.over(*(given or found))
-        for given, found in zip(own.ranges, _ranges(summary), strict=True)
-    ]
-    second, about = Quartiles(detail=summary.detail), "a histogram of each number in each group"
-    quartiles = await jointly(party, second, _histograms(party, grids, groups), np.ndarray, about)
-    return msgspec.structs.replace(summary, quartiles=quartiles), grids
+    if summary.quartiles is None:
+        found = await _search_quartiles(party, summary, samples)
+    else:
+        sought = np.flatnonzero(np.ravel(summary.detail) > 1)
+        found = [declared[k].read(row)[0] for k, row in zip(sought, summary.quartiles, strict=True)]
+    return msgspec.structs.replace(summary, quartiles=np.array(found))
+
+
+async def _search_quartiles(
+    party: Party[DescribeStudy], summary: Summary, samples: list[Floats]
+) -> list[list[float]]:
+    """Start round each mean, and narrow down until every sample's grid is fine enough."""
+    assert summary.moments is not None
+    detail, (means, variances) = np.ravel(summary.detail).tolist(), summary.moments
+    reaches = _REACH * np.sqrt(variances) + 1e-9 * np.abs(means)
+    windows = {
+        k: Window.over(float(mean - reach), float(mean + reach))
+        for k, mean, reach in zip(np.flatnonzero(detail).tolist(), means, reaches, strict=True)
+        if detail[k] > 1
+    }
+    found, about = dict[int, list[float]](), "histograms of each number in each group"
+    while windows:
+        inputs = quartile_inputs([*windows.values()], [samples[k] for k in windows], party.leads)
+        step = Quartiles(detail=[detail[k] for k in windows])
+        opened = await jointly(party, step, inputs, np.ndarray, about)
+        for k, row in zip([*windows], opened, strict=True):
+            found[k], narrower = windows.pop(k).read(row)
+            if narrower is not None:
+                windows[k] = narrower
+    return [*found.values()]
 
 
 def _counts(own: OwnRows, groups: list[Floats]) -> dict[str, Input]:
@@ -143,13 +169,6 @@ def _counts(own: OwnRows, groups: list[Floats]) -> dict[str, Input]:
     }
 
 
-def _histograms(
-    party: Party[DescribeStudy], grids: list[Grid], groups: list[Floats]
-) -> dict[str, Input]:
-    counts = [[grid.counts(part[:, k]) for part in groups] for k, grid in enumerate(grids)]
-    return quartile_inputs(grids, np.array(counts), party.leads)
-
-
 async def _moments(party: Party[DescribeStudy], own: Floats) -> Floats:
     """In the clear, by two masked sums. Only the first party learns the counts."""
     scope, (count, mean, squares, _) = party.next_round(), own
@@ -163,15 +182,3 @@ async def _moments(party: Party[DescribeStudy], own: Floats) -> Floats:
     joint = await divided("means", count * mean, 0, "the sum of each number in each group")
     spread = squares + count * (mean - joint) ** 2
     return np.array([joint, await divided("variances", spread, 1, "their squared deviations")])
-
-
-def _ranges(summary: Summary) -> list[tuple[float, float]]:
-    assert summary.moments is not None
-    (means, variances), numbers = summary.moments, np.nonzero(np.array(summary.detail))[0]
-    reach = _REACH * np.sqrt(variances) + 1e-9 * np.abs(means)
-    return [
-        (float((means - reach)[own].min()), float((means + reach)[own].max()))
-        if own.any()
-        else (0, 1)
-        for own in (numbers == k for k in range(len(summary.detail)))
-    ]

@@ -40,7 +40,7 @@ class Line(msgspec.Struct, frozen=True, kw_only=True):
     q1: float | None = None
     median: float | None = None
     q3: float | None = None
-    grid: float | None = None  # the step to which the quartiles are rounded
+    grid: float | None = None  # the step to which the quartiles are rounded; 0 if they are exact
 
 
 class Description(Predictor, frozen=True, kw_only=True):
@@ -64,10 +64,13 @@ class Description(Predictor, frozen=True, kw_only=True):
     def tables(self, model: "Model") -> list[ResultTable]:
         heads = ["", *("All" if own.group is None else own.group for own in self.groups)]
         rows = [["Rows", *(_count(own.n) for own in self.groups)], *self._rows()]
-        steps = {line.column: line.grid for line in self.table if line.grid}
+        steps: dict[str, list[float]] = {}
+        for line in self.table:
+            if line.grid:
+                steps.setdefault(line.column, []).append(line.grid)
         legend = "Percentages are of all rows in the group. " * any(n.level for n in self.table)
         if steps:
-            grids = ", ".join(f"{name} {step:g}" for name, step in steps.items())
+            grids = ", ".join(f"{name} {_span(own)}" for name, own in steps.items())
             legend += f"Quartiles are rounded to these steps: {grids}. "
         if any(_HIDDEN in cell for row in rows for cell in row[1:]):
             legend += (
@@ -125,6 +128,11 @@ def _number_rows(lines: tuple[Line, ...], date: bool) -> Iterator[list[str]]:
         for n in lines
     )
     yield ["  median [Q1; Q3]", *medians]
+
+
+def _span(steps: list[float]) -> str:
+    least, most = min(steps), max(steps)
+    return f"{least:g}" if least == most else f"{least:g} to {most:g} by group"
 
 
 def _count(count: int | None) -> str:
