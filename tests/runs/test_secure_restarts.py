@@ -30,15 +30,15 @@ def consortium(folder, helper=False):
 
 def sign_of(moment, victim, chance):
     """Whose journal shows that the moment has come, and by which query."""
-    job, sent = chance.choice([1, 2]), "SELECT 1 FROM outbox WHERE "
-    opened = ["", "weights", "holdout metrics"][job]
+    job, sent = chance.choice([2, 3]), "SELECT 1 FROM outbox WHERE "
+    opened = {2: "weights", 3: "holdout metrics"}[job]
     return {
         "agreement": (victim, f"{sent} id > {chance.randrange(2 if victim == 'h' else 6)}"),
         "hand-in": (victim.replace("h", "b"), f"{sent} tag = 'shares' AND round = {job}"),
         "training": ("a", f"{sent} tag = 'stream' AND size > {chance.randrange(4_000_000)}"),
         "before the result": ("a", f"{sent} about LIKE '%{opened}%' AND tag = 'stream'"),
         "after it": ("a", f"{sent} tag = 'result' AND round = {job}"),
-        "validation": ("a", f"{sent} tag = 'stream' AND round = 2"),
+        "validation": ("a", f"{sent} tag = 'stream' AND round = 3"),
     }[moment]
 
 

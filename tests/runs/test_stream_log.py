@@ -35,6 +35,11 @@ def test_at_every_moment_the_disk_holds_a_close_upper_bound(tmp_path):
     assert entries(path)["b"].about == "shares (opened: weights)"
 
 
+def training(parties, name):
+    """The log's entries for the second job. The first compares units."""
+    return [entry for entry in parties.streamed(name) if entry["round"] == 2]
+
+
 def test_a_killed_role_and_its_peers_log_every_attempt(tmp_path):
     study = ["--label", "y", "--privacy", "mpc", "--model", "logistic"]
     three = Consortium(tmp_path, saved(tmp_path, *divided(clinic(3000), 3)), *study)
@@ -53,10 +58,10 @@ def test_a_killed_role_and_its_peers_log_every_attempt(tmp_path):
         for process in others:
             assert "was cut off" in finish(process)
     # The link also carried the envelopes, and 26 bytes or so around each frame.
-    again = sum(entry["size"] for entry in three.streamed("b")[2:])
+    again = sum(entry["size"] for entry in training(three, "b")[2:])
     assert again == pytest.approx(link.uploaded - first, rel=0.05)
     for name, how in (("a", "cut off"), ("b", "not finished, and at most this size")):
-        entries = three.streamed(name)
+        entries = training(three, name)
         assert [entry["recipient"] for entry in entries] == sorted(set("abc") - {name}) * 2
         assert all(f"({how}; opened, or being opened: row c" in e["about"] for e in entries[:2])
         assert all("(opened: row c" in e["about"] and "weights" in e["about"] for e in entries[2:])

@@ -13,7 +13,7 @@ from secure.studies import study, synthetic
 from unpooled.secure.opened import OPENED
 
 PAGE = Path(__file__).parents[2] / "docs/privacy.md"
-BITS = {"column support", "refusal", "finished", "convergence"}
+BITS = {"column support", "refusal", "finished", "convergence", "unit checks"}
 # A rounded figure is opened as a mantissa and an exponent.
 MODEL = {"means": 2 * 5, "spreads": 2 * 5, "weights": 2 * 6, "objective": 2}
 LABEL = {"means": 2 * 6}
@@ -56,9 +56,8 @@ def test_every_opened_value_is_listed(model, options, expected):
         assert name in OPENED
         if name in BITS:
             assert np.isin(value, (0, 1)).all()
-            assert value.size <= {"column support": 5 * 8, "refusal": 6, "convergence": 3}.get(
-                name, 1
-            )
+            most = {"column support": 5 * 8, "refusal": 6, "convergence": 3, "unit checks": 3 * 6}
+            assert value.size <= most.get(name, 1)
         else:
             assert (value == np.rint(value)).all(), "an unrounded figure"
             sizes[name] += value.size
@@ -66,7 +65,15 @@ def test_every_opened_value_is_listed(model, options, expected):
 
 
 def test_envelopes_hold_only_names_shares_and_the_result():
-    run = study(support.clinic(), 4, clear=False, model="logistic", intervals=True, holdout=0.2)
+    run = study(
+        support.clinic(),
+        4,
+        clear=False,
+        model="logistic",
+        positive="ill",
+        intervals=True,
+        holdout=0.2,
+    )
     tags = {
         name: {sent.tag.split("-")[0] for sent in log} for name, log in run.simulation.logs.items()
     }
@@ -80,11 +87,11 @@ def test_envelopes_hold_only_names_shares_and_the_result():
 
 
 def test_a_helper_is_told_no_name_and_no_result():
-    run = study(support.clinic(), 2, clear=False, model="logistic", intervals=True)
+    run = study(support.clinic(), 2, clear=False, model="logistic", positive="ill", intervals=True)
     received = run.simulation.network.links["helper"].inbox
-    assert [slot.tag for slot in received] == ["job-1", "job-2"]
+    assert [slot.tag for slot in received] == ["job-1", "job-2", "job-3"]
     everything = b"".join(received.values())
-    assert len(everything) < 1500
+    assert len(everything) < 2000
     assert not any(word in everything for word in (b"pulse", b"ward", b"east", b"well"))
 
 

@@ -56,6 +56,7 @@ def test_a_refusal_opens_only_bits_and_its_cure_works(change, options, words, cu
     with pytest.raises(InputError, match=words):
         run()
     assert {name for name, _ in run.shown} <= {
+        "unit checks",
         "column support",
         "refusal",
         "finished",
@@ -70,7 +71,7 @@ def test_too_many_rows_together_though_not_at_one_party(monkeypatch):
     run = Run(support.divided(synthetic("svm"), 3), {})
     with pytest.raises(InputError, match="200 rows at most, and there are 300"):
         run()
-    assert not run.shown
+    assert {name for name, _ in run.shown} <= {"unit checks"}
 
 
 def test_too_wide_for_intervals():

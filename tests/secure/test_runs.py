@@ -11,7 +11,8 @@ import pytest
 import oracles
 import support
 from consortium import Consortium, finish, needs_spu, transport_for
-from support import HEART_STUDY, clinic, command, divided, error_of, result_of, saved, slow
+from regression_oracles import pooled_glm
+from support import HEART, HEART_STUDY, clinic, command, divided, error_of, result_of, saved, slow
 
 MPC = ["--label", "y", "--privacy", "mpc"]
 
@@ -76,24 +77,24 @@ def test_a_first_party_of_three_rows_has_no_role_and_carries_its_files(tmp_path)
     assert gap_of(tmp_path, "logistic", frame) < 1e-3
     assert not four.streamed("a")
     log = " ".join(command("log", four.state("a")).stdout.split())
-    assert "To b, c, in round 1: secret shares of the encoded rows" in log
+    assert "To b, c, in round 2: secret shares of the encoded rows" in log
     for name in four.members:
         assert_no_share_is_left(four, name)
 
 
 def test_a_refusal_reaches_everyone_even_after_the_news_that_others_stopped(tmp_path):
     frame = clinic().assign(copy=lambda f: 2 * f.age + f.bmi)
-    study = [*MPC, "--model", "logistic", "--intervals"]
+    study = [*MPC, "--model", "logistic", "--intervals", "--positive", "ill"]
     four = Consortium(tmp_path, saved(tmp_path, *divided(frame, 4)), *study)
     refusal = error_of("simulate", *four.files.values(), *study).splitlines()[-1]
     assert '"copy"' in refusal
     roles = [four.start(name) for name in "abc"]
-    while not four.query("d", "SELECT 1 FROM outbox WHERE tag = 'shares'"):
+    while not four.query("d", "SELECT 1 FROM outbox WHERE tag = 'shares' AND round = 2"):
         four.step("d")
         time.sleep(0.1)
     for process in roles:
         assert refusal in finish(process, 2)
-    (late,) = four.via.glob("to-d.*.result.*")
+    (late,) = four.via.glob("to-d.*2.result.*")
     late.unlink()
     assert "Waiting for a" in four.step("d").stdout
     finish(
@@ -106,24 +107,29 @@ def test_a_refusal_reaches_everyone_even_after_the_news_that_others_stopped(tmp_
 
 @pytest.mark.parametrize("via", ["hub", pytest.param("folder", marks=slow)])
 @pytest.mark.parametrize("helper", [False, pytest.param(True, marks=slow)])
-def test_the_heart_hospitals_get_their_intervals(data_dir, tmp_path, via, helper):
+def test_the_heart_hospitals_get_the_pooled_regression_in_secret(data_dir, tmp_path, via, helper):
+    """No level is named, so this is what a consortium gets by default."""
     files = support.heart_files(data_dir)[: 2 if helper else 4]
-    study = [*HEART_STUDY, "--model", "logistic", "--intervals"]
-    run(tmp_path, files, via, *study, "--privacy", "mpc", helper=helper)
-    found = result_of("show", tmp_path / "a/model.json")["intervals"]
-    clear = result_of("simulate", *files, *study, "--privacy", "basic", "--tol", 1e-9)["intervals"]
-    for ours, theirs in zip(found, clear, strict=True):
-        error = theirs["standard_error"]
-        assert ours["estimate"] == pytest.approx(theirs["estimate"], abs=0.01 * error)
-        assert ours["standard_error"] == pytest.approx(error, rel=0.01)
+    formula = "num ~ age + sex + C(cp) + thalach + exang + oldpeak"
+    study = ["--columns", HEART, "--formula", formula, "--positive", "1,2,3,4"]
+    run(tmp_path, files, via, *study, "--model", "logistic", helper=helper)
+    shown = result_of("show", tmp_path / "a/model.json")
+    assert shown["privacy"] == "mpc"
+
+    pooled = pd.concat(pd.read_csv(own, names=HEART.split(","), na_values="?") for own in files)
+    pooled = pooled.assign(num=(pooled.num > 0).astype(int), cp=pooled.cp.astype(int))
+    expected = pooled_glm(pooled.reset_index(), "logistic", formula)
+    found = pd.DataFrame(shown["intervals"]).set_index("name")
+    assert dict(found.estimate) == pytest.approx(dict(expected.estimate), abs=1e-5)
+    assert dict(found.standard_error) == pytest.approx(dict(expected.error), rel=1e-4)
 
 
 @slow
 @pytest.mark.parametrize("via", ["hub", "folder"])
-def test_three_jobs_in_one_run_with_a_helper(tmp_path, via):
+def test_four_jobs_in_one_run_with_a_helper(tmp_path, via):
     study = [*MPC, "--kernel", "rbf", "--components", 20, "--holdout", 0.2]
     two, _ = run(tmp_path, saved(tmp_path, *divided(clinic(), 2)), via, *study, helper=True)
-    assert {entry["round"] for entry in two.streamed("h")} == {1, 2, 3}
+    assert {entry["round"] for entry in two.streamed("h")} == {1, 2, 3, 4}
 
 
 @needs_spu

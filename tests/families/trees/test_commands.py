@@ -92,7 +92,7 @@ def test_the_audit_of_a_single_tree(files):
 )
 def test_only_the_trees_are_opened(options, opened):
     run = study(clinic(300), **options)
-    usual = {"total rows", "gaps", "thresholds", "splits", "leaves"}
+    usual = {"unit checks", "total rows", "gaps", "thresholds", "splits", "leaves"}
     assert {name for name, _ in run.shown} == usual | opened
     assert all((value == np.rint(value)).all() for _, value in run.shown)
 
