@@ -310,7 +310,7 @@ def test_check_lists_every_refusal_and_sends_nothing(tmp_path):
         ({"bmi": np.nan}, [], 'c.csv, column "bmi" is empty'),
         (
             {"bmi": lambda f: f.bmi.where(f.index % 8 > 0)},
-            ["--intervals"],
+            ["--intervals", "--positive", "ill"],
             "treat 10 filled-in cells as observed",
         ),
         ({"age": lambda f: f.age.where(f.index % 20 > 0, -999)}, [], '"age" is -999 in 4 rows'),

@@ -190,6 +190,13 @@ def test_a_model_scores_its_event_however_a_new_file_orders_it(tmp_path, model):
         assert found == result_of("score", fitted, files[0])
 
 
+@pytest.mark.parametrize("model", MODELS)
+def test_check_asks_for_the_event_before_anything_is_sent(tmp_path, model):
+    (file,) = files_in(tmp_path, Coding("csv", "Survived", "Died"))
+    said = command("check", file, *options(model), code=2)
+    assert "--positive Died or --positive Survived" in " ".join(said.output.split())
+
+
 def test_a_plain_classifier_needs_no_event(tmp_path):
     run = ["--model", "svm", "--label", "event", "--privacy", "basic"]
     files = files_in(tmp_path, *[Coding("csv", "Survived", "Died")] * 3)

@@ -12,6 +12,7 @@ from unpooled.errors import InputError
 from unpooled.schema.events import (
     ENOUGH_ROWS,
     check_unmarked_outcome,
+    declared_event,
     event_key,
     local_event,
     marks_events,
@@ -70,6 +71,16 @@ def check_label(column: Column, study: Study, coded: bool, warn: Callable[[str],
         raise _too_many_classes(column, f"{distinct:,}", why)
     if study.positive:
         _check_positive(column, study, warn)
+        return
+    only_answers = set(map(event_key, levels.keys)) <= {"no", "yes"}
+    if _needs_event_among(distinct, study) and not (only_answers or declared_event(column)):
+        raise unnamed_event(column.title, levels.spellings)
+
+
+def _needs_event_among(classes: int, study: Study) -> bool:
+    """Whether a regression needs an event. Without intervals, several classes are multinomial."""
+    is_binary = classes == 2 or (classes > 2 and study.intervals)
+    return study.classifies and study.needs_event and is_binary and not study.by_alphabet
 
 
 def _refuse_proportions(column: Column) -> None:
@@ -192,7 +203,7 @@ def _event_last(
     """Put the event second of two classes. A plain classifier can do without knowing it."""
     if len(shown) == 2 and event and (last := label_key(event)) in shown:
         return {key: shown[key] for key in sorted(shown, key=lambda key: key == last)}
-    if study.needs_event and (len(shown) == 2 or study.intervals):
+    if _needs_event_among(len(shown), study):
         raise unnamed_event(f"The outcome {quoted(name or 'label')}", list(shown.values()))
     return shown
 
