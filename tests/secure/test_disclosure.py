@@ -70,7 +70,7 @@ def test_envelopes_hold_only_names_shares_and_the_result():
         4,
         clear=False,
         model="logistic",
-        positive="ill",
+        positive=["ill"],
         intervals=True,
         holdout=0.2,
     )
@@ -87,7 +87,9 @@ def test_envelopes_hold_only_names_shares_and_the_result():
 
 
 def test_a_helper_is_told_no_name_and_no_result():
-    run = study(support.clinic(), 2, clear=False, model="logistic", positive="ill", intervals=True)
+    run = study(
+        support.clinic(), 2, clear=False, model="logistic", positive=["ill"], intervals=True
+    )
     received = run.simulation.network.links["helper"].inbox
     assert [slot.tag for slot in received] == ["job-1", "job-2", "job-3"]
     everything = b"".join(received.values())

@@ -9,6 +9,7 @@ from unpooled.schema.conformance import Mismatch, as_declared, mismatches
 from unpooled.schema.party_table import among, declared
 from unpooled.study.base import Study
 from unpooled.study.file import StudyFile
+from unpooled.study.privacy import Privacy
 from unpooled.tables.table import Matrix, Table
 
 
@@ -55,7 +56,7 @@ def _columns(table: Table | Matrix, study_file: StudyFile, wrong: list[str]) -> 
         elif not among(wrong, name):
             levels = {name: entry.levels} if entry and entry.levels else {}
             coded = (name,) if not entry and among(overall.categorical, name) else ()
-            alone = Study(features=(name,), levels=levels, categorical=coded)
+            alone = Study(features=(name,), levels=levels, categorical=coded, privacy=Privacy.BASIC)
             for own in inspect(table, alone, Listener()).columns:
                 if own.name == name:
                     report = ColumnReport(name, report.role, own.kind, own.missing, own.detail)
