@@ -8,6 +8,7 @@ from unpooled.arrays.storage import MEMORY
 from unpooled.errors import InputError
 from unpooled.schema import survey
 from unpooled.schema.encode import Warn
+from unpooled.schema.events import refuse_codes_as_counts
 from unpooled.schema.habits import repeated_people, ticked_or_blank
 from unpooled.schema.identifiers import refuse_identifier
 from unpooled.schema.labels import check_label, only_warning
@@ -54,7 +55,10 @@ def usable_rows(party_table: PartyTable, study: Study, warn: Warn) -> PartyTable
                         warn(warning)
         for warning in repeated_people(table, study):
             warn(warning)
-    return complete_rows(party_table, study, warn)
+    party_table = complete_rows(party_table, study, warn)
+    if isinstance(table, Table) and party_table.label is not None:  # an array has no formula
+        refuse_codes_as_counts(party_table.label, study)
+    return party_table
 
 
 def check_terms(table: Table | Matrix, study: Study) -> None:

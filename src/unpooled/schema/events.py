@@ -115,21 +115,34 @@ def check_unmarked_outcome(column: Column, study: Study) -> None:
     """Refuse an outcome whose numbers would be fitted, though they are codes of levels."""
     if study.by_alphabet or study.positive or outcome_is_a_term(study):
         return
-    as_numbers = f" If its codes are what you mean to fit, write I({column.name}) in --formula."
+    as_numbers = _how_to_fit_codes(column)
     _refuse_inverted_answers(column, "" if study.classifies or study.duration else as_numbers)
     if not marks_events(study) or local_event(column):
         return
     if column.kind() == "text":
         tally, has_codes = column.tally(), column.codebook.is_recoding and not study.duration
         raise unnamed_event(column.title, tally.spellings, as_numbers * has_codes)
-    if column.kind() != "number":
-        return
-    values = column.numbers()
-    values = np.unique(values[~np.isnan(values)]).tolist()
-    if study.duration and not set(values) <= {0, 1}:
+    if study.duration and not set(values := _numbers_held(column)) <= {0, 1}:
         raise unnamed_event(column.title, list(map(spell, values)))
-    if values == [1, 2] and len(column) >= ENOUGH_ROWS and study.label:
-        raise unnamed_event(column.title, ["1", "2"], as_numbers)
+
+
+def refuse_codes_as_counts(column: Column, study: Study) -> None:
+    """Refuse counts that are all 1 or 2, since those are far more often codes of yes and no."""
+    takes_counts = marks_events(study) and not (study.duration or study.positive)
+    if study.by_alphabet or not takes_counts or len(column) < ENOUGH_ROWS:
+        return
+    if _numbers_held(column) == [1, 2]:
+        raise unnamed_event(column.title, ["1", "2"], _how_to_fit_codes(column))
+
+
+def _numbers_held(column: Column) -> list[float]:
+    values = column.numbers() if column.kind() == "number" else np.empty(0)
+    return list(np.unique(values[~np.isnan(values)]).tolist())
+
+
+def _how_to_fit_codes(column: Column) -> str:
+    name = column.name if column.name.isidentifier() else f"`{column.name}`"
+    return f" If its codes are what you mean to fit, write I({name}) in --formula."
 
 
 def _refuse_inverted_answers(column: Column, or_else: str) -> None:
