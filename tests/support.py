@@ -24,6 +24,7 @@ ADULT = (
     "age,workclass,fnlwgt,education,education_num,marital,occupation,relationship,race,sex,"
     "gain,loss,hours,country,income"
 )
+GUARDED = ["--privacy", "guarded"]
 DP = ["--label", "y", "--privacy", "dp", "--dp-epsilon", 1, "--dp-delta", 1e-5]
 DECLARED = [
     *("--bounds", "age=20:90", "--bounds", "bmi=10:45", "--bounds", "pulse=30:120"),

@@ -5,7 +5,18 @@ import numpy as np
 import pytest
 
 import support
-from support import EVERY_WAY, cancer, clinic, command, divided, result_of, saved, tables, way
+from support import (
+    EVERY_WAY,
+    GUARDED,
+    cancer,
+    clinic,
+    command,
+    divided,
+    result_of,
+    saved,
+    tables,
+    way,
+)
 from unpooled.audit.findings import count_recovered
 from unpooled.audit.linear_trial import LinearTrial
 from unpooled.families.registry import make_study
@@ -21,7 +32,9 @@ LEAKY = {
 
 def recovered(frames, **options):
     return count_recovered(
-        LinearTrial(tables(frames), make_study({"label": "y", **options}), Listener())
+        LinearTrial(
+            tables(frames), make_study({"label": "y", "privacy": "guarded", **options}), Listener()
+        )
     )
 
 
@@ -49,7 +62,7 @@ def test_a_plain_relay_gives_rows_away_and_the_guard_stops_it(tmp_path, learner)
     for row in result["recovered"]:
         true = frame.iloc[int(row["where"].split()[1]) - 2 + 285 * (row["party"] == "b")]
         np.testing.assert_allclose(list(row["values"].values()), true[:-1], rtol=1e-5, atol=1e-9)
-    guarded = result_of("audit", *study)
+    guarded = result_of("audit", *study, *GUARDED)
     assert (guarded["privacy"], guarded["rows_recovered"]) == ("guarded", 0)
 
 
@@ -137,7 +150,7 @@ def test_the_command_audits_every_model_and_solver(tmp_path, model, solver):
     label = "pulse" if model in ("svr", "elastic-net") else "y"
     small = ["--components", 64] * (model == "one-class")
     files = saved(tmp_path, *divided(clinic(), 3))
-    result = result_of("audit", *files, "--label", label, *way(model, solver), *small)
+    result = result_of("audit", *files, "--label", label, *way(model, solver), *small, *GUARDED)
     assert (result["rows_recovered"], len(result["parties"]), len(result["coalitions"])) == (
         0,
         3,
@@ -173,6 +186,7 @@ def public_parties(data_dir, table, model, seed):
 @pytest.mark.parametrize("table", ["cancer", "heart", "bank", "wine"])
 def test_nothing_is_recovered_under_the_guard(data_dir, table, model, solver, seed):
     frames, label = public_parties(data_dir, table, model, seed)
-    study = make_study({"label": label, "model": model, "solver": solver, "seed": seed})
+    options = {"label": label, "model": model, "solver": solver, "seed": seed}
+    study = make_study(options | {"privacy": "guarded"})
     parties = {str(k): from_frame(frame, str(k)) for k, frame in enumerate(frames)}
     assert count_recovered(LinearTrial(parties, study, Listener())).rows == []

@@ -11,7 +11,7 @@ from audit_cases import (
     census,
     sites_with_a_rare_level,
 )
-from support import ADULT, clinic, command, divided, result_of, saved, slow
+from support import ADULT, GUARDED, clinic, command, divided, result_of, saved, slow
 from unpooled.audit.linear_trial import LinearTrial
 
 LOGISTIC = ["--label", "y", "--model", "logistic"]
@@ -24,7 +24,8 @@ def audit(tmp_path):
 
     def run(frames, *options):
         study = options if "--model" in options else [*LOGISTIC[2:], *options]
-        result = result_of("audit", *saved(tmp_path, *frames), *LOGISTIC[:2], *study, "--show-rows")
+        files = saved(tmp_path, *frames)
+        result = result_of("audit", *files, *LOGISTIC[:2], *GUARDED, *study, "--show-rows")
         for row in result["recovered"]:
             true = frames["abcde".index(row["party"])].iloc[int(row["where"].split()[1]) - 2]
             for name, value in row["values"].items():
@@ -150,7 +151,7 @@ def test_the_holdout_histogram_names_rows_unless_it_is_coarse(audit, model, part
 
 def test_text_and_report_name_each_recovery_and_what_was_not_tried(tmp_path):
     files, report = saved(tmp_path, *sites_with_a_rare_level([2])), tmp_path / "report.html"
-    text = command("audit", *files, *LOGISTIC, "--report", report).stdout
+    text = command("audit", *files, *LOGISTIC, "--report", report, *GUARDED).stdout
     for shown in (" ".join(text.split()), report.read_text("utf-8")):
         for title in ("Rare levels", "Whole table", "Hessian pairs", "Agreement", "Holdout hist"):
             assert title in shown

@@ -18,7 +18,7 @@ def audit(tmp_path, frames, *options):
 
 def test_a_table_that_the_guard_gives_away_is_kept_by_mpc(tmp_path):
     frames = divided(census(900), 3)
-    assert audit(tmp_path, frames, *LOGISTIC)["rows_recovered"] > 10
+    assert audit(tmp_path, frames, *LOGISTIC, "--privacy", "guarded")["rows_recovered"] > 10
     found = audit(tmp_path, frames, *LOGISTIC, *MPC, "--intervals", "--holdout", 0.2)
     assert (found["rows_recovered"], found["cells_recovered"], found["false_guesses"]) == (0, 0, 0)
     assert "the standard errors and the held-out metrics, for which" in found["reason"]

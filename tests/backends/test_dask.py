@@ -11,7 +11,7 @@ from scipy import sparse
 import unpooled
 from clusters import DaskCluster, until
 from consortium import Consortium, finish, launch
-from support import clinic, divided, error_of, parquet_folder, registry, saved, tables
+from support import GUARDED, clinic, divided, error_of, parquet_folder, registry, saved, tables
 from unpooled.families.registry import make_study
 from unpooled.listener import Listener
 from unpooled.runs.capacity import Capacity
@@ -32,7 +32,10 @@ class Watcher(Listener):
 
 
 def weights_of(parties, address=None, watcher=None, **options):
-    study, watcher = make_study({"label": "y", **options}), watcher or Watcher()
+    study, watcher = (
+        make_study({"label": "y", "privacy": "guarded", **options}),
+        watcher or Watcher(),
+    )
     with Capacity(scheduler=address).executor(study, watcher) as executor:
         return Simulation(parties, study, watcher).run(executor)["a"].model.predictor.weights
 
@@ -85,7 +88,7 @@ def other_studies_agree(cluster, frames):
 def a_party_joins_from_disk(cluster, folder):
     parts = divided(clinic(), 2)
     folders = [parquet_folder(folder / f"rows-{k}", part) for k, part in enumerate(parts)]
-    two = Consortium(folder, folders, "--label", "y", "--max-rounds", 3)
+    two = Consortium(folder, folders, "--label", "y", "--max-rounds", 3, *GUARDED)
     said = two.step_all("--scheduler", cluster.address, "--memory", "1GB")
     assert said.index(f"rows will go to the Dask cluster at {cluster.address}") < said.index("Plan")
     two.assert_equals_simulation()
@@ -119,7 +122,14 @@ def a_lost_scheduler_is_named(cluster, parties):
 
 def test_an_address_with_no_scheduler_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr("unpooled.backends.dask._CONNECT_SECONDS", 1)
-    run = ["simulate", *saved(tmp_path, *divided(clinic(), 2)), "--label", "y", "--scheduler"]
+    run = [
+        "simulate",
+        *saved(tmp_path, *divided(clinic(), 2)),
+        "--label",
+        "y",
+        *GUARDED,
+        "--scheduler",
+    ]
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"

@@ -15,6 +15,7 @@ from federation import Federation, settings_of
 from support import (
     DECLARED,
     DP,
+    GUARDED,
     HEART_STUDY,
     clinic,
     command,
@@ -38,7 +39,7 @@ MARKER = "zq7marker"
 
 def clinics(folder, parties=3, rounds=3, *study):
     files = saved(folder, *divided(clinic(300), parties))
-    study = study or ("--label", "y", "--model", "logistic")
+    study = study or ("--label", "y", "--model", "logistic", *GUARDED)
     return Consortium(folder, files, *study, "--max-rounds", rounds)
 
 
@@ -109,7 +110,7 @@ def test_the_command_refuses_what_cannot_work(tmp_path, monkeypatch):
     assert "as a folder" in error_of("flower", two.plan, "--out", two.plan)
     assert "above 0" in error_of("flower", two.plan, "--out", app, "--timeout", "nan")
     two.write_plan("--label", "y", "--privacy", "mpc")
-    assert "mpc cannot run on Flower" in error_of("flower", two.plan, "--out", app)
+    assert "cannot run on Flower" in error_of("flower", two.plan, "--out", app)
     assert not app.exists()
     monkeypatch.setitem(sys.modules, "flwr", None)
     assert 'pip install ".[flower]"' in error_of("flower", two.plan, "--out", app)
@@ -222,7 +223,7 @@ def test_a_lost_journal_ends_the_run_at_once(tmp_path, capsys):
         ([], {"out": "no/such/model.json"}, "its folder does not exist"),
         ([], {"data": "absent.csv"}, "Cannot read absent.csv"),
         ([*DP, *DECLARED], {"dp-cap": 0.5}, "cap"),
-        (["--label", "y", "--privacy", "mpc"], {}, "mpc cannot run on Flower"),
+        (["--label", "y", "--privacy", "mpc"], {}, "cannot run on Flower"),
     ],
 )
 def test_a_node_refuses_and_tells_only_its_operator_why(tmp_path, capsys, study, settings, cause):
@@ -272,7 +273,9 @@ def test_two_supernodes_get_simulates_model_by_the_app_of_release_1(tmp_path):
 
 @slow
 def test_the_heart_hospitals_get_simulates_model(data_dir, tmp_path):
-    four = Consortium(tmp_path, support.heart_files(data_dir), *HEART_STUDY, "--model", "logistic")
+    four = Consortium(
+        tmp_path, support.heart_files(data_dir), *HEART_STUDY, "--model", "logistic", *GUARDED
+    )
     with Federation(four) as flower:
         assert "Every party has the model." in flower.run()
     four.assert_equals_simulation()

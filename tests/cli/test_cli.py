@@ -12,7 +12,7 @@ from sklearn import metrics
 
 import unpooled
 from consortium import UNPOOLED, finish, launch
-from support import EVERY_WAY, clinic, command, divided, error_of, result_of, saved, way
+from support import EVERY_WAY, GUARDED, clinic, command, divided, error_of, result_of, saved, way
 
 
 @pytest.fixture
@@ -22,7 +22,17 @@ def files(tmp_path):
 
 @pytest.fixture
 def model(files, tmp_path):
-    command("simulate", *files, "--label", "y", "--model", "logistic", "--out", tmp_path / "m.json")
+    command(
+        "simulate",
+        *files,
+        "--label",
+        "y",
+        "--model",
+        "logistic",
+        *GUARDED,
+        "--out",
+        tmp_path / "m.json",
+    )
     return tmp_path / "m.json"
 
 
@@ -74,7 +84,7 @@ def test_split_by_equals_a_file_each(model, tmp_path):
         "--out",
         tmp_path / "n.json",
     ]
-    command("simulate", tmp_path / "all.csv", *options)
+    command("simulate", tmp_path / "all.csv", *options, *GUARDED)
     assert (unpooled.load(tmp_path / "n.json").coef_ == unpooled.load(model).coef_).all()
 
 
@@ -169,6 +179,7 @@ def test_help_and_predict_load_neither_numba_nor_scikit_learn(files, model):
 def test_a_terminal_gets_a_progress_bar_and_the_result_stays_clean(files):
     ours, theirs = pty.openpty()
     arguments = [*UNPOOLED, "simulate", *files, "--label", "y", "--max-rounds", "3", "--json"]
+    arguments += GUARDED
     result = subprocess.run(
         arguments,
         stdout=subprocess.PIPE,

@@ -137,10 +137,6 @@ def test_infinity_is_refused():
             estimator("svm").fit(table, y)
 
 
-def test_guarded_is_the_default():
-    assert {getattr(unpooled, name)().privacy for name in ESTIMATORS.values()} == {"guarded"}
-
-
 def test_a_pandas_categorical_of_numbers_holds_levels():
     frame = clinic()
     X = frame[["bmi"]].assign(stage=pd.Categorical(frame.age % 3))

@@ -47,7 +47,7 @@ def make(tmp_path):
         fourier = Fourier(gamma=0.1, components=70, seed=1) if rbf else None
         schema = Schema(features=features, label=label, fourier=fourier)
         shape = (outputs_of(schema), schema.inputs + 1)
-        study = make_study({"model": kind, "kernel": "rbf" if rbf else "linear"})
+        study = make_study({"model": kind, "kernel": "rbf" if rbf else "linear"}, alone=True)
         weights = size * np.random.default_rng(0).normal(size=shape)
         model = Model(
             family=family_of(study),

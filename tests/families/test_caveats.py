@@ -8,9 +8,20 @@ import statsmodels.api as sm
 
 import oracles
 from privacy.test_hessian_guard import run
-from support import SAMPLES, blocks, clinic, command, divided, estimator, problem, result_of, saved
+from support import (
+    GUARDED,
+    SAMPLES,
+    blocks,
+    clinic,
+    command,
+    divided,
+    estimator,
+    problem,
+    result_of,
+    saved,
+)
 
-LOGISTIC = ["--label", "y", "--model", "logistic"]
+LOGISTIC = ["--label", "y", "--model", "logistic", *GUARDED]
 
 
 def everywhere(tmp_path, frames, *options):

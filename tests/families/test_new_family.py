@@ -16,7 +16,7 @@ from families.naive_bayes import NaiveBayes
 from support import command, divided, error_of, result_of, saved
 from unpooled.families.registry import FAMILIES, register
 
-STUDY = ["--label", "y", "--model", "naive-bayes"]
+STUDY = ["--label", "y", "--model", "naive-bayes", "--privacy", "basic"]
 PROGRAM = f"""
 import sys; sys.path.append({str(Path(__file__).parents[1])!r})
 from families.naive_bayes import NaiveBayes

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 from consortium import Consortium, Hub, Link, finish
-from support import clinic, divided, error_of, saved, slow
+from support import GUARDED, clinic, divided, error_of, saved, slow
 from unpooled import PeerError
 from unpooled.families.registry import load_plan
 from unpooled.transports.base import Unreachable
@@ -18,7 +18,7 @@ from unpooled.transports.https import HubTransport
 from unpooled.wire.envelope import Address, seal
 from unpooled.wire.keys import Identity, load_identity
 
-STUDY = ["--label", "y", "--model", "logistic", "--max-rounds", 3]
+STUDY = ["--label", "y", "--model", "logistic", "--max-rounds", 3, *GUARDED]
 
 
 @pytest.fixture

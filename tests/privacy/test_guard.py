@@ -2,7 +2,17 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from support import EVERY_WAY, clinic, divided, error_of, estimator, result_of, saved, tables
+from support import (
+    EVERY_WAY,
+    GUARDED,
+    clinic,
+    divided,
+    error_of,
+    estimator,
+    result_of,
+    saved,
+    tables,
+)
 from unpooled import PrivacyError
 from unpooled.arrays.storage import MEMORY
 from unpooled.families.linear.protocols import summed
@@ -63,7 +73,7 @@ def test_withheld_rows_are_named_and_leave_no_trace(tmp_path):
     frame = clinic()
     frame.loc[3, "ward"], frame.loc[5, "y"] = "attic", "a-stray-label"
     frame["scan"] = np.where((frame.index == 9) | (frame.index >= 120), frame.age % 7, np.nan)
-    study = ["--label", "y", "--model", "logistic"]
+    study = ["--label", "y", "--model", "logistic", *GUARDED]
     result = result_of("simulate", *saved(tmp_path, *divided(frame, 2)), *study)
     assert any("withholds 2 rows" in w and "line 5 and line 7" in w for w in result["warnings"])
     frame.loc[9, "scan"] = np.nan
@@ -99,7 +109,15 @@ def test_no_model_is_made_if_the_first_round_is_refused(tmp_path):
     a, b = divided(clinic().sort_values("y"), 2)
     files = saved(tmp_path, a[a.y == "ill"].assign(age=lambda f: f.age + 500), b)
     assert "very first update" in error_of(
-        "simulate", *files, "--label", "y", "--model", "perceptron", "--no-standardize", code=4
+        "simulate",
+        *files,
+        "--label",
+        "y",
+        "--model",
+        "perceptron",
+        "--no-standardize",
+        *GUARDED,
+        code=4,
     )
 
 
@@ -125,7 +143,7 @@ def messages_sent(frames, study, monkeypatch, script):
 def depends_on_rows_past_the_gate(options, monkeypatch):
     """If all that is sent passes the gates, other rows behind the same gates change no byte."""
     rows, script = 4500 if options.get("privacy") == "dp" else 300, {}
-    study = make_study({"label": "y", "max_rounds": 4, **options})
+    study = make_study({"label": "y", "max_rounds": 4, "privacy": "guarded", **options})
     first = messages_sent(divided(clinic(rows, seed=1), 3), study, monkeypatch, script)
     return first != messages_sent(divided(clinic(rows, seed=2), 3), study, monkeypatch, script)
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from support import clinic, command, divided, result_of, saved, tables
+from support import GUARDED, clinic, command, divided, result_of, saved, tables
 from unpooled.families.registry import make_study
 from unpooled.listener import Listener
 from unpooled.runs.simulation import Simulation
 
-STUDY = {"label": "y", "model": "logistic", "intervals": True}
-FLAGS = ["--label", "y", "--model", "logistic", "--intervals"]
+STUDY = {"label": "y", "model": "logistic", "intervals": True, "privacy": "guarded"}
+FLAGS = ["--label", "y", "--model", "logistic", "--intervals", *GUARDED]
 
 
 class Heard(Listener):
@@ -94,6 +94,6 @@ def test_no_hessian_leaves_before_training_has_finished(rows, options, stopped):
 def test_separation_is_suggested_though_the_guard_ends_training(tmp_path):
     frame = clinic(240).assign(y=lambda f: f.age > 50)
     files = saved(tmp_path, *divided(frame, 2))
-    study = ["--label", "y", "--model", "logistic", "--intervals"]
+    study = ["--label", "y", "--model", "logistic", "--intervals", *GUARDED]
     assert "If a column separates the classes" in command("simulate", *files, *study).stderr
     assert 'separated by "age"' in command("simulate", files[0], *study).stderr

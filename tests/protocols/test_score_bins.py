@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 import support
 from audit_cases import census
-from support import blocks, divided, estimator, problem, result_of, saved, tables
+from support import GUARDED, blocks, divided, estimator, problem, result_of, saved, tables
 from unpooled.families.registry import make_study
 from unpooled.runs.simulation import Simulation
 
@@ -22,7 +22,7 @@ def auc_error(X, y, sizes, seed, share=0.2):
 
 
 def terms(frames, tag, **options):
-    study = make_study({"label": "y", "holdout": 0.2, **options})
+    study = make_study({"label": "y", "holdout": 0.2, "privacy": "guarded", **options})
     simulation = Simulation(tables(frames), study, keeps=True)
     simulation.run()
     records = (link.records.items() for link in simulation.network.links.values())
@@ -76,7 +76,14 @@ def test_a_regressions_bins_are_rounded_but_still_show_the_fit():
 
 
 def test_a_rough_auc_is_called_rough(tmp_path):
-    study = [*saved(tmp_path, *divided(census(400), 2)), "--label", "y", "--model", "logistic"]
+    study = [
+        *saved(tmp_path, *divided(census(400), 2)),
+        "--label",
+        "y",
+        "--model",
+        "logistic",
+        *GUARDED,
+    ]
     for share, rough in [(0.1, True), (0.3, False)]:
         warnings = result_of("simulate", *study, "--holdout", share)["warnings"]
         assert any("joint AUC is rough" in text for text in warnings) == rough

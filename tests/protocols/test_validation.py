@@ -122,6 +122,7 @@ def test_small_counts_are_suppressed_or_refused(tmp_path):
 
 def test_the_guard_releases_no_errors_from_a_bin_that_holds_few_of_its_rows():
     frame, study = clinic(1100), {"label": "pulse", "model": "elastic-net", "holdout": 0.2}
+    study["privacy"] = "guarded"
     simulation = Simulation(tables([frame[:1000], frame[1000:]]), make_study(study), keeps=True)
     simulation.run()
     for link in simulation.network.links.values():
@@ -303,7 +304,7 @@ def test_intervals_are_refused_where_they_would_be_wrong(tmp_path):
         "--intervals",
     ]
     assert "unpenalised" in error_of(*study, "--label", "y", "--alpha", 0.1)
-    assert "two classes" in error_of(*study, "--label", "ward")
+    assert "intervals need two" in error_of(*study, "--label", "ward")
     assert "gives no --intervals" in error_of(*study, *DP)
 
 

@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from support import DECLARED, DP, clinic, command, divided, result_of, saved
+from support import DECLARED, DP, GUARDED, clinic, command, divided, result_of, saved
 
 HOSTILE = '<script>alert(1)</script><img src=x onerror="alert(2)">'
 DOLLARS = "$x^{2$ & '; DROP TABLE t; --"
@@ -82,9 +82,9 @@ def test_a_report_is_self_contained_and_names_stay_text(tmp_path, arguments):
     ],
 )
 def test_the_methods_paragraph_is_true_of_the_run(tmp_path, options, said, unsaid):
-    methods = report_of(tmp_path, divided(clinic(), 3), "simulate", *options).text.split("Methods")[
-        -1
-    ]
+    methods = report_of(tmp_path, divided(clinic(), 3), "simulate", *GUARDED, *options).text.split(
+        "Methods"
+    )[-1]
     assert re.search(said, methods), methods
     assert not re.search(unsaid, methods), methods
 

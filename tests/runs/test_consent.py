@@ -12,10 +12,10 @@ import pytest
 import support
 import unpooled
 from consortium import Consortium
-from support import DECLARED, clinic, command, divided, error_of, result_of, saved
+from support import DECLARED, GUARDED, clinic, command, divided, error_of, result_of, saved
 from unpooled.families.registry import load_plan
 
-LOGISTIC = ["--label", "y", "--model", "logistic"]
+LOGISTIC = ["--label", "y", "--model", "logistic", *GUARDED]
 
 
 def flat(text):
@@ -49,7 +49,7 @@ def test_check_counts_the_uncommon_rows_of_a_categorical_table(data_dir, tmp_pat
     frame = support.adult(data_dir)[:10_000]
     frame = frame[frame.marital != "Married-AF-spouse"]
     (path,) = saved(tmp_path, frame)
-    found = result_of("check", path, "--label", "income", "--features", ",".join(columns))
+    found = result_of("check", path, "--label", "income", "--features", ",".join(columns), *GUARDED)
     assert found["at_risk"] == (frame.groupby(columns).age.transform("size") < 5).sum() > 30
 
 
@@ -86,14 +86,16 @@ def test_the_guard_leaves_the_callers_array_as_it_was():
     X, y = support.problem("logistic")
     X[3:100, 0] = np.nan
     before = X.copy()
-    unpooled.LogisticRegression().fit(X, y, parties=support.blocks(300, 3))
+    unpooled.LogisticRegression(privacy="guarded").fit(X, y, parties=support.blocks(300, 3))
     np.testing.assert_array_equal(X, before)
 
 
 def test_a_small_party_is_called_a_party():
     X, y = support.problem("logistic")
     with pytest.raises(unpooled.PrivacyError, match=r"^Party 3 is too small"):
-        unpooled.LogisticRegression().fit(X, y, parties=np.where(np.arange(300) < 6, 3, 1))
+        unpooled.LogisticRegression(privacy="guarded").fit(
+            X, y, parties=np.where(np.arange(300) < 6, 3, 1)
+        )
 
 
 def test_every_party_of_a_real_run_learns_how_many_rows_were_withheld(tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from consortium import Consortium, Hub, finish
 from support import (
+    GUARDED,
     clinic,
     divided,
     sample,
@@ -13,7 +14,7 @@ from unpooled.families.registry import load_plan
 from unpooled.wire.envelope import unseal
 from unpooled.wire.keys import load_identity
 
-STUDY = ["--label", "y", "--model", "logistic", "--max-rounds", 4]
+STUDY = ["--label", "y", "--model", "logistic", "--max-rounds", 4, *GUARDED]
 MARKER = "zq7marker"
 
 
@@ -27,6 +28,7 @@ def test_a_missing_party_is_named_by_all_and_the_run_resumes(tmp_path, solver):
     four = Consortium(
         tmp_path,
         saved(tmp_path, *divided(clinic(400), 4)),
+        *GUARDED,
         "--label",
         "y",
         "--solver",

@@ -11,11 +11,11 @@ import pytest
 
 import unpooled
 from consortium import Consortium, Hub, finish
-from support import DECLARED, clinic, command, divided, result_of, sample, saved
+from support import DECLARED, GUARDED, clinic, command, divided, result_of, sample, saved
 from unpooled.privacy import masks
 from unpooled.wire import codec
 
-LOGISTIC = ["--label", "y", "--model", "logistic", "--max-rounds", 3]
+LOGISTIC = ["--label", "y", "--model", "logistic", "--max-rounds", 3, *GUARDED]
 STUDIES = {
     "guarded": LOGISTIC,
     "dp": [*LOGISTIC, "--privacy", "dp", "--dp-epsilon", 100, *DECLARED],

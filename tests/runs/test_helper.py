@@ -8,7 +8,7 @@ import pytest
 import oracles
 import unpooled
 from consortium import Consortium, finish, transport_for
-from support import SAMPLES, clinic, command, divided, error_of, result_of, saved, slow
+from support import GUARDED, SAMPLES, clinic, command, divided, error_of, result_of, saved, slow
 from unpooled.families.registry import load_plan
 from unpooled.wire.envelope import unseal
 
@@ -71,7 +71,7 @@ def test_a_plan_settles_its_engine_and_refuses_a_helper_that_cannot_serve(helped
     for arguments, message in [
         ([a, b, c, "--helper", h, *MPC], "exactly two parties, not 3"),
         ([a, "--helper", h, *MPC], "exactly two parties, not 1"),
-        ([a, b, "--helper", h, "--label", "y"], "--helper goes with --privacy mpc"),
+        ([a, b, "--helper", h, "--label", "y", *GUARDED], "--helper serves secure computation"),
         ([a, b, "--helper", h, *MPC, "--engine", "spu"], "not SPU"),
         ([a, b, "--helper", a, *MPC], "share a name or a key"),
         ([a, b, *MPC, "--engine", "builtin"], "--helper NAME.pub"),
@@ -81,9 +81,6 @@ def test_a_plan_settles_its_engine_and_refuses_a_helper_that_cannot_serve(helped
         warnings = result_of("plan", *keys, *MPC, *out)["warnings"]
         assert any("--helper" in text for text in warnings) == (engine == "spu")
         assert f'engine = "{engine}"' in out[1].read_text()
-    command("plan", a, b, "--label", "y", *out)
-    assert "version = 1\n" in out[1].read_text()
-    assert "version = 2\n" in helped.plan.read_text()
 
 
 @pytest.mark.parametrize(

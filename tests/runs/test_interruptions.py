@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from consortium import Consortium, Hub, Link, finish
-from support import clinic, divided, sample, saved, slow
+from support import GUARDED, clinic, divided, sample, saved, slow
 
 KILLS = 100 if os.environ.get("UNPOOLED_SLOW_TESTS") else 2
 
@@ -44,7 +44,7 @@ def test_a_killed_process_carries_on_to_the_same_result(tmp_path, seed):
         chance.choice(["lbfgs", "pegasos", "pegasos-dual"]),
         ["hub", *"abcba"][seed % 6],
     )
-    study = ["--label", "y", "--solver", solver, "--max-rounds", 12, "--tol", 0]
+    study = ["--label", "y", "--solver", solver, "--max-rounds", 12, "--tol", 0, *GUARDED]
     three = Consortium(tmp_path, saved(tmp_path, *divided(clinic(3000), 3)), *study)
     written = {}
     with ExitStack() as stack:
@@ -71,7 +71,7 @@ def test_a_killed_process_carries_on_to_the_same_result(tmp_path, seed):
 
 @slow
 def test_a_slow_party_behind_a_link_that_drops_counts_once(tmp_path):
-    study = ["--label", "y", "--solver", "pegasos", "--max-rounds", 2]
+    study = ["--label", "y", "--solver", "pegasos", "--max-rounds", 2, *GUARDED]
     three = Consortium(tmp_path, saved(tmp_path, *divided(clinic(), 3)), *study)
     with Hub(three) as hub, Link(hub.port, silence=1.0) as link:
         three.via = f"https://127.0.0.1:{link.port}"
@@ -99,7 +99,7 @@ def test_a_full_disk_loses_nothing(tmp_path, room):
 
 
 def test_a_hub_that_loses_its_store_is_sent_the_last_envelopes_again(tmp_path):
-    two = Consortium(tmp_path, saved(tmp_path, *divided(clinic(), 2)), "--label", "y")
+    two = Consortium(tmp_path, saved(tmp_path, *divided(clinic(), 2)), "--label", "y", *GUARDED)
     with Hub(two, tls=False) as hub:
         for name in "ababababab":
             two.step(name)

@@ -12,6 +12,7 @@ import unpooled
 from consortium import Consortium, Hub, finish
 from support import (
     EVERY_WAY,
+    GUARDED,
     HEART_STUDY,
     clinic,
     command,
@@ -26,7 +27,7 @@ from unpooled.runs.journal import Journal, journal_paths, locked
 from unpooled.wire.envelope import MAX_BYTES, unseal
 from unpooled.wire.keys import load_identity
 
-STUDY = ["--label", "y", "--model", "logistic", "--max-rounds", 4]
+STUDY = ["--label", "y", "--model", "logistic", "--max-rounds", 4, *GUARDED]
 DP = [
     *(
         "--label",
@@ -86,7 +87,7 @@ def test_the_heart_hospitals_get_simulates_model(data_dir, tmp_path, how, model,
     quick = [("svm", "lbfgs", "hub"), ("svm", "dp", "by hand"), ("svr", "pegasos", "by hand")]
     if (model, solver, how) not in quick and not support.SLOW:
         pytest.skip("UNPOOLED_SLOW_TESTS runs every model over every transport")
-    study = heart_study(model, None if solver == "dp" else solver)
+    study = [*heart_study(model, None if solver == "dp" else solver), *GUARDED]
     if solver == "dp":
         study += ["--privacy", "dp", "--dp-epsilon", 2, *HEART_BOUNDS]
     limit = ["--max-rounds", 5] * (how == "by hand")
@@ -103,7 +104,7 @@ def test_the_heart_hospitals_get_simulates_model(data_dir, tmp_path, how, model,
 
 
 def test_validation_and_intervals_run_from_a_journal(tmp_path):
-    study = ["--label", "y", "--model", "logistic", "--holdout", 0.3, "--intervals"]
+    study = ["--label", "y", "--model", "logistic", "--holdout", 0.3, "--intervals", *GUARDED]
     consortium = Consortium(tmp_path, saved(tmp_path, *divided(clinic(600), 2)), *study)
     assert "own held-out rows" in consortium.step_all("--report", tmp_path / "report.html")
     consortium.assert_equals_simulation()
@@ -283,7 +284,7 @@ def test_bad_keys_and_plans_are_named(three):
     text = three.plan.read_text()
     for old, new, message in [
         ("alpha =", "alfa =", 'no option "alfa"'),
-        ("version = 1", "version = 9", "Upgrade"),
+        ("version = 3", "version = 9", "Upgrade"),
         ("[study]", "[study", "damaged at line"),
     ]:
         three.plan.write_text(text.replace(old, new))

@@ -12,6 +12,7 @@ import pytest
 import unpooled
 from consortium import UNPOOLED, Consortium, finish, launch
 from support import (
+    GUARDED,
     cancer,
     clinic,
     command,
@@ -50,7 +51,9 @@ def folders(tmp_path_factory):
 def test_the_model_from_disk_is_the_one_from_memory(folders, tmp_path, study):
     study = ["--privacy", "guarded", *study]
     results = [
-        result_of("simulate", *folders, *study, *flags, "--out", tmp_path / f"{len(flags)}.json")
+        result_of(
+            "simulate", *folders, *GUARDED, *study, *flags, "--out", tmp_path / f"{len(flags)}.json"
+        )
         for flags in ([], ["--memory", "1GB"])
     ]
     assert any("withholds" in warning for warning in results[1]["warnings"])
@@ -68,7 +71,7 @@ def test_dp_and_the_dual_form_run_from_disk(folders):
     fit = {"label": "y", "memory": "1GB", "alpha": 0.01, "features": ["age", "bmi", "lab1"]}
     noisy = unpooled.simulate(tables, **fit, privacy="dp", dp_epsilon=5)
     dual, primal = (
-        unpooled.simulate(tables, **fit, solver=solver, max_rounds=3)
+        unpooled.simulate(tables, **fit, privacy="guarded", solver=solver, max_rounds=3)
         for solver in ("pegasos-dual", "pegasos")
     )
     np.testing.assert_allclose(dual.coef_, primal.coef_, rtol=1e-9)
@@ -89,7 +92,16 @@ def test_a_table_larger_than_the_limit_stays_within_it(tmp_path):
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
-    study = [tmp_path / "a", tmp_path / "b", "--label", "y", "--memory", "450MB", "--json"]
+    study = [
+        tmp_path / "a",
+        tmp_path / "b",
+        "--label",
+        "y",
+        "--memory",
+        "450MB",
+        "--json",
+        *GUARDED,
+    ]
     output = subprocess.check_output([sys.executable, "-c", between, *UNPOOLED, "simulate", *study])
     result, _, peak = output.rstrip().rpartition(b"\n")
     assert json.loads(result)["rows"] * 50 * 8 == 540e6
@@ -103,24 +115,26 @@ def test_a_guard_that_recorded_no_row_weights_remembers_them(tmp_path, monkeypat
     monkeypatch.setattr("unpooled.protocols.scope.MOST_RECORDED", 0)
     parts = divided(cancer()[::3], 2)
     folders = [parquet_folder(tmp_path / f"rows-{k}", part) for k, part in enumerate(parts)]
-    two = Consortium(tmp_path, folders, "--label", "y", "--alpha", 0.01, "--solver", solver)
+    two = Consortium(
+        tmp_path, folders, "--label", "y", "--alpha", 0.01, "--solver", solver, *GUARDED
+    )
     two.step_all("--memory", "1GB", "--scratch", tmp_path)
     assert unpooled.load(tmp_path / "a" / "model.json").stopped_ == "guard"
     two.assert_equals_simulation()
 
 
 def test_what_cannot_be_served_is_refused(tmp_path):
-    run = ["simulate", *saved(tmp_path, *divided(clinic(), 2)), "--label", "y"]
+    run = ["simulate", *saved(tmp_path, *divided(clinic(), 2)), "--label", "y", *GUARDED]
     assert "such as 500MB" in error_of(*run, "--memory", "much")
     assert "at least 400MB" in error_of(*run, "--memory", "1MB")
     assert "Pass --memory 410MB" in error_of(*run, "--memory", "400MB")
-    assert "--privacy mpc" in error_of(*run, "--memory", "1GB", "--privacy", "mpc")
+    assert "secure computation" in error_of(*run, "--memory", "1GB", "--privacy", "mpc")
     assert "Pass --memory too" in error_of(*run, "--scratch", tmp_path)
     assert "--scratch" in error_of(*run, "--memory", "1GB", "--scratch", tmp_path / "nowhere")
 
 
 def test_nothing_is_left_in_the_scratch_folder_and_a_full_one_is_named(folders, tmp_path):
-    run = ["--label", "y", "--memory", "1GB", "--scratch", tmp_path]
+    run = ["--label", "y", "--memory", "1GB", "--scratch", tmp_path, *GUARDED]
     assert "55,000 rows" in command("check", folders[0], *run).output
     full = launch(
         *("simulate", *folders, *run),

@@ -8,7 +8,7 @@ import pytest
 
 import oracles
 import unpooled
-from support import clinic, command, divided, error_of, result_of, saved
+from support import GUARDED, clinic, command, divided, error_of, result_of, saved
 
 STUDY = ["--label", "y", "--model", "logistic", "--privacy", "basic"]
 
@@ -285,7 +285,8 @@ def test_check_lists_every_refusal_and_sends_nothing(tmp_path):
         ("y", "classes", 0),
     ]
     assert (
-        "too small" in command("check", *saved(tmp_path, clinic(5)), "--label", "y", code=4).stdout
+        "too small"
+        in command("check", *saved(tmp_path, clinic(5)), "--label", "y", *GUARDED, code=4).stdout
     )
 
 

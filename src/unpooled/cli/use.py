@@ -63,6 +63,8 @@ def predict(
     predictions = prediction_columns(model, scores, threshold)
     reserved = [*predictions, *(("rows", "warnings") if console.as_json and not out else ())]
     predictions = kept_columns(table, keep, reserved) | predictions
+    if model.event:
+        console.note(f"The event is {model.event_in_words}; a higher score makes it likelier.")
     about = {"rows": len(scores)}  # every other key is a column
     if out is not None:
         save_table(out, predictions)
@@ -106,5 +108,7 @@ def score(
     column = label_column(model, table, label, console.warn)
     truth = truth_of(model, table, column, console.warn, positive)
     result = {"rows": int(labelled(truth).sum()), **metrics_of(model, scores, truth)}
-    text = fields({name: cell(value) for name, value in result.items()})
-    console.result({**result, "unfinished": model.unfinished}, text)
+    lines = {name: cell(value) for name, value in result.items()}
+    if model.event:
+        lines["event"] = model.event_in_words
+    console.result({**result, "event": model.event, "unfinished": model.unfinished}, fields(lines))

@@ -46,6 +46,12 @@ class Model:
         return None if label.event is None else {"column": label.name, "value": label.event}
 
     @property
+    def event_in_words(self) -> str:
+        """The same as text, which is empty if the outcome has no event."""
+        label = self.schema.label
+        return "" if label.event is None else f"{label.name or 'the label'} = {label.event}"
+
+    @property
     def gives_probabilities(self) -> bool:
         return isinstance(self.family.link, LogitLink)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from unpooled import __version__
 from unpooled.families.model import Model
-from unpooled.report.tables import event_in_words, metric_name
+from unpooled.report.tables import metric_name
 from unpooled.study.privacy import ENGINES
 from unpooled.text import counted, listed, percent_above
 
@@ -36,7 +36,7 @@ def _model(model: Model) -> Iterator[str]:
         f"We {verb} {model.family.description(model)} {to} {rows} held by {holders}, "
         f"using {model.method} in unpooled {__version__}."
     )
-    if event := event_in_words(model):
+    if event := model.event_in_words:
         yield f"The event was {event}."
     if study.where:
         yield f"Rows were eligible if they met the condition {study.where}."

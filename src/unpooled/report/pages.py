@@ -106,7 +106,7 @@ def _findings(results: Mapping[str, Result]) -> Iterator[tuple[str, Markup | Non
     if estimates := model.evidence.intervals:
         plot = plots.forest(estimates, tables.ratio_name(model) or "estimate")
         caption = "For one unit more of a number, or for a level against its reference."
-        if event := tables.event_in_words(model):
+        if event := model.event_in_words:
             caption += f" The event is {event}."
         yield "Forest plot", html.figure(plot, caption)
     elif bars := model.predictor.bars(model):

@@ -58,7 +58,7 @@ def summary(model: Model) -> dict[str, object]:
         lines["Columns"] = counted(schema.width, "encoded column")
     if classes := schema.label.classes:
         lines["Classes"] = ", ".join(classes)
-    if event := event_in_words(model):
+    if event := model.event_in_words:
         lines["Event"] = event
     if ending is None:
         lines["Rounds"] = _rounds(model)
@@ -78,12 +78,6 @@ def summary(model: Model) -> dict[str, object]:
             f"{rows}: {in_words({k: v for k, v in validation.metrics.items() if k in _HEADLINE})}"
         )
     return lines
-
-
-def event_in_words(model: Model) -> str:
-    """Name the outcome's value that counts as the event. The text is empty if there is none."""
-    event = model.event
-    return "" if event is None else f"{event['column'] or 'the label'} = {event['value']}"
 
 
 def _rounds(model: Model) -> str:
@@ -198,7 +192,7 @@ def evidence(model: Model) -> Iterator[ResultTable]:
 
 def _notes_on_estimates(model: Model) -> Iterator[str]:
     estimates = model.evidence.intervals or ()
-    if event := event_in_words(model):
+    if event := model.event_in_words:
         yield f"The event is {event}."
     if model.study.settings().get("errors") == "robust":
         yield "Standard errors are robust."

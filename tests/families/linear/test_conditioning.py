@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 
-from support import clinic, divided, result_of, saved
+from support import GUARDED, clinic, divided, result_of, saved
 
 UNPENALISED = ["--label", "y", "--alpha", 0]
 
@@ -106,6 +106,6 @@ def test_a_column_that_separates_the_classes_is_named(tmp_path, kind, privacy, m
 def test_a_level_that_lacks_one_of_three_classes_is_named(tmp_path):
     frame = clinic(900)
     frame["mark"] = ((frame.index % 9 == 0) & (frame.ward != "west")).astype(int)
-    study = ["--label", "ward", "--model", "logistic", "--alpha", 0, "--max-rounds", 2]
+    study = ["--label", "ward", "--model", "logistic", "--alpha", 0, "--max-rounds", 2, *GUARDED]
     result = result_of("simulate", *saved(tmp_path, *divided(frame, 3)), *study)
     assert any('separated by "mark":' in text for text in result["warnings"])

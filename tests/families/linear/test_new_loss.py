@@ -8,13 +8,13 @@ import pytest
 import statsmodels.api as sm
 from scipy.special import xlogy
 
-from support import clinic, command, divided, error_of, result_of, saved
+from support import GUARDED, clinic, command, divided, error_of, result_of, saved
 from unpooled.families.linear.models import GeneralisedLinear
 from unpooled.families.registry import FAMILIES, register
 from unpooled.losses.base import SmoothLoss
 from unpooled.losses.links import LOG
 
-STUDY = ["--label", "y", "--model", "counts"]
+STUDY = ["--label", "y", "--model", "counts", *GUARDED]
 
 
 class Poisson(SmoothLoss):

@@ -81,7 +81,7 @@ def test_a_party_without_events_costs_the_other_terms_nothing(privacy, model, qu
         run, expected = fitted(own, privacy, **SURVIVAL, **strata), pooled_cox(rest, **strata)
     else:
         run = fitted(own, privacy, model=model, formula="ill ~ age + sex + party", intervals=True)
-        expected = pooled_glm(rest, model, "ill ~ age + sex + party")
+        expected = pooled_glm(rest, model, "ill ~ age + sex + party", robust=model == "poisson")
         assert run.model.training.unvaried == (f"party=p{quiet}",)
     assert_matches(run, expected, only=["age", "sex=m"])
 
@@ -102,7 +102,9 @@ def test_a_filter_a_reference_and_gaps(privacy):
 @pytest.mark.parametrize("weighted", [False, True])
 def test_cox_with_heavy_ties_across_parties(strata, weighted):
     own, options = sites(trial()), {"formula": "age + arm", "strata": strata}
-    run = fitted(own, "mpc", **SURVIVAL, **options, weights="dose" if weighted else None)
+    run = fitted(
+        own, "mpc", **SURVIVAL, **options, weights="dose" if weighted else None, errors="model"
+    )
     assert_matches(
         run, pooled_cox(with_party(own), **options, weights_col="dose" if weighted else None)
     )
@@ -125,7 +127,7 @@ def test_the_guard_serves_large_sites_and_judges_each_hessian():
     own, formula = [frame[k::3] for k in range(3)], "visits ~ age + arm + dose"
     assert_matches(
         fitted(own, "guarded", model="poisson", formula=formula),
-        pooled_glm(frame, "poisson", formula),
+        pooled_glm(frame, "poisson", formula, robust=True),
     )
     own[1] = own[1].assign(arm=["d"] * 2 + ["a", "b"] * 999)
     with pytest.raises(PrivacyError, match="mpc"):

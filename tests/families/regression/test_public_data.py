@@ -40,7 +40,7 @@ def test_cox_on_lung(data_dir, privacy, strata):
 @LEVELS
 def test_poisson_on_melanoma_with_expected_deaths(data_dir, privacy):
     frame, formula = read(data_dir, "melanoma"), "deaths ~ uvb"
-    options = {"model": "poisson", "formula": formula, "offset": "log(expected)"}
+    options = {"model": "poisson", "formula": formula, "offset": "log(expected)", "errors": "model"}
     run = fitted(sites_of(frame, "nation"), privacy, False, **options)
     assert_matches(run, pooled_glm(frame, "poisson", formula, offset=np.log(frame.expected)))
 
@@ -72,7 +72,9 @@ def test_logistic_on_respiratory_clustered_by_subject(data_dir, privacy):
 def test_weighted_least_squares_on_wine(data_dir, privacy):
     sites = [pd.read_csv(path, sep=";") for path in support.wine_files(data_dir)]
     formula = "quality ~ alcohol + density + pH + log(chlorides)"
-    run = fitted(sites, privacy, False, model="linear", formula=formula, weights="sulphates")
+    run = fitted(
+        sites, privacy, False, model="linear", formula=formula, weights="sulphates", errors="model"
+    )
     pooled = pd.concat(sites, ignore_index=True)
     expected = pooled_glm(pooled, "linear", formula.replace("log", "np.log"), pooled.sulphates)
     assert_matches(run, expected.rename({"np.log(chlorides)": "log(chlorides)"}))
@@ -84,7 +86,7 @@ def test_two_parties_on_spu(data_dir, name):
     frame = read(data_dir, name)
     if name == "melanoma":
         sites, formula = support.divided(frame, 2), "deaths ~ uvb"
-        options = {"model": "poisson", "offset": "log(expected)"}
+        options = {"model": "poisson", "offset": "log(expected)", "errors": "model"}
         expected = pooled_glm(frame, "poisson", formula, offset=np.log(frame.expected))
     else:
         frame = frame.eval("good = 1 * (status == 'good')")
