@@ -146,6 +146,10 @@ def _roles(plan: Plan) -> str:
     return f"{said} Any two of them who collude can read every party's rows." if rest else said
 
 
+def _common_labels(study: Study) -> str:
+    return f"each code and label that at least {study.min_count} rows here hold"
+
+
 def _releases(study: Study, parties: int, settled: bool = False) -> Iterator[str]:
     """What leaves each party, in order. docs/privacy.md is the long form."""
     names = "The names of the columns that the study uses"
@@ -161,12 +165,17 @@ def _releases(study: Study, parties: int, settled: bool = False) -> Iterator[str
         yield f"The label's classes, and each level that {study.min_count} shared rows hold."
     elif settled:
         yield "That the table fits the data dictionary. No level or class is named."
+        yield f"Only of a labelled column that is read by its codes: {_common_labels(study)}."
     else:
         yield (
             f"{names}, and the kind of value in each; of a LIBSVM file, its highest index and "
             "whether it uses index 0."
         )
         yield f"The label's classes, and each level that at least {study.min_count} rows here hold."
+        yield (
+            "If the file declares them: the order of those levels, which value is the event, and "
+            f"of a column that is read by its codes, {_common_labels(study)}."
+        )
     if not (study.privacy.adds_noise or study.vertical):
         if study.privacy.uses_engine and family_of(study).shares_rows:
             yield "The number of rows here, to those who compute. All parties learn the total."
