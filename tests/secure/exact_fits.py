@@ -62,7 +62,7 @@ def exact_fit(model, frame, columns, clusters):
     if model != "cox":
         level = np.log(frame.y.mean()) if model == "poisson" else 0.0
         X, names = np.column_stack([X, np.ones(len(X))]), [*columns, "(intercept)"]
-        weights, to_original[-1, :-1] = np.append(weights, level - offsets.mean()), -centre
+        weights, to_original[-1, :-1] = np.append(weights, level - np.median(offsets)), -centre
 
     def terms_at(weights):
         return LIKELIHOODS[model](X, X @ weights + offsets, frame)

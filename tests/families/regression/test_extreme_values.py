@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from regression_oracles import assert_matches, fitted, pooled_cox, pooled_glm, with_party
+from secure.exact_fits import exact_fit
 from support import divided
 from unpooled import InputError
 
@@ -30,6 +31,24 @@ def test_clustered_errors_of_huge_counts(mean):
     frame["ward"] = frame.index // 4
     run = fitted(divided(frame, 3), "mpc", model="poisson", formula="y ~ x", cluster="ward")
     assert_matches(run, pooled_glm(frame, "poisson", "y ~ x", cluster=frame.ward))
+
+
+@pytest.mark.parametrize("ratio", [1e6, 1e9])
+def test_a_party_whose_counts_are_far_smaller_than_anothers(ratio):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"large": np.repeat([0, 1], 60), "offset": 0.0, "w": 1.0})
+    frame["y"] = random.poisson(random.gamma(20, 0.1, 120) * ratio**frame.large)
+    run = fitted(divided(frame, 2), "mpc", model="poisson", formula="y ~ large", errors="robust")
+    assert_matches(run, exact_fit("poisson", frame, ["large"], frame.index))
+
+
+def test_a_cell_beyond_the_precision_is_refused_with_a_cure_that_works():
+    frame = survival()
+    frame.loc[frame.time == 1, ["x", "event"]] = 1e9, 1
+    with pytest.raises(InputError, match=r"or extreme values there.*--where"):
+        fitted(divided(frame, 3), "mpc", **SURVIVAL, formula="x")
+    run = fitted(divided(frame, 3), "mpc", **SURVIVAL, formula="x", where="x < 100")
+    assert_matches(run, pooled_cox(frame.query("x < 100"), "x"))
 
 
 def test_counts_that_the_model_fits_too_closely_are_refused():
@@ -112,3 +131,10 @@ def test_a_slope_for_each_stratum(stratum):
 def test_a_stratum_by_itself_is_no_term(formula):
     with pytest.raises(InputError, match='"sex" is constant within --strata'):
         fitted(divided(survival(), 3), "mpc", **SURVIVAL, formula=formula, strata=["sex"])
+
+
+@pytest.mark.parametrize("formula", ["dose", "x + dose"])
+def test_a_column_that_is_constant_within_the_strata_is_named(formula):
+    frame = survival().assign(dose=lambda own: np.where(own.sex == "f", 2.5, 4))
+    with pytest.raises(InputError, match='collinearity among "dose":'):
+        fitted(divided(frame, 3), "mpc", **SURVIVAL, formula=formula, strata=["sex"])

@@ -2,7 +2,7 @@
 
 Who sends what: in the clear, each party adds its concordant and comparable pairs to a masked sum,
 so only pairs within a party count. Under `mpc` it hands in shares of each row's time, event and
-risk. The rows are merged in secret and put into bins of equal size by risk, and all pairs count.
+risk. The rows are merged in secret and binned by the rank of their risk, and all pairs count.
 
 Who learns what: in the clear, the first party learns the two sums. Otherwise only the share is
 opened, rounded.
@@ -69,9 +69,14 @@ class Concordance(Program, frozen=True, kw_only=True):
 
 
 def _edges(risks: Secret, runs: list[int]) -> Secret:
-    """Return the rising risks at which bins begin. A risk that many rows share has its own bin."""
-    (ordered,) = merged([risks], runs)
-    edges = ordered[np.unique(np.arange(1, _BINS) * len(ordered) // _BINS)]
+    """Return the rising risks at which bins begin. A risk that many rows share has its own bin.
+
+    The bins are narrowest at the highest risks, where rare events are.
+    """
+    (ordered,), rows = merged([risks], runs), len(risks)
+    ranks = np.arange(1, min(_BINS, rows))
+    above = ranks + max(rows - _BINS, 0) * ranks**2 // _BINS**2
+    edges = ordered[rows - above[::-1]]
     return (edges + repeats(edges)).T
 
 

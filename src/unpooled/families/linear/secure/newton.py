@@ -21,6 +21,9 @@ from unpooled.secure.matrices import diagonal, gram, inner
 from unpooled.secure.secret import PRODUCT_BITS, Secret, concatenate, stack
 
 _FLATTEST_BITS = 28  # the Hessian is inverted down to an eigenvalue of 2 to minus this
+# What rounding can leave in a Hessian. It is added, so that none has a negative eigenvalue, and
+# counts towards the inverse's shortfall.
+_ROUNDING = 2.0**-38
 _DECREMENT = 1e-5  # in squared standard errors; the last step is taken too
 # The last step's squared change of the scores, added up over the rows. The errors come from the
 # curvature before that step, which one row may dominate, so they need a smaller one.
@@ -142,13 +145,15 @@ class Newton:
         if loss.bounded:
             return matrices.inverse(hessian, 2.0 ** -min(2 * steps, _FLATTEST_BITS), error)
         bits = min(6 + size.bit_length() + 2 * steps, _FLATTEST_BITS) if steps else _FLATTEST_BITS
-        trace = Exponent.of(2 * diagonal(hessian := hessian.rounded(56)).sum(), -20, 24)
-        hessian = trace.divide(hessian).rounded()
-        inverse, shortfall = matrices.inverse(hessian, 2.0**-bits, error)
+        damped = hessian.rounded(56) + _ROUNDING * np.eye(size)
+        trace = Exponent.of(2 * diagonal(damped).sum(), -20, 24)
+        inverse, shortfall = matrices.inverse(trace.divide(damped).rounded(), 2.0**-bits, error)
+        inverse = trace.divide(inverse).rounded()
+        shortfall += diagonal(inverse).sum() * _ROUNDING
         if not steps and self._engine.decide("refusal", shortfall > _SHORTFALL):
             flat = np.eye(size) - (inverse @ hessian).rounded()
             raise Refusal("collinearity", self._involved(flat))
-        return matrices.Inverse(trace.divide(inverse).rounded(), shortfall)
+        return matrices.Inverse(inverse, shortfall)
 
     def _judge(self, trial: _Point, objective: Secret, steps: int) -> list[Secret]:
         """Whether the trial is no worse, whether it is the optimum, and whether there is none.
@@ -161,15 +166,14 @@ class Newton:
             limit = problem.averaged(trial.objective).scaled(-16).rounded(PRODUCT_BITS) + floor
         elif self._independent is not None:
             limit = self._robust_limit(trial.curve)
-        movement, per_row = inner(trial.step, trial.step), 2.0**loss.stiffness / problem.rows
+        movement = self._movement(trial.step)
         lower, sound, small, positive, still, running, inverted, tiny, perfect = negative(
             trial.objective - objective - _SLACK,
             loss.least * problem.rows - _SLACK - trial.objective,
             decrement + trial.curve.beyond - limit,
             -_DECREMENT - decrement,
-            movement
-            - self._fine((_MOVEMENT_FOR_ERRORS if self._intervals else _MOVEMENT) * per_row),
-            _RUNNING * per_row - movement,
+            movement - (_MOVEMENT_FOR_ERRORS if self._intervals else _MOVEMENT),
+            _RUNNING - movement,
             trial.inverse.shortfall - _SHORTFALL,
             decrement - _STALLED,
             trial.objective - (loss.separated_under + loss.least * problem.rows),
@@ -183,6 +187,14 @@ class Newton:
         if steps >= _MOST_STEPS:
             return [pairs[0], converged, 1 - converged]
         return [pairs[0], converged, stopped - stopped * both[1]]
+
+    def _movement(self, step: Secret) -> Secret:
+        """Return the squared change of the scores, added up over the rows."""
+        loss = self._loss
+        if loss.start_weights is None or loss.has_dispersion:  # the whitened step has that length
+            return inner(step, step).scaled(self._problem.row_bits - loss.stiffness)
+        changes = self._table @ step  # in which rows of little weight count too
+        return inner(changes, changes)
 
     def _fine(self, value: float) -> Secret:
         return self._engine.constant(value, PRODUCT_BITS)

@@ -43,10 +43,10 @@ def refusal_error(
         f"others, so their effects cannot be told apart. Leave one out {study.how_to_drop}, or "
         "centre a column before taking its powers.",
         "separation": f"Either {study.separation.lower()} by {named}, so that there is no finite "
-        "estimate, or a few extreme values there put it beyond the precision of secure "
-        "computation. Correct such values or leave them out with --where, take the logarithm of "
-        "a skewed number, merge any level in which the outcome never varies, drop the column, or "
-        f"use {penalise}.",
+        "estimate, or extreme values there, or among the counts or weights, put it beyond the "
+        "precision of secure computation. Correct such values or leave them out with --where, "
+        "take the logarithm of a skewed number, merge any level in which the outcome never "
+        f"varies, drop the column, or use {penalise}.",
         "exact fit": "The columns give the label exactly, or too nearly so for secure computation "
         f"to measure the errors. Drop any column that follows from the label, or {no_intervals}.",
         "no events": NO_EVENTS,
