@@ -68,10 +68,11 @@ async def validate_in_secret(
     kind = ClassMetrics if classes else ErrorMetrics
     program = kind(min_count=party.study.min_count, losses=loss_names(classes, link))
     validation = await securely(party, program, inputs, Validation, about)
-    if {name for name, value in validation.metrics.items() if value is None} - set(CALIBRATION):
-        warn_of_suppression(party, validation.metrics)
-    elif None in validation.metrics.values():
+    metrics = dict(validation.metrics)
+    # The AUC needs as many rows as they do, so a lack of rows is not why they are missing.
+    if metrics.get("auc") is not None and None in [metrics.pop(name, 0) for name in CALIBRATION]:
         party.listener.warn(NO_CALIBRATION)
+    warn_of_suppression(party, metrics)
     return validation
 
 
@@ -81,6 +82,6 @@ def _error_inputs(own: Scored, link: LinkFunction) -> dict[str, Input]:
     if not (np.abs(table) <= LARGEST).all():
         raise InputError(
             f"A held-out label or error is beyond {LARGEST:.0e}, which would overflow secure "
-            "computation. Look for outliers."
+            "computation. Correct any extreme cell, or leave its row out with --where."
         )
     return column_inputs(table, [_LABEL, *[_ERROR] * (1 + len(roots))])

@@ -71,15 +71,17 @@ def test_an_error_that_rests_on_one_extreme_cell(model, cell, errors):
     assert_matches(run, pooled_glm(frame, model, "y ~ x", robust=errors == "robust"))
 
 
-@pytest.mark.parametrize("cell", [99, 999, 9999])
-@pytest.mark.parametrize("strata", [None, ["sex"]])
-def test_cox_with_an_extreme_cell_in_the_first_to_die(cell, strata):
+@pytest.mark.parametrize("cell", [99, 999, 99999])
+@pytest.mark.parametrize(
+    ("privacy", "strata"), [("mpc", None), ("mpc", ["sex"]), ("basic", ["party"])]
+)
+def test_cox_with_an_extreme_cell_in_the_first_to_die(cell, privacy, strata):
     """That row is all but certain to be the first, so the fit is that of the others."""
     frame = survival()
     first = frame.time == 1
     frame.loc[first, ["x", "event"]] = cell, 1
-    run = fitted(divided(frame, 3), "mpc", **SURVIVAL, formula="x", strata=strata)
-    assert_matches(run, pooled_cox(frame[~first], "x", strata=strata))
+    run = fitted(sites := divided(frame, 3), privacy, **SURVIVAL, formula="x", strata=strata)
+    assert_matches(run, pooled_cox(with_party(sites).query("time > 1"), "x", strata=strata))
 
 
 @pytest.mark.parametrize("effect", [6, 12])

@@ -74,9 +74,9 @@ class PartialLikelihood(Likelihood):
 
     @cached_property
     def _table(self) -> Floats:
-        """About its own means, which changes nothing but the rounding."""
+        """About its own medians, so that one extreme cell moves no other row's score."""
         table = self.rows.dense()[self._order]
-        return np.asarray(table - table.sum(axis=0) / max(len(table), 1))
+        return np.asarray(table - np.median(table, axis=0)) if len(table) else table
 
     @cached_property
     def _weights(self) -> Floats:
