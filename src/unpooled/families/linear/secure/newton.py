@@ -27,7 +27,7 @@ _ROUNDING = 2.0**-38
 _DECREMENT = 1e-5  # in squared standard errors; the last step is taken too
 # The last step's squared change of the scores, added up over the rows. The errors come from the
 # curvature before that step, which one row may dominate, so they need a smaller one.
-_MOVEMENT, _MOVEMENT_FOR_ERRORS = 1e-2, 2.5e-5
+_MOVEMENT, _MOVEMENT_FOR_ERRORS = 1e-2, 1e-5
 _STALLED, _PATIENCE = 1e-7, 16  # a decrement that points to separation, after this many steps
 _RUNNING = 0.1  # the least movement of a step towards an infinite estimate
 _ROBUST_BITS = 17  # `_DECREMENT` as a power of two
