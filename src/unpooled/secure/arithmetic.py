@@ -20,6 +20,7 @@ FLAT = 24  # beyond this, exp(-x) is under 4e-11
 STEEP = 14  # and beyond this, exp(x) is over a million
 _DEGREE = 8
 _SCALE_BITS = 5
+_AGREED_STEPS = 2**32  # to a unit, in a coefficient
 _COEFFICIENT_BITS = 24  # of the higher powers, which are not rounded before they are added up
 
 
@@ -139,7 +140,7 @@ def exponential(x: Secret) -> Exponential:
     for _ in range(5):
         power = power * power
     # Even 4e-11 would count for a row with an extreme cell, by whose square it is multiplied.
-    floor = below.times(math.exp(-FLAT), bits=PRODUCT_BITS)
+    floor = below.times(float(np.float32(math.exp(-FLAT))), bits=PRODUCT_BITS)
     return Exponential(power - floor, kept + STEEP, 1 - not_above)
 
 
@@ -175,7 +176,11 @@ def _log1p_ratio(x: Floats) -> Floats:
 
 @cache
 def _coefficients(function: Callable[[Floats], Floats], low: float, high: float) -> Floats:
-    """In a variable that runs from -1/2 to 1/2."""
+    """Interpolate a function by a polynomial in a variable that runs from -1/2 to 1/2.
+
+    Machines differ in the last bits of their exponentials and logarithms, and holders that multiply
+    their shares by different numbers get nonsense. So the coefficients are rounded far above that.
+    """
     series = Chebyshev.interpolate(function, _DEGREE, [low, high])
     exact = series.convert(domain=[low, high], kind=Polynomial, window=[-0.5, 0.5]).coef
-    return np.asarray(exact)
+    return np.asarray(np.rint(exact * _AGREED_STEPS) / _AGREED_STEPS)
