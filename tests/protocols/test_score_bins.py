@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 import support
 from audit_cases import census
-from support import GUARDED, blocks, divided, estimator, problem, result_of, saved, tables
+from support import GUARDED, blocks, clinic, divided, estimator, problem, result_of, saved, tables
 from unpooled.families.registry import make_study
 from unpooled.runs.simulation import Simulation
 
@@ -87,3 +87,16 @@ def test_a_rough_auc_is_called_rough(tmp_path):
     for share, rough in [(0.1, True), (0.3, False)]:
         warnings = result_of("simulate", *study, "--holdout", share)["warnings"]
         assert any("joint AUC is rough" in text for text in warnings) == rough
+
+
+@pytest.mark.parametrize("privacy", ["basic", "guarded"])
+@pytest.mark.parametrize("extreme", [False, True])
+def test_bins_give_no_calibration_beside_an_extreme_wrong_score(tmp_path, privacy, extreme):
+    frames = divided(clinic(3000)[["bmi", "y"]], 3)
+    study = ["--label", "y", "--model", "logistic", "--holdout", 0.3, "--privacy", privacy]
+    if extreme:
+        held = frames[0][np.random.RandomState(0).permutation(1000) < 300]
+        frames[0].loc[held.index[held.y == "well"][0], "bmi"] = 999
+    result = result_of("simulate", *saved(tmp_path, *frames), *study)
+    assert (result["holdout"]["calibration_slope"] is None) == extreme
+    assert any("extreme score" in text for text in result["warnings"]) == extreme

@@ -64,6 +64,17 @@ def binned_metrics(bins: Bins | None, link: LinkFunction, fewest: int) -> Metric
     return ranked_metrics(rows - positives, positives, scores if link is LOGIT else None, fewest)
 
 
+def bins_miss_extreme_scores(bins: Bins, log_loss: float) -> bool:
+    """Whether the bins give another log loss than the exact one, and so another calibration.
+
+    A row whose score is extreme and wrong costs far more than the others in its bin.
+    """
+    rows, positives, scores = np.array([bins.rows, bins.positives, bins.fitted])
+    losses = np.logaddexp(0, [scores, -scores]).clip(max=LARGEST_LOSS)
+    binned = (rows - positives) @ losses[0] + positives @ losses[1]
+    return bool(abs(log_loss * rows.sum() - binned) > 10 + 0.002 * rows.sum())
+
+
 def ranked_metrics(
     negatives: Floats, positives: Floats, log_odds: Floats | None, fewest: int
 ) -> Metrics:

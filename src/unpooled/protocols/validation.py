@@ -20,7 +20,13 @@ from unpooled.arrays import Floats
 from unpooled.evidence import Metrics, Validation
 from unpooled.losses import tallies
 from unpooled.losses.binning import Binning
-from unpooled.losses.metrics import binned_metrics, loss_names, row_losses
+from unpooled.losses.metrics import (
+    CALIBRATION,
+    binned_metrics,
+    bins_miss_extreme_scores,
+    loss_names,
+    row_losses,
+)
 from unpooled.losses.tallies import Scored
 from unpooled.privacy.releases import Budget, HeldOutTotals, Release
 from unpooled.protocols.masked_sum import gather
@@ -112,6 +118,14 @@ async def validate(
         if share:  # the interval would leave the noise out
             del metrics["auc_low"], metrics["auc_high"]
     warn_of_suppression(party, metrics)
+    log_loss = metrics.get("log_loss")
+    if bins and log_loss and not share and bins_miss_extreme_scores(bins, log_loss):
+        metrics |= dict.fromkeys(CALIBRATION)
+        party.listener.warn(
+            "There is no calibration slope or intercept: some held-out row has an extreme score "
+            "for the wrong class, which bins of scores cannot measure. Look for a code such as 999 "
+            "among the cells, or leave out --privacy, since secure computation needs no bins."
+        )
     if share:
         party.listener.warn(
             "The joint metrics carry noise, which swamps them on few held-out rows. "
