@@ -15,6 +15,7 @@ from support import ADULT, GUARDED, clinic, command, divided, result_of, saved, 
 from unpooled.audit.linear_trial import LinearTrial
 
 LOGISTIC = ["--label", "y", "--model", "logistic"]
+INTERVALS = ["--intervals", "--positive", "well"]
 BASIC = ["--privacy", "basic"]
 
 
@@ -121,8 +122,8 @@ def test_blind_guesses_are_the_rows_that_each_side_holds_once(audit):
 @pytest.mark.parametrize("ward", [lambda f: f.ward, lambda f: (f.ward == "attic") * 1])
 def test_the_hessian_gives_a_pair_away_unless_the_guard_keeps_it(audit, held, ward):
     frames = [frame.assign(ward=ward) for frame in sites_with_a_rare_level(held)]
-    assert counts(audit(frames, "--intervals", *BASIC)["hessian_pairs"]) == (2, 0, 0)
-    assert audit(frames, "--intervals")["hessian_pairs"]["recovered"] == 0
+    assert counts(audit(frames, *INTERVALS, *BASIC)["hessian_pairs"]) == (2, 0, 0)
+    assert audit(frames, *INTERVALS)["hessian_pairs"]["recovered"] == 0
 
 
 @pytest.mark.parametrize("parties", [2, 3])
@@ -171,7 +172,7 @@ def test_a_count_of_zero_does_not_make_a_level_safe(audit, privacy):
     [
         (["--model", "perceptron"], "mpc", "use --model svm", ["--model", "svm"]),
         (["--model", "svm", "--solver", "pegasos"], "mpc", "leave out --solver", []),
-        (["--intervals"], "mpc", "nothing of training", [*LOGISTIC[2:], "--intervals"]),
+        (INTERVALS, "mpc", "nothing of training", [*LOGISTIC[2:], *INTERVALS]),
         (["--cv", 2], "mpc", "nothing of training", [*LOGISTIC[2:], "--cv", 2]),
         (["--alpha", 1e-9], "dp", "too small", [*LOGISTIC[2:], "--alpha", 1e-9, "--dp-epsilon", 1]),
     ],
@@ -232,5 +233,6 @@ def test_adults_whole_table_under_the_guard(audit, data_dir):
 @slow
 def test_adults_hessian_pairs_with_every_column(audit, data_dir):
     frames = adult_sites(data_dir, ADULT.split(",")[:-1], [2000, 20_000], 0)
-    assert audit(frames, "--intervals", *BASIC)["hessian_pairs"]["recovered"] >= 6
-    assert audit(frames, "--intervals")["hessian_pairs"]["recovered"] == 0
+    study = ["--intervals", "--positive", ">50K"]
+    assert audit(frames, *study, *BASIC)["hessian_pairs"]["recovered"] >= 6
+    assert audit(frames, *study)["hessian_pairs"]["recovered"] == 0

@@ -137,4 +137,4 @@ def test_an_address_with_no_scheduler_is_named(tmp_path, monkeypatch):
         no_certificate = launch(*run, address.replace("tcp", "tls"))
         assert "TLS__CA_FILE" in finish(no_certificate, 2)
     assert "dask scheduler" in error_of(*run, "nonsense://")
-    assert "--privacy mpc" in error_of(*run, address, "--privacy", "mpc")
+    assert "secure computation" in error_of(*run, address, "--privacy", "mpc")

@@ -91,7 +91,7 @@ class Switchboard:
 
 
 def test_the_app_has_no_code_no_dependencies_and_no_study(tmp_path):
-    three = clinics(tmp_path, 3, 3, "--label", MARKER)
+    three = clinics(tmp_path, 3, 3, "--label", MARKER, *GUARDED)
     for timeout in (5, 60):
         said = command("flower", three.plan, "--out", tmp_path / "app", "--timeout", timeout).stdout
     assert "FLWR_TELEMETRY_ENABLED=0" in said

@@ -155,6 +155,7 @@ def test_a_pandas_categorical_of_numbers_holds_levels():
 )
 def test_alpha_has_the_defaults_of_the_command(tmp_path, model, options, flags):
     frame, label = clinic(), "bmi" if model in ("svr", "elastic-net") else "y"
+    frame["y"] = (frame.y == "well").astype(int)
     study = ["--model", model, "--label", label, "--privacy", "basic", "--max-rounds", 20]
     files = saved(tmp_path, *divided(frame, 2))
     result_of("simulate", *files, *study, *flags, "--out", tmp_path / "model.json")

@@ -143,7 +143,7 @@ def test_intervals_leave_out_a_rare_level_and_never_refer_to_it(tmp_path, levels
 
     frame = clinic(600)
     frame.loc[[3, 9], "ward"], frame.loc[[3, 9], "y"] = "attic", outcomes
-    study = [*LOGISTIC, "--intervals", "--privacy", "basic", *levels]
+    study = [*LOGISTIC, "--intervals", "--positive", "well", "--privacy", "basic", *levels]
     found = result_of("simulate", *saved(tmp_path, *divided(frame, 3)), *study)["intervals"]
     names = ["age", "bmi", "ward=north", "ward=west", "pulse", "(intercept)"]
     assert [e["name"] for e in found] == names

@@ -159,7 +159,7 @@ def depends_on_rows_past_the_gate(options, monkeypatch):
         {"class_weight": "balanced", "levels": {"ward": ["east"]}},
         {"privacy": "dp", "dp_epsilon": 5.0},
         {"privacy": "dp", "dp_epsilon": 5.0, "holdout": 0.2, "cv": 2},
-        {"model": "logistic", "holdout": 0.2, "intervals": True},
+        {"model": "logistic", "holdout": 0.2, "intervals": True, "positive": ["well"]},
         {"model": "elastic-net", "label": "pulse", "holdout": 0.2, "cv": 2},
     ],
     ids=str,

@@ -9,7 +9,8 @@ from unpooled.listener import Listener
 from unpooled.runs.simulation import Simulation
 
 STUDY = {"label": "y", "model": "logistic", "intervals": True, "privacy": "guarded"}
-FLAGS = ["--label", "y", "--model", "logistic", "--intervals", *GUARDED]
+STUDY["positive"] = ["well"]
+FLAGS = ["--label", "y", "--model", "logistic", "--intervals", "--positive", "well", *GUARDED]
 
 
 class Heard(Listener):

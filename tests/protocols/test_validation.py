@@ -288,9 +288,8 @@ def test_linear_intervals_are_statsmodels():
 )
 def test_separation_and_collinearity_are_named(tmp_path, change, message):
     files = saved(tmp_path, *divided(change(clinic()), 3))
-    result = result_of(
-        "simulate", *files, "--label", "y", "--model", "logistic", "--intervals", *BASIC
-    )
+    study = ["--label", "y", "--positive", "well", "--model", "logistic", "--intervals"]
+    result = result_of("simulate", *files, *study, *BASIC)
     assert result["intervals"] is None
     assert any(message in text for text in result["warnings"]), result["warnings"]
 
@@ -304,7 +303,7 @@ def test_intervals_are_refused_where_they_would_be_wrong(tmp_path):
         "--intervals",
     ]
     assert "unpenalised" in error_of(*study, "--label", "y", "--alpha", 0.1)
-    assert "intervals need two" in error_of(*study, "--label", "ward")
+    assert "--positive" in error_of(*study, "--label", "ward")
     assert "gives no --intervals" in error_of(*study, *DP)
 
 

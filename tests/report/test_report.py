@@ -69,7 +69,17 @@ def test_a_report_is_self_contained_and_names_stay_text(tmp_path, arguments):
             "intervals",
         ),
         (
-            ["--label", "y", "--model", "logistic", "--privacy", "mpc", "--intervals"],
+            [
+                "--label",
+                "y",
+                "--model",
+                "logistic",
+                "--privacy",
+                "mpc",
+                "--intervals",
+                "--positive",
+                "well",
+            ],
             "inverted in secret.*secret shares.*built-in engine.*colluded",
             "masked sums|SPU|fixed in advance|guard|standardised",
         ),

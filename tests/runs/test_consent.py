@@ -77,7 +77,14 @@ def test_cells_of_a_seldom_filled_column_are_in_no_sum_and_all_are_told(tmp_path
 def test_a_column_that_every_party_seldom_fills_is_left_out(tmp_path):
     frame = with_measurement(clinic(300))
     frame.loc[frame.index % 100 > 2, "lab"] = np.nan
-    found = result_of("simulate", *saved(tmp_path, *divided(frame, 3)), *LOGISTIC, "--intervals")
+    found = result_of(
+        "simulate",
+        *saved(tmp_path, *divided(frame, 3)),
+        *LOGISTIC,
+        "--intervals",
+        "--positive",
+        "well",
+    )
     assert (found["withheld"], found["withheld_cells"]) == (0, 9)
     assert "lab" not in [estimate["name"] for estimate in found["intervals"]]
 

@@ -104,7 +104,18 @@ def test_the_heart_hospitals_get_simulates_model(data_dir, tmp_path, how, model,
 
 
 def test_validation_and_intervals_run_from_a_journal(tmp_path):
-    study = ["--label", "y", "--model", "logistic", "--holdout", 0.3, "--intervals", *GUARDED]
+    study = [
+        "--label",
+        "y",
+        "--model",
+        "logistic",
+        "--holdout",
+        0.3,
+        "--intervals",
+        "--positive",
+        "well",
+        *GUARDED,
+    ]
     consortium = Consortium(tmp_path, saved(tmp_path, *divided(clinic(600), 2)), *study)
     assert "own held-out rows" in consortium.step_all("--report", tmp_path / "report.html")
     consortium.assert_equals_simulation()

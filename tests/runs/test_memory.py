@@ -28,7 +28,7 @@ from support import (
 STUDIES = {
     "svm": ["--label", "y"],
     "several classes": ["--label", "ward", "--class-weight", "balanced", "--max-rounds", 8],
-    "evidence": ["--label", "y", "--model", "logistic", "--alpha", 0, "--intervals"],
+    "evidence": ["--label", "y", "--model", "logistic", "--intervals", "--positive", "well"],
     "search": ["--label", "y", "--alpha", "1,0.01", "--cv", 2, "--holdout", 0.2, "--tol", 0.05],
     "regression": ["--label", "bmi", "--model", "elastic-net", "--holdout", 0.1],
     "fourier": ["--model", "one-class", "--components", 64, "--max-rounds", 8],

@@ -49,6 +49,7 @@ def test_public_tables(data_dir, table):
 def test_a_rare_level_of_one_class_costs_the_other_terms_nothing():
     frame = support.clinic()
     frame.loc[[7, 200], ["ward", "y"]] = "attic", "well"
+    frame["y"] = (frame.y == "well") * 1
     found = check(frame, expected=pooled_estimates(frame[frame.ward != "attic"], True))
     assert found.suppressed() == ["ward=(other)"]
     assert "ward=(other)" not in [estimate.name for estimate in found.evidence.intervals]
@@ -56,7 +57,7 @@ def test_a_rare_level_of_one_class_costs_the_other_terms_nothing():
 
 @pytest.mark.parametrize("model", ["logistic", "elastic-net"])
 def test_a_column_far_from_zero_and_one_that_is_seldom_filled(model):
-    frame = support.clinic()
+    frame = support.clinic().assign(y=lambda f: (f.y == "well") * 1)
     frame = frame.assign(age=frame.age / 20 + 1e9, odd=frame.bmi.where(frame.index % 70 == 1))
     if model == "elastic-net":
         frame = frame.assign(y=frame.pulse * 1e-7).drop(columns="pulse")

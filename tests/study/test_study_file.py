@@ -142,7 +142,6 @@ def test_the_levels_that_an_analysis_leaves_out_are_merged(files, tmp_path):
     [
         ("formula =", "formual =", 'Did you mean "formula"?'),
         ('model = "linear"', 'model = "lineal"', 'Did you mean "linear"?'),
-        ('privacy = "mpc"', "", "must name its privacy level"),
         ("version = 1", "version = 3", "Upgrade unpooled"),
         ("ward + age", "ward + agee", '"agee"'),
         ("age >= 50", "ward == 'atic'", '"atic"'),

@@ -14,6 +14,7 @@ from unpooled.families.model_file import model_bytes
 from unpooled.families.registry import load_plan
 from unpooled.listener import Listener
 from unpooled.privacy.ledger import Ledger, repetition_warning
+from unpooled.privacy.noise import opendp
 from unpooled.protocols.confirm import confirm
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import help_out
@@ -112,6 +113,8 @@ def join(
             result = _finished_before(post, courier, state, listener)
         else:
             check_can_compute(plan, identity.name, joining.wait)
+            if plan.study.privacy.adds_noise:
+                opendp()  # so that its absence is found before anything is sent
             host = stack.enter_context(closing(SecureHost(post, transport, listener)))
             run = _Run(joining, post, courier, host, listener, consent)
             result = run.as_party(joining.source) if joining.source else run.as_helper()

@@ -74,7 +74,7 @@ def check_label(column: Column, study: Study, coded: bool, warn: Callable[[str],
         return
     only_answers = set(map(event_key, levels.keys)) <= {"no", "yes"}
     if _needs_event_among(distinct, study) and not (only_answers or declared_event(column)):
-        raise unnamed_event(column.title, levels.spellings)
+        raise unnamed_event(column.title, levels.spellings, _how_to_keep_classes(distinct))
 
 
 def _needs_event_among(classes: int, study: Study) -> bool:
@@ -204,8 +204,14 @@ def _event_last(
     if len(shown) == 2 and event and (last := label_key(event)) in shown:
         return {key: shown[key] for key in sorted(shown, key=lambda key: key == last)}
     if _needs_event_among(len(shown), study):
-        raise unnamed_event(f"The outcome {quoted(name or 'label')}", list(shown.values()))
+        subject = f"The outcome {quoted(name or 'label')}"
+        raise unnamed_event(subject, list(shown.values()), _how_to_keep_classes(len(shown)))
     return shown
+
+
+def _how_to_keep_classes(classes: int) -> str:
+    cure = " For a penalised model of all classes, pass --alpha 0.001, and leave out --intervals."
+    return cure if classes > 2 else ""
 
 
 def class_codes(column: Column, label: Label) -> Indices:

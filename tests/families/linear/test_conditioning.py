@@ -95,7 +95,7 @@ def separated(kind):
 )
 def test_a_column_that_separates_the_classes_is_named(tmp_path, kind, privacy, more):
     study = [*saved(tmp_path, *divided(separated(kind), 3)), *UNPENALISED, "--model", "logistic"]
-    study += ["--privacy", privacy, *more, "--out", tmp_path / "m.json"]
+    study += ["--positive", "well", "--privacy", privacy, *more, "--out", tmp_path / "m.json"]
     for result in (result_of("simulate", *study), result_of("show", tmp_path / "m.json")):
         assert result["intervals"] is None
         assert any('separated by "mark":' in text for text in result["warnings"])

@@ -58,7 +58,8 @@ class Describe(Family[DescribeStudy]):
         return [
             f"Secret shares of sums, and of no row: {what}",
             f"Only the table is opened, after every count under {study.min_count} is suppressed "
-            "with those that would give it away. It has no minimum or maximum.",
+            "with those that would give it away. It has no minimum or maximum. On the way to "
+            "the quartiles, their rough place and spread are opened.",
         ]
 
     def description(self, model: Model) -> str:
