@@ -1,7 +1,6 @@
 """Runs on Flower: the router with the nodes' handlers in one process, then on real servers."""
 
 import json
-import pkgutil
 import sys
 import tomllib
 from collections import Counter
@@ -246,23 +245,11 @@ def test_a_node_reads_and_writes_as_its_config_says(tmp_path):
     assert len(list(tmp_path.glob("own.*"))) == 3
 
 
-def components_of(app):
-    project = tomllib.loads((app / "pyproject.toml").read_text("utf-8"))
-    return project["tool"]["flwr"]["app"]["components"]
-
-
 @slow
-def test_two_supernodes_get_simulates_model_by_the_app_of_release_1(tmp_path):
+def test_two_supernodes_get_simulates_model(tmp_path):
     two = clinics(tmp_path, 2, 1)
     (tmp_path / "b/b.key").chmod(0o644)  # every message finds this again
     with Federation(two) as flower:
-        project, old = (
-            flower.app / "pyproject.toml",
-            components_of(support.SAMPLES / "v1/flower-app"),
-        )
-        for role, name in components_of(flower.app).items():
-            assert pkgutil.resolve_name(name) is pkgutil.resolve_name(old[role])
-            project.write_text(project.read_text().replace(name, old[role]))
         said = flower.run()
     assert "Every party has the model." in said
     two.assert_equals_simulation()

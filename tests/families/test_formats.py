@@ -91,3 +91,24 @@ def test_models_of_version_2_show_and_predict_as_they_did(name):
     found = result_of("predict", path, path.with_name("rows.csv"))
     for column, values in expected.items():
         assert found[column] == (values if isinstance(values[0], str) else pytest.approx(values))
+
+
+def test_a_ledger_and_a_key_of_the_second_release(tmp_path):
+    v2 = shutil.copytree(SAMPLES / "v2", tmp_path / "v2")
+    plan = load_plan(v2 / "plan.toml")
+    assert plan.members[0] == load_identity(v2 / "a.key").member
+    assert Ledger(v2 / "a.ledger", "a.csv", "").admit("new", plan.study, charge=False).runs == 1
+
+
+def test_a_plan_an_envelope_and_a_model_of_version_3_and_a_study_file_of_version_2():
+    v3, files = SAMPLES / "v3", sorted((SAMPLES / "meanings").glob("?.csv"))
+    plan = load_plan(v3 / "plan.toml")
+    address, _ = unseal((v3 / "header.envelope").read_bytes(), load_identity(v3 / "a.key"), plan)
+    assert (address.sender, address.tag) == ("b", "header")
+    odds, rates = plan.study_file.analyses.values()
+    assert (odds.privacy, odds.alpha, odds.intervals, rates.errors) == ("mpc", 0, True, "robust")
+    stored = result_of("show", v3 / "odds.json")
+    again = result_of("simulate", *files, "--study", SAMPLES / "study/v2.toml")["analyses"]["odds"]
+    assert stored["event"] == again["event"] == {"column": "state", "value": "Case"}
+    for ours, theirs in zip(stored["intervals"], again["intervals"], strict=True):
+        assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-3)

@@ -34,7 +34,8 @@ class ResultTable(NamedTuple):
         """For CSV. A column of the records in which nothing stands is left out."""
         if not self.records:
             return {head: [row[k] for row in self.rows] for k, head in enumerate(self.heads)}
-        columns = {name: [own[name] for own in self.records] for name in self.records[0]}
+        names = dict.fromkeys(name for own in self.records for name in own)
+        columns = {name: [own.get(name) for own in self.records] for name in names}
         return {name: own for name, own in columns.items() if any(v is not None for v in own)}
 
 

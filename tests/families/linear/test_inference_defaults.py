@@ -230,3 +230,13 @@ def test_a_reference_arm_with_no_events(tmp_path, trial, level, model):
     (caveat,) = result["caveats"]
     assert '"arm=control"' in caveat
     assert "comparison with such a level has no finite estimate" in caveat
+
+
+def test_a_saved_table_has_the_conditions_and_no_ratio_for_a_spline(tmp_path, trial):
+    formula, out = "visits ~ cr(x, knots=[-1, 0, 1]) + arm * sex", tmp_path / "model.json"
+    command(*simulated(tmp_path, trial, "poisson", formula, "--privacy=basic", "--out", out))
+    for name, read in (("table.csv", pd.read_csv), ("table.xlsx", pd.read_excel)):
+        command("show", out, "--out", tmp_path / name)
+        table = read(tmp_path / name, index_col="name")
+        assert table["at"].dropna().to_dict() == {"arm=treated": "sex=f", "sex=m": "arm=control"}
+        assert (table.rate_ratio.isna() == table.index.str.startswith("cr(")).all()

@@ -108,8 +108,8 @@ def estimate_table(
 
     def estimate(column: int, row: list[float]) -> Estimate:
         more: dict[str, Any] = {"at": holds_at.get(column, UNSET)}
-        if ratio and column not in bases:
-            more |= {f"{ratio}_{end}": _exp(row[at]) for end, at in ends.items()}
+        for end, place in ends.items() if ratio else ():
+            more[f"{ratio}_{end}"] = None if column in bases else _exp(row[place])
         value, error, low, high, p_value = row
         against = references.get(column)
         return Estimate(names[column], against, value, error, low, high, p_value, **more)
