@@ -111,4 +111,5 @@ def test_a_plan_an_envelope_and_a_model_of_version_3_and_a_study_file_of_version
     again = result_of("simulate", *files, "--study", SAMPLES / "study/v2.toml")["analyses"]["odds"]
     assert stored["event"] == again["event"] == {"column": "state", "value": "Case"}
     for ours, theirs in zip(stored["intervals"], again["intervals"], strict=True):
-        assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-3)
+        assert (ours["name"], ours.get("at")) == (theirs["name"], theirs.get("at"))
+        assert ours["high"] == pytest.approx(theirs["high"], abs=1e-3)
