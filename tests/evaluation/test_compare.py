@@ -104,8 +104,8 @@ def test_rows_that_only_the_joint_model_lacks_are_counted(tmp_path):
 def test_the_perceptron_the_guard_and_dp(tmp_path):
     files = saved(tmp_path, *divided(clinic(4000), 2))
     for options in (
-        ["--model", "perceptron", "--max-rounds", 3],
-        [],
+        ["--model", "perceptron", "--max-rounds", 3, "--privacy", "guarded"],
+        ["--privacy", "guarded"],
         ["--privacy", "dp", "--dp-epsilon", 4],
     ):
         assert "FedAvg" in command("compare", *files, "--label", "y", "--seeds", 1, *options).stdout

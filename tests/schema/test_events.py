@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import get_scorer
 
 import unpooled
 from coded_files import labelled, with_factors
@@ -214,8 +216,22 @@ def test_an_estimator_keeps_the_event(slopes, values):
         values.take(frame.event) if hasattr(values, "codes") else np.take(values, frame.event)
     )
     fitted = unpooled.LogisticRegression(formula="event ~ x", privacy="basic").fit(frame)
-    assert list(fitted.classes_) == list(values)
+    assert (fitted.event_["value"], list(fitted.classes_)) == (values[1], sorted(values))
     assert fitted.coef_[0, 0] == slopes["logistic"]
+    y, pooled = np.asarray(frame.event, object), LogisticRegression(C=np.inf, tol=1e-10)
+    pooled.fit(frame[["x"]], y)
+    for scorer in map(get_scorer, ("roc_auc", "neg_log_loss", "accuracy")):
+        assert scorer(fitted, frame, y) == pytest.approx(scorer(pooled, frame[["x"]], y), abs=1e-4)
+    assert fitted.score(frame, y) == pooled.score(frame[["x"]], y)
+
+
+def test_a_categorical_y_keeps_its_order(slopes):
+    frame = cohort()
+    frame["event"] = pd.Categorical.from_codes(frame.event, ["well", "ill"])
+    for X in (frame[["x"]], frame[["x"]].to_numpy()):
+        fitted = unpooled.LogisticRegression(intervals=True).fit(X, frame.event)
+        assert (fitted.event_["value"], fitted.coef_[0, 0]) == ("ill", slopes["logistic"])
+    assert unpooled.CoxPH().fit(frame[["x"]], frame[["time", "event"]]).event_["value"] == "ill"
 
 
 def test_a_drafted_study_must_name_its_event(tmp_path, slopes):
@@ -282,3 +298,64 @@ def test_rows_of_weight_zero_are_a_reason_of_their_own(tmp_path, privacy):
     assert counts["weight"] == ((frame.x > -1) & (frame.w == 0)).sum()
     shown = command(*run).stdout
     assert "A weight of 0" in shown and "Do not meet" not in shown
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(
+    ("usual", "odd", "cure"),
+    [
+        (Coding("csv", 0, 1), Coding("sav", "No", "Yes", (1, 0)), "Yes"),
+        (
+            Coding("dta", "Alive", "Dead", (0, 1)),
+            Coding("sav", "Lebend", "Tot", (1, 0)),
+            "Dead,Tot",
+        ),
+        (Coding("csv", 0, 1), Coding("sav", "No", "Yes", (1, 2)), "Yes"),
+        (Coding("csv", 0, 1), Coding("csv", 1, 2), None),
+    ],
+)
+def test_a_named_code_that_means_two_things_is_refused(tmp_path, slopes, model, usual, odd, cure):
+    run = ["simulate", *files_in(tmp_path, usual, odd, usual), *options(model), "--positive"]
+    assert "--positive 1" in error_of(*run, 1)
+    if cure:
+        assert slope_in(result_of(*run, cure)) == slopes[model]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_named_code_that_means_yes_everywhere_is_taken(tmp_path, slopes, model):
+    codings = Coding("csv", 0, 1), Coding("sav", "No", "Yes", (2, 1)), Coding("csv", "nein", "ja")
+    run = ["simulate", *files_in(tmp_path, *codings), *options(model), "--positive", 1]
+    assert slope_in(result_of(*run)) == slopes[model]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_named_yes_is_every_partys_yes_beside_other_words(tmp_path, slopes, model):
+    codings = Coding("csv", "nie", "tak"), Coding("csv", "nej", "ja"), Coding("csv", "no", "sí")
+    run = ["simulate", *files_in(tmp_path, *codings), *options(model), "--positive", "tak,ja"]
+    assert slope_in(result_of(*run)) == slopes[model]
+
+
+def test_a_dictionarys_codes_of_1_and_2_do_not_take_a_0(tmp_path):
+    files = files_in(tmp_path, Coding("csv", 1, 2), Coding("csv", 0, 1), Coding("csv", 1, 2))
+    (study := tmp_path / "study.toml").write_text(
+        'format = "unpooled-study"\nversion = 2\n[columns]\n'
+        'event = { kind = "category", levels = ["No", "Yes"], codes = ["1", "2"] }\n'
+        '[[analysis]]\nname = "main"\nmodel = "logistic"\nformula = "event ~ x"\n'
+    )
+    command("check", files[0], "--study", study)
+    assert 'Their codes are "1" and "2"' in error_of("check", files[1], "--study", study)
+
+
+def test_a_file_with_another_event_is_not_scored(tmp_path):
+    files = files_in(tmp_path, *[Coding("dta", "Alive", "Dead", (0, 1))] * 3)
+    command("simulate", *files, *options("cox"), "--out", model := tmp_path / "model.json")
+    other = Coding("sav", "Tot", "Lebend", (0, 1)).save(SITES[0], tmp_path / "other")
+    assert 'the event "Lebend", and the model\'s is "Dead"' in error_of("score", model, other)
+
+
+@pytest.mark.parametrize(("rows", "unknown"), [(15, False), (50, True)])
+def test_codes_of_1_and_2_are_no_counts_at_small_sites_or_beside_a_9(tmp_path, rows, unknown):
+    sites = [site[:rows].assign(event=2 - site.event) for site in SITES]
+    for site in sites * unknown:
+        site.loc[site.index[0], "event"] = 9
+    assert "--positive" in error_of("simulate", *saved(tmp_path, *sites), *options("poisson"))

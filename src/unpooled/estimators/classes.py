@@ -76,6 +76,12 @@ def in_sorted_order(model: Model, classes: NDArray[Any]) -> tuple[Model, NDArray
     return _with_label(model, label), classes[order]
 
 
+def event_sorts_first(model: Model, classes: NDArray[Any]) -> bool:
+    """Whether a regression found its own event, such as Case, and that sorts first."""
+    is_found = model.study.needs_event and len(classes) == 2 and not model.schema.label.positive
+    return is_found and type(classes[0]) is type(classes[1]) and bool(classes[1] < classes[0])
+
+
 def _reversed(evidence: Evidence) -> Evidence:
     """The same evidence with the other class as the positive one."""
 

@@ -16,7 +16,9 @@ from unpooled.errors import InputError
 from unpooled.families.family import Family
 from unpooled.formula.nodes import columns_in
 from unpooled.formula.terms import parse_formula
-from unpooled.tables.frames import as_table, column_from_values, from_frame, is_frame
+from unpooled.tables.codebook import Codebook
+from unpooled.tables.column import Column
+from unpooled.tables.frames import as_table, column_from_values, from_frame, is_frame, spell
 from unpooled.tables.options import ReadOptions
 from unpooled.tables.table import Matrix, Table
 from unpooled.text import quoted
@@ -33,12 +35,17 @@ def training_table(
     name = columns_in(left.expressions[0])[0] if left else name
     if kind == "outlier_detector":
         return feature_table(estimator, X, reading), None, None
+    given = y if kind == "classifier" else None
     if not is_frame(X):
         labelled = {"y_numeric": kind == "regressor", "ensure_min_samples": estimator._fewest_rows}
         X, y = validate_data(estimator, X, y, **_ARRAY, **labelled)
         if kind == "classifier" and y.dtype.kind not in "biu":
             check_classification_targets(y)
-        return Matrix("X", _canonical(X), column_from_values(y, name, "y")), y, name
+        return (
+            Matrix("X", _canonical(X), as_factor(column_from_values(y, name, "y"), given)),
+            y,
+            name,
+        )
     table = feature_table(estimator, X, reading)
     assert isinstance(table, Table)
     if y is None and left and table.find(name) is not None:
@@ -48,7 +55,18 @@ def training_table(
     if not formula and table.find(name) is not None and name != "label":
         raise InputError(f"X holds the label, {quoted(name)}. Drop that column from X.")
     name, y = name if left else _unused(table, name), column_or_1d(np.asarray(y), warn=True)
-    return table.with_column(column_from_values(y, name, "y")), y, name
+    return table.with_column(as_factor(column_from_values(y, name, "y"), given)), y, name
+
+
+def as_factor(column: Column, values: Any) -> Column:
+    """Give a column the order of levels that its values had, if they were a pandas Categorical."""
+    if not is_categorical(values):
+        return column
+    return column.with_labels(Codebook.of_factor(list(map(spell, values.dtype.categories))))
+
+
+def is_categorical(values: Any) -> bool:
+    return getattr(getattr(values, "dtype", None), "name", None) == "category"
 
 
 def feature_table(estimator: Any, X: Any, reading: ReadOptions) -> Table | Matrix:
@@ -73,7 +91,7 @@ def with_values(table: Table | Matrix, values: Any, name: str, source: str) -> t
         dense = table.values if isinstance(table.values, np.ndarray) else table.values.toarray()
         table = as_table(replace(table, values=dense))
     name = _unused(table, name)
-    return table.with_column(column_from_values(values, name, source)), name
+    return table.with_column(as_factor(column_from_values(values, name, source), values)), name
 
 
 def with_weights(table: Table | Matrix, given: Any) -> tuple[Table, str]:

@@ -12,7 +12,12 @@ from sklearn.metrics import r2_score
 
 from unpooled.arrays import Floats
 from unpooled.estimators.base import Estimator
-from unpooled.estimators.classes import class_values, in_sorted_order, with_own_labels
+from unpooled.estimators.classes import (
+    class_values,
+    event_sorts_first,
+    in_sorted_order,
+    with_own_labels,
+)
 from unpooled.evaluation.predict import predicted_codes
 from unpooled.families.model import Model
 from unpooled.losses.links import LOGIT
@@ -54,7 +59,7 @@ class Classifier(ClassifierMixin, Supervised):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. Labels are matched as in training, so `positive` applies to `y` too."""
-        predicted = predicted_codes(self._scores(X))
+        predicted = predicted_codes(super()._scores(X))
         labels = column_from_values(np.asarray(y).ravel(), "label", "y")
         right = predicted == class_codes(labels, self._model.schema.label)
         return float(np.average(right, weights=sample_weight))
@@ -64,8 +69,16 @@ class Classifier(ClassifierMixin, Supervised):  # type: ignore[misc]
             classes = class_values(model.schema.label)
         else:
             model, classes = with_own_labels(model, y)
-        model, self.classes_ = in_sorted_order(model, classes)
+        model, classes = in_sorted_order(model, classes)
+        # scikit-learn's scorers take the class that sorts last for the second one.
+        self._event_sorts_first = event_sorts_first(model, classes)
+        self.classes_ = classes[::-1] if self._event_sorts_first else classes
         return super()._adopt(model, y)
+
+    def _scores(self, X: Any) -> Floats:
+        """The scores in the order of `classes_`."""
+        scores = super()._scores(X)
+        return -scores if self._event_sorts_first else scores
 
 
 class Probabilistic(Classifier):

@@ -8,7 +8,7 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.errors import InputError
-from unpooled.estimators.inputs import feature_table, with_values
+from unpooled.estimators.inputs import feature_table, is_categorical, with_values
 from unpooled.estimators.kinds import Weighted
 from unpooled.estimators.models import Linear, LinearRegressor, Terms
 from unpooled.evaluation.metrics import metrics_of, truth_of
@@ -142,7 +142,8 @@ def _times_and_events(y: Any) -> tuple[Any, Any]:
     """A column of booleans is the event wherever it stands, as in scikit-survival's records."""
     if is_frame(y) or getattr(getattr(y, "dtype", None), "names", None):
         names = getattr(y, "column_names", None) or getattr(y, "columns", None)
-        columns = [np.asarray(y[name]) for name in (y.dtype.names if names is None else names)]
+        given = [y[name] for name in (y.dtype.names if names is None else names)]
+        columns = [own if is_categorical(own) else np.asarray(own) for own in given]
     else:
         columns = list(np.asarray(y).T) if np.ndim(y) == 2 else []
     if len(columns) != 2:

@@ -176,6 +176,8 @@ def _releases(study: Study, parties: int, settled: bool = False) -> Iterator[str
             "If the file declares them: the order of those levels, which value is the event, and "
             f"of a column that is read by its codes, {_common_labels(study)}."
         )
+        if study.positive == ("1",) and study.needs_event:
+            yield f"Whether {study.min_count} rows here have the outcome 0, or 2."
     if not (study.privacy.adds_noise or study.vertical):
         if study.privacy.uses_engine and family_of(study).shares_rows:
             yield "The number of rows here, to those who compute. All parties learn the total."

@@ -16,7 +16,7 @@ from unpooled.study.dictionary import EPOCH, Entry
 from unpooled.tables.codebook import Codebook
 from unpooled.tables.column import Column
 from unpooled.tables.column_format import Target
-from unpooled.tables.spelling import name_key
+from unpooled.tables.spelling import is_number, level_key, name_key
 from unpooled.tables.table import Matrix, Table
 from unpooled.text import counted, listed, quoted
 
@@ -116,8 +116,17 @@ def _of_column(column: Column, entry: Entry, table: Table) -> Iterator[Mismatch]
     elif entry.levels:
         category = category_of(column.name, entry.levels)
         match, keys = matcher(category.yes_no), set(category.keys)
-        if len(rows := rest[own.recoded(lambda key: match(key) not in keys, 0, np.int8) > 0]):
+        has_numbers, levels = any(map(is_number, entry.codes)), set(map(level_key, entry.levels))
+
+        def is_strange(key: str) -> bool:
+            """Beside codes such as 1 and 2, a 0 is no way to say no: it shows another coding."""
+            return key not in levels if has_numbers and is_number(key) else match(key) not in keys
+
+        if len(rows := rest[own.recoded(is_strange, 0, np.int8) > 0]):
             cure = f"If the value is right, add it to the levels in the study file. {_OR_ELSE}"
+            if has_numbers:
+                codes = listed(entry.codes)
+                cure = f"Their codes are {codes}; recode the column if it has others. {cure}"
             yield mismatch(rows, f"is none of the levels {listed(entry.levels)}", cure)
 
 

@@ -16,10 +16,11 @@ from unpooled.study.base import Study
 from unpooled.system.shell import shell_word
 from unpooled.tables.column import Column
 from unpooled.tables.frames import spell
-from unpooled.tables.spelling import label_key, names_as_text, yes_no
+from unpooled.tables.spelling import label_key, name_key, names_as_text, yes_no
 from unpooled.text import listed, quoted
 
 ENOUGH_ROWS = 20  # in fewer, an outcome may show only two of its values by chance
+_FEWEST_COUNTS = 12  # so many Poisson counts are all 1 or 2 at most once in 500 tables
 
 
 def event_key(value: str) -> str:
@@ -61,8 +62,10 @@ def local_event(column: Column) -> str | None:
 
 def event_to_tell(column: Column | None, study: Study) -> str:
     """Return what a party tells the others of its event, or nothing if its file does not say."""
-    if column is None or study.positive or study.privacy.adds_noise:
+    if column is None or study.privacy.adds_noise:
         return ""
+    if study.positive:
+        return _label_of_positive(column, study) if _compares_codings(study) else ""
     if study.classifies:
         return "" if study.by_alphabet else declared_event(column) or ""
     if not (marks_events(study) and (event := local_event(column))):
@@ -73,8 +76,65 @@ def event_to_tell(column: Column | None, study: Study) -> str:
     return next((text for text in common if event_key(text) == event_key(event)), event)
 
 
+def code_beside_one(column: Column | None, study: Study) -> str:
+    """With `--positive 1`, return whichever of 0 and 2 is this party's other common value.
+
+    A 2 is not told where the file's labels say that 1 is yes, since nothing is then in doubt.
+    """
+    if column is None or not _compares_codings(study) or {*map(label_key, study.positive)} != {"1"}:
+        return ""
+    tally = column.tally()
+    counts = zip(tally.keys, tally.counts.tolist(), strict=True)
+    common = {event_key(key) for key, count in counts if count >= study.min_count} - {"yes"}
+    if common == {"2"} and not yes_no(label_key(_label_of_positive(column, study))):
+        return "2"
+    return "0" if common == {"no"} else ""
+
+
+def refuse_two_codings(name: str | None, beside: Mapping[str, str]) -> None:
+    """Stop if 1 stands beside 0 at one party and beside 2 at another, where it may mean no."""
+    parties = {code: party for party, code in beside.items()}
+    if {"0", "2"} <= parties.keys():
+        raise InputError(
+            f"The outcome {quoted(name or 'label')} is 0 and 1 at {parties['0']}, and 1 and 2 at "
+            f"{parties['2']}, so --positive 1 may not mean the same at both. Recode it to 0 and 1 "
+            "everywhere. If all use one coding of three values, declare them with --levels."
+        )
+
+
+def _compares_codings(study: Study) -> bool:
+    """Whether a regression names its event, and leaves the outcome's other values undeclared."""
+    is_declared = name_key(study.label or "") in map(name_key, study.levels)
+    is_exempt = study.by_alphabet or study.privacy.adds_noise or is_declared
+    return bool(study.positive) and study.needs_event and not is_exempt
+
+
+def _label_of_positive(column: Column, study: Study) -> str:
+    """Return what a file calls the codes that `--positive` names, if it has labels for them."""
+    book = column.unused_labels
+    labels = map(book.labels.get, map(label_key, study.positive)) if book.is_recoding else ()
+    return "|".join(filter(None, labels))
+
+
+def _refuse_other_labels(name: str | None, told: Mapping[str, str], study: Study) -> None:
+    """Stop if the code that `--positive` names has different labels, or is a no at only some."""
+    keys = set(map(event_key, told.values()))
+    if len(keys - {""}) > 1 or keys == {"", "no"}:
+        labels = {label: party for party, label in reversed([*told.items()]) if label}
+        meanings = [f"{quoted(label)} at {party}" for label, party in labels.items()]
+        meanings += ["has no label elsewhere"] * (len(labels) == 1)
+        raise InputError(
+            f"In {quoted(name or 'label')}, --positive {','.join(study.positive)} is "
+            f"{listed(meanings, quote=False)}, so it may not be the same event everywhere. Name "
+            "the event by its labels instead, with commas between them."
+        )
+
+
 def joint_event(name: str | None, told: Mapping[str, str], study: Study) -> str | None:
     """Return the event on which the parties' files agree. A regression stops if they differ."""
+    if study.positive:
+        _refuse_other_labels(name, told, study)
+        return None
     parties = {event_key(event): party for party, event in reversed([*told.items()]) if event}
     if len(parties) > 1 and study.needs_event:
         events = [
@@ -127,12 +187,16 @@ def check_unmarked_outcome(column: Column, study: Study) -> None:
 
 
 def refuse_codes_as_counts(column: Column, study: Study) -> None:
-    """Refuse counts that are all 1 or 2, since those are far more often codes of yes and no."""
+    """Refuse counts that are all 1 or 2, since those are far more often codes of yes and no.
+
+    Values from 7 on are passed over, as surveys use them for an answer that is not known.
+    """
     takes_counts = marks_events(study) and not (study.duration or study.positive)
-    if study.by_alphabet or not takes_counts or len(column) < ENOUGH_ROWS:
+    if study.by_alphabet or not takes_counts or len(column) < _FEWEST_COUNTS:
         return
-    if _numbers_held(column) == [1, 2]:
-        raise unnamed_event(column.title, ["1", "2"], _how_to_fit_codes(column))
+    values = _numbers_held(column)
+    if [value for value in values if value < 7] == [1, 2]:
+        raise unnamed_event(column.title, list(map(spell, values)), _how_to_fit_codes(column))
 
 
 def _numbers_held(column: Column) -> list[float]:

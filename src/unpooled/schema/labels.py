@@ -32,7 +32,7 @@ from unpooled.study.base import Study
 from unpooled.system.shell import shell_word
 from unpooled.tables.column import Column, TooVariedError
 from unpooled.tables.limits import MAX_CLASSES
-from unpooled.tables.spelling import label_key, name_key, names_as_text, yes_no
+from unpooled.tables.spelling import is_number, label_key, name_key, names_as_text, yes_no
 from unpooled.text import listed, quoted
 
 
@@ -167,7 +167,7 @@ def join_classes(
     keys = {key for named in told.values() for key in named.keys}
     answers = {yes_no(key) for key in (*keys, *positive)}
     folds = answers == {True, False} or (not keys and answers == {True})
-    match = matcher(folds)
+    match = matcher(folds := folds or _names_an_answer(positive, told, study))
     spellings = spellings_by_key(told.values(), match)
     shown = {key: plainest(spellings[key]) for key in in_order(spellings)}
     _say_what_was_joined(spellings.values(), warn)
@@ -195,6 +195,15 @@ def join_classes(
         yes_no=folds,
         value_type=_value_type(classes),
     )
+
+
+def _names_an_answer(positive: list[str], told: Mapping[str, NamedLevels], study: Study) -> bool:
+    """Whether `--positive` names a yes or a no, which other parties may spell in their language."""
+    answers = [[key for key in own.keys if yes_no(key) is not None] for own in told.values()]
+    has_words = not all(is_number(key) for keys in answers for key in keys)
+    one_of_each = all(len(set(map(yes_no, keys))) == len(set(keys)) for keys in answers)
+    is_named = any(yes_no(key) is not None for key in positive)
+    return is_named and has_words and one_of_each and not study.by_alphabet
 
 
 def _event_last(

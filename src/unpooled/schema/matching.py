@@ -8,7 +8,7 @@ import numpy as np
 
 from unpooled.errors import InputError
 from unpooled.schema.encode import Warn
-from unpooled.schema.events import event_key, event_to_tell
+from unpooled.schema.events import code_beside_one, event_key, event_to_tell, refuse_two_codings
 from unpooled.schema.party_table import PartyTable, kind_of
 from unpooled.schema.types import Block
 from unpooled.study.base import Study
@@ -35,12 +35,14 @@ class ColumnList(msgspec.Struct, frozen=True, kw_only=True):
     uses_zero: bool = False
     named_party: bool = False
     event: str = ""  # the outcome's value that this party's file makes the event
+    beside_one: str = ""  # with --positive 1, whether the outcome's other value is 0 or 2
     codes: dict[str, dict[str, str]] = {}  # of each column read by its codes, each label's code
 
     @property
     def labels_in_words(self) -> str:
         """What it says of the event and of value labels, to follow the columns in a log."""
         said = [f"the event: {self.event}"] if self.event else []
+        said += [f"the event is 1 beside {self.beside_one}"] if self.beside_one else []
         for name, codes in self.codes.items():
             pairs = ", ".join(f"{code} = {label}" for label, code in codes.items())
             said += [f"labels of {name}: {pairs}"] if pairs else []
@@ -50,7 +52,9 @@ class ColumnList(msgspec.Struct, frozen=True, kw_only=True):
 def column_list_of(party_table: PartyTable, study: Study) -> ColumnList:
     table, public = party_table.table, study.privacy.adds_noise
     label = party_table.label.name if party_table.label is not None else None
-    event = event_to_tell(party_table.label, study)
+    event, beside_one = (
+        tell(party_table.label, study) for tell in (event_to_tell, code_beside_one)
+    )
     if isinstance(table, Table):
         names, dropped = party_table.names, party_table.dropped
         kinds = () if public else tuple(kind_of(party_table.column(n), study) for n in names)
@@ -62,12 +66,15 @@ def column_list_of(party_table: PartyTable, study: Study) -> ColumnList:
             dropped=dropped,
             named_party=party_table.named_party,
             event=event,
+            beside_one=beside_one,
             codes={} if public else _codes_of_labels(party_table, study),
         )
     values = table.values
     if not table.libsvm:
         form: Literal["dense", "sparse"] = "dense" if isinstance(values, np.ndarray) else "sparse"
-        return ColumnList(form=form, label=label, width=values.shape[1], event=event)
+        return ColumnList(
+            form=form, label=label, width=values.shape[1], event=event, beside_one=beside_one
+        )
     if public:
         return ColumnList(form="LIBSVM", label=label)
     assert not isinstance(values, np.ndarray)
@@ -142,6 +149,7 @@ def match_columns(column_lists: Mapping[str, ColumnList], study: Study) -> None:
     if absent := [name for name in study.drop if name not in dropped]:
         raise InputError(f"--drop names {listed(absent)}, which no party has. Check the spelling.")
     _match_codes(column_lists)
+    refuse_two_codings(ours.label, {name: own.beside_one for name, own in column_lists.items()})
 
 
 def joint_kinds(column_lists: Mapping[str, ColumnList], warn: Warn) -> dict[str, Kind]:

@@ -17,6 +17,7 @@ from unpooled.schema.types import Label
 from unpooled.study.base import Study
 from unpooled.tables.column import Column
 from unpooled.tables.spelling import is_number, label_key
+from unpooled.text import quoted
 
 
 def labels_of(party_table: PartyTable, label: Label, study: Study, warn: Warn) -> Floats:
@@ -75,7 +76,15 @@ def _event_in(column: Column, label: Label) -> str | None:
         known = (*column.tally().keys, *column.codebook.keys.values())
         if event_key(label.counted) != "yes" and event_key(label.counted) in map(event_key, known):
             return label.counted
-    return local_event(column)
+    event = local_event(column)
+    keys = {event_key(value) for value in (label.counted, event) if value}
+    if len(keys - {"yes"}) > 1:
+        raise InputError(
+            f"{column.title} has the event {quoted(event or '')}, and the model's is "
+            f"{quoted(label.counted or '')}. Recode it as it was for training, or as 1 for the "
+            "model's event and 0 for the rest."
+        )
+    return event
 
 
 def _marked(column: Column, positive: Sequence[str]) -> Floats:

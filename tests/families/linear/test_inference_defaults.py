@@ -240,3 +240,14 @@ def test_a_saved_table_has_the_conditions_and_no_ratio_for_a_spline(tmp_path, tr
         table = read(tmp_path / name, index_col="name")
         assert table["at"].dropna().to_dict() == {"arm=treated": "sex=f", "sex=m": "arm=control"}
         assert (table.rate_ratio.isna() == table.index.str.startswith("cr(")).all()
+
+
+@LEVELS
+def test_an_arm_with_no_events_as_the_only_term(tmp_path, trial, level):
+    trial.loc[trial.arm == "control", "event"] = 0
+    study = simulated(tmp_path, trial, "logistic", "event ~ arm", *level)
+    (found,) = result_of(*study, "--out", tmp_path / "model.json")["intervals"]
+    share = trial.event[trial.arm == "treated"].mean()
+    assert (found["name"], found["at"]) == ("(intercept)", "arm=treated")
+    assert found["odds_ratio"] == pytest.approx(share / (1 - share), rel=1e-3)
+    assert result_of("show", tmp_path / "model.json")["coefficients"][0][0] is None

@@ -65,6 +65,8 @@ class LinearPredictor(Predictor, frozen=True, kw_only=True):
             intercepts[np.abs(intercepts) < rounding] = 0.0
         shown = values.astype(object)
         shown[:, list(model.evidence.rare)] = None
+        if model.training.unvaried:  # whose weights stand for infinity
+            shown[:, np.isin(self.schema.encoded_names(), model.training.unvaried)] = None
         too_few = not model.training.dp and model.training.rows < model.study.min_count
         return {
             "columns": None if self.schema.fourier else self.schema.encoded_names(),

@@ -118,7 +118,8 @@ def open_result(
     if solution.excess is not None:
         figures["gap bound"] = (_in_unit(solution.excess, unit), _EXCESS_BITS)
     shows_intercept = settings.has_intercept and not (
-        hidden.all() or (support.rare[: len(used)] & _is_reference(settings, units)).any()
+        (hidden.all() and hidden.any())
+        or (support.rare[: len(used)] & _is_reference(settings, units)).any()
     )
     shown = np.append(~hidden, shows_intercept)
     if settings.intervals:
