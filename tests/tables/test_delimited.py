@@ -234,3 +234,21 @@ def test_a_large_file_keeps_a_missing_code_in_any_spelling(read):
     rows = "".join(f"{n % 9},25;a\n-999,0;b\n" for n in range(80_000))
     table = read("x;z\n" + rows, missing_values=("-999,0",))
     assert table.find("x").missing().sum() == 80_000
+
+
+@pytest.mark.parametrize("block_bytes", [7, 2**20])
+def test_lines_are_counted_past_line_breaks_and_uneven_empty_rows(read, monkeypatch, block_bytes):
+    monkeypatch.setattr(file, "BLOCK_BYTES", block_bytes)
+    text = 'x,note\n1,"a\nb"\n \n"",,,\n2, "c, d" \n3,"Big" Joe\n'
+    table = read(text)
+    assert [table.where(row) for row in range(3)] == ["line 2", "line 6", "line 7"]
+    assert set(table.find("note").levels().spellings) == {"a\nb", "c, d", '"Big" Joe'}
+    with pytest.raises(InputError, match="line 8: 1 field where 2"):
+        read(text + '","\n')
+
+
+def test_rows_and_cells_longer_than_the_parsers_expect(read):
+    row = ",".join(["x" * 90_000] * 15)
+    assert read(",".join(f"c{n}" for n in range(15)) + f"\n{row}\n", header_line=1).n_rows == 1
+    with pytest.raises(InputError, match=r"line 5, field 2.*the limit"):
+        read(CLEAN + f"64,{'x' * 2**21},a\n")

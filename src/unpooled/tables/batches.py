@@ -1,10 +1,8 @@
-"""The rows of a delimited file, a batch at a time.
+"""The rows of a delimited file, parsed by Arrow a block at a time, each with its line."""
 
-Arrow parses each block in which one line is one record and every quote is in its place. It is
-lenient about the others and cannot say on which line it failed, so `records` takes those.
-"""
-
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,12 +17,11 @@ from unpooled.tables import arrow, limits
 from unpooled.tables.arrow import Arrow
 from unpooled.tables.compaction import Compactor
 from unpooled.tables.numerals import looks_like_number
-from unpooled.tables.records import QuoteError, Record, split_records
+from unpooled.tables.quoting import Block, QuoteError, standard_blocks
 from unpooled.tables.stored import stored_values
 from unpooled.text import counted
 
 _ARROW_COLUMNS = 1000  # converted at once, since Arrow takes some 50 kB for each
-_PYTHON_CELLS = 2**19  # held as objects at once
 
 
 class Batch(NamedTuple):
@@ -41,120 +38,112 @@ class BatchParser:
     from_header: bool = False  # the rows had no say in the separator and the width
 
     def parse(self, texts: Iterable[bytes], line: int, fractions: set[int]) -> Iterator[Batch]:
-        """One batch for each text, without empty rows. The first starts on `line`.
+        """Yield the rows that are not empty, in batches. The first text starts on `line`.
 
         In a large table the columns in `fractions` come as floats, where they hold nothing else.
         """
-        rest, unclosed = b"", None
-        for text in texts:
-            text, rest, unclosed = rest + text, b"", None
-            self.compactor.count(len(text))
-            columns = self._quickly(text, fractions if self.compactor.large else set())
-            if columns is not None:
-                count = len(columns[0])
-                batch = Batch(columns, np.arange(line, line + count, dtype=np.int64))
-            else:
-                batch, rest, unclosed = self._slowly(text.decode(), line)
-                count = text.count(b"\n") - rest.count(b"\n")
-            line += count
-            if columns is None or _may_have_long_line(text):
-                self._check_lengths(batch)
-            yield _without_empty_rows(batch)
-            del batch, columns  # before the next ones are made
-        if unclosed is not None:
-            raise unclosed.explain(self.source)
+        try:
+            for block in standard_blocks(texts, self.separator, line):
+                self.compactor.count(len(block.text))
+                batch = self._parse_block(block, fractions if self.compactor.large else set())
+                if block.has_quoted_line_breaks:
+                    self._check_stray_quotes(block)
+                if block.has_quoted_line_breaks or _may_have_long_line(block.text):
+                    self._check_lengths(batch)
+                yield _without_empty_rows(batch)
+                del batch  # before the next one is made
+        except QuoteError as error:
+            raise error.explain(self.source) from None
 
-    def _quickly(self, text: bytes, fractions: set[int]) -> list[Arrow] | None:
-        if not self._is_regular(text):
-            return None
-        columns = self._arrow(text, fractions) if fractions else None
-        if columns and _as_floats(columns, fractions):
-            return columns
-        return self._arrow(text, set())
+    def _parse_block(self, block: Block, fractions: set[int]) -> Batch:
+        if fractions:
+            with suppress(pa.ArrowInvalid):
+                columns = self._read_csv(block, fractions)
+                if _as_floats(columns, fractions):
+                    return Batch(columns, block.lines)
+        try:
+            return Batch(self._read_csv(block, set()), block.lines)
+        except pa.ArrowInvalid:
+            return self._parse_uneven_block(block)
 
-    def _is_regular(self, text: bytes) -> bool:
-        if self.separator == " " and (
-            text.startswith(b" ") or any(gap in text for gap in (b"  ", b"\n ", b" \n", b"\t"))
-        ):
-            return False
-        if b'"' not in text:
-            return True
-        stop = f"\\x{ord(self.separator):02x}"
-        field = f'(?:"(?:[^"\n]|"")*"|[^"\n{stop}]*)'
-        return bool(arrow.matches(arrow.from_bytes([text]), f"(?:{field}[\n{stop}])*")[0])
+    def _parse_uneven_block(self, block: Block) -> Batch:
+        """Skip the empty rows that have another number of fields, and refuse any other such row."""
+        empty_row = re.compile(rf'(?:"\s*+"(?!")|[\s{re.escape(self.separator)}])*+')
+        skipped, refused = [], []
 
-    def _arrow(self, text: bytes, fractions: set[int]) -> list[Arrow] | None:
+        def on_uneven_row(row: csv.InvalidRow) -> str:
+            if not empty_row.fullmatch(row.text):
+                refused.append(row)
+                return "error"
+            skipped.append(row.number - 1)
+            return "skip"
+
+        try:
+            columns = self._read_csv(block, set(), on_uneven_row)
+        except pa.ArrowInvalid:
+            row = refused[0]
+            raise self._wrong_width(block.lines[row.number - 1], row.actual_columns) from None
+        return Batch(columns, np.delete(block.lines, skipped))
+
+    def _read_csv(
+        self,
+        block: Block,
+        fractions: set[int],
+        on_uneven_row: Callable[[csv.InvalidRow], str] | None = None,
+    ) -> list[Arrow]:
         names = list(map(str, range(self.width)))
-        size = 2**19 if self.width < 500 else 2**22
+        piece_bytes = 2**19 if self.width < 500 else 2**22
+        # Arrow numbers the rows only on one thread. In one piece, no row is too long for it.
+        reading = csv.ReadOptions(
+            column_names=names,
+            use_threads=on_uneven_row is None,
+            block_size=len(block.text) + 1 if on_uneven_row else piece_bytes,
+        )
+        parsing = csv.ParseOptions(
+            delimiter=self.separator,
+            ignore_empty_lines=False,
+            newlines_in_values=block.has_quoted_line_breaks,
+            invalid_row_handler=on_uneven_row,
+        )
         columns: list[Arrow] = []
         for start in range(0, self.width, _ARROW_COLUMNS):
             group = names[start : start + _ARROW_COLUMNS]
             types = {n: pa.float64() if int(n) in fractions else pa.large_string() for n in group}
-            try:
-                table = csv.read_csv(
-                    pa.BufferReader(text),
-                    csv.ReadOptions(column_names=names, block_size=size),
-                    csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
-                    csv.ConvertOptions(
-                        column_types=types,
-                        include_columns=group,
-                        null_values=self.compactor.nulls,
-                        decimal_point="," if self.compactor.mark == "comma" else ".",
-                        check_utf8=False,
-                    ),
-                )
-            except pa.ArrowInvalid:
-                return None
-            columns += table.columns
+            converting = csv.ConvertOptions(
+                column_types=types,
+                include_columns=group,
+                null_values=self.compactor.nulls,
+                decimal_point="," if self.compactor.mark == "comma" else ".",
+                check_utf8=False,
+            )
+            text = pa.BufferReader(block.text)
+            columns += csv.read_csv(text, reading, parsing, converting).columns
         return columns
 
-    def _slowly(self, text: str, line: int) -> tuple[Batch, bytes, QuoteError | None]:
-        """The batch, and the start of a record that a quoted line break carries into the next."""
-        rest, unclosed = "", None
-        parts: list[Batch] = []
-        records: list[Record] = []
-        try:
-            for record in split_records(text, self.separator, line):
-                if "".join(record.cells).strip():
-                    self._check_record(record)
-                    records.append(record)
-                if len(records) * (self.width + 4) >= _PYTHON_CELLS:
-                    parts.append(self._batch_of(records))
-                    records = []
-        except QuoteError as error:
-            rest, unclosed = text[error.start :], error
-            if not error.open_at_end or len(rest) > limits.MAX_LINE_BYTES:
-                raise error.explain(self.source) from None
-        parts.append(self._batch_of(records))
-        columns = [pa.concat_arrays([b.columns[i] for b in parts]) for i in range(self.width)]
-        return Batch(columns, np.concatenate([b.lines for b in parts])), rest.encode(), unclosed
-
-    def _batch_of(self, records: list[Record]) -> Batch:
-        columns = [arrow.from_strings([r.cells[i] for r in records]) for i in range(self.width)]
-        return Batch(columns, np.array([record.line for record in records], np.int64))
-
-    def _check_record(self, record: Record) -> None:
-        count = len(record.cells)
-        if count != self.width:
-            advice = "Complete the row, or delete the line if it is a note or a total."
-            if count > self.width:
-                advice = "Put quotes round any cell that holds the separator."
-            if self.from_header:
-                advice += (
-                    " Under --privacy dp the rows may not settle a file's layout, so it may need "
-                    "--separator or --header-line."
-                )
-            raise InputError(
-                f"{self.source}, line {record.line}: {counted(count, 'field')} where "
-                f"{self.width} {'is' if self.width == 1 else 'are'} expected. {advice}"
+    def _wrong_width(self, line: int, count: int) -> InputError:
+        advice = "Complete the row, or delete the line if it is a note or a total."
+        if count > self.width:
+            advice = "Put quotes round any cell that holds the separator."
+        if self.from_header:
+            advice += (
+                " Under --privacy dp the rows may not settle a file's layout, so it may need "
+                "--separator or --header-line."
             )
-        lines = self.separator.join(record.cells).split("\n")
-        if len(lines) > 1 and self.width > 1 and self._are_rows(lines):
-            # Two stray quotes, such as ditto marks, make one valid cell of the rows between them.
-            raise QuoteError(record.line, 0, open_at_end=False)
+        return InputError(
+            f"{self.source}, line {line}: {counted(count, 'field')} where "
+            f"{self.width} {'is' if self.width == 1 else 'are'} expected. {advice}"
+        )
+
+    def _check_stray_quotes(self, block: Block) -> None:
+        """Refuse two stray quotes, such as ditto marks, that make one cell of the rows between."""
+        lines = block.text.replace(b'"', b"").decode().split("\n")
+        starts = np.append(block.lines, block.next_line) - block.lines[0]
+        for row in np.flatnonzero(np.diff(starts) > 1):
+            if self.width > 1 and self._are_rows(lines[starts[row] : starts[row + 1]]):
+                raise QuoteError(block.lines[row])
 
     def _are_rows(self, lines: list[str]) -> bool:
-        """Whether each line has a full set of fields, with numbers in the same ones."""
+        """Say whether each line has a full set of fields, with numbers in the same ones."""
         rows = [line.split(self.separator) for line in lines]
         if any(len(row) != self.width for row in rows):
             return False

@@ -1,14 +1,17 @@
-"""Delimited text, record by record: the strict, slow definition of what Arrow reads quickly."""
+"""The first records of delimited text, and the separator that they show."""
 
-import re
+import csv
+import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import count, islice, takewhile
 from typing import NamedTuple
 
 from unpooled.errors import InputError
+from unpooled.tables import limits
 from unpooled.tables.numerals import looks_like_number
+from unpooled.tables.quoting import QuoteError, standard_blocks
 from unpooled.tables.spelling import name_key
 from unpooled.text import quoted
 
@@ -23,62 +26,19 @@ class Record(NamedTuple):
     cells: list[str]
 
 
-class QuoteError(Exception):
-    """A quote that opens a cell is not closed, or not at the end of a cell."""
-
-    def __init__(self, line: int, start: int, open_at_end: bool) -> None:
-        self.line = line
-        self.start = start  # of the record, in characters
-        self.open_at_end = open_at_end
-
-    def explain(self, source: str) -> InputError:
-        return InputError(
-            f"{source}, line {self.line}: a quote opens a cell and does not close it. "
-            'Close it, and write a quote inside a quoted cell twice ("").'
-        )
-
-
 def split_records(text: str, separator: str, line: int) -> Iterator[Record]:
-    """The records of text that ends in a line feed and starts on the given line."""
-    field = _field_pattern(separator)
-    start = 0
-    while start < len(text):
-        end = text.index("\n", start)
-        plain = text[start:end]
-        if '"' in plain:
-            cells, end = _split_quoted(text, start, field, line)
-        elif separator == " ":
-            cells = re.split("[ \t]+", plain.strip(" \t"))
-        else:
-            cells = plain.split(separator)
-        yield Record(line, cells)
-        line += text.count("\n", start, end) + 1
-        start = end + 1
+    """Yield the records of text that ends in a line feed and starts on the given line.
 
-
-def _field_pattern(separator: str) -> re.Pattern[str]:
-    stop = " \t" if separator == " " else re.escape(separator)
-    pad = " *+" if separator == "\t" else "[ \t]*+"
-    after = r"(?:[ \t]*+(?P<last>\n)|[ \t]++)" if separator == " " else f"(?:(?P<last>\n)|{stop})"
-    enclosed = '"(?P<quoted>(?:[^"]++|"")*+)"' + ("" if separator == " " else pad)
-    # A quote is an ordinary character in `5" nail` and in `"Big" Joe`.
-    plain = f'(?P<plain>(?:"[^"\n{stop}]++"(?!")|(?!"))[^\n{stop}]*+)'
-    return re.compile(f"{pad}(?:{enclosed}|{plain}){after}")
-
-
-def _split_quoted(
-    text: str, start: int, field: re.Pattern[str], line: int
-) -> tuple[list[str], int]:
-    cells = []
-    at = start
-    while found := field.match(text, at):
-        enclosed, plain, last = found.groups()
-        cells.append(plain if enclosed is None else enclosed.replace('""', '"'))
-        at = found.end()
-        if last:
-            return cells, at - 1
-    open_at_end = re.compile(r'[ \t]*"(?:[^"]++|"")*+').fullmatch(text, at) is not None
-    raise QuoteError(line + text.count("\n", start, at), start, open_at_end)
+    This serves to find the layout. Titles and headers differ in width, which Arrow does not allow.
+    """
+    # Under a wrong separator, a whole line is one cell.
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.MAX_LINE_BYTES))
+    stream = io.BytesIO(text.encode())
+    pieces = (b"".join(stream.readlines(2**power)) for power in count(12))
+    for block in standard_blocks(takewhile(bool, pieces), separator, line):
+        rows = csv.reader(io.StringIO(block.text.decode()), delimiter=separator)
+        for first_line, cells in zip(block.lines.tolist(), rows, strict=True):
+            yield Record(first_line, cells or [""])
 
 
 def parse_separator(option: str) -> str:
@@ -90,7 +50,7 @@ def parse_separator(option: str) -> str:
 
 
 def detect_separator(text: str, wanted: Sequence[str], n_columns: int) -> str:
-    """The separator that brings out the wanted names, else that which splits lines most evenly."""
+    """Choose the separator that brings out the wanted names, else that which splits most evenly."""
     text = text[: text.find("\n", _SAMPLE_CHARACTERS) + 1 or None]
     keys = {name_key(name) for name in wanted}
     samples = {separator: _sample(text, separator) for separator in SEPARATORS}
@@ -116,8 +76,8 @@ def _score(rows: list[list[str]], separator: str, keys: set[str], n_columns: int
     widths = Counter(len(row) for row in rows if len(row) > 1)
     if not widths:
         return 0
-    width, count = max(widths.items(), key=lambda item: (item[1], item[0]))
-    even = count / len(rows)
+    width, n_rows = max(widths.items(), key=lambda item: (item[1], item[0]))
+    even = n_rows / len(rows)
     cells = [cell.strip() for row in rows[-5:] for cell in row[:50]]
     named = any(keys & set(map(name_key, row[:1000])) for row in rows[:20] if len(row) == width)
     others = [other for other in '\t;|,"' if other != separator]
@@ -133,7 +93,7 @@ def _score(rows: list[list[str]], separator: str, keys: set[str], n_columns: int
 
 
 def _one_column(rows: list[list[str]], separator: str, keys: set[str], n_columns: int) -> bool:
-    """Whether the separator is part of the cells, as in one column of decimal commas."""
+    """Say whether the separator is part of the cells, as in one column of decimal commas."""
     if n_columns == 1 and len(rows[0]) > 1:
         return not keys & set(map(name_key, rows[0]))
     below = rows[1:]

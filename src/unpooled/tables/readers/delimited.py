@@ -13,9 +13,9 @@ from unpooled.tables.file import InputFile
 from unpooled.tables.header import HEAD_RECORDS, Layout, find_layout
 from unpooled.tables.numerals import looks_like_number
 from unpooled.tables.options import Hints
+from unpooled.tables.quoting import QuoteError
 from unpooled.tables.records import (
     SEPARATORS,
-    QuoteError,
     Record,
     detect_separator,
     parse_separator,
