@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from unpooled.errors import InputError
 from unpooled.tables import arrow, limits
+from unpooled.tables.arrow import Mask
 
 _INSIDE_QUOTES = rb'(?:[^"]++|"")*+'
 _GAPS = (b"  ", b"\n ", b" \n", b"\t")
@@ -53,25 +54,28 @@ def standard_blocks(texts: Iterable[bytes], separator: str, line: int) -> Iterat
     rest, error = b"", None
     for text in texts:
         text, rest, error = rest + text, b"", None
-        if not _is_standard(text, separator):
+        if _is_one_record_a_line(text, separator):
+            starts_record = np.ones(np.count_nonzero(_where(text, "\n")), np.bool_)
+        else:
             text, rest, error = _standardise(text, separator, line)
+            starts_record = _starts_record(text)
         if text:
-            block = _number_records(text, line)
-            line = block.next_line
-            yield block
+            yield Block(text, line + np.flatnonzero(starts_record), line + len(starts_record))
+            line += len(starts_record)
         if error and (not error.open_at_end or len(rest) > limits.MAX_LINE_BYTES):
             break
     if error:
         raise error
 
 
-def _is_standard(text: bytes, separator: str) -> bool:
+def _is_one_record_a_line(text: bytes, separator: str) -> bool:
+    """Say whether the text is standard already, and has no line break within a cell."""
     if separator == " " and (text.startswith(b" ") or any(gap in text for gap in _GAPS)):
         return False
     if b'"' not in text:
         return True
     stop = f"\\x{ord(separator):02x}"
-    cell = f'(?:"(?:[^"]|"")*"|[^"\n{stop}]*)'
+    cell = f'(?:"(?:[^"\n]|"")*"|[^"\n{stop}]*)'
     return bool(arrow.matches(arrow.from_bytes([text]), f"(?:{cell}[\n{stop}])*")[0])
 
 
@@ -114,12 +118,12 @@ def _single_spaced(unquoted: bytes, separator: str) -> bytes:
     return unquoted.replace(b" \n", b"\n").replace(b"\n ", b"\n")
 
 
-def _number_records(text: bytes, line: int) -> Block:
-    """Find the lines that start a record, which are those after an even number of quotes."""
-    data = np.frombuffer(text, np.uint8)
-    starts = np.append(0, np.flatnonzero(data[:-1] == ord("\n")) + 1)
-    lines = np.arange(line, line + len(starts), dtype=np.int64)
-    if b'"' in text:
-        odd = np.bitwise_xor.reduceat((data == ord('"')).view(np.uint8), starts)
-        lines = lines[np.bitwise_xor.accumulate(odd) == odd]
-    return Block(text, lines, line + len(starts))
+def _starts_record(standard: bytes) -> Mask:
+    """Mark the lines that start a record, which are those after an even number of quotes."""
+    ends = np.flatnonzero(_where(standard, "\n"))
+    within_quotes = np.logical_xor.accumulate(_where(standard, '"'))[ends]
+    return ~np.roll(within_quotes, 1)  # the last line ends outside quotes, as the first starts
+
+
+def _where(text: bytes, character: str) -> Mask:
+    return np.equal(np.frombuffer(text, np.uint8), ord(character))
