@@ -173,7 +173,10 @@ class InputFile:
             raise self._undecodable() from None
 
     def _guess_encoding(self, chunk: bytes) -> str:
-        """From the first chunk that is not plain ASCII."""
+        """Name the encoding of the first chunk that is not plain ASCII.
+
+        Valid UTF-8 is not left to the library, which takes "DÉCÉDÉ" in UTF-8 for Windows-1252.
+        """
         wide = b"\0" in chunk
         if not wide and _is_utf8(chunk, final=False):
             return "UTF-8"
