@@ -1,7 +1,7 @@
-"""Between Arrow and NumPy, by way of buffers.
+"""Conversions between Arrow and NumPy, and the operations on strings that several modules share.
 
-`pyarrow.array`, `pyarrow.scalar` and `to_numpy` import pandas wherever it is installed, which
-takes longer than reading most files.
+`pyarrow.array`, `pyarrow.scalar` and `Array.to_numpy` import pandas wherever it is installed, which
+takes longer than reading most files. The calls used here do not.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _PADDING = " \t\n\r\v\f\u00a0\u2002\u2003\u2007\u2009\u200b\u200e\u200f\u202f\u3
 
 
 def whole(array: Arrow) -> Arrow:
-    """The array in one piece."""
+    """Return the array in one piece, without a copy if it has only one."""
     if not isinstance(array, pa.ChunkedArray):
         return array
     if array.num_chunks == 1:
@@ -31,43 +31,38 @@ def whole(array: Arrow) -> Arrow:
 
 
 def to_numpy(array: Arrow, dtype: DTypeLike) -> NDArray[Any]:
-    """A view of fixed-width values. What stands in the place of a null is arbitrary."""
-    array = whole(array)
-    if not len(array):
-        return np.empty(0, dtype)
-    values = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))
-    return values[array.offset :]
+    """Return a read-only view of fixed-width values as `dtype`, with zero for a null."""
+    bits = whole(array).view(pa.from_numpy_dtype(f"u{np.dtype(dtype).itemsize}"))
+    if bits.null_count:
+        bits = bits.fill_null(from_numpy(np.zeros(1, np.uint8)).cast(bits.type)[0])
+    return np.from_dlpack(bits).view(dtype)
 
 
 def to_mask(array: Arrow) -> Mask:
-    array = whole(array)
-    end = array.offset + len(array)
-    bits = np.frombuffer(array.buffers()[1] or b"", np.uint8)[: (end + 7) // 8]
-    return np.unpackbits(bits, bitorder="little")[array.offset : end].view(np.bool_)
+    return to_numpy(array.cast(pa.uint8()), np.uint8).astype(np.bool_)
 
 
 def from_numpy(values: NDArray[Any], absent: Mask | None = None) -> Arrow:
+    """Wrap numbers or truth values as an Arrow array, with nulls where `absent` is true."""
     if values.dtype == np.bool_:
         return from_numpy(values.view(np.uint8)).cast(pa.bool_())
-    valid = from_numpy(~absent).buffers()[1] if absent is not None and absent.any() else None
-    buffers = [valid, pa.py_buffer(np.ascontiguousarray(values))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+    kind, data = pa.from_numpy_dtype(values.dtype), pa.py_buffer(np.ascontiguousarray(values))
+    array = pa.Array.from_buffers(kind, len(values), [None, data])
+    if absent is None or not absent.any():
+        return array
+    return pc.if_else(from_numpy(absent), pa.NA, array)
 
 
 def from_bytes(items: Sequence[bytes]) -> Arrow:
-    """A string array of UTF-8 items."""
+    """Return a string array of UTF-8 items."""
     offsets = np.zeros(len(items) + 1, np.int64)
     np.cumsum(np.fromiter(map(len, items), np.int64, len(items)), out=offsets[1:])
-    return from_buffers(offsets, b"".join(items))
-
-
-def from_buffers(offsets: NDArray[np.int64], data: bytes | NDArray[np.uint8]) -> Arrow:
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+    buffers = pa.py_buffer(offsets), pa.py_buffer(b"".join(items))
+    return pa.LargeStringArray.from_buffers(len(items), *buffers)
 
 
 def to_bytes(strings: Arrow) -> tuple[NDArray[Any], NDArray[np.uint8]]:
-    """The offsets, from 0, and the bytes of strings that have no nulls."""
+    """Return the offsets, from 0, and the bytes of strings that have no nulls."""
     strings = whole(strings)
     dtype = np.int64 if strings.type == pa.large_string() else np.int32
     _, ends, data = strings.buffers()
@@ -94,7 +89,7 @@ def lengths(strings: Arrow) -> NDArray[np.int64]:
 
 
 def matches(strings: Arrow, pattern: str) -> Mask:
-    """Which strings match the pattern from end to end."""
+    """Mark the strings that match the pattern from end to end."""
     return to_mask(pc.match_substring_regex(strings, f"^(?:{pattern})$"))
 
 
@@ -118,7 +113,7 @@ def select(array: Arrow, mask: Mask) -> Arrow:
 
 
 def parse_floats(strings: Arrow, mask: Mask) -> Floats:
-    """The chosen strings as numbers, and NaN for the others."""
+    """Return the chosen strings as numbers, and NaN for the others."""
     values = np.full(len(mask), np.nan)
     values[mask] = to_numpy(select(strings, mask).cast(pa.float64()), np.float64)
     return values

@@ -157,7 +157,7 @@ def append_in_zone(cells: Cells, instants: Arrow, zone: str) -> None:
     from dateutil.tz import tzlocal
 
     unit, absent = instants.type.unit, arrow.to_mask(instants.is_null())
-    ticks = np.where(absent, 0, arrow.to_numpy(instants, np.int64)).view(f"datetime64[{unit}]")
+    ticks = arrow.to_numpy(instants, np.int64).view(f"datetime64[{unit}]")
     try:
         shown = pd.DatetimeIndex(ticks, tz="UTC").tz_convert(zone or tzlocal()).tz_localize(None)
     except (LookupError, ValueError, OverflowError, OSError):
