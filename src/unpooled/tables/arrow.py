@@ -19,6 +19,8 @@ Floats: TypeAlias = NDArray[np.float64]
 Rows: TypeAlias = NDArray[np.intp] | slice
 
 _PADDING = " \t\n\r\v\f\u00a0\u2002\u2003\u2007\u2009\u200b\u200e\u200f\u202f\u3000\ufeff"
+_UNSIGNED = {8: pa.uint8(), 16: pa.uint16(), 32: pa.uint32(), 64: pa.uint64()}
+_AS_BYTES = pc.CastOptions(pa.uint8())  # made once, which takes longer than most casts
 
 
 def whole(array: Arrow) -> Arrow:
@@ -32,14 +34,14 @@ def whole(array: Arrow) -> Arrow:
 
 def to_numpy(array: Arrow, dtype: DTypeLike) -> NDArray[Any]:
     """Return a read-only view of fixed-width values as `dtype`, with zero for a null."""
-    bits = whole(array).view(pa.from_numpy_dtype(f"u{np.dtype(dtype).itemsize}"))
+    bits = whole(array).view(_UNSIGNED[array.type.bit_width])
     if bits.null_count:
         bits = bits.fill_null(from_numpy(np.zeros(1, np.uint8)).cast(bits.type)[0])
     return np.from_dlpack(bits).view(dtype)
 
 
 def to_mask(array: Arrow) -> Mask:
-    return to_numpy(array.cast(pa.uint8()), np.uint8).astype(np.bool_)
+    return to_numpy(pc.call_function("cast", [array], _AS_BYTES), np.bool_).copy()
 
 
 def from_numpy(values: NDArray[Any], absent: Mask | None = None) -> Arrow:
