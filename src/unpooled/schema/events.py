@@ -20,7 +20,7 @@ from unpooled.tables.spelling import label_key, name_key, names_as_text, yes_no
 from unpooled.text import listed, quoted
 
 ENOUGH_ROWS = 20  # in fewer, an outcome may show only two of its values by chance
-_FEWEST_COUNTS = 12  # so many Poisson counts are all 1 or 2 at most once in 500 tables
+_FEWEST_COUNTS = 15  # so many Poisson counts are all 1 or 2 in under one table in 2,000
 
 
 def event_key(value: str) -> str:
