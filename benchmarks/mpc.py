@@ -22,7 +22,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from unpooled.families.registry import make_study
+from unpooled.models.registry import make_study
 from unpooled.runs.simulation import Simulation
 from unpooled.tables.frames import from_frame
 

@@ -7,9 +7,9 @@ from typing import Any
 
 def main(way: str, path: str) -> None:
     if way == "ours":
-        from unpooled.families.linear.fit import prepare
-        from unpooled.families.linear.models import SVM
-        from unpooled.families.registry import make_study
+        from unpooled.models.linear.fit import prepare
+        from unpooled.models.penalised.models import SVM
+        from unpooled.models.registry import make_study
         from unpooled.runs.protocol import begin
         from unpooled.runs.simulation import Simulation
         from unpooled.schema.party_table import read_for_study

@@ -19,7 +19,7 @@ from timing import medians
 from workloads import dense, thirds
 
 import unpooled
-from unpooled.families.registry import make_study
+from unpooled.models.registry import make_study
 from unpooled.runs.simulation import Simulation
 from unpooled.tables.frames import from_frame
 

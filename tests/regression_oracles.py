@@ -9,7 +9,7 @@ import pandas as pd
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
-from secure.studies import Run
+from mpc.studies import Run
 
 FAMILIES = {
     "linear": sm.families.Gaussian,

@@ -22,7 +22,7 @@ from consortium import NO_PROXY
 from regression_oracles import pooled_glm
 from support import clinic, command, divided, saved
 from unpooled.cli.main import cli
-from unpooled.families.registry import all_options
+from unpooled.models.registry import all_options
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -19,8 +19,8 @@ from support import (
 )
 from unpooled.audit.findings import count_recovered
 from unpooled.audit.linear_trial import LinearTrial
-from unpooled.families.registry import make_study
 from unpooled.listener import Listener
+from unpooled.models.registry import make_study
 from unpooled.tables.frames import from_frame
 
 SEEDS = range(5 if os.environ.get("UNPOOLED_SLOW_TESTS") else 1)

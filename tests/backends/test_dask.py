@@ -12,8 +12,8 @@ import unpooled
 from clusters import DaskCluster, until
 from consortium import Consortium, finish, launch
 from support import GUARDED, clinic, divided, error_of, parquet_folder, registry, saved, tables
-from unpooled.families.registry import make_study
 from unpooled.listener import Listener
+from unpooled.models.registry import make_study
 from unpooled.runs.capacity import Capacity
 from unpooled.runs.simulation import Simulation
 from unpooled.tables.frames import column_from_values

@@ -41,7 +41,7 @@ LINEAR = ["--model", "linear", "--formula", "pulse ~ bmi", "--privacy", "mpc"]
 @pytest.fixture
 def without(monkeypatch):
     """Make packages unimportable, as they are where an extra was not installed."""
-    from unpooled.privacy.noise import opendp
+    from unpooled.privacy.dp.gate import opendp
 
     opendp.cache_clear()
     for name in ("spu", "opendp", "opendp.prelude"):

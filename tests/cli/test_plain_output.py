@@ -9,7 +9,7 @@ import pytest
 
 import unpooled
 from support import DP, clinic, command, divided, error_of, estimator, problem, result_of, saved
-from unpooled.families.registry import all_options
+from unpooled.models.registry import all_options
 
 CONTROLS = "\x1b\x9b\u202e\u2066\x7f"
 

@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import unpooled
 from regression_oracles import pooled_cox, pooled_glm
 from support import blocks, clinic, divided, problem, result_of, saved
-from unpooled.losses.concordance import concordance
+from unpooled.stats.concordance import concordance
 
 PARTIES = blocks(240, 3)
 

@@ -7,7 +7,7 @@ from lifelines.utils import concordance_index
 from scipy import special
 from sklearn import metrics
 
-from secure.exact_fits import exact_fit
+from mpc.exact_fits import exact_fit
 from support import divided, result_of, saved
 
 LOGISTIC = ["--model", "logistic", "--formula", "y ~ x", "--alpha", 0, "--intervals"]

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import support
 import unpooled
-from secure.studies import study
+from mpc.studies import study
 from support import blocks, clinic, command, divided, error_of, problem, result_of, saved
 
 BINNED = {"auc": 2e-3, "auc_low": 2e-3, "auc_high": 2e-3, "average_precision": 0.02}

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from unpooled.cli.export import export
 from unpooled.cli.simulate import simulate
 from unpooled.cli.use import predict
-from unpooled.families.model_file import load_model
+from unpooled.models.model_file import load_model
 
 
 def run(command, *arguments):

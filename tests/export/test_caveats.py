@@ -10,8 +10,8 @@ import unpooled
 from export.engines import by_duckdb, by_postgresql, by_sqlite, run
 from support import blocks, clinic, estimator
 from unpooled.cli.export import export
-from unpooled.families.model import Model
-from unpooled.families.model_file import load_model, save_model
+from unpooled.models.model import Model
+from unpooled.models.model_file import load_model, save_model
 
 FRAME = clinic()
 

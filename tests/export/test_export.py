@@ -13,11 +13,11 @@ from export.engines import assert_same, by_onnx, by_predict, by_sqlite, run
 from unpooled.cli.export import export
 from unpooled.errors import InputError
 from unpooled.evidence import Training
-from unpooled.families.linear.design import outputs_of
-from unpooled.families.linear.predictor import LinearPredictor
-from unpooled.families.model import Model
-from unpooled.families.model_file import save_model
-from unpooled.families.registry import family_of, make_study
+from unpooled.models.linear.design import outputs_of
+from unpooled.models.linear.predictor import LinearPredictor
+from unpooled.models.model import Model
+from unpooled.models.model_file import save_model
+from unpooled.models.registry import family_of, make_study
 from unpooled.schema.types import Block, Category, Fourier, Label, Number, Schema
 from unpooled.tables.spelling import level_key
 

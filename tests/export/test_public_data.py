@@ -5,7 +5,7 @@ import pytest
 from sklearn.datasets import load_svmlight_file
 
 from export.engines import assert_same, by_onnx, by_predict, by_sqlite, trained
-from unpooled.families.model_file import load_model
+from unpooled.models.model_file import load_model
 
 ADULT = (
     "age,workclass,fnlwgt,education,education_num,marital,occupation,relationship,race,sex,"

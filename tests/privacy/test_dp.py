@@ -22,10 +22,10 @@ from support import (
     slow,
     tables,
 )
-from unpooled.families.linear.solvers.momentum import Momentum
-from unpooled.families.registry import make_study
-from unpooled.privacy.clipping import BOUND, ClippedRows
-from unpooled.privacy.noise import NoiseGate
+from unpooled.models.penalised.momentum import Momentum
+from unpooled.models.registry import make_study
+from unpooled.privacy.dp.clipping import BOUND, ClippedRows
+from unpooled.privacy.dp.gate import NoiseGate
 from unpooled.privacy.releases import (
     ColumnNames,
     ColumnTotals,

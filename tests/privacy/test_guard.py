@@ -15,14 +15,14 @@ from support import (
 )
 from unpooled import PrivacyError
 from unpooled.arrays.storage import MEMORY
-from unpooled.families.linear.protocols import summed
-from unpooled.families.registry import make_study
+from unpooled.models.penalised import summed_gradients as summed
+from unpooled.models.registry import make_study
 from unpooled.privacy import masks
-from unpooled.privacy.duplicates import DuplicateGroups
-from unpooled.privacy.guard import Guard
-from unpooled.privacy.leverage import hat_leverage, used_columns
+from unpooled.privacy.guard.duplicates import DuplicateGroups
+from unpooled.privacy.guard.gate import Guard
+from unpooled.privacy.guard.leverage import hat_leverage, used_columns
+from unpooled.privacy.guard.span import Span
 from unpooled.privacy.releases import WeightedSum
-from unpooled.privacy.span import Span
 from unpooled.runs.simulation import Simulation
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from support import GUARDED, clinic, command, divided, result_of, saved, tables
-from unpooled.families.registry import make_study
 from unpooled.listener import Listener
+from unpooled.models.registry import make_study
 from unpooled.runs.simulation import Simulation
 
 STUDY = {"label": "y", "model": "logistic", "intervals": True, "privacy": "guarded"}

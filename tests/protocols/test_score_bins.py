@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 import support
 from audit_cases import census
 from support import GUARDED, blocks, clinic, divided, estimator, problem, result_of, saved, tables
-from unpooled.families.registry import make_study
+from unpooled.models.registry import make_study
 from unpooled.runs.simulation import Simulation
 
 

@@ -23,9 +23,9 @@ from support import (
     saved,
     tables,
 )
-from unpooled.families.registry import make_study
-from unpooled.losses.tallies import class_metrics, merged
+from unpooled.models.registry import make_study
 from unpooled.runs.simulation import Simulation
+from unpooled.stats.tallies import class_metrics, merged
 
 BASIC = ["--privacy", "basic"]
 

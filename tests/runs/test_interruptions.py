@@ -20,7 +20,7 @@ KILLS = 100 if os.environ.get("UNPOOLED_SLOW_TESTS") else 2
 SLOW_PARTY = """
 import time
 from unpooled.cli.main import main
-from unpooled.families.linear.solvers.online import OnlineLearner
+from unpooled.models.relays.online import OnlineLearner
 turn = OnlineLearner.turn
 OnlineLearner.turn = lambda *given, **named: (time.sleep(3), turn(*given, **named))[1]
 main()

@@ -13,9 +13,9 @@ import pytest
 
 import unpooled
 from support import DP, command, error_of, result_of, saved
-from unpooled.families.linear.design import Design
-from unpooled.families.model_file import load_model
-from unpooled.families.registry import make_study
+from unpooled.models.linear.design import Design
+from unpooled.models.model_file import load_model
+from unpooled.models.registry import make_study
 from unpooled.privacy.releases import ColumnNames, LevelNames
 from unpooled.runs.simulation import Simulation
 from unpooled.schema.checks import make_party_table

@@ -11,8 +11,8 @@ from unpooled.arrays import chunks as tall
 from unpooled.arrays.storage import MEMORY, storage_of
 from unpooled.errors import InputError
 from unpooled.evaluation.inspection import inspect
-from unpooled.families.registry import make_study
 from unpooled.listener import Listener
+from unpooled.models.registry import make_study
 from unpooled.schema.checks import make_party_table
 from unpooled.schema.encode import unscaled
 from unpooled.schema.party_table import read_for_study

@@ -13,7 +13,7 @@ import pytest
 from pyarrow import parquet
 
 from unpooled.errors import InputError
-from unpooled.families.registry import make_study
+from unpooled.models.registry import make_study
 from unpooled.runs.source import Source
 from unpooled.schema.split import party_names
 from unpooled.tables.options import ReadOptions

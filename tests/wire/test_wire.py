@@ -3,9 +3,9 @@ import random
 import numpy as np
 import pytest
 
-from unpooled.families.linear.protocols.relay import Handover
-from unpooled.families.linear.protocols.summed import Proposal, Step
-from unpooled.families.linear.solvers.online import Expansion, LearnerState
+from unpooled.models.penalised.summed_gradients import Proposal, Step
+from unpooled.models.relays.online import Expansion, LearnerState
+from unpooled.models.relays.protocol import Handover
 from unpooled.study.base import Study
 from unpooled.study.plan import Plan
 from unpooled.wire import codec

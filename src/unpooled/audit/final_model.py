@@ -11,7 +11,7 @@ from unpooled.arrays import Floats
 from unpooled.audit.attempt import Allowance, Attempt, Guess, Reading
 from unpooled.audit.knowledge import Knowledge
 from unpooled.audit.view import HIDDEN_BY_KERNEL, View
-from unpooled.losses.links import IDENTITY
+from unpooled.stats.links import IDENTITY
 
 _NO_MODEL = "there is no final model"
 _MARGIN = 0.02  # a row this near a hinge may be on it, where its derivative is unknown

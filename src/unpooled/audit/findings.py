@@ -19,10 +19,10 @@ from unpooled.audit.recommendation import recommend
 from unpooled.audit.tree_trial import TreeTrial
 from unpooled.audit.trial import Recovery, Trial
 from unpooled.errors import InputError, PrivacyError
-from unpooled.families.linear.family import LinearFamily
-from unpooled.families.registry import family_of
-from unpooled.families.trees.family import TreeFamily
 from unpooled.listener import Listener
+from unpooled.models.linear.family import LinearFamily
+from unpooled.models.registry import family_of
+from unpooled.models.trees.family import TreeFamily
 from unpooled.runs.log import Sent
 from unpooled.runs.result import Result
 from unpooled.schema.types import Schema

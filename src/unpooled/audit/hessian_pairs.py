@@ -13,7 +13,7 @@ from unpooled.audit.agreement import rare_levels
 from unpooled.audit.attempt import OUT_OF_WORK, Allowance, Attempt, Guess
 from unpooled.audit.knowledge import Knowledge
 from unpooled.audit.view import View
-from unpooled.losses.smooth import Logistic
+from unpooled.stats.smooth import Logistic
 
 _FEW_VALUES, _MOST_VALUES = 1000, 2_000_000
 _WORK_PER_VALUE = 100

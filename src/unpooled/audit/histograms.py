@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unpooled.audit.attempt import Allowance, Attempt, Guess
-from unpooled.families.trees.binning import Bins
-from unpooled.families.trees.predictor import TreePredictor
+from unpooled.models.trees.binning import Bins
+from unpooled.models.trees.predictor import TreePredictor
 from unpooled.protocols.decisions.joint import BITS
 from unpooled.protocols.decisions.segments import Segments
 from unpooled.runs.simulation import MemoryLink

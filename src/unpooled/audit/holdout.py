@@ -9,8 +9,8 @@ import numpy as np
 from unpooled.audit.attempt import Allowance, Attempt, Guess
 from unpooled.audit.knowledge import Knowledge
 from unpooled.audit.view import View
-from unpooled.losses.binning import FINE_BINS
-from unpooled.privacy.duplicates import MIN_GROUP_SIZE
+from unpooled.privacy.guard.duplicates import MIN_GROUP_SIZE
+from unpooled.stats.binning import FINE_BINS
 
 _MOST_POSSIBLE = 50_000
 

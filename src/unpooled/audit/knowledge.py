@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from unpooled.arrays import Flags, Floats
-from unpooled.families.linear.design import Design
+from unpooled.models.linear.design import Design
 from unpooled.schema.scaling import apply_kernel
 from unpooled.schema.types import Category
 

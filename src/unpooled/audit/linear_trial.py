@@ -25,14 +25,14 @@ from unpooled.audit.view import View
 from unpooled.audit.whole_table import from_whole_table
 from unpooled.errors import PrivacyError
 from unpooled.evaluation.metrics import auc
-from unpooled.families.linear.design import Design, PooledStatistics
-from unpooled.families.linear.family import LinearFamily
-from unpooled.families.linear.fit import prepare
-from unpooled.families.linear.options import LinearStudy
-from unpooled.families.linear.predictor import LinearPredictor
-from unpooled.families.linear.unscaled import UnscaledRows
-from unpooled.families.model import Model
 from unpooled.listener import Listener
+from unpooled.models.linear.design import Design, PooledStatistics
+from unpooled.models.linear.family import LinearFamily
+from unpooled.models.linear.fit import prepare
+from unpooled.models.linear.options import LinearStudy
+from unpooled.models.linear.predictor import LinearPredictor
+from unpooled.models.linear.unscaled import UnscaledRows
+from unpooled.models.model import Model
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
 from unpooled.runs.protocol import begin, finish, take_part

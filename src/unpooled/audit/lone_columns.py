@@ -11,8 +11,8 @@ from unpooled.audit.agreement import rare_levels
 from unpooled.audit.attempt import OUT_OF_WORK, Allowance, Attempt, Guess
 from unpooled.audit.knowledge import Knowledge
 from unpooled.audit.view import HIDDEN_BY_KERNEL, NO_GRADIENTS, HessianShare, Stream, View
-from unpooled.losses.hinges import Hinge
-from unpooled.losses.smooth import Logistic, Multinomial, Squared
+from unpooled.stats.hinges import Hinge
+from unpooled.stats.smooth import Logistic, Multinomial, Squared
 
 _OVERHEAD = 20  # of the decomposition and the bounded solve, over one product of their matrices
 

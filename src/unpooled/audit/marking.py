@@ -11,7 +11,7 @@ import numpy as np
 from unpooled.arrays import Features, Flags, Floats, Indices
 from unpooled.audit.attempt import NOTHING, Attempt, Cell, Guess, Reading
 from unpooled.audit.knowledge import EXACT
-from unpooled.privacy.duplicates import MIN_GROUP_SIZE
+from unpooled.privacy.guard.duplicates import MIN_GROUP_SIZE
 from unpooled.schema.encode import encode, unscaled
 from unpooled.schema.labels import class_codes
 from unpooled.schema.party_table import PartyTable

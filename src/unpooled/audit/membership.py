@@ -5,7 +5,7 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.arrays.rows import Rows
 from unpooled.audit.view import Stream
-from unpooled.families.linear.objective import Objective
+from unpooled.models.linear.objective import Objective
 
 _MOST_SUMS = 200
 _RELAY_WIDTH = 0.2  # a relay's weights move during a turn, which blurs who breaks the margin

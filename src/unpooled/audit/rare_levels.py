@@ -12,7 +12,7 @@ from unpooled.audit.agreement import Level, absent_levels, constant_numbers, rar
 from unpooled.audit.attempt import OUT_OF_WORK, Allowance, Attempt, Guess
 from unpooled.audit.knowledge import EXACT, Knowledge
 from unpooled.audit.view import HIDDEN_BY_KERNEL, NO_GRADIENTS, Stream, View
-from unpooled.losses.smooth import Logistic, Multinomial, Squared
+from unpooled.stats.smooth import Logistic, Multinomial, Squared
 
 MOST_ROWS = 5
 _MOST_EQUATIONS = 150

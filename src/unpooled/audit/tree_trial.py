@@ -12,12 +12,11 @@ from unpooled.audit.histograms import TreeView, from_histograms, from_leaves
 from unpooled.audit.marking import Truth
 from unpooled.audit.trial import FEWEST_TESTED, Recovery, Trial
 from unpooled.evaluation.metrics import auc
-from unpooled.families.trees.binning import Bins
-from unpooled.families.trees.examples import Examples
-from unpooled.families.trees.fit import fit_trees
-from unpooled.families.trees.predictor import TreePredictor
 from unpooled.listener import Listener
-from unpooled.losses.links import LOGIT
+from unpooled.models.trees.binning import Bins
+from unpooled.models.trees.examples import Examples
+from unpooled.models.trees.fit import fit_trees
+from unpooled.models.trees.predictor import TreePredictor
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import dismiss_helper
 from unpooled.runs.protocol import begin, finish
@@ -25,6 +24,7 @@ from unpooled.runs.result import Result
 from unpooled.schema.ordinal import columns_of, ordinal
 from unpooled.schema.party_table import PartyTable
 from unpooled.schema.types import MISSING_LEVEL, OTHER_LEVEL, Category
+from unpooled.stats.links import LOGIT
 
 
 class _BinnedTruth(Truth):

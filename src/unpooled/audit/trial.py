@@ -8,8 +8,8 @@ from unpooled.arrays import Flags
 from unpooled.audit.attempt import Allowance, Attempt, Guess
 from unpooled.audit.marking import Recovered, Truth
 from unpooled.errors import InputError
-from unpooled.families.registry import family_of
 from unpooled.listener import Listener
+from unpooled.models.registry import family_of
 from unpooled.runs.result import Result
 from unpooled.runs.simulation import Simulation
 from unpooled.schema.folds import held_out

@@ -14,13 +14,13 @@ import numpy as np
 from unpooled.arrays import Floats, Indices
 from unpooled.arrays.rows import Rows
 from unpooled.evidence import Bins
-from unpooled.families.linear.design import Design
-from unpooled.families.linear.protocols.intervals import Inference, hessian_in
-from unpooled.families.linear.protocols.newton import Step as NewtonStep
-from unpooled.families.linear.protocols.relay import Handover, RoundEnd
-from unpooled.families.linear.protocols.summed import Step
-from unpooled.families.linear.solvers.likelihood import Curve
-from unpooled.families.linear.solvers.online import LearnerState, OnlineLearner
+from unpooled.models.linear.design import Design
+from unpooled.models.linear.likelihood import Curve
+from unpooled.models.penalised.intervals import Inference, hessian_in
+from unpooled.models.penalised.summed_gradients import Step
+from unpooled.models.regression.protocol import Step as NewtonStep
+from unpooled.models.relays.online import LearnerState, OnlineLearner
+from unpooled.models.relays.protocol import Handover, RoundEnd
 from unpooled.protocols.link import Slot
 from unpooled.runs.simulation import MemoryLink
 from unpooled.schema.types import Block, Category, Schema

@@ -12,7 +12,7 @@ from unpooled.audit.agreement import absent_levels
 from unpooled.audit.attempt import OUT_OF_WORK, Allowance, Attempt, Guess
 from unpooled.audit.knowledge import Knowledge
 from unpooled.audit.view import NO_GRADIENTS, Stream, View
-from unpooled.privacy.duplicates import MIN_GROUP_SIZE
+from unpooled.privacy.guard.duplicates import MIN_GROUP_SIZE
 
 _MOST_UNKNOWNS, _MOST_EQUATIONS = 5000, 1500
 _NOISE = 1e-12  # what rounding leaves in a sum, for each row in it

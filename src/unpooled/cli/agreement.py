@@ -51,8 +51,8 @@ def plan(
     console: Console,
 ) -> None:
     """Write the plan: the study, and the parties' public keys in the order of the ring."""
-    from unpooled.families.analyses import further_trips, load_study_file
-    from unpooled.families.registry import load_plan, make_study
+    from unpooled.models.analyses import further_trips, load_study_file
+    from unpooled.models.registry import load_plan, make_study
     from unpooled.runs.consent import trips_in_words
     from unpooled.study.plan import plan_text
     from unpooled.system.files import save_file

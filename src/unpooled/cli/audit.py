@@ -41,7 +41,7 @@ def audit(
     """
     from unpooled.audit import findings as auditing
     from unpooled.cli.parties import read_parties
-    from unpooled.families.registry import make_study
+    from unpooled.models.registry import make_study
     from unpooled.system.files import save_file
 
     shared.check_outputs([report], [*files, *filter(None, [study_path])])
@@ -72,7 +72,7 @@ def _audit_study(
     from unpooled.audit.analyses import audit_each
     from unpooled.cli.parties import read_study_parties
     from unpooled.cli.study_summary import titled
-    from unpooled.families.analyses import load_study_file
+    from unpooled.models.analyses import load_study_file
     from unpooled.report.study_audit import ONE_AT_A_TIME, study_audit_page
     from unpooled.system.files import save_file
 

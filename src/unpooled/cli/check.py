@@ -51,8 +51,8 @@ def check(
     """
     from unpooled.evaluation.inspection import inspect
     from unpooled.evaluation.software import missing_software
-    from unpooled.families.analyses import load_study_file
-    from unpooled.families.registry import load_plan, make_study
+    from unpooled.models.analyses import load_study_file
+    from unpooled.models.registry import load_plan, make_study
     from unpooled.runs.capacity import Capacity
     from unpooled.schema.party_table import read_for_study
 

@@ -41,7 +41,7 @@ def compare(
     """
     from unpooled.cli.parties import read_parties
     from unpooled.evaluation import compare as comparing
-    from unpooled.families.registry import make_study
+    from unpooled.models.registry import make_study
     from unpooled.report.tables import methods
     from unpooled.system.files import save_file
 

@@ -14,8 +14,8 @@ from unpooled.listener import Listener, Progress
 from unpooled.text import cell, duration, escaped_json
 
 if TYPE_CHECKING:
-    from unpooled.families.model import Model
-    from unpooled.families.predictor import ResultTable
+    from unpooled.models.model import Model
+    from unpooled.models.predictor import ResultTable
 
 
 def printable(text: str) -> str:

@@ -32,7 +32,7 @@ def export(
     """Write MODEL with its preprocessing, to predict where unpooled is not installed."""
     from unpooled.export.names import output_names
     from unpooled.export.sql import column_names, to_sql
-    from unpooled.families.model_file import load_model
+    from unpooled.models.model_file import load_model
     from unpooled.system.files import save_file
     from unpooled.text import listed
 

@@ -116,7 +116,7 @@ class StudyCommand(GroupedCommand):
     """Has the registered families' options, which are looked up only when it is used."""
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
-        from unpooled.families.registry import all_options
+        from unpooled.models.registry import all_options
 
         params = super().get_params(ctx)
         place = [param.name for param in params].index("options")
@@ -124,13 +124,13 @@ class StudyCommand(GroupedCommand):
         return [*params[:place], *flags, *params[place + 1 :]]
 
     def heading_of(self, name: str) -> str:
-        from unpooled.families.registry import all_options
+        from unpooled.models.registry import all_options
 
         other = "Training" if name in all_options() else "Options"
         return next((title for title, own in _GROUPS.items() if name in own.split()), other)
 
     def invoke(self, ctx: click.Context) -> Any:
-        from unpooled.families.registry import all_options
+        from unpooled.models.registry import all_options
 
         given = {name: _parsed(o, ctx.params.pop(name)) for name, o in all_options().items()}
         ctx.params["options"] = {name: value for name, value in given.items() if value is not None}

@@ -12,7 +12,7 @@ from unpooled.errors import InputError
 from unpooled.text import listed, quoted
 
 if TYPE_CHECKING:
-    from unpooled.families.predictor import ResultTable
+    from unpooled.models.predictor import ResultTable
 
 _LIKE_A_DATE = re.compile(r"\d{1,2}[-/]\d{1,2}")
 _IN_SUMMARY = (
@@ -38,7 +38,7 @@ def show(model_file: Path, out: Path | None, table: str | None, console: Console
     """Show MODEL's estimates, rules or baseline table, and how it was made."""
     from unpooled.cli.summary import summary_fields
     from unpooled.evaluation.predictions import save_table
-    from unpooled.families.model_file import load_model
+    from unpooled.models.model_file import load_model
     from unpooled.report import tables
 
     if table is not None and out is None:

@@ -19,13 +19,13 @@ from unpooled.arrays.rows import Rows
 from unpooled.audit.findings import count_recovered
 from unpooled.audit.linear_trial import LinearTrial
 from unpooled.errors import InputError, PeerError
-from unpooled.families.linear.models import LOGISTIC, SVM
-from unpooled.families.linear.objective import class_targets
-from unpooled.families.linear.predictor import LinearPredictor
-from unpooled.families.model import Model
-from unpooled.families.model_file import load_model
-from unpooled.families.registry import make_study
 from unpooled.listener import Listener
+from unpooled.models.linear.objective import class_targets
+from unpooled.models.linear.predictor import LinearPredictor
+from unpooled.models.model import Model
+from unpooled.models.model_file import load_model
+from unpooled.models.penalised.models import LOGISTIC, SVM
+from unpooled.models.registry import make_study
 from unpooled.study.base import Study
 from unpooled.study.plan import plan_text
 from unpooled.system.files import save_file

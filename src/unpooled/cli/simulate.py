@@ -48,7 +48,7 @@ def simulate(
     """
     from unpooled.cli.parties import read_parties
     from unpooled.cli.summary import Places, deliver
-    from unpooled.families.registry import make_study
+    from unpooled.models.registry import make_study
     from unpooled.runs.capacity import Capacity
     from unpooled.runs.simulation import Simulation
 
@@ -82,7 +82,7 @@ def _simulate_study(
 ) -> None:
     from unpooled.cli.parties import read_study_parties
     from unpooled.cli.study_summary import check_study_outputs, deliver_study, exit_for
-    from unpooled.families.analyses import load_study_file
+    from unpooled.models.analyses import load_study_file
     from unpooled.runs.simulation import StudySimulation
 
     study_file = load_study_file(path, options)

@@ -8,8 +8,8 @@ import msgspec
 
 from unpooled.cli.console import Console, fields, result_table
 from unpooled.evaluation.predictions import joint_predictions, save_table
-from unpooled.families.model import Model
-from unpooled.families.model_file import save_model
+from unpooled.models.model import Model
+from unpooled.models.model_file import save_model
 from unpooled.report import tables
 from unpooled.runs.log import Sent
 from unpooled.runs.result import Result

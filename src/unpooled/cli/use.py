@@ -42,7 +42,7 @@ def predict(
     """Write one CSV line for each row of FILE, in order: its prediction and its score."""
     from unpooled.evaluation.predict import read_for, scores_of
     from unpooled.evaluation.predictions import as_csv, kept_columns, prediction_columns, save_table
-    from unpooled.families.model_file import load_model
+    from unpooled.models.model_file import load_model
     from unpooled.tables.table import Table
 
     shared.check_outputs([out], [model_file, file])
@@ -98,7 +98,7 @@ def score(
     """Measure MODEL on the labelled rows of FILE."""
     from unpooled.evaluation.metrics import label_column, labelled, metrics_of, truth_of
     from unpooled.evaluation.predict import read_for, scores_of
-    from unpooled.families.model_file import load_model
+    from unpooled.models.model_file import load_model
 
     model = load_model(model_file)
     if positive and model.study.supervised:

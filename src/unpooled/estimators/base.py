@@ -18,12 +18,12 @@ from unpooled.arrays import Floats
 from unpooled.errors import InputError, UnpooledWarning
 from unpooled.estimators.inputs import divide, new_table, training_table, with_label, with_weights
 from unpooled.evaluation.predict import scores_of
-from unpooled.families.family import Family
-from unpooled.families.linear.options import LinearStudy
-from unpooled.families.model import Model
-from unpooled.families.model_file import save_model
-from unpooled.families.registry import make_study
 from unpooled.listener import Listener
+from unpooled.models.family import Family
+from unpooled.models.linear.options import LinearStudy
+from unpooled.models.model import Model
+from unpooled.models.model_file import save_model
+from unpooled.models.registry import make_study
 from unpooled.runs.simulation import Simulation
 from unpooled.schema.types import Block
 from unpooled.study.privacy import Privacy

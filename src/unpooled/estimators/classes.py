@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from unpooled.errors import UnpooledWarning
 from unpooled.evidence import Bins, Evidence, Validation
-from unpooled.families.model import Model
+from unpooled.models.model import Model
 from unpooled.schema.labels import class_codes
 from unpooled.schema.types import Label
 from unpooled.tables.frames import column_from_values

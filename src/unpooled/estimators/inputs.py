@@ -13,9 +13,9 @@ from unpooled.arrays import Floats, Indices
 from unpooled.arrays.chunks import view
 from unpooled.arrays.threads import shared
 from unpooled.errors import InputError
-from unpooled.families.family import Family
 from unpooled.formula.nodes import columns_in
 from unpooled.formula.terms import parse_formula
+from unpooled.models.family import Family
 from unpooled.tables.codebook import Codebook
 from unpooled.tables.column import Column
 from unpooled.tables.frames import as_table, column_from_values, from_frame, is_frame, spell

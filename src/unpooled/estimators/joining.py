@@ -7,7 +7,7 @@ from typing import Any
 
 from unpooled.estimators.base import Warner
 from unpooled.estimators.loading import Analyses, estimator_from
-from unpooled.families.model_file import save_model
+from unpooled.models.model_file import save_model
 from unpooled.runs import join as joining
 from unpooled.runs.result import StudyResult
 from unpooled.runs.saving import make_folder, save_results

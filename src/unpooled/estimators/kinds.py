@@ -19,10 +19,10 @@ from unpooled.estimators.classes import (
     with_own_labels,
 )
 from unpooled.evaluation.predict import predicted_codes
-from unpooled.families.model import Model
-from unpooled.losses.links import LOGIT
+from unpooled.models.model import Model
 from unpooled.schema.labels import class_codes
 from unpooled.schema.targets import label_numbers
+from unpooled.stats.links import LOGIT
 from unpooled.tables.frames import column_from_values
 
 

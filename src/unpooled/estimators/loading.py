@@ -11,8 +11,8 @@ from unpooled.errors import InputError
 from unpooled.estimators import models, regression, trees
 from unpooled.estimators.base import Estimator
 from unpooled.evaluation.predictions import joint_predictions, prediction_columns
-from unpooled.families.model import Model
-from unpooled.families.model_file import load_model
+from unpooled.models.model import Model
+from unpooled.models.model_file import load_model
 from unpooled.runs.result import Result, StudyResult
 
 _ESTIMATORS = (

@@ -16,10 +16,10 @@ from unpooled.arrays import Floats, Indices
 from unpooled.estimators.base import DEFAULT_ALPHA, DEFAULT_SOLVER, DEFAULT_TOL, DEFAULTS, Estimator
 from unpooled.estimators.kinds import Classifier, Probabilistic, Regressor, Weighted
 from unpooled.evaluation.predict import inliers
-from unpooled.families.linear import models as linear
-from unpooled.families.linear.family import chosen_study
-from unpooled.families.linear.predictor import LinearPredictor
-from unpooled.families.model import Model
+from unpooled.models.linear.family import chosen_study
+from unpooled.models.linear.predictor import LinearPredictor
+from unpooled.models.model import Model
+from unpooled.models.penalised import models as linear
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

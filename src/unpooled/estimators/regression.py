@@ -12,9 +12,9 @@ from unpooled.estimators.inputs import feature_table, is_categorical, with_value
 from unpooled.estimators.kinds import Weighted
 from unpooled.estimators.models import Linear, LinearRegressor, Terms
 from unpooled.evaluation.metrics import metrics_of, truth_of
-from unpooled.families.linear import models as linear
-from unpooled.families.model import Model
-from unpooled.families.survival.family import COX
+from unpooled.models.model import Model
+from unpooled.models.penalised import models as linear
+from unpooled.models.survival.family import COX
 from unpooled.tables.frames import from_frame, is_frame
 from unpooled.tables.table import Matrix, Table
 

@@ -8,8 +8,8 @@ from typing import Any
 from unpooled.errors import InputError
 from unpooled.estimators.base import Warner, study_options
 from unpooled.estimators.loading import Analyses, estimator_from
-from unpooled.families.analyses import load_study_file
-from unpooled.families.registry import make_study
+from unpooled.models.analyses import load_study_file
+from unpooled.models.registry import make_study
 from unpooled.runs.capacity import Capacity
 from unpooled.runs.simulation import Simulation, StudySimulation
 from unpooled.runs.source import Source

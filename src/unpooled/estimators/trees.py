@@ -7,9 +7,9 @@ import numpy as np
 
 from unpooled.estimators.base import Estimator
 from unpooled.estimators.kinds import Probabilistic, Regressor, Weighted
-from unpooled.families.model import Model
-from unpooled.families.trees import family as trees
-from unpooled.families.trees.options import TreeStudy
+from unpooled.models.model import Model
+from unpooled.models.trees import family as trees
+from unpooled.models.trees.options import TreeStudy
 
 _DEFAULTS = TreeStudy()
 

@@ -11,10 +11,10 @@ from unpooled.errors import InputError, PrivacyError
 from unpooled.evaluation.metrics import label_column, metrics_of, truth_of
 from unpooled.evaluation.predict import inliers
 from unpooled.evidence import Metrics
-from unpooled.families.family import Baselines, Contender
-from unpooled.families.model import Model
-from unpooled.families.registry import family_of, make_study
 from unpooled.listener import Listener, Progress
+from unpooled.models.family import Baselines, Contender
+from unpooled.models.model import Model
+from unpooled.models.registry import family_of, make_study
 from unpooled.runs.log import Sent
 from unpooled.runs.protocol import checked_table
 from unpooled.runs.result import Result

@@ -8,9 +8,9 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.errors import InputError, PrivacyError, UnpooledError
-from unpooled.families.registry import family_of, offering_other_levels
 from unpooled.listener import Listener
-from unpooled.privacy.exposure import Exposure
+from unpooled.models.registry import family_of, offering_other_levels
+from unpooled.privacy.guard.exposure import Exposure
 from unpooled.schema.checks import check_feature, usable_rows
 from unpooled.schema.drift import Whole, drift_warning
 from unpooled.schema.habits import codes_among

@@ -7,11 +7,7 @@ from unpooled.arrays import Flags, Floats, Indices
 from unpooled.errors import InputError
 from unpooled.evaluation.predict import inliers
 from unpooled.evidence import Metrics
-from unpooled.families.model import Model
-from unpooled.losses import tallies
-from unpooled.losses.links import IDENTITY, LOG
-from unpooled.losses.metrics import exact_metrics
-from unpooled.losses.tallies import Scored
+from unpooled.models.model import Model
 from unpooled.schema.encode import Warn
 from unpooled.schema.labels import class_codes
 from unpooled.schema.levels import level_codes
@@ -19,6 +15,10 @@ from unpooled.schema.party_table import among
 from unpooled.schema.targets import check_events, label_numbers, times_in
 from unpooled.schema.terms import refuse_cells
 from unpooled.schema.types import Block, Label
+from unpooled.stats import tallies
+from unpooled.stats.links import IDENTITY, LOG
+from unpooled.stats.metrics import exact_metrics
+from unpooled.stats.tallies import Scored
 from unpooled.tables.column import Column
 from unpooled.tables.spelling import label_key, yes_no
 from unpooled.tables.table import Matrix, Table

@@ -7,11 +7,11 @@ import numpy as np
 
 from unpooled.arrays import Floats, Indices
 from unpooled.errors import InputError
-from unpooled.families.model import Model
-from unpooled.families.predictor import NO_PREDICTIONS
-from unpooled.losses.tallies import predicted_classes
+from unpooled.models.model import Model
+from unpooled.models.predictor import NO_PREDICTIONS
 from unpooled.schema.encode import Warn
 from unpooled.schema.types import Category
+from unpooled.stats.tallies import predicted_classes
 from unpooled.tables.options import ReadOptions
 from unpooled.tables.read import read_table
 from unpooled.tables.table import Matrix, Table

@@ -11,7 +11,7 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.errors import InputError
 from unpooled.evaluation.predict import inliers, predicted_codes
-from unpooled.families.model import Model
+from unpooled.models.model import Model
 from unpooled.runs.result import Result
 from unpooled.schema.party_table import among
 from unpooled.system.files import save_file

@@ -1,9 +1,9 @@
 """Whether this machine has the optional packages that a study needs."""
 
 from unpooled.errors import InputError, UnpooledError
-from unpooled.privacy.noise import opendp
+from unpooled.mpc.spu.host import require_spu
+from unpooled.privacy.dp.gate import opendp
 from unpooled.schema.encode import Warn
-from unpooled.secure.spu.host import require_spu
 from unpooled.study.base import Study
 from unpooled.study.plan import Plan
 from unpooled.text import listed

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from unpooled.export.names import other_code
-from unpooled.families.expression import Tree
+from unpooled.models.expression import Tree
 from unpooled.schema.types import Category, Number
 
 

@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Iterator
 
 from unpooled.errors import InputError
-from unpooled.families.model import Model
 from unpooled.formula.nodes import columns_in
-from unpooled.losses.links import IdentityLink, LogitLink, LogLink
+from unpooled.models.model import Model
 from unpooled.schema.levels import matcher
 from unpooled.schema.types import Category, Number, Schema
+from unpooled.stats.links import IdentityLink, LogitLink, LogLink
 from unpooled.tables.missing import DASHES, EXTENDED, MAYBE_MISSING, MISSING, SUFFIX
 from unpooled.tables.spelling import ANSWERS, is_number, level_key
 

@@ -18,8 +18,8 @@ from unpooled.export.names import (
 from unpooled.export.onnx_graph import OnnxGraph
 from unpooled.export.onnx_terms import term_value
 from unpooled.export.onnx_trees import forest_scores
-from unpooled.families.expression import Forest, Graph
-from unpooled.families.model import Model
+from unpooled.models.expression import Forest, Graph
+from unpooled.models.model import Model
 from unpooled.schema.types import Block, Category, Term
 from unpooled.tables.spelling import name_key
 

@@ -12,7 +12,7 @@ from onnx import TensorProto
 from unpooled.export.branches import Edge, edges
 from unpooled.export.names import BLOCK, missing_code, other_code
 from unpooled.export.onnx_graph import OnnxGraph
-from unpooled.families.expression import RAREST, Forest, Node
+from unpooled.models.expression import RAREST, Forest, Node
 from unpooled.schema.ordinal import columns_of
 from unpooled.schema.types import Block, Category, Schema
 from unpooled.tables.spelling import name_key

@@ -31,9 +31,9 @@ from unpooled.export.sql_cells import (
 )
 from unpooled.export.sql_terms import term_value
 from unpooled.export.sql_trees import boosted_scores, walk, walked_scores
-from unpooled.families.expression import Affine, Cosines, Forest, Graph
-from unpooled.families.model import Model
 from unpooled.formula.nodes import Expression, columns_in
+from unpooled.models.expression import Affine, Cosines, Forest, Graph
+from unpooled.models.model import Model
 from unpooled.schema.types import Block, Category, Number, Schema, Term
 from unpooled.tables.spelling import name_key
 from unpooled.text import quoted

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from unpooled.export.branches import Edge, edges
 from unpooled.export.sql_cells import added, double
-from unpooled.families.expression import RAREST, Forest, Tree
+from unpooled.models.expression import RAREST, Forest, Tree
 from unpooled.schema.types import Category, Number
 
 Columns = Sequence[Number | Category]

@@ -9,10 +9,10 @@ from typing import Any, Generic, TypeVar
 from unpooled.arrays.rows import LOCAL, Executor
 from unpooled.errors import InputError
 from unpooled.listener import Listener, Progress
+from unpooled.privacy.dp.gate import NoiseGate
 from unpooled.privacy.gate import EngineGate, Gate
-from unpooled.privacy.guard import Guard
+from unpooled.privacy.guard.gate import Guard
 from unpooled.privacy.masks import Masks
-from unpooled.privacy.noise import NoiseGate
 from unpooled.privacy.releases import Cost
 from unpooled.protocols.link import Link
 from unpooled.protocols.scope import Scope

@@ -19,14 +19,14 @@ import numpy as np
 
 from unpooled.arrays import Floats, Indices
 from unpooled.evidence import Bins
-from unpooled.losses import tallies
-from unpooled.losses.binning import FINE_BINS, Binning
-from unpooled.losses.tallies import Scored
-from unpooled.privacy.duplicates import MIN_GROUP_SIZE
+from unpooled.privacy.guard.duplicates import MIN_GROUP_SIZE
 from unpooled.privacy.releases import Budget, Cost, HeldOutTotals, Release
 from unpooled.protocols.masked_sum import gather
 from unpooled.protocols.party import Party
 from unpooled.protocols.scope import Scope
+from unpooled.stats import tallies
+from unpooled.stats.binning import FINE_BINS, Binning
+from unpooled.stats.tallies import Scored
 from unpooled.text import counted
 
 _NOISY_BINS = 24

@@ -16,12 +16,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from unpooled.mpc.job import EngineName, Job, Program
+from unpooled.mpc.randomness import new_key
+from unpooled.mpc.shares import Input, Shares, split
 from unpooled.protocols.link import Link, Slot, malformed
 from unpooled.protocols.party import Party
 from unpooled.protocols.scope import Scope
-from unpooled.secure.job import EngineName, Job, Program
-from unpooled.secure.randomness import new_key
-from unpooled.secure.shares import Input, Shares, split
 from unpooled.text import listed
 from unpooled.wire import codec
 

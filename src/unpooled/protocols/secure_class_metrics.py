@@ -14,18 +14,18 @@ import numpy as np
 from unpooled.arrays import Floats, Indices
 from unpooled.arrays.scan import Segments, cumulative_sums
 from unpooled.evidence import Bins, Metrics, Validation
-from unpooled.losses import tallies
-from unpooled.losses.links import LOGIT, LinkFunction
-from unpooled.losses.metrics import CALIBRATION, RANKED, Z, row_losses
-from unpooled.losses.tallies import Scored
+from unpooled.mpc.arithmetic import all_of, nearest
+from unpooled.mpc.engine import Engine
+from unpooled.mpc.job import Inputs, Program
+from unpooled.mpc.secret import Secret, concatenate, stack
+from unpooled.mpc.shares import Input
+from unpooled.mpc.sorting import KEY_BITS, merged, order_keys, repeats
 from unpooled.protocols.decisions.arithmetic import SecureArithmetic
 from unpooled.protocols.decisions.joint import Sums, whole
-from unpooled.secure.arithmetic import all_of, nearest
-from unpooled.secure.engine import Engine
-from unpooled.secure.job import Inputs, Program
-from unpooled.secure.secret import Secret, concatenate, stack
-from unpooled.secure.shares import Input
-from unpooled.secure.sorting import KEY_BITS, merged, order_keys, repeats
+from unpooled.stats import tallies
+from unpooled.stats.links import LOGIT, LinkFunction
+from unpooled.stats.metrics import CALIBRATION, RANKED, Z, row_losses
+from unpooled.stats.tallies import Scored
 
 NO_CALIBRATION = (
     "Secure computation finds a calibration slope from -1 to 8 and an intercept from -10 to 10. "

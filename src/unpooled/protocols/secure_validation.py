@@ -14,18 +14,18 @@ import numpy as np
 
 from unpooled.errors import InputError
 from unpooled.evidence import Metrics, Validation
-from unpooled.losses.links import LinkFunction
-from unpooled.losses.metrics import CALIBRATION, loss_names, row_losses
-from unpooled.losses.tallies import Scored
+from unpooled.mpc.engine import Engine
+from unpooled.mpc.floating import Floating
+from unpooled.mpc.job import Inputs, Program
+from unpooled.mpc.moments import LARGEST, Column, Moments, column_inputs
+from unpooled.mpc.shares import Input
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import securely
 from unpooled.protocols.secure_class_metrics import NO_CALIBRATION, ClassMetrics, class_inputs
 from unpooled.protocols.validation import warn_of_suppression
-from unpooled.secure.engine import Engine
-from unpooled.secure.floating import Floating
-from unpooled.secure.job import Inputs, Program
-from unpooled.secure.moments import LARGEST, Column, Moments, column_inputs
-from unpooled.secure.shares import Input
+from unpooled.stats.links import LinkFunction
+from unpooled.stats.metrics import CALIBRATION, loss_names, row_losses
+from unpooled.stats.tallies import Scored
 
 _NAME = "holdout metrics"
 _BITS = 14  # more digits would show the sums behind a figure

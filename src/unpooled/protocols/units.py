@@ -17,6 +17,10 @@ from typing import Any
 import numpy as np
 
 from unpooled.arrays import Flags, Floats
+from unpooled.mpc.engine import Engine
+from unpooled.mpc.job import Inputs, Program
+from unpooled.mpc.secret import stack
+from unpooled.mpc.shares import Input
 from unpooled.privacy.releases import ColumnTotals
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.link import malformed
@@ -24,10 +28,6 @@ from unpooled.protocols.masked_sum import masked_sum
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import securely
 from unpooled.schema.sizes import measured_columns, misfit_to_bounds, size_of
-from unpooled.secure.engine import Engine
-from unpooled.secure.job import Inputs, Program
-from unpooled.secure.secret import stack
-from unpooled.secure.shares import Input
 from unpooled.text import roughly
 
 _ABOUT = "the typical size of each numeric column"

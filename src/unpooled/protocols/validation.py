@@ -18,21 +18,21 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.evidence import Metrics, Validation
-from unpooled.losses import tallies
-from unpooled.losses.binning import Binning
-from unpooled.losses.metrics import (
+from unpooled.privacy.releases import Budget, HeldOutTotals, Release
+from unpooled.protocols.masked_sum import gather
+from unpooled.protocols.party import Party
+from unpooled.protocols.scope import Scope
+from unpooled.protocols.score_bins import score_bins
+from unpooled.stats import tallies
+from unpooled.stats.binning import Binning
+from unpooled.stats.metrics import (
     CALIBRATION,
     binned_metrics,
     bins_miss_extreme_scores,
     loss_names,
     row_losses,
 )
-from unpooled.losses.tallies import Scored
-from unpooled.privacy.releases import Budget, HeldOutTotals, Release
-from unpooled.protocols.masked_sum import gather
-from unpooled.protocols.party import Party
-from unpooled.protocols.scope import Scope
-from unpooled.protocols.score_bins import score_bins
+from unpooled.stats.tallies import Scored
 from unpooled.text import counted, listed
 
 VALIDATION_SHARE = 0.1  # of a privacy budget

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from unpooled.audit.attempt import NOTHING
-from unpooled.families.predictor import ResultTable
-from unpooled.families.registry import family_of
+from unpooled.models.predictor import ResultTable
+from unpooled.models.registry import family_of
 from unpooled.text import cell, counted
 
 if TYPE_CHECKING:

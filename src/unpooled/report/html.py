@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from html import escape
 
-from unpooled.families.predictor import ResultTable
+from unpooled.models.predictor import ResultTable
 from unpooled.text import cell, escaped
 
 _MOST_ROWS = 300

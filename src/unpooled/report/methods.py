@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from unpooled import __version__
-from unpooled.families.model import Model
+from unpooled.models.model import Model
 from unpooled.report.tables import metric_name
 from unpooled.study.privacy import ENGINES
 from unpooled.text import counted, listed, percent_above

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from unpooled.evidence import Bins, Local
-from unpooled.families.model import Model
+from unpooled.models.model import Model
 from unpooled.report import audit_tables, html, plots, tables
 from unpooled.report.html import Markup, element, section
 from unpooled.report.methods import methods_paragraph

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from unpooled.evidence import Bins, Estimate
-from unpooled.families.predictor import Bars, Branch
 from unpooled.listener import Progress
+from unpooled.models.predictor import Bars, Branch
 from unpooled.report.html import Markup
 from unpooled.report.tables import metric_name
 from unpooled.text import quoted

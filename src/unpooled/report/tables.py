@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from unpooled.evidence import Estimate, Local, Metrics
-from unpooled.families.model import Model
-from unpooled.families.predictor import ResultTable
+from unpooled.models.model import Model
+from unpooled.models.predictor import ResultTable
 from unpooled.runs.log import Sent, account
 from unpooled.study.privacy import ENGINES
 from unpooled.text import counted, listed

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from unpooled.errors import InputError, PrivacyError
-from unpooled.families.model_file import model_bytes
 from unpooled.listener import Listener
+from unpooled.models.model_file import model_bytes
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.analyses import Abandoned, TitledListener, give_up, party_for, side_by_side
 from unpooled.protocols.confirm import confirm_each

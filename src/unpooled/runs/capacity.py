@@ -9,8 +9,8 @@ from pathlib import Path
 from unpooled.arrays.rows import LOCAL, Executor
 from unpooled.arrays.storage import MEMORY, DiskStorage, Storage
 from unpooled.errors import InputError
-from unpooled.families.registry import family_of, offer_for
 from unpooled.listener import Listener
+from unpooled.models.registry import family_of, offer_for
 from unpooled.study.base import Study
 from unpooled.study.file import StudyFile
 from unpooled.system.sizes import parse_size

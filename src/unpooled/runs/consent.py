@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from unpooled.errors import InputError, PrivacyError
-from unpooled.families.analyses import further_trips
-from unpooled.families.registry import family_of
+from unpooled.models.analyses import further_trips
+from unpooled.models.registry import family_of
 from unpooled.runs.analyses import OwnTables
 from unpooled.runs.leave_party_out import FEWEST
 from unpooled.runs.result import Failed

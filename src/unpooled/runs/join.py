@@ -10,11 +10,11 @@ from typing import Any
 
 from unpooled.arrays.storage import Storage
 from unpooled.errors import Diverged, InputError, PeerError, PrivacyError, Waiting
-from unpooled.families.model_file import model_bytes
-from unpooled.families.registry import load_plan
 from unpooled.listener import Listener
-from unpooled.privacy.ledger import Ledger, repetition_warning
-from unpooled.privacy.noise import opendp
+from unpooled.models.model_file import model_bytes
+from unpooled.models.registry import load_plan
+from unpooled.privacy.dp.gate import opendp
+from unpooled.privacy.dp.ledger import Ledger, repetition_warning
 from unpooled.protocols.confirm import confirm
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import help_out

@@ -16,9 +16,9 @@ import numpy as np
 
 from unpooled.errors import InputError
 from unpooled.evidence import Validation
-from unpooled.families.predictor import Predictor
-from unpooled.families.registry import family_of, make_study
 from unpooled.listener import Listener
+from unpooled.models.predictor import Predictor
+from unpooled.models.registry import family_of, make_study
 from unpooled.privacy.releases import OwnMetrics
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party

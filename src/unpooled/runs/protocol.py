@@ -11,11 +11,10 @@ from typing import Any
 import msgspec
 
 from unpooled.evidence import Evidence, Training
-from unpooled.families.family import FittedModel
-from unpooled.families.model import Model
-from unpooled.families.registry import family_of, offering_other_levels
-from unpooled.losses.links import IDENTITY
-from unpooled.privacy.noise import NoiseGate
+from unpooled.models.family import FittedModel
+from unpooled.models.model import Model
+from unpooled.models.registry import family_of, offering_other_levels
+from unpooled.privacy.dp.gate import NoiseGate
 from unpooled.protocols.agreement import AgreedTable, agree
 from unpooled.protocols.analyses import side_by_side
 from unpooled.protocols.left_out import count_left_out
@@ -33,6 +32,7 @@ from unpooled.schema.keyed import KeyedTable, make_keyed_table
 from unpooled.schema.matching import column_list_of, joint_block
 from unpooled.schema.party_table import PartyTable
 from unpooled.schema.types import Feature, Label, Number, Schema
+from unpooled.stats.links import IDENTITY
 from unpooled.study.base import Study
 from unpooled.tables.table import Matrix, Table
 

@@ -7,10 +7,10 @@ import msgspec
 
 from unpooled.errors import InputError, PeerError, PrivacyError, UnpooledError
 from unpooled.evidence import Local
-from unpooled.families.family import JointScores
-from unpooled.families.model import Model
-from unpooled.families.model_file import model_bytes, parse_model
 from unpooled.listener import Progress
+from unpooled.models.family import JointScores
+from unpooled.models.model import Model
+from unpooled.models.model_file import model_bytes, parse_model
 
 
 class _Stored(msgspec.Struct):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from unpooled.errors import InputError
-from unpooled.families.model_file import save_model
+from unpooled.models.model_file import save_model
 from unpooled.runs.result import StudyResult
 
 

@@ -9,16 +9,16 @@ from contextlib import closing
 from pathlib import Path
 
 from unpooled.errors import InputError, PeerError
-from unpooled.families.registry import offer_for, offering_other_levels
 from unpooled.listener import Listener, Progress
+from unpooled.models.registry import offer_for, offering_other_levels
+from unpooled.mpc.job import run_job
+from unpooled.mpc.spu.host import require_spu
 from unpooled.protocols.link import malformed
 from unpooled.protocols.secure import SecureStep
 from unpooled.runs.journal import Journal
 from unpooled.runs.post import Post
 from unpooled.runs.sessions import Offers
 from unpooled.runs.stream_log import StreamLog
-from unpooled.secure.job import run_job
-from unpooled.secure.spu.host import require_spu
 from unpooled.study.plan import Plan
 from unpooled.text import listed
 from unpooled.transports.base import Transport

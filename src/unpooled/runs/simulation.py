@@ -8,8 +8,12 @@ from typing import Any, TypeVar
 
 from unpooled.arrays.rows import LOCAL, Executor
 from unpooled.errors import InputError, PeerError
-from unpooled.families.registry import family_of
 from unpooled.listener import Listener, Progress
+from unpooled.models.registry import family_of
+from unpooled.mpc.channel import Channel
+from unpooled.mpc.job import run_job
+from unpooled.mpc.local import Traffic, run_locally
+from unpooled.mpc.spu.host import require_spu
 from unpooled.protocols.link import GAVE_UP, Link, Slot
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import SecureStep, help_out
@@ -18,10 +22,6 @@ from unpooled.runs.log import Sent
 from unpooled.runs.protocol import checked_table, take_part
 from unpooled.runs.result import Failed, Result, StudyResult
 from unpooled.schema.keyed import KeyedTable
-from unpooled.secure.channel import Channel
-from unpooled.secure.job import run_job
-from unpooled.secure.local import Traffic, run_locally
-from unpooled.secure.spu.host import require_spu
 from unpooled.study.base import MAX_PARTIES, Study
 from unpooled.study.file import StudyFile
 from unpooled.tables.table import Matrix, Table

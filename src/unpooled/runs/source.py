@@ -10,7 +10,7 @@ import numpy as np
 
 from unpooled.arrays.storage import MEMORY, Storage
 from unpooled.errors import InputError
-from unpooled.privacy.ledger import UNNAMED_FRAME
+from unpooled.privacy.dp.ledger import UNNAMED_FRAME
 from unpooled.schema.party_table import read_for_study
 from unpooled.schema.split import named_path
 from unpooled.study.base import Study

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from unpooled.errors import Diverged
-from unpooled.privacy.ledger import LAYOUT
+from unpooled.privacy.dp.ledger import LAYOUT
 from unpooled.runs.post import Post
 from unpooled.system.database import open_database, storage_errors
 

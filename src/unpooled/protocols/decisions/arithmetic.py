@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from unpooled.arrays import Flags, Floats, Indices
-from unpooled.secure.arithmetic import approximate, nearest, reciprocal
-from unpooled.secure.engine import Engine
-from unpooled.secure.floating import Exponent, Floating, inverse_sqrt, log
-from unpooled.secure.secret import Secret, concatenate, stack
+from unpooled.mpc.arithmetic import approximate, nearest, reciprocal
+from unpooled.mpc.engine import Engine
+from unpooled.mpc.floating import Exponent, Floating, inverse_sqrt, log
+from unpooled.mpc.secret import Secret, concatenate, stack
 
 Numbers: TypeAlias = Any  # a NumPy array, or a `Secret`
 

@@ -15,13 +15,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from unpooled.arrays import Floats
+from unpooled.mpc.engine import Engine
+from unpooled.mpc.job import Inputs, Program
+from unpooled.mpc.shares import Input
 from unpooled.protocols.decisions.arithmetic import Arithmetic, Numbers, SecureArithmetic
 from unpooled.protocols.masked_sum import gather_integers
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import securely
-from unpooled.secure.engine import Engine
-from unpooled.secure.job import Inputs, Program
-from unpooled.secure.shares import Input
 
 T = TypeVar("T")
 Sums = Mapping[str, Numbers]

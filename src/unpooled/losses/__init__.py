@@ -1,1 +1,0 @@
-"""Losses, link functions, and the metrics that parties can add up."""

@@ -1,0 +1,83 @@
+"""`describe` as a family."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
+
+from unpooled.models.describe.fit import describe
+from unpooled.models.describe.options import DescribeStudy
+from unpooled.models.describe.table import Description
+from unpooled.models.family import Family, FittedModel
+from unpooled.models.model import Model
+from unpooled.protocols.agreement import AgreedTable
+from unpooled.protocols.party import Party
+from unpooled.schema.party_table import among
+from unpooled.study.privacy import Privacy
+from unpooled.text import counted, quoted
+
+
+class Describe(Family[DescribeStudy]):
+    name, estimator_type, Options, Predictor = "describe", "description", DescribeStudy, Description
+    levels = (Privacy.MPC, Privacy.BASIC)
+    uses_ranges, shares_rows = True, False
+
+    async def fit(self, party: Party[DescribeStudy], table: AgreedTable) -> FittedModel:
+        return await describe(party, table)
+
+    def make_study(self, given: Mapping[str, Any], trained: bool = False) -> DescribeStudy:
+        """The groups are agreed on as any other column of levels."""
+        study, changes = super().make_study(given, trained), {}
+        if study.by is not None and not among(study.categorical, study.by):
+            changes["categorical"] = (*study.categorical, study.by)
+        if study.by is not None and study.features and not among(study.features, study.by):
+            if study.formula:
+                changes["formula"] = f"{study.formula} + `{study.by}`"  # type: ignore[assignment]
+            else:
+                changes["features"] = (*study.features, study.by)
+        return super().make_study({**given, **changes}, trained)
+
+    def conflicts(self, study: DescribeStudy) -> Iterator[str]:
+        if study.label is not None and not study.formula:
+            yield "--model describe has no --label. To compare its values, pass it as --by."
+        if study.by is not None and among(study.drop, study.by):
+            yield f"{quoted(study.by)} is in --by, so take it out of --drop."
+        yield from super().conflicts(study)
+
+    def lacks(self, flag: str, study: DescribeStudy) -> str:
+        return "a party sorts each column in its own memory"
+
+    def method(self, study: DescribeStudy) -> str:
+        return "secure multi-party computation" if study.privacy.uses_engine else "masked sums"
+
+    def releases(self, study: DescribeStudy) -> list[str]:
+        what = "for each group, the rows in each level, and each number's sums and histogram."
+        if not study.privacy.uses_engine:
+            return [
+                f"In masked sums: {what} The first party sees them all, small cells too, and "
+                "suppresses those for the others."
+            ]
+        return [
+            f"Secret shares of sums, and of no row: {what}",
+            f"Only the table is opened, after every count under {study.min_count} is suppressed "
+            "with those that would give it away. It has no minimum or maximum. On the way to "
+            "the quartiles, their rough place and spread are opened.",
+        ]
+
+    def description(self, model: Model) -> str:
+        by = cast(DescribeStudy, model.study).by
+        return (
+            f"baseline characteristics, overall and by {by}," if by else "baseline characteristics"
+        )
+
+    def details(self, model: Model) -> Iterator[str]:
+        fewest = counted(model.study.min_count, "row")
+        yield (
+            "Numbers are given as mean (standard deviation) and as median with quartiles, which "
+            f"were rounded; categories as counts. Counts of under {fewest} were suppressed, with "
+            "those in this table from which they would follow by subtraction."
+        )
+
+    def ending(self, model: Model) -> str:
+        return ""
+
+
+DESCRIBE = Describe()

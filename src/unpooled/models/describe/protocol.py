@@ -1,0 +1,184 @@
+"""One party's part in the baseline table.
+
+Who sends what: each party counts its rows by group and level, and adds up each number. For the
+quartiles it counts against grids: over the declared ranges, or else in a second step round each
+group's mean, and in further ones round its median while they are too coarse. Under `mpc` it hands
+in shares of those sums, and of no row.
+
+Who learns what: under `mpc`, only the table, with its small cells already suppressed, and which
+grids held its quartiles. Under `basic` the first party learns every sum, small cells and histograms
+too, and suppresses them for the rest.
+
+Assumes: as for `protocols.secure` and `protocols.masked_sum`.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from unpooled.arrays import Floats, Indices
+from unpooled.models.describe.moments import moment_inputs, open_moments, own_moments
+from unpooled.models.describe.options import MAX_ROWS, DescribeStudy
+from unpooled.models.describe.quartiles import Quartiles, Window, quartile_inputs
+from unpooled.models.describe.suppression import Suppression
+from unpooled.mpc.engine import Engine
+from unpooled.mpc.job import Inputs
+from unpooled.mpc.secret import stack
+from unpooled.mpc.shares import Input
+from unpooled.privacy.releases import ColumnTotals
+from unpooled.protocols.decisions.arithmetic import Arithmetic, SecureArithmetic
+from unpooled.protocols.decisions.joint import Step, Sums, in_secret, jointly, whole
+from unpooled.protocols.decisions.segments import Segments
+from unpooled.protocols.masked_sum import gather
+from unpooled.protocols.party import Party
+
+_OPENED = "baseline table"
+_REACH = 2.0  # standard deviations; by Cantelli's inequality no quartile lies further out
+
+
+class OwnRows(NamedTuple):
+    groups: Indices  # each row's
+    group_count: int
+    levels: list[Indices]  # for each column, each row's place; a number is present or missing
+    level_counts: list[int]
+    numbers: Floats
+    number_columns: list[int]
+    ranges: list[tuple[float, float] | None]
+
+    def by_group(self) -> list[Floats]:
+        return [self.numbers[self.groups == group] for group in range(self.group_count)]
+
+
+class Summary(msgspec.Struct, frozen=True):
+    """The last axis has all rows, and then each group. A suppressed count is -1."""
+
+    sizes: Floats
+    counts: Floats  # by level, for one column after another
+    detail: list[list[int]] = []  # by number; see `Suppression.numbers`
+    moments: Floats | None = None  # means and variances, of those with a detail above 0
+    # Of those with a detail above 1: as `Quartiles` opens them, and at last as `Window` reads that.
+    quartiles: Floats | None = None
+
+
+class Summarise(Step, frozen=True, kw_only=True):
+    levels: list[int]
+    numbers: list[int]
+    min_count: int
+
+    def decide(self, arithmetic: Arithmetic, sums: Sums) -> Summary | None:
+        """None if there are too few rows."""
+        rules, columns = Suppression(arithmetic, self.min_count), Segments(self.levels)
+        sizes = sums["cells"][: self.levels[0]].sum(axis=0)
+        rows = sizes.sum().reshape(1)
+        if arithmetic.decide("refusal", arithmetic.below(rows + 0.5 - self.min_count))[0]:
+            return None
+        groups = rules.groups(sizes)
+        places, cells = np.append(0, 1 + groups.shown), groups.merged(arithmetic, sums["cells"])
+        hidden = rules.counts(columns, cells)
+        table = arithmetic.join([cells.sum(axis=1)[:, np.newaxis], cells], 1)[:, : len(places)]
+        table = arithmetic.join([table, table[: self.levels[0]].sum(axis=0)[np.newaxis]])
+        shown = np.vstack([~hidden[:, : len(places)], np.ones(len(places), bool)])
+        counts = np.full((len(shown), 1 + len(sizes)), -1.0)
+        counts[:, places] = np.where(shown, arithmetic.open(_OPENED, table * (1.0 * shown)), -1)
+        counts[:, 1 + np.flatnonzero(~groups.held)] = counts[counts[:, 0] == 0] = 0
+        detail = np.zeros((len(self.numbers), 1 + len(sizes)), int)
+        if self.numbers:
+            supports, sizes = (groups.merged(arithmetic, own) for own in (sums["supports"], sizes))
+            found = rules.numbers(supports, sizes, hidden[columns.starts[self.numbers]])
+            detail[:, places] = found[:, : len(places)]
+        summary = Summary(counts[-1], counts[:-1], detail.tolist())
+        if "below" in sums and (detail > 1).any():
+            quartiles = Quartiles(detail=detail.ravel().tolist()).decide(arithmetic, sums)
+            return msgspec.structs.replace(summary, quartiles=quartiles)
+        return summary
+
+    def run(self, engine: Engine, inputs: Inputs) -> Summary | None:
+        summary = super().run(engine, inputs)
+        assert isinstance(summary, Summary | None)
+        if summary is None or not len(shown := np.flatnonzero(summary.detail)):
+            return summary
+        names = ("count", "beyond", "mean", "squares")
+        parts = {name: stack([own[name][..., shown] for own in inputs]) for name in names}
+        return msgspec.structs.replace(
+            summary, moments=open_moments(SecureArithmetic(engine), parts)
+        )
+
+
+async def summarise(party: Party[DescribeStudy], own: OwnRows) -> Summary | None:
+    groups = own.by_group()
+    parts = (own.numbers, *groups)
+    samples = [part[:, k] for k in range(len(own.ranges)) for part in parts]
+    declared = [Window.over(*span) for span in own.ranges if span for _ in parts]
+    at_once = len(declared) == len(samples)
+    moments = np.stack([own_moments(part) for part in parts], 2).reshape(4, -1)
+    inputs = _counts(own, groups) | (moment_inputs(moments) if in_secret(party) else {})
+    inputs |= quartile_inputs(declared, samples, party.leads) if at_once and samples else {}
+    fewest, about = min(party.study.min_count, MAX_ROWS), "counts and sums in each group"
+    step = Summarise(levels=own.level_counts, numbers=own.number_columns, min_count=fewest)
+    summary: Summary | None = await jointly(party, step, inputs, Summary | None, about)  # type: ignore[arg-type]
+    if summary is None or not len(shown := np.flatnonzero(summary.detail)):
+        return summary
+    if not in_secret(party):
+        summary = msgspec.structs.replace(summary, moments=await _moments(party, moments[:, shown]))
+    if summary.quartiles is None:
+        found = await _search_quartiles(party, summary, samples)
+    else:
+        sought = np.flatnonzero(np.ravel(summary.detail) > 1)
+        found = [declared[k].read(row)[0] for k, row in zip(sought, summary.quartiles, strict=True)]
+    return msgspec.structs.replace(summary, quartiles=np.array(found))
+
+
+async def _search_quartiles(
+    party: Party[DescribeStudy], summary: Summary, samples: list[Floats]
+) -> list[list[float]]:
+    """Start round each mean, and narrow down until every sample's grid is fine enough."""
+    assert summary.moments is not None
+    detail, (means, variances) = np.ravel(summary.detail).tolist(), summary.moments
+    reaches = _REACH * np.sqrt(variances) + 1e-9 * np.abs(means)
+    windows = {
+        k: Window.over(float(mean - reach), float(mean + reach))
+        for k, mean, reach in zip(np.flatnonzero(detail).tolist(), means, reaches, strict=True)
+        if detail[k] > 1
+    }
+    found, about = dict[int, list[float]](), "histograms of each number in each group"
+    while windows:
+        inputs = quartile_inputs([*windows.values()], [samples[k] for k in windows], party.leads)
+        step = Quartiles(detail=[detail[k] for k in windows])
+        opened = await jointly(party, step, inputs, np.ndarray, about)
+        for k, row in zip([*windows], opened, strict=True):
+            found[k], narrower = windows.pop(k).read(row)
+            if narrower is not None:
+                windows[k] = narrower
+    return [*found.values()]
+
+
+def _counts(own: OwnRows, groups: list[Floats]) -> dict[str, Input]:
+    width = own.group_count
+    cells = [
+        np.bincount(places * width + own.groups, minlength=count * width).reshape(count, width)
+        for places, count in zip(own.levels, own.level_counts, strict=True)
+    ]
+    supports = [
+        [(~np.isnan(part) & (part != code)).sum(axis=0) for code in (np.nan, 0, 1, 2)]
+        for part in groups
+    ]
+    return {
+        "cells": whole(np.vstack(cells)),
+        "supports": whole(np.moveaxis(np.array(supports), 0, 2)),
+    }
+
+
+async def _moments(party: Party[DescribeStudy], own: Floats) -> Floats:
+    """In the clear, by two masked sums. Only the first party learns the counts."""
+    scope, (count, mean, squares, _) = party.next_round(), own
+
+    async def divided(tag: str, terms: Floats, less: int, about: str) -> Floats:
+        release = ColumnTotals(np.append(terms, count))
+        total, _ = await gather(scope, tag, lambda: release, about)
+        found = None if total is None else total[: len(count)] / (total[len(count) :] - less)
+        return await scope.announce(f"{tag}-joint", np.ndarray, found, f"the joint {tag}")
+
+    joint = await divided("means", count * mean, 0, "the sum of each number in each group")
+    spread = squares + count * (mean - joint) ** 2
+    return np.array([joint, await divided("variances", spread, 1, "their squared deviations")])

@@ -1,0 +1,162 @@
+"""Quartiles from joint histograms. They interpolate as R's and pandas' do, and are then rounded.
+
+Each party counts its values against a few nested grids of round numbers, and the finest that holds
+the quartiles is chosen in secret. What is opened lies on a coarser grid, of about a twentieth of
+the interquartile range, and is within one of its steps of the exact quartile. If even the finest is
+too coarse for that, the search can go on round the median that it gave.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.mpc.shares import Input
+from unpooled.protocols.decisions.arithmetic import Arithmetic, Numbers
+from unpooled.protocols.decisions.joint import Step, Sums, whole
+
+_EDGES = 1000
+_COARSER = 7  # steps to choose from
+_PERIOD = 200  # in fine steps; each coarser one divides it
+_STEPS_IN_RANGE = 20  # of the quartiles
+_ZOOMS = 4  # grids in a window, each about ten times finer than the last
+# Quartiles that are too few steps apart are interpolated between values this near their median.
+_REACH_STEPS = 4 * (_STEPS_IN_RANGE + 2)
+
+
+class Grid(NamedTuple):
+    """Its points are whole numbers of steps, and its edges lie halfway between them."""
+
+    rung: int  # of its step, in the series 1, 2, 5, 10
+    first: int
+
+    @classmethod
+    def over(cls, low: float, high: float) -> Self:
+        least = max((high - low) / (_EDGES - 2), 1e-12 * max(-low, high), 1e-300)
+        rung = 3 * math.floor(math.log10(least))
+        while _step(rung) < least:
+            rung += 1
+        return cls(rung, math.floor(low / _step(rung)))
+
+    @property
+    def ratios(self) -> Floats:
+        steps = np.array([_step(self.rung + k) for k in range(_COARSER)])
+        return np.asarray(np.rint(2 * steps / steps[0]) / 2)
+
+    def counts(self, ordered: Floats) -> Floats:
+        """Count the sorted values up to each edge, and then all."""
+        edges = (self.first + 0.5 + np.arange(_EDGES)) * _step(self.rung)
+        return np.append(np.searchsorted(ordered, edges, "right"), len(ordered)).astype(np.float64)
+
+    def step(self, coarser: int) -> float:
+        return _step(self.rung + coarser)
+
+    def value(self, coarser: int, steps: float) -> float:
+        start = round((self.first - self.first % _PERIOD) / self.ratios[coarser])
+        return float(f"{(start + steps) * self.step(coarser):.14g}")
+
+
+def _step(rung: int) -> float:
+    return float(f"{(1, 2, 5)[rung % 3]}e{rung // 3}")
+
+
+class Window(NamedTuple):
+    """Where the quartiles of one number in one group are sought. Its grids narrow to `focus`."""
+
+    low: float
+    high: float
+    focus: float
+
+    @classmethod
+    def over(cls, low: float, high: float) -> Self:
+        """Focus on 0, near which most values of a skewed column lie."""
+        return cls(low, high, min(max(0.0, low), high))
+
+    @property
+    def ranges(self) -> list[tuple[float, float]]:
+        reaches = ((self.high - self.low) / 10**zoom for zoom in range(_ZOOMS))
+        return [(max(self.low, self.focus - r), min(self.high, self.focus + r)) for r in reaches]
+
+    @property
+    def grids(self) -> list[Grid]:
+        return [Grid.over(*ends) for ends in self.ranges]
+
+    @property
+    def likely_ties(self) -> tuple[float, ...]:
+        """Values that all three quartiles may equal, in which case no grid would be fine enough."""
+        return (0.0, 1.0, 2.0, self.focus)
+
+    def outside(self, ordered: Floats) -> Floats:
+        """Count the values below and above each narrower range, and each likely tie."""
+        lows, highs = zip(*self.ranges[1:], *((tie, tie) for tie in self.likely_ties), strict=True)
+        above = len(ordered) - ordered.searchsorted(highs, "right")
+        return np.array([ordered.searchsorted(lows), above], np.float64)
+
+    def read(self, opened: Floats) -> tuple[list[float], "Window | None"]:
+        """Return the three quartiles and their step, and a narrower window if that is too coarse.
+
+        `opened` is this window's row of what `Quartiles` gives.
+        """
+        zoom, reached, *steps = map(round, opened[: -len(self.likely_ties)])
+        for tie, holds in zip(self.likely_ties, opened[-len(self.likely_ties) :], strict=True):
+            if holds:
+                return [tie, tie, tie, 0.0], None
+        grid, coarser = self.grids[zoom], max(reached - 1, 0)
+        q1, median, q3 = (grid.value(coarser, count) for count in steps)
+        reach = _REACH_STEPS * grid.step(0)
+        narrower = Window(median - reach, median + reach, median)
+        is_final = reached or narrower.grids[0].rung >= grid.rung
+        return [q1, median, q3, grid.step(coarser)], None if is_final else narrower
+
+
+def quartile_inputs(windows: list[Window], samples: list[Floats], leads: bool) -> dict[str, Input]:
+    """Count each sample in its window. A helper is not to know the grids, so they are inputs."""
+    grids = [window.grids for window in windows]
+    ordered = [np.sort(sample[~np.isnan(sample)]) for sample in samples]
+    ratios = np.array([[grid.ratios for grid in nested] for nested in grids])
+    return {
+        "below": whole(
+            [[g.counts(x) for g in nested] for nested, x in zip(grids, ordered, strict=True)]
+        ),
+        "outside": whole(list(map(Window.outside, windows, ordered))),
+        "ratios": Input(ratios * leads, 1),
+        "inverse ratios": Input(leads / ratios),
+        "offsets": whole([[[g.first % _PERIOD * leads] for g in nested] for nested in grids]),
+    }
+
+
+class Quartiles(Step, frozen=True, kw_only=True):
+    detail: list[int]  # for each window; see `Suppression.numbers`
+
+    def decide(self, arithmetic: Arithmetic, sums: Sums) -> Floats:
+        """Open a row for each window that has a median: which grid, how many of its coarser steps
+        are fine enough, the three quartiles in those steps, and whether they equal each likely tie.
+        """
+        sought = np.flatnonzero(np.array(self.detail) > 1)
+        sizes = sums["below"][sought, :1, -1:]
+        few_outside = arithmetic.below(4 * sums["outside"][sought] + 0.5 - sizes)
+        holds = few_outside[:, 0] * few_outside[:, 1]
+        zooms, ties = holds[:, : _ZOOMS - 1], holds[:, _ZOOMS - 1 :]
+
+        def of_finest_grid(name: str) -> Numbers:
+            nested = sums[name][sought]
+            changes = zooms[..., np.newaxis] * (nested[:, 1:] - nested[:, :-1])
+            return nested[:, 0] + changes.sum(axis=1)
+
+        names = ("below", "ratios", "inverse ratios", "offsets")
+        counts, ratios, inverses, offsets = map(of_finest_grid, names)
+        # In quarters, the part of the interpolation that lies above each edge.
+        ranks = (counts[:, -1:] - 1) * np.arange(1, 4).reshape(3, 1, 1) + 4 - 4 * counts[:, :-1]
+        some, full = arithmetic.below(arithmetic.stack([0.5 - ranks, 4.5 - ranks]))
+        positions = ((some - full) * ranks + 4 * full).sum(axis=2) * 0.25
+
+        spans = (positions[2] - positions[0])[:, np.newaxis]
+        reached = arithmetic.below(_STEPS_IN_RANGE * ratios - spans - 0.1)
+        inverse = inverses[:, 0] + (reached[:, 1:] * (inverses[:, 1:] - inverses[:, :-1])).sum(
+            axis=1
+        )
+        steps = arithmetic.nearest((positions + offsets[:, 0]) * inverse + 1e-6)
+        shown = steps * (np.array(self.detail)[sought] >= np.array([[3], [2], [3]])).astype(float)
+        choices = arithmetic.stack([zooms.sum(axis=1), reached.sum(axis=1)])
+        return arithmetic.open("baseline table", arithmetic.join([choices, shown, ties.T])).T

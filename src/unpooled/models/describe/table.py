@@ -1,0 +1,143 @@
+"""The baseline table as it is stored, and as it stands in a paper."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import msgspec
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.errors import InputError
+from unpooled.models.predictor import NO_PREDICTIONS, Predictor, ResultTable
+from unpooled.schema.encode import Warn
+from unpooled.schema.types import Number
+from unpooled.study.base import Study
+from unpooled.tables.table import Matrix, Table
+from unpooled.text import counted
+
+if TYPE_CHECKING:
+    from unpooled.models.model import Model
+
+_HIDDEN = "*"
+
+
+class Group(msgspec.Struct, frozen=True):
+    group: str | None  # None: all rows
+    n: int | None
+
+
+class Line(msgspec.Struct, frozen=True, kw_only=True):
+    """One number, or one level of a category, in one group. A suppressed figure is None."""
+
+    column: str
+    level: str | None
+    group: str | None
+    n: int | None
+    missing: int | None
+    mean: float | None = None
+    sd: float | None = None
+    q1: float | None = None
+    median: float | None = None
+    q3: float | None = None
+    grid: float | None = None  # the step to which the quartiles are rounded; 0 if they are exact
+
+
+class Description(Predictor, frozen=True, kw_only=True):
+    groups: tuple[Group, ...]
+    table: tuple[Line, ...]  # for each column and level, one for each of the groups
+    predicts: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        names = [own.group for own in self.groups]
+        if not names or [own.group for own in self.table] != names * (
+            len(self.table) // len(names)
+        ):
+            raise ValueError("its lines do not match its groups")
+
+    def scores(self, table: Table | Matrix, study: Study, warn: Warn) -> Floats:
+        raise InputError(NO_PREDICTIONS)
+
+    def figures(self, model: "Model") -> dict[str, Any]:
+        return dict(msgspec.to_builtins({"groups": self.groups, "table": self.table}))
+
+    def tables(self, model: "Model") -> list[ResultTable]:
+        heads = ["", *("All" if own.group is None else own.group for own in self.groups)]
+        rows = [["Rows", *(_count(own.n) for own in self.groups)], *self._rows()]
+        steps: dict[str, list[float]] = {}
+        for line in self.table:
+            if line.grid:
+                steps.setdefault(line.column, []).append(line.grid)
+        legend = "Percentages are of all rows in the group. " * any(n.level for n in self.table)
+        if steps:
+            grids = ", ".join(f"{name} {_span(own)}" for name, own in steps.items())
+            legend += f"Quartiles are rounded to these steps: {grids}. "
+        if any(_HIDDEN in cell for row in rows for cell in row[1:]):
+            legend += (
+                f"{_HIDDEN} Suppressed: it rests on too few rows (under {model.study.min_count} "
+                "for a count), or would give such a figure away by subtraction. One rare level or "
+                "missing cell can so hide a common level; merge it, or leave it out with --where."
+            )
+        by = getattr(model.study, "by", None)
+        records = self.figures(model)["table"]
+        title = f"Baseline table, by {by}" if by else "Baseline table"
+        return [ResultTable(title, heads, rows, legend.strip(), records=records)]
+
+    def _rows(self) -> Iterator[list[str]]:
+        count, dates = (
+            len(self.groups),
+            {n.name for n in self.schema.columns if isinstance(n, Number) and n.date},
+        )
+        across = [self.table[k : k + count] for k in range(0, len(self.table), count)]
+        for column in dict.fromkeys(line.column for line in self.table):
+            own = [lines for lines in across if lines[0].column == column]
+            yield [column, *[""] * count]
+            for lines in own:
+                if lines[0].level is None:
+                    yield from _number_rows(lines, column in dates)
+                else:
+                    yield [f"  {lines[0].level}", *map(_share, (n.n for n in lines), self.groups)]
+            if any(
+                line.missing != 0 and group.n
+                for line, group in zip(own[0], self.groups, strict=True)
+            ):
+                yield ["  missing", *map(_share, (n.missing for n in own[0]), self.groups)]
+
+
+def _number_rows(lines: tuple[Line, ...], date: bool) -> Iterator[list[str]]:
+    size = lines[0].sd or 0.0
+    places = max(2 - math.floor(math.log10(size)), 0) if size else None
+
+    def figure(value: float | None, places: int | None = None) -> str:
+        if value is None:
+            return _HIDDEN
+        if date and abs(value) < 2e6:
+            return str(np.datetime64(round(value), "D"))
+        return f"{value:z,.10g}" if places is None else f"{value:z,.{places}f}"
+
+    def spread(line: Line) -> str:
+        sd = line.sd or 0.0
+        return counted(round(sd), "day") if date else figure(sd, places)
+
+    means = (
+        _HIDDEN if n.mean is None else f"{figure(n.mean, places)} ({spread(n)})" for n in lines
+    )
+    yield ["  mean (SD)", *means]
+    medians = (
+        _HIDDEN if n.median is None else f"{figure(n.median)} [{figure(n.q1)}; {figure(n.q3)}]"
+        for n in lines
+    )
+    yield ["  median [Q1; Q3]", *medians]
+
+
+def _span(steps: list[float]) -> str:
+    least, most = min(steps), max(steps)
+    return f"{least:g}" if least == most else f"{least:g} to {most:g} by group"
+
+
+def _count(count: int | None) -> str:
+    return _HIDDEN if count is None else f"{count:,}"
+
+
+def _share(count: int | None, group: Group) -> str:
+    return f"{count:,} ({count / group.n:.1%})" if count and group.n else _count(count)

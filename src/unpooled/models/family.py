@@ -1,0 +1,257 @@
+"""What a kind of model must provide. Commands, runs and reports ask this, and never a name."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast
+
+import msgspec
+
+from unpooled.arrays import Floats
+from unpooled.errors import InputError
+from unpooled.evidence import Evidence, Local, Metrics, Training
+from unpooled.formula.nodes import columns_in
+from unpooled.formula.terms import parse_formula
+from unpooled.models.predictor import Predictor
+from unpooled.privacy.guard.exposure import Exposure
+from unpooled.protocols.agreement import AgreedTable
+from unpooled.protocols.party import Party
+from unpooled.schema.encode import Warn
+from unpooled.schema.filtering import unknown_levels
+from unpooled.schema.keyed import KeyedTable
+from unpooled.schema.party_table import PartyTable, among
+from unpooled.schema.targets import labels_of
+from unpooled.schema.types import Schema
+from unpooled.stats.links import IDENTITY, LinkFunction
+from unpooled.stats.metrics import exact_metrics
+from unpooled.stats.tallies import Scored
+from unpooled.study.base import EXACT_ROWS, PARTY, EstimatorType, Study
+from unpooled.study.options import options_of
+from unpooled.study.privacy import Privacy, offer_of
+from unpooled.text import listed, quoted
+
+if TYPE_CHECKING:
+    from unpooled.models.model import Model
+
+S = TypeVar("S", bound=Study)
+
+
+class JointScores(msgspec.Struct, frozen=True):
+    """What joint scoring gave the label's holder."""
+
+    ids: list[str]
+    scores: list[list[float]]
+
+
+class FittedModel(NamedTuple):
+    """What one party has when its family has finished."""
+
+    predictor: Predictor
+    training: Training
+    evidence: Evidence = Evidence()
+    advice: tuple[str, ...] = ()
+    local: Local | None = None
+    scores: JointScores | None = None
+
+
+class Contender(NamedTuple):
+    """One way to a model, in a comparison. It has no predictor if it could not train."""
+
+    predictor: Predictor | None
+    rounds: int | None = None
+    bytes: int | None = None
+    note: str = ""
+
+
+class Baselines(Protocol):
+    """The ways to a model that joint training is compared with, on the same rows."""
+
+    @property
+    def pooled(self) -> Predictor: ...
+
+    def others(self) -> Iterator[tuple[str, Contender]]: ...
+
+    def distance(self, predictor: Predictor) -> Metrics:
+        """From the pooled model, as `gap` and `distance`, where those mean something."""
+
+
+class Family(ABC, Generic[S]):
+    """One value of `--model`. The first three methods are all that a new family must write."""
+
+    name: str
+    estimator_type: EstimatorType
+    Predictor: ClassVar[type[Predictor]]
+    Options: ClassVar[type[Study]] = Study
+    takes: frozenset[str] = frozenset()  # the selective options that it has
+    levels: tuple[Privacy, ...] = (Privacy.BASIC,)  # those that it serves
+    has_terms = False  # whether its formula may do more than list columns
+    link: LinkFunction = IDENTITY  # from the mean, or the classes' probabilities, to the scores
+    uses_ranges = False  # whether a data dictionary's ranges become its bounds, as they do under dp
+    shares_rows = True  # under `mpc`; else only sums go in, and no party's number of rows shows
+    one_trip = True  # False if under `mpc` it asks every party for new inputs as it goes
+
+    @abstractmethod
+    async def fit(self, party: Party[S], table: AgreedTable) -> FittedModel:
+        """One party's part in training, from the agreed columns and levels."""
+
+    @abstractmethod
+    def method(self, study: S) -> str:
+        """How the model is trained, in a few words."""
+
+    @abstractmethod
+    def releases(self, study: S) -> list[str]:
+        """What `fit` sends, in sentences that a party reads before it consents."""
+
+    async def fit_split_columns(self, party: Party[S], table: KeyedTable) -> FittedModel:
+        """For a family that takes `vertical`."""
+        raise NotImplementedError
+
+    def make_study(self, given: Mapping[str, Any], trained: bool = False) -> S:
+        """Check each value. Those of a model that is already `trained` may be of any size."""
+        options = options_of(self.Options)
+        given = {"model": self.name, **given}
+        values = {name: options[name].checked(value, trained) for name, value in given.items()}
+        if "formula" in values:
+            values = _with_formula(values)
+        study = self.Options(**values, estimator_type=self.estimator_type, takes=self.takes)
+        return cast(S, study)
+
+    def conflicts(self, study: S) -> Iterator[str]:
+        """Why these options cannot go together."""
+        if study.privacy.uses_engine and (reason := self.beyond_engine(study)):
+            yield reason + offer_of(self.levels_serving(study))
+        if study.privacy not in self.levels:
+            served = listed(map(str, self.levels), quote=False)
+            yield f"--model {self.name} does not run at --privacy {study.privacy}. It has {served}."
+        if study.privacy.adds_noise and study.dp_epsilon is None:
+            yield "--privacy dp needs a budget. Pass --dp-epsilon, for example --dp-epsilon 1."
+        if study.vertical and study.id is None:
+            yield "--vertical needs --id, the column by which the parties' rows are matched."
+        if study.leave_party_out and (study.holdout or study.cv or among(study.features, PARTY)):
+            yield "--leave-party-out goes with neither --holdout, --cv nor a term for the party."
+        yield from self._formula_conflicts(study)
+        yield from unknown_levels(study)
+
+    def beyond_engine(self, study: S) -> str:
+        """Say why secure computation cannot train this model. The text is empty if it can."""
+        if Privacy.MPC in self.levels:
+            return ""
+        return f"Secure computation, the default, does not serve --model {self.name}."
+
+    def levels_serving(self, study: S) -> list[Privacy]:
+        """List the levels besides `mpc` that would take this study with its options unchanged."""
+        options = options_of(self.Options)
+        chosen = [
+            name
+            for name, value in study.settings().items()
+            if value != options[name].default and name not in ("engine", "compute")
+        ]
+        trials = [
+            msgspec.structs.replace(study, privacy=level, dp_epsilon=1.0)
+            for level in self.levels
+            if not level.uses_engine
+        ]
+        return [
+            trial.privacy
+            for trial in trials
+            if all(map(trial.fits, chosen)) and not any(self.conflicts(trial))
+        ]
+
+    def _formula_conflicts(self, study: S) -> Iterator[str]:
+        if (formula := study.parsed_formula) is None:
+            return
+        if study.label is None and study.supervised:
+            yield '--formula lacks its left side. Write it like "y ~ age + arm".'
+        if formula.label and not study.supervised:
+            yield f"--model {self.name} has no label. Give only the right side of --formula."
+        if formula.label and not formula.label.column and not study.regresses:
+            yield f"--model {self.name} predicts classes, so the left side must be a bare column."
+        if study.label and among(formula.columns, study.label):
+            yield f"{quoted(study.label)} is the outcome, so take it out of the right side."
+        if not formula.is_plain and not (self.has_terms and EXACT_ROWS[0](study)):
+            what = "--privacy dp or --vertical" if self.has_terms else f"--model {self.name}"
+            yield f'With {what}, --formula can only add up columns, as in "y ~ age + arm".'
+
+    def in_study_file(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Add the defaults that this model has only as an analysis of a study file."""
+        return dict(given)
+
+    def alone(self, study: S) -> S:
+        """For a single table, which has no secret to keep from anyone."""
+        return msgspec.structs.replace(study, privacy=Privacy.BASIC, engine=None, compute=())
+
+    def lacks(self, flag: str, study: S) -> str:
+        """Why it does not serve `--memory` or `--scheduler`; empty if it does."""
+        return ""
+
+    def check_rows(self, party_table: PartyTable, study: S) -> None:
+        """Refuse cells that this model cannot fit, before anything leaves."""
+
+    def exposure(self, party_table: PartyTable, study: S, warn: Warn) -> Exposure | None:
+        """For a family that serves `guarded`: the rows that its guard leaves at risk."""
+        return None
+
+    def changes_for(self, level: Privacy, study: S) -> list[str]:
+        """What else must change in the command for `mpc` or `dp` to take it."""
+        nearest = "svm" if study.classifies else "elastic-net"
+        changes = {
+            "pass a budget such as --dp-epsilon 1": level.adds_noise,
+            f"use --model {nearest}": level not in self.levels,
+            "leave out --intervals": study.intervals and level.adds_noise,
+        }
+        return [change for change, needed in changes.items() if needed]
+
+    def check_size(self, study: S, schema: Schema, rows: int) -> None:
+        """Raise `BeyondEngine` if secure computation cannot hold a table of this shape."""
+
+    def check_secure(self, party_table: PartyTable, study: S) -> None:
+        """Raise what `mpc` would refuse of this party's table, as far as it alone can tell."""
+
+    def unfinished(self, study: S, training: Training) -> bool:
+        """Whether training stopped short of the model that it was heading for."""
+        return training.stopped != "converged"
+
+    def description(self, model: "Model") -> str:
+        """What was fitted, to follow "We fitted" in a methods paragraph."""
+        return f"a {self.name} model"
+
+    def ending(self, model: "Model") -> str | None:
+        """How training ended, in a sentence. None for an optimiser, whose rounds say that."""
+        return None
+
+    def details(self, model: "Model") -> Iterator[str]:
+        """Further sentences for that paragraph."""
+        yield from ()
+
+    def measure(self, scores: Floats, truth: Floats, schema: Schema) -> Metrics:
+        """The metrics of these rows, for a model that has a label."""
+        if classes := len(schema.label.classes):
+            return exact_metrics(Scored(scores.T, truth), classes, self.link)
+        centre = truth.mean() if self.link is IDENTITY else 0.0
+        return exact_metrics(
+            Scored(self.link.inverse(scores).T - centre, truth - centre), 0, self.link
+        )
+
+    def truth(self, own: PartyTable, schema: Schema, study: S) -> Floats:
+        """What `measure` holds a party's scores against."""
+        return labels_of(own, schema.label, study, lambda text: None)
+
+    def variants(self, study: S) -> dict[str, dict[str, Any]]:
+        """The joint trainings that `compare` runs, each with the options that it changes."""
+        return {"joint": {}}
+
+    def baselines(
+        self, model: "Model", tables: Mapping[str, PartyTable], earlier: Baselines | None
+    ) -> Baselines:
+        """`earlier` is that of the last seed, whose tuning may be kept."""
+        raise InputError(f"compare does not serve --model {self.name}. Use simulate --holdout.")
+
+
+def _with_formula(values: dict[str, Any]) -> dict[str, Any]:
+    """The options that a formula stands for."""
+    if clash := [name for name in ("label", "features", "drop") if values.get(name)]:
+        raise InputError(f"--formula names the columns itself. Leave out --{clash[0]}.")
+    formula = parse_formula(values["formula"])
+    coded = dict.fromkeys((*values.get("categorical", ()), *formula.categorical))
+    label = formula.label and columns_in(formula.label.expressions[0])[0]
+    named = {"label": label, "features": formula.columns, "categorical": tuple(coded)}
+    return {"missing": "drop", **values, **named}

@@ -1,0 +1,127 @@
+"""One party's part in fitting a linear model: scale, train, and gather the evidence.
+
+Who sends what, who learns what, and what is assumed: see each protocol that this calls.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from unpooled.errors import InputError, PrivacyError
+from unpooled.evidence import Evidence, Search, Training
+from unpooled.models.family import FittedModel
+from unpooled.models.linear.advice import advice_on, column_names, no_model_error, refusal
+from unpooled.models.linear.cross_validation import search_and_train
+from unpooled.models.linear.cures import dp_cure, mpc_cure
+from unpooled.models.linear.design import Design
+from unpooled.models.linear.noisy_statistics import agree_on_noisy_statistics
+from unpooled.models.linear.options import LinearStudy
+from unpooled.models.linear.predictor import LinearPredictor
+from unpooled.models.linear.statistics import agree_on_statistics
+from unpooled.models.linear.task import Fit
+from unpooled.models.linear.training import train
+from unpooled.models.model import Model
+from unpooled.models.penalised.intervals import check_intervals, check_newton, intervals
+from unpooled.models.penalised.separation import separating
+from unpooled.models.regression.intervals import newton_intervals
+from unpooled.protocols.agreement import AgreedTable
+from unpooled.protocols.party import Party
+from unpooled.stats.contrasts import reference_error
+
+if TYPE_CHECKING:
+    from unpooled.models.linear.family import LinearFamily
+
+
+async def prepare(party: Party[LinearStudy], family: "LinearFamily", table: AgreedTable) -> Design:
+    if party.study.privacy.adds_noise:
+        design = await agree_on_noisy_statistics(party, table, family.objective)
+    elif party.gate.withholds:
+        design = await _agree_under_guard(party, family, table)
+    else:
+        design = await agree_on_statistics(party, table, family.objective)
+    task = replace(design.task, rows=design.task.rows.with_executor(party.executor))
+    design = replace(design, task=task)
+    if party.study.solver == "newton":
+        check_newton(party, design)
+    elif party.study.intervals:
+        check_intervals(party, design)
+    held = table.held_out
+    return design if held is None else design.holding_out(held, party.listener.warn)
+
+
+async def _agree_under_guard(
+    party: Party[LinearStudy], family: "LinearFamily", table: AgreedTable
+) -> Design:
+    study, schema, own = party.study, table.schema, table.own.table
+    try:
+        design = await agree_on_statistics(party, table, family.objective)
+    except PrivacyError as error:
+        mpc = mpc_cure(family, study, schema, own.n_rows, own, party.executor)
+        raise refusal(str(error), mpc, dp_cure(family, study, schema)) from None
+    cure = mpc_cure(family, study, schema, design.task.total_rows, own, party.executor)
+    return replace(design, mpc_cure=cure)
+
+
+async def train_and_conclude(
+    party: Party[LinearStudy], family: "LinearFamily", design: Design
+) -> FittedModel:
+    if not party.study.cv:
+        return await conclude(party, family, design, await train(party, design.task))
+    fit, search = await search_and_train(party, design)
+    design = replace(design, task=design.task.with_alpha(search.alpha))
+    return await conclude(party, family, design, fit, search)
+
+
+async def conclude(
+    party: Party[LinearStudy],
+    family: "LinearFamily",
+    design: Design,
+    fit: Fit,
+    search: Search | None = None,
+) -> FittedModel:
+    """All that follows training."""
+    study, weights = party.study, fit.weights
+    if fit.unfit:
+        unfit = np.isin(range(design.schema.width), fit.unfit)
+        raise reference_error(design.schema, unfit, study.min_count)
+    if weights is None:
+        raise no_model_error(fit, study, design.mpc_cure, dp_cure(family, study, design.schema))
+    if not np.isfinite(weights).all():
+        raise InputError("The weights overflowed. Standardise the columns, or raise --alpha.")
+    validation = estimates = None
+    if design.held_out is not None:
+        trained = LinearPredictor(schema=design.schema, weights=weights)
+        validation = await family.validate(party, design, trained)
+    if study.intervals and study.solver == "newton":
+        estimates = newton_intervals(design, fit, party.listener.warn)
+    elif study.intervals:
+        fit, estimates = await intervals(party, design, fit)
+        weights = weights if fit.weights is None else fit.weights
+    names = design.schema.encoded_names() if fit.aside else []
+    training = Training(
+        rows=design.task.total_rows,
+        rounds=fit.rounds,
+        stopped=fit.stopped,
+        objective=fit.objective,
+        gap_bound=fit.gap_bound,
+        settled=fit.settled,
+        separating=column_names(design.schema, separating(design, fit)),
+        unvaried=tuple(names[k] for k in fit.aside if k not in design.rare),
+        collinear=column_names(design.schema, fit.collinear) if study.solver == "newton" else (),
+        clusters=fit.optimum.clusters if fit.optimum else None,
+        withheld=design.withheld,
+        withheld_cells=design.withheld_cells,
+    )
+    predictor = LinearPredictor(schema=design.schema, weights=weights)
+    evidence = Evidence(validation, search, estimates, design.rare)
+    model = Model(
+        family=family, study=study, predictor=predictor, training=training, evidence=evidence
+    )
+    return FittedModel(
+        predictor,
+        training,
+        evidence,
+        tuple(advice_on(model, fit, design.task.statistics.score_scale, design.mpc_cure)),
+        family.look_locally(design, weights) if party.looks_locally else None,
+    )

@@ -1,0 +1,132 @@
+"""A trained linear model: weights on the encoded columns, or on their Fourier features."""
+
+from collections.abc import Mapping
+from typing import Any, Self, cast
+
+import msgspec
+import numpy as np
+
+from unpooled.arrays import Floats, Indices
+from unpooled.models.expression import Affine, Cosines
+from unpooled.models.linear.design import outputs_of
+from unpooled.models.linear.options import LinearStudy
+from unpooled.models.model import Model
+from unpooled.models.predictor import Bars, Predictor, ResultTable
+from unpooled.schema.encode import Warn, offsets_of, unscaled
+from unpooled.schema.scaling import has_gaps, transform
+from unpooled.schema.types import Number, Schema
+from unpooled.study.base import Study
+from unpooled.tables.table import Matrix, Table
+from unpooled.text import counted
+
+_BLOCK_CELLS = 20_000_000
+_ROUNDING = 1e-12  # a weight this small beside the largest is shown as 0
+_MOST_BARS = 20
+
+
+class _Stored(msgspec.Struct):
+    schema: Schema
+    weights: list[list[float]]
+    intercepts: list[float]
+
+
+class LinearPredictor(Predictor, frozen=True, kw_only=True):
+    weights: Floats  # a row for each output, its intercept last
+
+    def scores(self, table: Table | Matrix, study: Study, warn: Warn) -> Floats:
+        schema, features = self.schema, unscaled(table, self.schema, warn)
+        if study.missing == "drop" and has_gaps(features):
+            gaps = counted(int(np.isnan(features).any(axis=1).sum()), "row")
+            warn(f"{table.source}: {gaps} with a missing number, which became the training mean.")
+        dense = schema.fourier or isinstance(features, np.ndarray)
+        step = max(1, _BLOCK_CELLS // schema.inputs) if dense else table.n_rows
+        blocks = (features[start : start + step] for start in range(0, table.n_rows, step))
+        products = np.vstack([transform(b, schema) @ self.weights[:, :-1].T for b in blocks])
+        if (offsets := offsets_of(table, schema)) is not None:
+            products += offsets[:, np.newaxis]
+        return np.asarray(products + self.weights[:, -1] + schema.label.centre)
+
+    def coefficients(self) -> tuple[Floats, Floats]:
+        """Coefficients and intercepts in original units; with the RBF kernel, on its features."""
+        coefficients = self.weights[:, :-1].copy()
+        intercepts = self.weights[:, -1] + self.schema.label.centre
+        if self.schema.fourier is None:
+            scaling = self.schema.scaling()
+            coefficients /= scaling.scale
+            intercepts -= coefficients @ scaling.centre
+        return coefficients, intercepts
+
+    def figures(self, model: Model) -> dict[str, Any]:
+        """A figure that is suppressed is None."""
+        values, intercepts = self.coefficients()
+        if cast(LinearStudy, model.study).standardize:  # so that the weights are of like sizes
+            rounding = _ROUNDING * np.abs(self.weights).max(axis=1)
+            values[np.abs(self.weights[:, :-1]) < rounding[:, np.newaxis]] = 0.0
+            intercepts[np.abs(intercepts) < rounding] = 0.0
+        shown = values.astype(object)
+        shown[:, list(model.evidence.rare)] = None
+        if model.training.unvaried:  # whose weights stand for infinity
+            shown[:, np.isin(self.schema.encoded_names(), model.training.unvaried)] = None
+        too_few = not model.training.dp and model.training.rows < model.study.min_count
+        return {
+            "columns": None if self.schema.fourier else self.schema.encoded_names(),
+            "coefficients": shown.tolist(),
+            "intercepts": [None if too_few else value for value in intercepts.tolist()],
+        }
+
+    def tables(self, model: Model) -> list[ResultTable]:
+        schema = self.schema
+        if model.evidence.intervals:  # which show the same coefficients
+            return []
+        if schema.fourier:
+            legend = "The weights belong to Fourier features, not columns."
+            return [ResultTable("Coefficients", [], [], legend)]
+        names, values, intercepts = self.figures(model).values()
+        heads = schema.label.classes if len(intercepts) > 1 else ["coefficient"]
+        rows = [*zip(names, *values, strict=True), ("(intercept)", *intercepts)]
+        dated = any(isinstance(feature, Number) and feature.date for feature in schema.features)
+        legend = ("A date counts as days since 1970-01-01. " if dated else "") + model.suppression()
+        title = "Coefficients, in original units"
+        return [ResultTable(title, ["column", *heads], rows, legend.strip())]
+
+    def bars(self, model: Model) -> Bars | None:
+        if self.schema.fourier or len(self.weights) > 1:
+            return None
+        weights, names = self.weights[0, :-1], self.schema.encoded_names()
+        order = np.argsort(-np.abs(weights))
+        order = order[~np.isin(order, model.evidence.rare)][:_MOST_BARS]
+        scaled = (self.schema.scaling().scale != 1).any()
+        unit = " for one standard deviation, or for the level" if scaled else ""
+        caption = "The largest weights, on the encoded columns."
+        values = weights[order].tolist()
+        return Bars([names[k] for k in order], values, f"change in score{unit}", caption)
+
+    def reordered(self, order: Indices) -> Self:
+        weights = self.weights[order] if len(order) > 2 else -self.weights
+        return msgspec.structs.replace(self, weights=weights)
+
+    def graph(self) -> Affine:
+        weights, intercepts = self.weights[:, :-1], self.weights[:, -1] + self.schema.label.centre
+        if (fourier := self.schema.fourier) is None:
+            return Affine(weights, intercepts)
+        return Affine(
+            weights * fourier.amplitude, intercepts, Cosines(*fourier.waves(self.schema.width))
+        )
+
+    def stored(self) -> dict[str, Any]:
+        weights = self._checked().weights
+        stored = _Stored(self.schema, weights[:, :-1].tolist(), weights[:, -1].tolist())
+        return dict(msgspec.to_builtins(stored))
+
+    @classmethod
+    def load(cls, content: Mapping[str, Any]) -> Self:
+        stored = msgspec.convert(content, _Stored)
+        weights = np.column_stack([stored.weights, stored.intercepts])
+        return cls(schema=stored.schema, weights=weights)._checked()
+
+    def _checked(self) -> Self:
+        if self.weights.shape != (outputs_of(self.schema), self.schema.inputs + 1):
+            raise ValueError("its weights do not match its columns")
+        if not np.isfinite(self.weights).all():
+            raise ValueError("it holds numbers that are not finite")
+        return self

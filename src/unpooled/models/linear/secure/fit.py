@@ -1,0 +1,93 @@
+"""One party's part in fitting a linear model under `mpc`: train, validate, and look locally.
+
+Who sends what, who learns what, and what is assumed: see each protocol that this calls.
+"""
+
+from typing import TYPE_CHECKING
+
+import msgspec
+import numpy as np
+
+from unpooled.models.family import FittedModel
+from unpooled.models.linear.advice import advice_on
+from unpooled.models.linear.design import Design, PooledStatistics
+from unpooled.models.linear.options import LinearStudy
+from unpooled.models.linear.secure.inputs import OwnPart
+from unpooled.models.linear.secure.protocol import SecureFit, train_in_secret
+from unpooled.models.linear.task import Fit
+from unpooled.models.linear.unscaled import UnscaledRows, drift_warnings
+from unpooled.models.model import Model
+from unpooled.protocols.agreement import AgreedTable
+from unpooled.protocols.party import Party
+from unpooled.schema import moments
+from unpooled.stats.links import IDENTITY
+
+if TYPE_CHECKING:
+    from unpooled.models.linear.family import LinearFamily
+
+
+async def fit_in_secret(
+    party: Party[LinearStudy], family: "LinearFamily", table: AgreedTable
+) -> FittedModel:
+    study, warn = party.study, party.listener.warn
+    own = UnscaledRows.of(table, study, warn)
+    own = own.keep(own.labels >= 0) if study.classifies else own
+    part = OwnPart(own.table.source, own.features, own.labels, extras=own.extras)
+    fit = await train_in_secret(party, family, table.schema, table.form, part)
+    if search := fit.evidence.search:
+        study = msgspec.structs.replace(study, alpha=search.alpha)
+    design = _own_design(party, study, family, own.only_columns(fit.kept), fit)
+    weights, evidence = fit.predictor.weights, fit.evidence
+    if (held := table.held_out) is not None:
+        design = design.holding_out(held, warn)
+        validation = await family.validate(party, design, fit.predictor)
+        evidence = msgspec.structs.replace(evidence, validation=validation)
+    local = family.look_locally(design, weights) if party.looks_locally else None
+    spread = design.task.statistics.score_scale
+    return concluded(party, family, fit._replace(evidence=evidence), spread)._replace(local=local)
+
+
+def concluded(
+    party: Party[LinearStudy], family: "LinearFamily", fit: SecureFit, label_spread: float
+) -> FittedModel:
+    predictor, training, evidence, _ = fit
+    model = Model(
+        family=family, study=party.study, predictor=predictor, training=training, evidence=evidence
+    )
+    ending = Fit(
+        weights=predictor.weights,
+        rounds=training.rounds,
+        stopped=training.stopped,
+        objective=training.objective,
+        gap_bound=training.gap_bound,
+    )
+    return FittedModel(predictor, training, evidence, tuple(advice_on(model, ending, label_spread)))
+
+
+def _own_design(
+    party: Party[LinearStudy],
+    study: LinearStudy,
+    family: "LinearFamily",
+    own: UnscaledRows,
+    fit: SecureFit,
+) -> Design:
+    """This party's rows in the model's encoding. Its own statistics stand in for the joint ones."""
+    schema = fit.predictor.schema
+    means, _, scales = schema.scaling()
+    tables = [(own.features, means)]
+    if study.regresses:
+        tables.append((own.labels[:, np.newaxis], np.array([schema.label.centre])))
+    origin = np.concatenate([centre for _, centre in tables])
+    here = moments.moments_from(np.hstack([moments.sums_about(*pair) for pair in tables]), origin)
+    known = np.append(scales != 1, [False] * study.regresses).astype(bool)
+    variances = np.append(scales**2, [0.0] * study.regresses)
+    joint = moments.Moments(np.where(known, fit.training.rows, here.present), origin, variances)
+    for warning in drift_warnings(own, schema, here, joint, rounded=True):
+        party.listener.warn(warning)
+    label = (schema.label.centre, here.variance[-1]) if study.regresses else (0.0, 1.0)
+    if study.regresses and family.link is not IDENTITY:
+        label = (here.mean[-1], label[1])
+    columns = moments.Moments(*(part[: schema.width] for part in here))
+    sizes = own.class_sizes(len(schema.label.classes)).clip(min=1)
+    statistics = PooledStatistics(len(own.labels), sizes, columns, label)
+    return Design.of(study, schema, own, statistics, family.objective)

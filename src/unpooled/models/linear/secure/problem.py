@@ -1,0 +1,130 @@
+"""What a secure solver is given, and what it gives back."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from unpooled.arrays import Flags, Floats, Indices
+from unpooled.mpc.engine import Engine
+from unpooled.mpc.secret import PRODUCT_BITS, Secret, together
+
+Cause = Literal[
+    "size", "few rows", "one class", "too fine", "penalty", "fold",
+    "collinearity", "separation", "exact fit", "unfinished", "precision",
+    "reference", "no events", "few events", "tiny weights", "huge weights",
+]  # fmt: skip
+
+
+@dataclass
+class Refusal(Exception):
+    """Raised by all computing roles alike, in place of a result that could be wrong."""
+
+    cause: Cause
+    columns: Flags | None = None  # those at fault, among the problem's
+    of_all: bool = False  # or else among all that were handed in
+    rows: int = 0
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The least of `mean loss + ridges * weights**2 / 2 + lassos * |weights|`.
+
+    Each column of the table has a mean square of at most 1, and so has a label that is a number.
+    """
+
+    table: Secret  # with ones for any intercept, last
+    targets: Secret  # a column for each output: the number, or 1 for a row of that class
+    sample_weights: Secret | None  # one column, or one for each output
+    tol: float
+    max_steps: int
+    ridges: Secret | None = None  # a row for each column of the table; times `fill`, as are these
+    lassos: Secret | None = None
+    plain_ridge: Secret | None = None  # that of a standardised column
+    penalised: Floats = field(default_factory=lambda: np.ones(1))  # 0 for a free intercept
+    tube: Secret | None = None  # svr's epsilon
+    alpha: float = 0.0  # the ridge as it was given, by which steps may be paced
+    nu: float = 0.0
+    widest: int = 0  # the most columns whose curvature is inverted
+    extras: Mapping[str, Secret] = field(default_factory=dict)  # further columns, such as offsets
+
+    @property
+    def engine(self) -> Engine:
+        return self.table.engine
+
+    @property
+    def rows(self) -> int:
+        return len(self.table)
+
+    @property
+    def width(self) -> int:
+        return self.table.shape[1]
+
+    @property
+    def is_wide(self) -> bool:
+        return self.width > self.widest
+
+    @cached_property
+    def signs(self) -> Secret:
+        """+1 for a row of the output's class, and -1 for any other."""
+        return 2 * self.targets - 1
+
+    @property
+    def row_bits(self) -> int:
+        return math.ceil(math.log2(self.rows))
+
+    @property
+    def fill(self) -> float:
+        """Solvers divide sums by 2**row_bits, which is free. That is a mean times this."""
+        return math.ldexp(self.rows, -self.row_bits)
+
+    def averaged(self, total: Secret) -> Secret:
+        return total.scaled(-self.row_bits)
+
+    def mean(self, terms: Secret) -> Secret:
+        """Over the rows, added up over the outputs, and times `fill`."""
+        return self.averaged(terms.sum()).rounded(PRODUCT_BITS)
+
+    def weighted(self, terms: Secret) -> Secret:
+        return terms if self.sample_weights is None else terms * self.sample_weights
+
+    def zeros(self, *shape: int) -> Secret:
+        return self.engine.constant(np.zeros(shape))
+
+    def part(self, rows: Indices) -> "Problem":
+        weights = None if self.sample_weights is None else self.sample_weights[rows]
+        part = replace(
+            self,
+            table=self.table[rows],
+            targets=self.targets[rows],
+            sample_weights=weights,
+            extras={name: own[rows] for name, own in self.extras.items()},
+        )
+        factor = part.fill / self.fill
+        penalties = {name: getattr(self, name) for name in ("ridges", "lassos", "plain_ridge")}
+        given = {name: own for name, own in penalties.items() if own is not None}
+        scaled = together(lambda own: (own * factor).rounded(), *given.values()) if given else []
+        changes: dict[str, Any] = dict(zip(given, scaled, strict=True))
+        return replace(part, **changes)
+
+
+class Covariance(NamedTuple):
+    """Of the weights: factor @ middle @ factor.T / 2**row_bits, times any dispersion."""
+
+    factor: Secret
+    middle: Secret
+    exponent: Secret | None = None  # of a robust one, a power of two in the place of a dispersion
+
+
+class Solution(NamedTuple):
+    weights: Secret  # a column for each output
+    objective: Secret  # times `Problem.fill`
+    steps: int
+    converged: bool  # to within `tol`
+    settled: bool  # near enough to be used, if not to within `tol`
+    excess: Secret | None = None  # the most by which the objective is proven to exceed its least
+    covariance: Covariance | None = None
+    collinear: Flags | None = None

@@ -1,0 +1,205 @@
+"""Training on secret shares.
+
+Who sends what: each party hands in its rows, or its columns, with their own counts, means and
+spreads. With a kernel it does so twice, since the kernel needs the joint scaling first.
+
+Who learns what: the model, and what `secure.opened` lists.
+
+Assumes: as for `protocols.secure`.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.errors import InputError
+from unpooled.evidence import Estimate, Evidence, Search, Training
+from unpooled.models.linear.advice import column_names
+from unpooled.models.linear.cross_validation import (
+    check_metric,
+    search_metric,
+    warn_of_ties,
+)
+from unpooled.models.linear.design import outputs_of, with_kernel
+from unpooled.models.linear.inference import check_clusters, cluster_freedom, estimate_table
+from unpooled.models.linear.options import LinearStudy
+from unpooled.models.linear.predictor import LinearPredictor
+from unpooled.models.linear.secure.inputs import OwnPart, training_inputs
+from unpooled.models.linear.secure.refusals import refusal_error
+from unpooled.models.linear.secure.results import Outcome, Scaling, Trained
+from unpooled.models.linear.secure.settings import Settings
+from unpooled.models.linear.secure.training import LinearTraining, Standardisation
+from unpooled.models.penalised.intervals import check_classes
+from unpooled.mpc.moments import flags
+from unpooled.protocols.party import Party
+from unpooled.protocols.secure import securely
+from unpooled.schema import moments
+from unpooled.schema.scaling import transform
+from unpooled.schema.types import Category, Number, Schema, Term
+from unpooled.stats.base import Loss
+from unpooled.stats.contrasts import ASIDE_SCORE
+from unpooled.text import counted, quoted
+
+if TYPE_CHECKING:
+    from unpooled.models.linear.family import LinearFamily
+
+
+class SecureFit(NamedTuple):
+    predictor: LinearPredictor
+    training: Training
+    evidence: Evidence
+    kept: list[int]  # the encoded columns that the model has, among those that were handed in
+
+
+async def train_in_secret(
+    party: Party[LinearStudy], family: "LinearFamily", schema: Schema, form: str, own: OwnPart
+) -> SecureFit:
+    study = party.study
+    if study.intervals or study.solver == "newton":
+        check_classes(schema)
+    check_metric(study, schema)
+    settings = Settings.of(study, schema, form, family.objective)
+    if study.kernel == "rbf":
+        about = "secret shares of each column's count, mean and spread"
+        outcome = await _call(party, Standardisation(settings=settings), schema, own, about)
+        assert outcome.scaling is not None
+        schema, kept = _scaled(party, schema, form, outcome.scaling)
+        schema = with_kernel(schema, study)
+        settings = Settings.of(study, schema, form, family.objective)
+        own = own._replace(features=transform(own.features[:, kept], schema))
+    about = (
+        "secret shares of the encoded rows and labels, with each column's count, mean and spread"
+    )
+    outcome = await _call(party, family.program(study, settings), schema, own, about)
+    scaling, trained = outcome.scaling, outcome.trained
+    assert scaling is not None and trained is not None
+    collinear, handed_in = column_names(schema, trained.collinear), schema
+    if not schema.fourier:
+        schema, kept = _scaled(party, schema, form, scaling)
+    if settings.regresses:
+        label = msgspec.structs.replace(schema.label, centre=float(scaling.means[-1]))
+        schema = msgspec.structs.replace(schema, label=label)
+    predictor = LinearPredictor(schema=schema, weights=_weights(settings, schema, kept, outcome))
+
+    names = handed_in.encoded_names() if trained.signs.any() else []
+    least = None if trained.excess is None else trained.objective - trained.excess
+    training = Training(
+        rows=scaling.rows,
+        rounds=trained.steps,
+        stopped="converged" if trained.converged and study.tol else "max_rounds",
+        objective=trained.objective,
+        gap_bound=(trained.objective - least) / least if least and least > 0 else None,
+        settled=trained.settled,
+        withheld=0,
+        collinear=collinear,
+        unvaried=tuple(names[k] for k in np.flatnonzero(trained.signs)),
+        events=trained.events,
+        clusters=trained.clusters,
+    )
+    support, loss = scaling.support, family.objective(study, outputs_of(schema)).loss
+    levels = flags(settings.columns, "level")
+    rare = support.rare & (levels | support.seldom | ~np.array(support.constant))
+    evidence = Evidence(rare=() if schema.fourier else tuple(np.flatnonzero(rare[kept]).tolist()))
+    if trained.fold_scores is not None:
+        alphas = study.alphas or (study.alpha,)
+        scores = tuple(trained.fold_scores.tolist())
+        search = Search(alphas[trained.penalty], search_metric(study, loss), alphas, scores)
+        warn_of_ties(search, party.listener.warn)
+        evidence = msgspec.structs.replace(evidence, search=search)
+    if study.intervals:
+        check_clusters(trained.clusters)
+        party.study = msgspec.structs.replace(study, errors="robust" if trained.robust else "model")
+        estimates = _estimates(handed_in, settings, predictor, scaling, trained, loss)
+        evidence = msgspec.structs.replace(evidence, intervals=estimates)
+    return SecureFit(predictor, training, evidence, kept)
+
+
+async def _call(
+    party: Party[LinearStudy],
+    program: LinearTraining | Standardisation,
+    schema: Schema,
+    own: OwnPart,
+    about: str,
+) -> Outcome:
+    names = (
+        [f"feature {k}" for k in range(schema.inputs)] if schema.fourier else schema.encoded_names()
+    )
+    names.append(schema.label.name or "label")
+    own, further = program.arranged(own) if isinstance(program, LinearTraining) else (own, {})
+    inputs = training_inputs(settings := program.settings, own, names) | further
+    outcome = await securely(party, program, inputs, Outcome, about)
+    if outcome.cause is not None:
+        raise refusal_error(outcome, party.study, schema, settings)
+    return outcome
+
+
+def _scaled(
+    party: Party[LinearStudy], schema: Schema, form: str, scaling: Scaling
+) -> tuple[Schema, list[int]]:
+    """With its rounded scaling, less seldom-filled numbers and any "(other)" that no row holds."""
+    support, features, kept = scaling.support, [], list[int]()
+    for feature, span in schema.spans():
+        if isinstance(feature, Number) and support.seldom[span.start]:
+            party.listener.warn(
+                f"Fewer than {counted(party.study.min_count, 'row')} have a value in "
+                f"{quoted(feature.name)}, so the model leaves it out."
+            )
+            continue
+        empty = support.constant[span.stop - 1] and support.few_nonzero[span.stop - 1]
+        if isinstance(feature, Term) and feature.levels and empty:
+            continue
+        if isinstance(feature, Category) and feature.other and empty:
+            feature = msgspec.structs.replace(feature, other=False)
+        features.append(feature)
+        kept += range(span.start, span.start + feature.width)
+    if not features:
+        raise InputError("No column has enough values in the rows that take part. Use others.")
+    schema = msgspec.structs.replace(schema, features=tuple(features))
+    mostly_one = np.logical_and(support.few_not_one, np.logical_not(support.few_nonzero))
+    means, spreads = np.where(mostly_one, 1.0, scaling.means)[kept], scaling.spreads[kept]
+    scales = party.study.standardize and form != "LIBSVM"
+    joint = moments.Moments(np.zeros(len(kept)), means, spreads**2)
+    return moments.with_scaling(
+        schema, joint, scales and party.study.centres and form != "sparse", scales
+    ), kept
+
+
+def _weights(settings: Settings, schema: Schema, kept: list[int], outcome: Outcome) -> Floats:
+    """From original units to the model's own scaling."""
+    assert outcome.trained is not None and outcome.scaling is not None
+    weights = outcome.trained.weights
+    if schema.fourier:
+        return weights
+    centred = np.array([column.centred for column in settings.columns])
+    measured_at, (_, centre, scale) = (outcome.scaling.means * centred)[kept], schema.scaling()
+    slopes, aside = weights[:, kept], ASIDE_SCORE * outcome.trained.signs[kept]
+    moved = slopes @ (centre - measured_at) * (settings.intercept != "absorbed")
+    return np.column_stack([slopes * scale + aside, weights[:, -1] + moved])
+
+
+def _estimates(
+    schema: Schema,
+    settings: Settings,
+    predictor: LinearPredictor,
+    scaling: Scaling,
+    trained: Trained,
+    loss: Loss,
+) -> tuple[Estimate, ...]:
+    """`schema` is that of the columns as they were handed in."""
+    assert trained.variances is not None
+    variances, freedom = np.abs(trained.variances), cluster_freedom(trained.clusters)
+    if loss.has_dispersion and not trained.robust:
+        freedom = scaling.rows - sum(trained.used) - settings.has_intercept
+        variances *= 2 * trained.objective * scaling.rows / max(freedom, 1)
+    values = np.append(trained.weights[0, :-1], predictor.coefficients()[1])
+    absent = np.logical_and(scaling.support.constant, scaling.support.few_nonzero)
+    hidden = scaling.support.rare[: schema.width] | (trained.signs != 0)
+    measured = settings.intercept != "none"
+    references = (
+        settings.contrasts.names(schema, hidden, absent[: schema.width]) if measured else {}
+    )
+    shown = np.flatnonzero(variances)
+    errors = np.sqrt(variances[shown])
+    return estimate_table(schema, shown, references, values[shown], errors, freedom, loss.ratio)

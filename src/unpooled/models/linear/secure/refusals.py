@@ -1,0 +1,73 @@
+"""Why secure training opened no model, in words."""
+
+import numpy as np
+
+from unpooled.errors import BeyondEngine, InputError
+from unpooled.models.linear.advice import NO_EVENTS, column_names, few_events
+from unpooled.models.linear.options import LinearStudy
+from unpooled.models.linear.secure.inputs import SMALLER
+from unpooled.models.linear.secure.results import Outcome
+from unpooled.models.linear.secure.settings import Settings
+from unpooled.schema.types import Schema
+from unpooled.stats.contrasts import reference_error
+from unpooled.text import counted, listed
+
+_ONLY_IN_SECRET = ("size", "too fine", "penalty", "precision")  # other levels have no such limit
+
+
+def refusal_error(
+    outcome: Outcome, study: LinearStudy, schema: Schema, settings: Settings
+) -> InputError:
+    places = [k for k in outcome.columns if k < settings.width]
+    names = [*column_names(schema, places)]
+    names += [schema.label.name or "the label"] * (len(places) < len(outcome.columns))
+    named, fewest = listed(names) or "the columns", counted(study.min_count, "row")
+    if outcome.cause == "reference":
+        return reference_error(schema, np.isin(range(schema.width), places), study.min_count)
+    penalise = study.how_to_penalise if 0 in (study.alpha, *study.alphas) else "a larger --alpha"
+    no_intervals = "pass --no-intervals" if study.solver == "newton" else "leave out --intervals"
+    said = {
+        "size": f"{settings.too_large(outcome.rows)} {SMALLER}",
+        "few rows": f"No column is filled in {fewest} or more, and secure computation opens "
+        f"nothing that rests on fewer. {'Widen --where' if study.where else 'Add rows'}, or lower "
+        "--min-count.",
+        "one class": "The rows that take part hold only one class, and a classifier needs two. "
+        "Check --label and --positive.",
+        "too fine": f"The values of {named} differ by too little for the fixed point of secure "
+        "computation: by under 1e-11, or by under 3e-11 of their size. Give them in smaller units, "
+        "subtract a round number, or leave the column out with --drop.",
+        "penalty": "At this scale of the data, the penalty would overflow the fixed point of "
+        "secure computation. " + _lighter(study),
+        "fold": f"--cv {study.cv} leaves a fold with under {fewest}. Use fewer folds.",
+        "collinearity": f"There is collinearity among {named}: one is constant or follows from the "
+        f"others, so their effects cannot be told apart. Leave one out {study.how_to_drop}, or "
+        "centre a column before taking its powers.",
+        "separation": f"Either {study.separation.lower()} by {named}, so that there is no finite "
+        "estimate, or extreme values there, or among the counts or weights, put it beyond the "
+        "precision of secure computation. Correct such values or leave them out with --where, "
+        "take the logarithm of a skewed number, merge any level in which the outcome never "
+        f"varies, drop the column, or use {penalise}.",
+        "exact fit": "The columns give the label exactly, or too nearly so for secure computation "
+        f"to measure the errors. Drop any column that follows from the label, or {no_intervals}.",
+        "no events": NO_EVENTS,
+        "few events": few_events(study),
+        "tiny weights": "The weights are too small for the fixed point of secure computation. "
+        "Multiply them all by one number, so that they are near 1.",
+        "huge weights": "The counts or weights add up to over 4e9, so the model's own errors would "
+        "be finer than secure computation can measure. Pass --errors robust.",
+        "unfinished": "Training stopped short of the optimum, where intervals are not valid. "
+        "Raise --max-rounds.",
+        "precision": "The result failed its check: this table is beyond the precision of secure "
+        "computation. Look for outliers, leave out --no-standardize, or use a larger --alpha.",
+    }
+    assert outcome.cause is not None
+    kind = BeyondEngine if outcome.cause in _ONLY_IN_SECRET else InputError
+    return kind(f"{said[outcome.cause]} No model was opened.")
+
+
+def _lighter(study: LinearStudy) -> str:
+    if not study.supervised:
+        return "Leave out --no-standardize, or give the columns in larger units."
+    return (
+        f"Lower --alpha{', or give the label in larger units' if 'epsilon' in study.takes else ''}."
+    )

@@ -1,0 +1,192 @@
+"""What all computing roles know of a training: its options, and the kind of each column."""
+
+import math
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from unpooled.errors import BeyondEngine
+from unpooled.models.linear.design import centres_label, outputs_of
+from unpooled.models.linear.objective import Intercept, ObjectiveOf
+from unpooled.models.linear.options import LinearStudy
+from unpooled.mpc.moments import Column
+from unpooled.schema.labels import class_weights
+from unpooled.schema.types import Schema, Term
+from unpooled.stats.base import SmoothLoss
+from unpooled.stats.contrasts import Contrasts
+from unpooled.stats.links import IDENTITY
+
+MAX_ROWS = 500_000
+MAX_WIDTH = 4096
+MAX_CELLS = 30_000_000
+MAX_NEWTON_WIDTH = 256
+_SMALLEST_ALPHA = 1e-8
+_WIDEST_CLASS_WEIGHTS = 1e6
+
+
+class Penalty(msgspec.Struct, frozen=True):
+    alpha: float
+    ridge: float  # in units of `Settings.cost_unit`
+    lasso: float  # likewise
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """It holds no name, so a helper may see it."""
+
+    loss: str
+    smooth: bool  # whether Newton's method serves that loss
+    columns: list[Column]  # the encoded ones, then the label if it is a number
+    contrasts: Contrasts
+    products: list[int]  # the terms that are 0 outside some levels, which no row may hold together
+    components: int  # of a kernel whose features will take the place of these columns
+    classes: int
+    regresses: bool  # whether the label is a number on the scale of the scores
+    intercept: Intercept
+    penalties: list[Penalty]
+    class_weights: list[float] | None  # empty: balanced
+    cost_unit: float  # what those have been divided by
+    nu: float
+    epsilon: float
+    tol: float
+    max_steps: int
+    intervals: bool
+    errors: str | None  # None: robust, unless all weights are whole numbers
+    sets_aside: bool  # the rows of levels in which the outcome never varies
+    only_newton: bool
+    folds: int
+    metric: str | None
+    seed: int
+    min_count: int
+    by_columns: bool
+
+    @classmethod
+    def of(cls, study: LinearStudy, schema: Schema, form: str, objective_of: ObjectiveOf) -> Self:
+        """With a kernel in the schema, the columns are its features."""
+        outputs, (weights, unit) = outputs_of(schema), _class_weights(study, schema)
+        alphas = study.alphas or (study.alpha,)
+        objectives = [
+            objective_of(msgspec.structs.replace(study, alpha=a), outputs) for a in alphas
+        ]
+        objective = objectives[0]
+        penalties = [
+            Penalty(alpha, own.ridge / unit, own.lasso / unit)
+            for alpha, own in zip(alphas, objectives, strict=True)
+        ]
+        _check_penalties(study, penalties, unit)
+        least, contrasts = math.sqrt(max(p.ridge for p in penalties)), Contrasts.of(schema)
+        columns = _columns(study, schema, form, objective.absorbs_means, least)
+        products = [at.start for own, at in schema.spans() if isinstance(own, Term) and own.levels]
+        if regresses := study.regresses and objective.loss.link is IDENTITY:
+            centred = centres_label(study, objective)
+            columns.append(Column(False, False, centred, scaled=False, shows_mean=centred))
+        return cls(
+            loss=type(objective.loss).__name__,
+            smooth=isinstance(objective.loss, SmoothLoss),
+            columns=columns,
+            contrasts=contrasts,
+            products=[] if schema.fourier else products,
+            components=study.components if study.kernel == "rbf" else 0,
+            classes=len(schema.label.classes),
+            regresses=regresses,
+            intercept=objective.intercept,
+            penalties=penalties,
+            class_weights=weights,
+            cost_unit=unit,
+            nu=objective.nu,
+            epsilon=study.epsilon,
+            tol=study.tol,
+            max_steps=study.max_rounds,
+            intervals=study.intervals,
+            errors=study.errors,
+            sets_aside=study.sets_levels_aside and not any(alphas) and bool(contrasts.categories),
+            only_newton=study.solver == "newton",
+            folds=study.cv or 0,
+            metric=study.metric,
+            seed=study.seed,
+            min_count=study.min_count,
+            by_columns=study.vertical,
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.columns) - self.regresses
+
+    @property
+    def outputs(self) -> int:
+        return self.classes if self.classes > 2 else 1
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.intercept in ("penalised", "free")
+
+    @property
+    def effort(self) -> int:
+        """Of time and memory, beside that of a loss that is a sum over rows."""
+        return 4 if self.intercept == "absorbed" else 1
+
+    def by_newton(self, width: int) -> bool:
+        return self.only_newton or (self.smooth and width <= MAX_NEWTON_WIDTH + 1)
+
+    def too_large(self, rows: int) -> str:
+        """Why so many rows cannot be served; empty if they can."""
+        width = max(self.width, self.components)
+        if rows > MAX_ROWS:
+            return f"Secure computation takes {MAX_ROWS:,} rows at most, and there are {rows:,}."
+        if width > (most := MAX_NEWTON_WIDTH if self.intervals or self.only_newton else MAX_WIDTH):
+            what = "--intervals" if self.intervals else "--solver newton"
+            what = "Secure computation" if most == MAX_WIDTH else f"{what} under mpc"
+            return f"{what} takes {most:,} encoded columns at most, and there are {width:,}."
+        # A comparison takes far more memory than a cell, and there are some for each row and class.
+        if rows * (width + 20 * self.outputs) * self.effort > MAX_CELLS:
+            return (
+                f"{rows:,} rows of {width:,} encoded columns, with {self.outputs:,} output(s), are "
+                "more than secure computation can hold in memory."
+            )
+        return ""
+
+
+def _columns(
+    study: LinearStudy, schema: Schema, form: str, free: bool, least: float
+) -> list[Column]:
+    """With a free intercept, any column can be centred without moving the optimum."""
+    raw = Column(False, gaps=False, centred=free, scaled=False, shows_mean=False, least_unit=least)
+    if schema.fourier or form == "LIBSVM":
+        return [raw] * schema.inputs
+    scaled, dense = study.standardize, form != "sparse"
+    number = Column(
+        level=False,
+        gaps=dense and study.missing == "mean",
+        centred=free or (study.centres and dense),
+        scaled=scaled,
+        shows_mean=True,
+        least_unit=0.0 if scaled else least,
+    )
+    level = msgspec.structs.replace(raw, level=True)
+    return [level if is_level else number for is_level in schema.one_hot()]
+
+
+def _class_weights(study: LinearStudy, schema: Schema) -> tuple[list[float] | None, float]:
+    if not isinstance(study.class_weight, dict):
+        return ([] if study.class_weight else None), 1.0
+    weights = class_weights(study, schema.label, np.empty(0))
+    assert weights is not None
+    used = np.append(weights[weights > 0], [1.0] * (len(weights) > 2))
+    if used.max() > _WIDEST_CLASS_WEIGHTS * used.min():
+        raise BeyondEngine(
+            "The class weights are too far apart for the fixed point of secure computation. "
+            f"Keep them within a factor of {_WIDEST_CLASS_WEIGHTS:,.0f}."
+        )
+    unit = math.sqrt(used.max() * used.min())
+    return (weights / unit).tolist(), unit
+
+
+def _check_penalties(study: LinearStudy, penalties: list[Penalty], unit: float) -> None:
+    for penalty in penalties:
+        if study.classifies and 0 < penalty.ridge < _SMALLEST_ALPHA:
+            raise BeyondEngine(
+                f"--alpha {penalty.alpha:g} is too small for the fixed point of secure "
+                f"computation. Use {_SMALLEST_ALPHA * unit:g} or more."
+            )
+    if not study.supervised and study.nu < 1e-3:
+        raise BeyondEngine("Secure computation needs a --nu of 0.001 or more.")

@@ -1,0 +1,159 @@
+"""A linear model in words: what its training sends, and its part of a methods paragraph."""
+
+from collections.abc import Iterator
+
+from unpooled.models.linear.objective import Objective
+from unpooled.models.linear.options import LinearStudy
+from unpooled.models.model import Model
+from unpooled.schema.types import Block, Category, Number
+from unpooled.text import counted, quoted
+
+
+def releases(study: LinearStudy) -> Iterator[str]:
+    if study.privacy.uses_engine:
+        yield from _secure_releases(study)
+        return
+    times = "once" if study.max_rounds == 1 else f"{study.max_rounds:,} times"
+    if study.privacy.adds_noise:
+        yield "In a masked sum: noisy counts, means and spreads."
+        yield f"Clipped gradients with noise, {times}."
+    else:
+        yield (
+            "In masked sums: the number of rows, the class sizes, and each encoded column's "
+            "count, mean and spread."
+        )
+    if study.privacy.has_guard:
+        yield "In a masked sum: how many rows and cells the guard withholds."
+    if study.relays:
+        yield (
+            f"To the next party, at most {times}: the model after a pass over the rows, with its "
+            "count of steps. Now and then all see the model, and the loss and a tally of the "
+            "updates go into a masked sum."
+        )
+    elif study.solver == "newton":
+        yield (
+            f"In masked sums, at most {times}: the loss, its gradient and its Hessian, a weighted "
+            "table of every column against every other. That tells more than gradients alone."
+        )
+        if study.sets_levels_aside:
+            yield "In the first of those: each level's rows with and without the outcome."
+    elif study.privacy.shows_training:
+        yield f"In masked sums, at most {times}: the loss and its gradient."
+    if study.cv:
+        count = study.cv * len(study.alphas or [0]) + 1
+        yield f"For --cv: up to {count} more trainings of that kind, with held-out losses."
+    if study.weights and study.solver != "newton":
+        yield "In a masked sum: the total of the weights."
+    if study.errors is None:
+        yield "In a masked sum: whether any weight is not a whole number."
+    if study.errors != "model":
+        of = "the clusters' gradients, and their number" if study.cluster else "the rows' gradients"
+        yield f"For robust errors, in one masked sum: the products of {of}."
+    if study.intervals and study.solver != "newton":
+        yield (
+            "For --intervals, in one masked sum: the Hessian, a weighted table of every column "
+            "against every other. It tells more than all the gradients."
+        )
+
+
+def _secure_releases(study: LinearStudy) -> Iterator[str]:
+    """In step with `secure.opened`."""
+    yield "Secret shares of the rows, and of each column's count, mean and spread."
+    yield (
+        f"Opened on the way: whether each encoded column rests on under {study.min_count} rows in "
+        "all, or hardly varies; one bit at each step, for whether training has ended; and, if "
+        "there can be no model, why and in which columns."
+    )
+    result = [
+        "the model",
+        "its objective and how near the optimum it came",
+        "the joint mean and spread of each number that it fills in or scales, rounded",
+        *(["each alpha's mean score over the folds, for --cv"] if study.cv else []),
+        *(["the standard errors"] if study.intervals else []),
+        *(["whether all weights are whole numbers"] if study.errors is None else []),
+        *(["the number of clusters"] if study.cluster else []),
+        *(["the levels in which the outcome never varies"] if study.sets_levels_aside else []),
+    ]
+    early = " The means and spreads come first, for the kernel." if study.kernel == "rbf" else ""
+    yield f"Opened to all parties at the end: {'; '.join(result)}.{early}"
+
+
+def details(model: Model, study: LinearStudy, objective: Objective) -> Iterator[str]:
+    if study.formula:
+        yield f"The model formula was {study.formula}."
+    if study.offset:
+        yield f"The offset was {study.offset}."
+    if study.weights:
+        yield f"Rows were weighted by {quoted(study.weights)}."
+    if objective.outputs > 1:
+        how = "by the multinomial model" if objective.problems == 1 else "each against the rest"
+        yield f"The {objective.outputs} classes were fitted {how}."
+    if study.class_weight:
+        how = "inversely to their sizes" if study.class_weight == "balanced" else "as given"
+        yield f"Classes were weighted {how}."
+    if not study.intercept and "intercept" in study.takes:
+        yield "No intercept was fitted."
+    yield from _encoding(model)
+    if study.relays and len(model.training.parties) > 1:
+        yield "The model was handed from party to party."
+    if model.evidence.intervals:
+        yield _intervals(model, study, objective)
+
+
+def _intervals(model: Model, study: LinearStudy, objective: Objective) -> str:
+    if study.errors == "model":
+        unopened = ", which was inverted in secret" if study.privacy.uses_engine else ""
+        return (
+            f"The 95% {'t' if objective.loss.has_dispersion else 'Wald'} intervals come from the "
+            f"Hessian summed over all parties{unopened}, and treat rows as independent."
+        )
+    independent, kind = "rows", "Wald intervals"
+    if study.cluster:
+        clusters = counted(model.training.clusters or 0, "cluster")
+        independent = f"the {clusters} of {quoted(study.cluster)}, each within one party,"
+        if _uses_student(model):
+            kind = f"t intervals, with {(model.training.clusters or 1) - 1} degrees of freedom,"
+    return (
+        f"The 95% {kind} use the sandwich estimator with no small-sample correction, and "
+        f"treat {independent} as independent."
+    )
+
+
+def _uses_student(model: Model) -> bool:
+    """Models before format version 3 hold normal intervals for clustered errors."""
+    estimates = model.evidence.intervals or ()
+    return any(own.high - own.estimate > 1.95997 * own.standard_error for own in estimates)
+
+
+def _encoding(model: Model) -> Iterator[str]:
+    study, schema = model.study, model.schema
+    kinds = {type(feature) for feature in schema.features}
+    _, centre, scale = schema.scaling()
+    joint = "noisy joint" if model.training.dp else "joint"
+    if (
+        centre.any() or (scale != 1).any()
+    ) and not model.evidence.intervals:  # which it cannot move
+        by = "mean and standard deviation" if centre.any() else "standard deviation"
+        yield f"Numeric columns were standardised with the {joint} {by}."
+    if any(isinstance(feature, Number) and feature.bounds for feature in schema.features):
+        yield "Values outside the agreed bounds were clipped."
+    if study.missing == "drop":
+        yield "Only complete rows were used."
+    elif Number in kinds or (Block in kinds and centre.any()):
+        yield f"Any missing number was replaced by the {joint} mean."
+    if (
+        study.engine
+        and not model.evidence.intervals
+        and (schema.scaling().mean.any() or (scale != 1).any())
+    ):
+        yield "The model holds the joint means and any standard deviations only as rounded figures."
+    if Category in kinds:
+        other = any(isinstance(feature, Category) and feature.other for feature in schema.features)
+        merged = ", with rare or undeclared levels merged into one" if other else ""
+        how = "compared with a reference level" if model.evidence.intervals else "one-hot encoded"
+        yield f"Categories were {how}{merged}."
+    if fourier := schema.fourier:
+        yield (
+            f"The RBF kernel (gamma = {fourier.gamma:.3g}) was approximated by "
+            f"{counted(fourier.components, 'random Fourier feature')}."
+        )

@@ -1,0 +1,1 @@
+"""Penalised models for prediction: support vector machines and the elastic net."""

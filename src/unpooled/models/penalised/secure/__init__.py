@@ -1,0 +1,1 @@
+"""The solvers of penalised models on secret shares."""

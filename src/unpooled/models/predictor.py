@@ -1,0 +1,108 @@
+"""What a trained model must provide in order to predict, be shown and be stored."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import msgspec
+
+from unpooled.arrays import Floats, Indices
+from unpooled.errors import InputError
+from unpooled.models.expression import Graph
+from unpooled.schema.encode import Warn
+from unpooled.schema.types import Schema
+from unpooled.study.base import Study
+from unpooled.tables.table import Matrix, Table
+
+if TYPE_CHECKING:
+    from unpooled.models.model import Model
+
+
+NO_PREDICTIONS = "This result is a table, and predicts nothing. Read it with `unpooled show`."
+
+
+class ResultTable(NamedTuple):
+    """Plain values, which the command and the report each lay out."""
+
+    title: str
+    heads: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    legend: str = ""
+    left: int = 1  # how many columns hold text
+    records: Sequence[Mapping[str, object]] = ()  # for CSV, if `rows` are set out for reading
+
+    def columns(self) -> dict[str, list[Any]]:
+        """For CSV. A column of the records in which nothing stands is left out."""
+        if not self.records:
+            return {head: [row[k] for row in self.rows] for k, head in enumerate(self.heads)}
+        names = dict.fromkeys(name for own in self.records for name in own)
+        columns = {name: [own.get(name) for own in self.records] for name in names}
+        return {name: own for name, own in columns.items() if any(v is not None for v in own)}
+
+
+class Bars(NamedTuple):
+    """A bar chart of what matters most to a model."""
+
+    names: list[str]
+    values: list[float]
+    axis: str
+    caption: str
+
+
+class Branch(NamedTuple):
+    """A line in the outline of a tree."""
+
+    depth: int
+    condition: str
+    prediction: str
+    probability: float
+    share: float  # of all rows
+    is_leaf: bool
+
+
+class Predictor(msgspec.Struct, frozen=True, kw_only=True):
+    """Its fields are stored at the top level of the model file. Only `scores` must be written."""
+
+    schema: Schema
+    predicts: ClassVar[bool] = True  # else its tables and figures are the result
+
+    def scores(self, table: Table | Matrix, study: Study, warn: Warn) -> Floats:
+        """A row for each of the table's, and a column for each output.
+
+        There is one output for each class, or just one for a number or for two classes, which is
+        above 0 for the second. An outlier's is below 0.
+        """
+        raise NotImplementedError
+
+    def tables(self, model: "Model") -> list[ResultTable]:
+        """For `show` and the report."""
+        return []
+
+    def figures(self, model: "Model") -> dict[str, Any]:
+        """For `show --json`."""
+        return {}
+
+    def bars(self, model: "Model") -> Bars | None:
+        return None
+
+    def outline(self) -> list[Branch]:
+        """Of a model that is one tree, for the report to draw."""
+        return []
+
+    def reordered(self, order: Indices) -> Self:
+        """For a classifier: with its scores for the classes in this order."""
+        raise NotImplementedError
+
+    def graph(self) -> Graph:
+        """The scores as an expression, which ONNX and SQL both render."""
+        if not self.predicts:
+            raise InputError(NO_PREDICTIONS)
+        raise InputError("This kind of model cannot be exported. Use `unpooled predict`.")
+
+    def stored(self) -> dict[str, Any]:
+        """Plain values. Raises ValueError, with the reason, if they could not be loaded again."""
+        return dict(msgspec.to_builtins(self))
+
+    @classmethod
+    def load(cls, content: Mapping[str, Any]) -> Self:
+        """Raises ValueError or msgspec's ValidationError if the content is damaged."""
+        return msgspec.convert(content, cls)

@@ -1,0 +1,1 @@
+"""Regression by maximum likelihood, with standard errors. Each model has one file."""

@@ -1,0 +1,1 @@
+"""Online learners that are handed from party to party: the Perceptron and Pegasos."""

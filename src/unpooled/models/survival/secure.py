@@ -1,0 +1,149 @@
+"""Cox regression on secret shares.
+
+Who sends what: each party sorts its rows by time, and hands in shares of them with their times and
+strata. Unless the strata include `party`, the engine merges the parties' rows in secret.
+Who learns what: the result, the number of events, and the step, if any, at which some row's hazard
+first lies far from the typical one. No time, order or tie is opened.
+What is assumed: as for the other linear models.
+"""
+
+import math
+
+import numpy as np
+
+from unpooled.arrays import Indices
+from unpooled.arrays.scan import cumulative_sums
+from unpooled.models.linear.secure.inputs import OwnPart, pooled_inputs
+from unpooled.models.linear.secure.likelihood import Curve, SecureLikelihood
+from unpooled.models.linear.secure.problem import Problem, Refusal
+from unpooled.models.linear.secure.training import Trainer
+from unpooled.models.regression.secure import RegressionTrainer, RegressionTraining, column
+from unpooled.models.survival.risk_sets import RiskSets, risk_order
+from unpooled.mpc.arithmetic import exponential
+from unpooled.mpc.engine import Engine
+from unpooled.mpc.floating import inverse_and_log
+from unpooled.mpc.job import Inputs
+from unpooled.mpc.matrices import gram, inner
+from unpooled.mpc.secret import PRODUCT_BITS, Secret, concatenate, stack
+from unpooled.mpc.shares import Input
+from unpooled.mpc.sorting import merged, repeats, running_maximum
+
+_LEAST_AT_RISK = 2.0**-20  # under this, a risk set's sums have too few digits
+_PLAIN_SCORE = 8  # up to this size, the hazards of all rows can share one unit
+_STRATUM_STEP_BITS = 40  # sets each stratum's scores above all of the one before
+
+
+class CoxTraining(RegressionTraining, frozen=True, kw_only=True):
+    merges: bool
+
+    def trainer(self, engine: Engine, inputs: Inputs) -> Trainer:
+        return _CoxTrainer(engine, self, inputs)
+
+    def order(self, own: OwnPart) -> Indices:
+        assert own.labels is not None
+        return risk_order(own.extras["stratum"], own.extras["time"], own.labels)
+
+    def row_inputs(self, own: OwnPart) -> dict[str, Input]:
+        assert own.labels is not None
+        # Floats from 0 up have the order of their bits, so times of any size compare exactly.
+        halves = np.divmod(~own.extras["time"].view(np.uint64), np.uint64(2**32))
+        keys = np.column_stack([own.extras["stratum"], *halves, own.labels])
+        inputs = super().row_inputs(own) | {"keys": Input(keys, 0)}
+        if "cluster" in inputs:
+            inputs["cluster"] = column(own.extras["cluster"], 0)
+        return inputs
+
+
+class _CoxTrainer(RegressionTrainer):
+    def __init__(self, engine: Engine, program: CoxTraining, inputs: Inputs) -> None:
+        super().__init__(engine, program.settings, inputs)
+        parts, sizes = pooled_inputs(inputs, "keys"), self._moments.sizes
+        strata, events = parts[:, :1], parts[:, 3:]
+        if engine.decide("refusal", events.sum() < self._settings.min_count):
+            raise Refusal("few events")
+        self.events = round(engine.open("event count", events.sum()).item())
+        keys = strata.scaled(65) + parts[:, 1:2].scaled(33) + parts[:, 2:3].scaled(1) + events
+        owners = np.repeat(np.arange(len(sizes)), sizes)[:, np.newaxis]
+        rows = {"keys": keys, "strata": strata, "events": events, "table": self._table}
+        rows |= self._extras | ({} if (w := self._sample_weights) is None else {"weights": w})
+        if "cluster" in rows:
+            rows["cluster"] += owners * self._moments.rows
+        if "offset" in rows:
+            rows["offset"] -= rows["offset"].sum() / self._moments.rows
+        if program.merges:
+            rows = dict(zip(rows, merged(list(rows.values()), sizes), strict=True))
+        joined = program.merges | (np.diff(owners, axis=0, prepend=-1) == 0)
+        same = repeats(concatenate([rows.pop("strata"), rows.pop("keys")], axis=1)) * joined
+        self._sets = RiskSets(same[:, :1], same[:, 1:], concatenate, _reciprocal)
+        self._table, self._targets = rows.pop("table").as_factor(), rows.pop("events")
+        self._sample_weights, self._extras = rows.pop("weights", None), rows
+
+    def _likelihood(self, problem: Problem) -> SecureLikelihood:
+        log_unit = 0 if self._unit is None else self._unit.value * math.log(2)
+        return _PartialLikelihood(problem, self._sets, log_unit)
+
+    def _independent(self, residuals: Secret) -> Secret:
+        if (clusters := self._extras.get("cluster")) is not None:
+            clusters, residuals = merged([clusters, residuals], [1] * len(residuals))
+            self._extras = {"cluster": repeats(clusters)}
+        return super()._independent(residuals)
+
+
+class _PartialLikelihood(SecureLikelihood):
+    bounded, least = False, -64.0
+
+    def __init__(self, problem: Problem, sets: RiskSets[Secret], log_unit: Secret | int) -> None:
+        super().__init__(problem)
+        self._sets, self._log_unit, self._is_wide = sets, log_unit, False
+        self._counts = self._observed = problem.weighted(problem.targets).as_factor()
+        if self._observed.bits:  # each of the tied events counts with their mean weight
+            self._counts = sets.tie_means(self._observed).as_factor()
+
+    def curve(self, table: Secret, weights: Secret) -> Curve:
+        problem, counts, observed = self.problem, self._counts, self._observed
+        sets, scores = self._in_range(self.scores(table, weights))
+        hazards, scores, beyond = exponential(scores)
+        risks = problem.weighted(hazards).as_factor()
+        totals = sets.totals(concatenate([risks, (risks * table).rounded()], axis=1)).rounded()
+        at_risk = totals[:, :1] + (1 - problem.targets)
+        inverse, log = inverse_and_log(at_risk)
+        means, jumps = (totals[:, 1:] * inverse).as_factor(), (counts * inverse).rounded()
+        expected = (risks * sets.cumulative(jumps)).as_factor()
+        residuals = expected - observed
+        loss = inner(counts, log + self._log_unit) - inner(observed, scores)
+
+        def score_residuals() -> Secret:
+            spread = risks * sets.cumulative((jumps * means).rounded())
+            return residuals * table + observed * sets.tie_means(means) - spread
+
+        return Curve(
+            loss.rounded(PRODUCT_BITS),
+            table.T @ residuals,
+            lambda: gram(table, expected) - gram(means, counts),
+            residuals,
+            score_residuals,
+            beyond.sum() + (at_risk < _LEAST_AT_RISK).sum(),
+        )
+
+    def _in_range(self, scores: Secret) -> tuple[RiskSets[Secret], Secret]:
+        """Return risk sets and scores whose exponentials fit the fixed point.
+
+        Once a score has been large, each is measured from about the largest in its risk set, as in
+        a running log-sum-exp. That more than doubles the turns of a step, so it waits until then.
+        """
+        sets = self._sets
+        if not self._is_wide:
+            far = stack([_PLAIN_SCORE - scores, _PLAIN_SCORE + scores]).roughly_negative()
+            self._is_wide = bool(scores.engine.decide("hazard range", far.sum() > 0))
+        if not self._is_wide:
+            return sets, scores
+        floors = cumulative_sums(1 - sets.same_stratum, concatenate).scaled(_STRATUM_STEP_BITS)
+        origins = sets.at_end_of_tie(running_maximum(scores.rounded(0) + floors) - floors)
+        falls = origins[:-1] - origins[1:]
+        # Most factors are exp(0), whose small error would otherwise grow from row to row.
+        factors = exponential(concatenate([0 * origins[:1], falls])).value
+        return sets.discounted((factors * (2 - factors[:1])).rounded()), scores - origins
+
+
+def _reciprocal(x: Secret) -> Secret:
+    return inverse_and_log(x)[0].as_factor()

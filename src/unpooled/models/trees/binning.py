@@ -1,0 +1,93 @@
+"""Each cell as the number of its bin. A category has a bin for each level and one for the rest."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unpooled.arrays import Flags, Floats, Indices
+from unpooled.arrays.threads import shared
+from unpooled.models.trees.examples import Examples
+from unpooled.models.trees.options import MAX_BINS, TreeStudy
+from unpooled.models.trees.thresholds import find_thresholds
+from unpooled.protocols.decisions.segments import Segments
+from unpooled.protocols.party import Party
+from unpooled.schema.ordinal import columns_of
+from unpooled.schema.types import Category, Schema
+
+Codes = NDArray[Any]
+
+
+def kernels() -> Any:
+    from unpooled.models.trees import kernels  # loading Numba takes a second
+
+    return kernels
+
+
+@dataclass(frozen=True)
+class Bins:
+    """A histogram has a slot for each bin of each column, and then one for its missing cells."""
+
+    thresholds: list[Floats]  # a category's lie between the places of its levels
+    categorical: Flags
+
+    @cached_property
+    def counts(self) -> Indices:
+        return np.array([len(own) + 1 for own in self.thresholds])
+
+    @cached_property
+    def slots(self) -> Segments:
+        return Segments(self.counts + 1)
+
+    @property
+    def width(self) -> int:
+        return len(self.slots.owners)
+
+    def coded(self, own: Examples) -> Codes:
+        kind = np.uint8 if self.counts.max() <= MAX_BINS else np.uint16
+        codes = own.storage.array(own.values.shape, kind)
+        table = np.full((len(self.counts), MAX_BINS), np.inf)
+        for row, thresholds in zip(table, self.thresholds, strict=True):
+            row[: len(thresholds)] = thresholds[:MAX_BINS]
+        for piece in own.storage.pieces(*codes.shape):
+            values, out = own.values[piece], codes[piece]
+
+            def code(start: int, stop: int, values: Floats = values, out: Codes = out) -> None:
+                rows = slice(start, stop)
+                kernels().code(values[rows], table, self.counts, self.categorical, out[rows])
+
+            shared(code, len(out), out.size)
+        return codes
+
+
+async def find_bins(party: Party[TreeStudy], schema: Schema, own: Examples) -> Bins:
+    columns = columns_of(schema)
+    categorical = np.array([isinstance(column, Category) for column in columns])
+    found = iter(await find_thresholds(party, _sorted(own, np.flatnonzero(~categorical))))
+    thresholds: list[Any] = [
+        np.arange(len(column.keys)) + 0.5 if isinstance(column, Category) else next(found)
+        for column in columns
+    ]
+    return Bins(thresholds, categorical)
+
+
+def transposed(own: Examples, table: NDArray[Any], columns: Indices) -> NDArray[Any]:
+    """Some columns of a table of this party's rows, each in one run of memory."""
+    turned = own.storage.array((len(columns), len(table)), table.dtype)
+    for piece in own.storage.pieces(*table.shape):
+
+        def turn(start: int, stop: int, first: int = piece.start) -> None:
+            kernels().transpose(table, columns, first + start, first + stop, turned)
+
+        shared(turn, piece.stop - piece.start, table[piece].size)
+    return turned
+
+
+def _sorted(own: Examples, columns: Indices) -> list[Floats]:
+    turned = transposed(own, own.values, columns)
+    for piece in own.storage.pieces(*turned.shape):
+        part = turned[piece]
+        shared(lambda start, stop, part=part: part[start:stop].sort(), len(part), part.size)  # type: ignore[misc]
+    return [values[: np.searchsorted(values, np.nan)] for values in turned]

@@ -1,0 +1,142 @@
+"""One party's part in boosting: rounds of trees, each fitted to the gradients of those before.
+
+Who sends what: see `grower`. With `--patience`, also each round's loss on the held-out rows.
+
+Who learns what, and what is assumed: see `decisions.joint`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.errors import BeyondEngine, InputError
+from unpooled.listener import Progress
+from unpooled.models.expression import Tree
+from unpooled.models.trees.binning import Bins
+from unpooled.models.trees.boosting.grower import Grower
+from unpooled.models.trees.boosting.start import Start, find_start, magnitude
+from unpooled.models.trees.examples import Census, Examples
+from unpooled.models.trees.options import MAX_SECURE_LEVELS, TreeStudy
+from unpooled.models.trees.predictor import add_leaves
+from unpooled.mpc.shares import Input
+from unpooled.protocols.checkpoint import checkpointed
+from unpooled.protocols.decisions.arithmetic import Arithmetic
+from unpooled.protocols.decisions.joint import Step, Sums, in_secret, jointly
+from unpooled.protocols.party import Party
+from unpooled.schema.types import Category, Schema
+from unpooled.stats.links import LOGIT
+from unpooled.text import counted, quoted
+
+_MOST_SLOTS = 2**25  # in the histograms of one depth
+_LARGEST_CHANGE = 2.0**25  # of one party's held-out loss; 256 of them can be added and compared
+
+
+class Boosted(NamedTuple):
+    start: Start
+    trees: list[Tree]
+    rounds: int  # that were grown, of which the last may have been dropped
+
+
+class HasStalled(Step, frozen=True, kw_only=True):
+    def decide(self, arithmetic: Arithmetic, sums: Sums) -> bool:
+        better = arithmetic.below(sums["changes"] + 2.0**-21).sum().reshape(1)
+        return bool(arithmetic.decide("finished", arithmetic.below(better - 0.5))[0])
+
+
+async def boost(
+    party: Party[TreeStudy],
+    own: Examples,
+    held_out: Examples | None,
+    schema: Schema,
+    bins: Bins,
+    census: Census,
+) -> Boosted:
+    study, classes, weight = party.study, len(schema.label.classes), 1.0
+    outputs = classes if classes > 2 else 1
+    _check_size(party, schema, bins.width * outputs, census.rows)
+    if study.weights is not None:
+        weights = np.ones(len(own.labels)) if own.weights is None else own.weights
+        weight = await magnitude(party, float(weights.sum()), census.rows, "the weights")
+        own = own._replace(weights=weights / weight)
+    start = await find_start(party, own, classes, census.rows)
+    grower, scores = Grower(party, own, bins, census, outputs), _scores(own, start)
+    watch = _Watch(held_out, start, weight) if study.patience and held_out else None
+    trees: list[Tree] = []
+    for number in range(1, study.trees + 1):
+        grown, recalled = await checkpointed(party, list[Tree], grower.grow(scores, start.unit))
+        if recalled:
+            add_leaves(grown, own.values, scores.T, own.storage)
+        trees += grown
+        party.report(Progress(number))
+        if not (recalled or party.shares_a_terminal):
+            party.listener.milestone("round", number, study.trees)
+        if watch and study.patience and await watch.has_stalled(party, grown, study.patience):
+            return Boosted(start, trees[: -study.patience * outputs], number)
+    return Boosted(start, trees, study.trees)
+
+
+class _Watch:
+    """The loss on this party's held-out rows, round by round."""
+
+    def __init__(self, own: Examples, start: Start, weight: float) -> None:
+        self._own, self._unit, self._scores, self._weight = (
+            own,
+            start.unit,
+            _scores(own, start),
+            weight,
+        )
+        self._losses: list[float] = []
+
+    async def has_stalled(self, party: Party[TreeStudy], grown: list[Tree], patience: int) -> bool:
+        """Whether none of the last rounds did better than the one before them."""
+        own, loss = self._own, 0.0
+        add_leaves(grown, own.values, self._scores.T, own.storage)
+        for chunk in own.storage.chunks(len(own.labels), 4 * len(self._scores)):
+            scores, labels = self._scores[:, chunk].T, own.labels[chunk]
+            if party.study.classifies:
+                losses = -LOGIT.log_inverse(scores)[range(len(labels)), labels.astype(np.intp)]
+            else:
+                losses = ((scores[:, 0] - labels) / self._unit) ** 2
+            loss += float(
+                losses.sum() if own.weights is None else losses @ own.weights[chunk] / self._weight
+            )
+        self._losses.append(loss)
+        if len(self._losses) <= patience:
+            return False
+        changes = np.subtract(self._losses[-patience:], self._losses[-patience - 1])
+        sums = {"changes": Input(changes.clip(-_LARGEST_CHANGE, _LARGEST_CHANGE), 20)}
+        return await jointly(party, HasStalled(), sums, bool, "the loss on held-out rows")
+
+
+def _scores(own: Examples, start: Start) -> Floats:
+    scores = own.storage.array((len(start.scores), len(own.labels)))
+    for chunk in own.storage.chunks(*scores.shape[::-1]):
+        scores[:, chunk] = np.array(start.scores)[:, np.newaxis]
+    return scores
+
+
+def check_levels(schema: Schema) -> None:
+    for own in schema.features:
+        if isinstance(own, Category) and len(own.keys) > MAX_SECURE_LEVELS:
+            raise BeyondEngine(
+                f"Column {quoted(own.name)} has {len(own.keys):,} levels, and boosting in "
+                f"secret takes {MAX_SECURE_LEVELS}. Raise --min-count, declare its "
+                "commonest --levels, or --drop it."
+            )
+
+
+def _check_size(party: Party[TreeStudy], schema: Schema, slots: int, rows: int) -> None:
+    study = party.study
+    if in_secret(party):
+        check_levels(schema)
+    if (sums := slots * min(2 ** (study.depth - 1), rows // study.min_leaf)) > _MOST_SLOTS:
+        raise InputError(
+            f"The deepest level of a round would have {sums:,} bins, and the limit is "
+            f"{_MOST_SLOTS:,}. Lower --max-depth or --bins, or use fewer columns."
+        )
+    if study.patience and rows * (share := study.holdout or 0) < study.min_count * (1 - share):
+        raise InputError(
+            f"--patience needs {counted(study.min_count, 'held-out row')} or more. Raise "
+            "--holdout, or leave --patience out."
+        )

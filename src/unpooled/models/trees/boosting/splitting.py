@@ -1,0 +1,219 @@
+"""Choosing each node's split: the one whose two Newton steps lower the loss most.
+
+A number is cut at a threshold. A category's levels are ranked by their mean gradient, and cut
+anywhere in that order (Fisher, 1958). The rest of a node's rows, those with a missing cell or a
+level that is rare there, go together to whichever side is better. If they are under `min_count`,
+that would tell of their labels, so they go to the larger side.
+"""
+
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from unpooled.arrays import Floats, Indices
+from unpooled.models.trees.binning import Bins, kernels
+from unpooled.models.trees.options import TreeStudy
+from unpooled.mpc.secret import Secret, concatenate, stack
+from unpooled.mpc.shares import Input
+from unpooled.protocols.decisions.arithmetic import SecureArithmetic
+from unpooled.protocols.decisions.joint import BITS, Step, Sums
+from unpooled.protocols.decisions.segments import Segments
+
+RIDGE = 1e-3  # added to a leaf's curvature, which can be 0
+_SMOOTHING = 10  # added to a level's curvature for its rank; and the rows that it needs to have one
+_LEAST_GAIN = 1e-6  # as a share of that of the node's own step
+_FINE_BITS = 60
+
+
+class Split(msgspec.Struct, frozen=True, array_like=True):
+    slot: int  # the last bin on the left; of a category, the last in rank
+    rest_left: bool
+    levels_left: list[bool] = []
+    smaller: int = 0  # in the clear, the side that has fewer rows
+
+
+class Rule(NamedTuple):
+    min_leaf: int
+    min_count: int
+
+    @classmethod
+    def of(cls, study: TreeStudy) -> "Rule":
+        return cls(max(study.min_leaf, study.min_count), study.min_count)
+
+    @property
+    def support(self) -> int:
+        return max(self.min_count, min(self.min_leaf, _SMOOTHING))
+
+
+def handicaps(width: int) -> Floats:
+    """By slot and side of the rest. They break ties for the first, however a gain is rounded."""
+    return 1 - np.arange(2.0 * width).reshape(-1, 2) * 2.0 ** -(15 + (2 * width).bit_length())
+
+
+def best_splits(
+    histograms: NDArray[np.int64], bins: Bins, rule: Rule, curvature_bits: int
+) -> list[Split | None]:
+    """In the clear."""
+    unit, slots = 2.0**curvature_bits, bins.slots
+    settings = (*rule, rule.support, RIDGE * unit, _SMOOTHING * unit, _LEAST_GAIN)
+    found = kernels().best_splits(
+        histograms, slots.starts, bins.counts, bins.categorical, handicaps(bins.width), settings
+    )
+    splits: list[Split | None] = []
+    for own, (code, smaller) in zip(histograms, found.tolist(), strict=True):
+        slot, rest_left = divmod(code - 1, 2)
+        column, levels = slots.owners[slot], np.zeros(0, bool)
+        if code and bins.categorical[column]:
+            slopes, curvatures, rows = own[:, slots.starts[column] :][:, : bins.counts[column]]
+            ranks = np.argsort(np.argsort(slopes / (curvatures + _SMOOTHING * unit), kind="stable"))
+            levels = (
+                np.where(rows < rule.support, rest_left, ranks <= ranks[slots.places[slot]]) > 0
+            )
+        splits.append(Split(slot, bool(rest_left), levels.tolist(), smaller) if code else None)
+    return splits
+
+
+def split_inputs(
+    histograms: NDArray[np.int64], bins: Bins, curvature_bits: int
+) -> dict[str, Input]:
+    """What one party hands in to `BestSplits`."""
+    slots, sums = bins.slots, histograms.swapaxes(0, 1)
+    upto = sums.cumsum(axis=2)
+    upto -= (upto - sums)[..., slots.starts[slots.owners]]
+    running = ~bins.categorical[slots.owners] & (slots.places < bins.counts[slots.owners])
+    units = 2.0 ** -np.array([BITS, curvature_bits, 0])[:, np.newaxis]
+    reach = np.add.reduceat(np.abs(sums[0]), slots.starts, axis=1).max(axis=1)
+    return {
+        "slots": Input(np.where(running, upto, sums) * units[..., np.newaxis], BITS),
+        "totals": Input(upto[..., bins.counts[0]] * units, BITS),
+        "reach": Input(reach * units[0], BITS),  # no sum of gradients in a node is larger
+    }
+
+
+class _Ranked(NamedTuple):
+    """The levels of all categories, at each node."""
+
+    lefts: Secret  # the sums over the levels up to each
+    rare: Secret  # those over each category's rare levels
+    supported: Secret
+    pairs: Segments  # for each level, those of its category
+    before: Secret  # whether the second of a pair ranks no higher than the first
+
+
+class BestSplits(Step, frozen=True, kw_only=True):
+    """In secret. Sums are of gradients, curvatures and rows; a number's run up to each bin."""
+
+    counts: list[int]  # of each column's bins
+    categorical: list[bool]
+    gaps: list[bool]
+    rule: Rule
+
+    def candidates(self) -> tuple[Indices, Indices]:
+        """The slot of each, and whether the rest is on its left."""
+        slots, counts = Segments(np.add(self.counts, 1)), np.array(self.counts)
+        has_rest = np.logical_or(self.categorical, self.gaps)[slots.owners]
+        is_bin = slots.places < counts[slots.owners] - ~has_rest
+        slot, side = np.nonzero(np.column_stack([is_bin, is_bin & has_rest]))
+        return slot, side
+
+    @property
+    def size(self) -> int:
+        """Of the work for one node."""
+        return len(self.candidates()[0]) + int(np.square(self.counts) @ self.categorical) // 2
+
+    def decide(self, arithmetic: Any, sums: Sums) -> list[Split | None]:
+        slots, categorical = Segments(np.add(self.counts, 1)), np.array(self.categorical)
+        (slot, side), totals, lefts = self.candidates(), sums["totals"], sums["slots"]
+        rests, columns = lefts[..., slots.starts + self.counts], slots.owners[slot]
+        levels = categorical[slots.owners] & (slots.places < slots.lengths[slots.owners] - 1)
+        level_of, ranked = np.cumsum(levels) - 1, None
+        if levels.any():
+            ranked = self._ranked(arithmetic, lefts[..., levels])
+            places = np.where(levels, len(levels) + level_of, np.arange(len(levels)))
+            lefts = concatenate([lefts, ranked.lefts], 2)[..., places]
+            rests = rests + ranked.rare[..., np.cumsum(categorical) - 1] * categorical
+        free = arithmetic.below(self.rule.min_count - 0.5 - rests[2])
+        moving = free * rests
+        left = lefts[..., slot] + moving[..., columns] * side
+        right_rows = (totals[2][:, np.newaxis] - rests[2] + moving[2])[:, columns] - left[2]
+
+        chosen = self._best(arithmetic, left, right_rows, totals, sums["reach"])
+        nodes = np.flatnonzero(chosen >= 0)
+        splits: list[Split | None] = [None] * len(chosen)
+        if not len(nodes):
+            return splits
+        won = chosen[nodes]
+        larger = arithmetic.below(right_rows[nodes, won] - left[2][nodes, won] + 0.5)
+        rest_left = arithmetic.decide(
+            "splits", (1 - free[nodes, columns[won]]) * larger + side[won]
+        )
+        found: list[list[bool]] = [[] for _ in nodes]
+        if ranked and len(own := np.flatnonzero(categorical[columns[won]])):
+            pivots = level_of[slot[won[own]]]
+            runs = Segments(ranked.pairs.lengths[pivots])
+            at, rest = nodes[own][runs.owners], rest_left[own][runs.owners].astype(float)
+            before = ranked.before[at, ranked.pairs.starts[pivots][runs.owners] + runs.places]
+            first = level_of[slots.starts[columns[won[own]]]]
+            supported = ranked.supported[at, first[runs.owners] + runs.places]
+            flags = arithmetic.decide("splits", supported * (before - rest) + rest)
+            for place, part in zip(own, np.split(flags, runs.starts[1:]), strict=True):
+                found[place] = part.tolist()
+        for k, node in enumerate(nodes):
+            splits[node] = Split(int(slot[won[k]]), bool(rest_left[k]), found[k])
+        return splits
+
+    def _ranked(self, arithmetic: SecureArithmetic, sums: Secret) -> _Ranked:
+        categories = Segments(np.compress(self.categorical, self.counts))
+        supported = arithmetic.below(self.rule.support - 0.5 - sums[2])
+        kept = (supported * sums).as_factor()
+        pairs = Segments(categories.lengths[categories.owners])
+        first = pairs.owners
+        second = categories.starts[categories.owners][first] + pairs.places
+        lower = second <= first  # each pair is compared once, and a tie goes by their places
+        mirrored = np.where(
+            lower, np.arange(len(first)), pairs.starts[second] + categories.places[first]
+        )
+        compared = (np.cumsum(lower) - 1)[mirrored]
+        ends = np.array([first[lower], second[lower]])
+        crossed = kept[0][:, ends] * (kept[1] + _SMOOTHING).as_factor()[:, ends[::-1]]
+        flipped = (crossed[:, 0] < crossed[:, 1]).as_factor()[:, compared]
+        signs = 1 - 2 * lower
+        terms = (flipped * kept[..., second]) * signs + kept[..., second] * lower
+        lefts = pairs.sums(arithmetic, terms)
+        barred = (1 - supported) * np.array([0, 0, 2**30])[:, np.newaxis, np.newaxis]
+        rare = categories.sums(arithmetic, sums - kept)
+        return _Ranked(lefts - barred, rare, supported, pairs, flipped * signs + lower)
+
+    def _best(
+        self,
+        arithmetic: SecureArithmetic,
+        left: Secret,
+        right_rows: Secret,
+        totals: Secret,
+        reach: Secret,
+    ) -> Indices:
+        """Each node's candidate, or -1. With u as the left side's share of the curvature, the gain
+        goes by (G_left - u G)**2 / (u (1 - u)), and such fractions are compared crosswise."""
+        slot, side = self.candidates()
+        inverses = arithmetic.inverse(stack([reach, totals[1] + 2 * RIDGE]))[..., np.newaxis]
+        parts = concatenate([totals[:2, :, np.newaxis], stack([left[0], left[1] + RIDGE])], 2)
+        shares = arithmetic.share(parts, inverses)
+        whole, u = shares[0, :, :1].as_factor(), shares[1, :, 1:].as_factor()
+        handicap = handicaps(sum(self.counts) + len(self.counts))[slot, side]
+        lean = (shares[0, :, 1:] - whole * u).times(handicap, bits=36).rounded(52)
+        enough = arithmetic.below(self.rule.min_leaf - 0.5 - stack([left[2], right_rows]))
+        lean = enough[0] * enough[1] * lean
+        least = (whole * whole).rounded().times(_LEAST_GAIN) + 2.0**-56
+        above = concatenate([least, lean.times(lean)], 1).rounded(_FINE_BITS)
+        ones = arithmetic.constant(np.ones(whole.shape, np.intp))
+        below = concatenate([ones, u - u * u + 2.0**-30], 1).rounded(_FINE_BITS)
+        numbers = arithmetic.constant(np.broadcast_to(np.arange(1 + len(slot)), above.shape))
+
+        def better(first: Secret, second: Secret) -> Secret:
+            crossed = first[:2].times(second[1::-1])
+            return first + (crossed[0] < crossed[1]) * (second - first)
+
+        best = Segments([1 + len(slot)]).reduced(arithmetic, stack([above, below, numbers]), better)
+        return arithmetic.tell("splits", best[2, :, 0]) - 1

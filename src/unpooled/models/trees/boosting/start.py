@@ -1,0 +1,76 @@
+"""What boosting starts from: the size of the weights and labels, and the best constant score."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.errors import InputError
+from unpooled.models.trees.examples import Examples
+from unpooled.models.trees.options import TreeStudy
+from unpooled.mpc.shares import Input
+from unpooled.protocols.decisions.arithmetic import Arithmetic
+from unpooled.protocols.decisions.joint import Step, Sums, joint_ratios, jointly
+from unpooled.protocols.party import Party
+
+LARGEST_LABEL = 1e30
+_POWERS = 2.0 ** np.arange(-160, 104)
+_NEGLIGIBLE = 1 / 8  # a mean that is under this share of the labels' size need not be refined
+_MOST_REFINEMENTS = 8
+_RAREST = 2.0**-30  # the share that stands in for that of a class which nobody holds
+
+
+class Start(NamedTuple):
+    scores: list[float]
+    unit: float = 1.0  # a power of two, above the mean size of a gradient
+
+
+class Magnitude(Step, frozen=True, kw_only=True):
+    rows: int
+
+    def decide(self, arithmetic: Arithmetic, sums: Sums) -> int:
+        """The place of the first power of two that is not below the mean."""
+        above = arithmetic.below(self.rows * (1 + 2.0**-10) - sums["multiples"])
+        return int(arithmetic.tell("magnitudes", above.sum().reshape(1))[0])
+
+
+async def magnitude(party: Party[TreeStudy], total: float, rows: int, of: str) -> float:
+    own = {"multiples": Input(np.minimum(total / _POWERS, 2.0 * rows), 20)}
+    place = await jointly(party, Magnitude(rows=rows), own, int, f"the sum of {of}")
+    return float(_POWERS[min(place, len(_POWERS) - 1)])
+
+
+async def find_start(party: Party[TreeStudy], own: Examples, classes: int, rows: int) -> Start:
+    """`classes` is 0 for a number. The weights are about 1 on average."""
+    weight = float(len(own.labels) if own.weights is None else own.weights.sum())
+    if classes:
+        sizes = np.bincount(own.labels.astype(np.intp), own.weights, classes).astype(np.float64)
+        shares = await joint_ratios(party, sizes, np.array([weight]), "the size of each class")
+        logs = np.log(np.maximum(shares, _RAREST))
+        scores = np.diff(logs) if classes == 2 else logs - logs.mean()
+        return Start((np.rint(scores * 2**20) / 2**20).tolist())  # alike on every machine
+    mean, unit = 0.0, 1.0
+    for _ in range(_MOST_REFINEMENTS):  # each gives a few more bits, however large the mean is
+        total, size = _residual_sums(own, mean)
+        unit = await magnitude(party, size, rows, "the labels' distances from their mean")
+        above, below = np.array([total / unit]), np.array([weight])
+        (step,) = await joint_ratios(party, above, below, "the sum of the labels")
+        mean += float(step) * unit
+        if abs(step) < _NEGLIGIBLE:
+            break
+    return Start([mean], unit)
+
+
+def check_labels(labels: Floats, source: str) -> None:
+    if not np.abs(labels[~np.isnan(labels)]).max(initial=0.0) <= LARGEST_LABEL:
+        raise InputError(
+            f"{source} has a label beyond {LARGEST_LABEL:.0e}. Correct it, or use larger units."
+        )
+
+
+def _residual_sums(own: Examples, mean: float) -> tuple[float, float]:
+    total = size = 0.0
+    for chunk in own.storage.chunks(len(own.labels), 4):
+        residuals = (own.labels[chunk] - mean) * (1 if own.weights is None else own.weights[chunk])
+        total, size = total + float(residuals.sum()), size + float(np.abs(residuals).sum())
+    return total, size

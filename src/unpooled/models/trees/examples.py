@@ -1,0 +1,92 @@
+"""A party's rows as a tree sees them, and what all parties must know of them before it grows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.arrays.storage import MEMORY, Storage, storage_of
+from unpooled.errors import InputError
+from unpooled.models.trees.options import MAX_COLUMNS, MAX_ROWS, TreeStudy
+from unpooled.protocols.decisions.arithmetic import Arithmetic
+from unpooled.protocols.decisions.joint import Step, Sums, jointly, whole
+from unpooled.protocols.party import Party
+from unpooled.schema.encode import Warn
+from unpooled.schema.ordinal import ordinal, with_every_level
+from unpooled.schema.party_table import PartyTable
+from unpooled.schema.targets import labels_of
+from unpooled.schema.types import Block, Schema
+from unpooled.text import counted
+
+
+class Examples(NamedTuple):
+    values: Floats  # a column for each of `columns_of`: a number, a level's place, or NaN
+    labels: Floats
+    weights: Floats | None = None
+    storage: Storage = MEMORY
+
+    @classmethod
+    def of(cls, own: PartyTable, schema: Schema, study: TreeStudy, warn: Warn) -> "Examples":
+        """Without the rows whose class no party could name."""
+        labels, weights = labels_of(own, schema.label, study, warn), own.weights
+        kept = labels >= 0 if study.classifies else np.ones(len(labels), bool)
+        if not kept.all():
+            own, labels = own.keep(kept), labels[kept]
+            weights = None if weights is None else weights[kept]
+        values = ordinal(own.table, schema, warn)
+        return cls(values, labels, weights, storage_of(values))
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Examples"]) -> "Examples":
+        weights = [part.weights for part in parts if part.weights is not None]
+        return cls(
+            np.vstack([part.values for part in parts]),
+            np.concatenate([part.labels for part in parts]),
+            np.concatenate(weights) if weights else None,
+        )
+
+
+def for_trees(schema: Schema) -> Schema:
+    width = sum(own.width if isinstance(own, Block) else 1 for own in schema.features)
+    if width > MAX_COLUMNS:
+        raise InputError(
+            f"The table has {width:,} columns, and trees take {MAX_COLUMNS:,}. Choose some with "
+            "--features, or use a linear model."
+        )
+    return with_every_level(schema)
+
+
+class Census(msgspec.Struct, frozen=True):
+    rows: int
+    gaps: list[bool]  # for each column, whether `min_count` rows lack it
+
+
+class TakeCensus(Step, frozen=True, kw_only=True):
+    min_count: int
+
+    def decide(self, arithmetic: Arithmetic, sums: Sums) -> Census:
+        rows = arithmetic.tell("total rows", sums["rows"])
+        gaps = arithmetic.below(min(self.min_count, MAX_ROWS) - 0.5 - sums["missing"])
+        return Census(int(rows[0]), arithmetic.decide("gaps", gaps).tolist())
+
+
+async def take_census(party: Party[TreeStudy], own: Examples) -> Census:
+    missing, fewest = np.zeros(own.values.shape[1]), party.study.min_count
+    for chunk in own.storage.chunks(*own.values.shape):
+        if (gaps := np.isnan(own.values[chunk])).any():
+            missing += gaps.sum(axis=0)
+    sums = {"rows": whole([len(own.labels)]), "missing": whole(missing)}
+    about = "the number of rows, and of missing cells in each column"
+    census = await jointly(party, TakeCensus(min_count=fewest), sums, Census, about)
+    if census.rows < fewest:
+        raise InputError(
+            f"The parties have {counted(census.rows, 'row')} in all, and no leaf may rest on fewer "
+            f"than {fewest:,}. Find more rows, or lower --min-count."
+        )
+    if census.rows > MAX_ROWS:
+        raise InputError(
+            f"The parties have {census.rows:,} rows, and trees take {MAX_ROWS:,}. Use a sample."
+        )
+    return census

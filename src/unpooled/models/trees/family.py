@@ -1,0 +1,188 @@
+"""The three kinds of tree model."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
+
+import msgspec
+
+from unpooled.evidence import Training
+from unpooled.models.family import Baselines, Family, FittedModel
+from unpooled.models.model import Model
+from unpooled.models.trees.baselines import TreeBaselines
+from unpooled.models.trees.boosting.start import check_labels
+from unpooled.models.trees.fit import fit_trees
+from unpooled.models.trees.options import MAX_BOOSTED_DEPTH, TreeStudy
+from unpooled.models.trees.predictor import TreePredictor
+from unpooled.protocols.agreement import AgreedTable
+from unpooled.protocols.party import Party
+from unpooled.schema.party_table import PartyTable
+from unpooled.stats.links import IDENTITY, LOGIT
+from unpooled.study.base import EstimatorType
+from unpooled.study.privacy import Privacy
+from unpooled.text import counted
+
+BOOSTED_DEFAULTS = {"min_leaf": 20, "max_depth": 5}
+
+_USUAL_DEPTH = 30  # for the progress bar of a tree that has no limit
+_REFUSALS = {
+    Privacy.GUARDED: "the guard cannot make a histogram safe, since a row that is alone in its bin "
+    "shows there whatever else is withheld",
+    Privacy.DP: "the budget would be spread over every depth of every tree, and the noise would "
+    "swamp the histograms of all but the first nodes",
+}
+
+
+class TreeFamily(Family[TreeStudy]):
+    Options, Predictor = TreeStudy, TreePredictor
+    levels: tuple[Privacy, ...] = (Privacy.MPC, Privacy.BASIC)
+    one_trip, shares_rows = False, False
+    sums: str  # what is added up for each bin
+
+    async def fit(self, party: Party[TreeStudy], table: AgreedTable) -> FittedModel:
+        return (await fit_trees(party, table))[0]
+
+    def conflicts(self, study: TreeStudy) -> Iterator[str]:
+        if reason := _REFUSALS.get(study.privacy):
+            yield (
+                f"--model {self.name} does not run at --privacy {study.privacy}: {reason}. Leave "
+                "out --privacy: secure computation, the default, opens no histogram."
+            )
+        yield from super().conflicts(study)
+
+    def lacks(self, flag: str, study: TreeStudy) -> str:
+        return "histograms use all cores of one machine" if flag == "--scheduler" else ""
+
+    def method(self, study: TreeStudy) -> str:
+        return "histograms added up " + (
+            "in secret" if study.privacy.uses_engine else "under masks"
+        )
+
+    def releases(self, study: TreeStudy) -> list[str]:
+        what = (
+            "counts of rows between round numbers, from which the thresholds follow; and for each "
+            f"node of a tree, {self.sums} in each bin of each column."
+        )
+        if not study.privacy.uses_engine:
+            return [
+                f"In masked sums, which the first party sees: {what} Rows can be worked out from "
+                "these. The other parties see the thresholds and the trees."
+            ]
+        pruned = ", splits that are later pruned included," if study.fits("confidence") else ""
+        return [
+            f"Secret shares of sums, and of no row: {what}",
+            f"Only the number of rows in all, the thresholds, and the trees{pruned} are opened. No "
+            f"leaf's value rests on fewer than {counted(study.min_count, 'row')}, but a leaf can "
+            "tell the label of someone who is known to be in it.",
+        ]
+
+    def changes_for(self, level: Privacy, study: TreeStudy) -> list[str]:
+        return [] if level in self.levels else super().changes_for(level, study)
+
+    def unfinished(self, study: TreeStudy, training: Training) -> bool:
+        return False
+
+    def details(self, model: Model) -> Iterator[str]:
+        study = cast(TreeStudy, model.study)
+        yield (
+            f"Each number was cut into at most {study.bins} bins, at round numbers near its joint "
+            f"quantiles. No leaf's value rests on fewer than {counted(study.min_count, 'row')}."
+        )
+
+    def baselines(
+        self, model: Model, tables: Mapping[str, PartyTable], earlier: Baselines | None
+    ) -> Baselines:
+        return TreeBaselines(model, tables)
+
+
+class C45(TreeFamily):
+    name, estimator_type, link = "tree", "classifier", LOGIT
+    takes = frozenset({"confidence", "positive", "holdout", "leave_party_out"})
+    sums = "the weight of each class"
+
+    def make_study(self, given: Mapping[str, Any], trained: bool = False) -> TreeStudy:
+        study = super().make_study(given, trained)
+        return msgspec.structs.replace(study, max_rounds=study.max_depth or _USUAL_DEPTH)
+
+    def description(self, model: Model) -> str:
+        study = cast(TreeStudy, model.study)
+        depth = f", a depth of at most {study.max_depth}" if study.max_depth else ""
+        return (
+            f"a C4.5 decision tree (Quinlan, 1993), with at least {counted(study.min_leaf, 'row')} "
+            f"in two branches of each split{depth} and error-based pruning at a confidence of "
+            f"{study.confidence:g} without subtree raising,"
+        )
+
+    def ending(self, model: Model) -> str:
+        (tree,) = cast(TreePredictor, model.predictor).trees
+        leaves = sum(node.column is None for node in tree)
+        return f"The tree was pruned to {counted(leaves, 'leaf', 'leaves')}."
+
+
+class Boosting(TreeFamily):
+    sums = "the rows and their gradients"
+
+    def __init__(self, name: str, estimator_type: EstimatorType) -> None:
+        self.name, self.estimator_type = name, estimator_type
+        self.link, classes = (
+            (LOGIT, {"positive"}) if estimator_type == "classifier" else (IDENTITY, ())
+        )
+        self.takes = frozenset(
+            {
+                "trees",
+                "learning_rate",
+                "patience",
+                "weights",
+                "holdout",
+                "leave_party_out",
+                *classes,
+            }
+        )
+
+    def make_study(self, given: Mapping[str, Any], trained: bool = False) -> TreeStudy:
+        study = super().make_study({**BOOSTED_DEFAULTS, **given}, trained)
+        return msgspec.structs.replace(study, max_rounds=study.trees)
+
+    def conflicts(self, study: TreeStudy) -> Iterator[str]:
+        if study.depth > MAX_BOOSTED_DEPTH:
+            yield f"--max-depth must be at most {MAX_BOOSTED_DEPTH} for boosting. Lower it."
+        if study.patience and not study.holdout:
+            yield "--patience goes by the loss on held-out rows. Pass --holdout too, such as 0.1."
+        yield from super().conflicts(study)
+
+    def check_rows(self, party_table: PartyTable, study: TreeStudy) -> None:
+        if self.estimator_type == "regressor" and party_table.n_rows and party_table.label:
+            check_labels(party_table.label.numbers(), party_table.table.source)
+
+    def releases(self, study: TreeStudy) -> list[str]:
+        stop = (
+            "For --patience, likewise: each round's held-out loss. All learn when it has stalled."
+        )
+        return [*super().releases(study), *[stop] * bool(study.patience)]
+
+    def description(self, model: Model) -> str:
+        study, trees = cast(TreeStudy, model.study), cast(TreePredictor, model.predictor).trees
+        loss = "log loss" if study.classifies else "squared error"
+        return (
+            f"{counted(len(trees), 'gradient-boosted tree')} for the {loss}, of depth at most "
+            f"{study.depth}, with at least {counted(max(study.min_leaf, study.min_count), 'row')} "
+            f"in a leaf and a learning rate of {study.learning_rate:g},"
+        )
+
+    def details(self, model: Model) -> Iterator[str]:
+        yield from super().details(model)
+        if model.study.weights:
+            yield "Rows were weighted in training, and not in any metric."
+        if cast(TreeStudy, model.study).patience:
+            yield "The held-out rows also chose the number of trees, which flatters their metrics."
+
+    def ending(self, model: Model) -> str:
+        if model.training.stopped != "converged":
+            return f"Boosting ran for {counted(model.training.rounds, 'round')}."
+        kept = model.training.rounds - (cast(TreeStudy, model.study).patience or 0)
+        return f"The held-out loss was least after {counted(kept, 'round')}, which were kept."
+
+
+TREE = C45()
+BOOSTED_CLASSIFIER = Boosting("boosted-classifier", "classifier")
+BOOSTED_REGRESSOR = Boosting("boosted-regressor", "regressor")
+MODELS = (TREE, BOOSTED_CLASSIFIER, BOOSTED_REGRESSOR)

@@ -1,0 +1,131 @@
+"""One party's part in fitting trees: count, bin, learn, validate, and look locally.
+
+Who sends what, who learns what, and what is assumed: see each protocol that this calls.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+
+from unpooled.errors import InputError
+from unpooled.evidence import Evidence, Local, Training
+from unpooled.listener import Listener
+from unpooled.models.family import FittedModel
+from unpooled.models.trees.binning import Bins, find_bins
+from unpooled.models.trees.boosting.learner import boost
+from unpooled.models.trees.c45.learner import learn_tree
+from unpooled.models.trees.examples import Examples, for_trees, take_census
+from unpooled.models.trees.forecast import forecast
+from unpooled.models.trees.options import TreeStudy
+from unpooled.models.trees.predictor import TreePredictor
+from unpooled.protocols.agreement import AgreedTable
+from unpooled.protocols.decisions.joint import in_secret
+from unpooled.protocols.link import Unlinked
+from unpooled.protocols.party import Party
+from unpooled.protocols.secure_validation import validate_in_secret
+from unpooled.protocols.validation import validate
+from unpooled.schema.types import Schema
+from unpooled.stats.binning import Binning
+from unpooled.stats.links import IDENTITY, LOGIT
+from unpooled.stats.metrics import exact_metrics
+from unpooled.stats.tallies import Scored
+from unpooled.study.privacy import Privacy
+
+_SPREAD_OF_LOG_ODDS = 2.0
+
+
+class Trained(NamedTuple):
+    predictor: TreePredictor
+    training: Training
+    binning: Binning  # of its scores
+    bins: Bins  # of the columns
+
+
+async def fit_trees(party: Party[TreeStudy], table: AgreedTable) -> tuple[FittedModel, Bins]:
+    study, schema, warn = party.study, for_trees(table.schema), party.listener.warn
+    own, held_out = Examples.of(table.own, schema, study, warn), None
+    if table.held_out is not None:
+        held_out = Examples.of(table.held_out, schema, study, lambda text: None)
+    trained, validation = await train(party, schema, own, held_out), None
+    if held_out is not None:
+        scored = _scored(trained, held_out)
+        if in_secret(party):
+            classes, link = trained.binning.classes, trained.binning.link
+            validation = await validate_in_secret(party, scored, classes, link)
+        else:
+            validation = await validate(party, trained.binning, scored, scored.scores[:, :0])
+    local = _look_locally(study, trained, own, held_out) if party.looks_locally else None
+    advice = () if any(len(tree) > 1 for tree in trained.predictor.trees) else (_no_split(study),)
+    fitted = FittedModel(trained.predictor, trained.training, Evidence(validation), advice, local)
+    return fitted, trained.bins
+
+
+async def train(
+    party: Party[TreeStudy], schema: Schema, own: Examples, held_out: Examples | None
+) -> Trained:
+    census, classes = await take_census(party, own), len(schema.label.classes)
+    speaks = in_secret(party) and (party.leads or not party.shares_a_terminal)
+    if speaks:
+        party.listener.note("Finding the thresholds, which takes about 30 secure computations.")
+    bins = await find_bins(party, schema, own)
+    if speaks:
+        party.listener.note(forecast(party.study, census.rows, bins.width, classes))
+    if not party.study.fits("trees"):
+        tree = await learn_tree(party, own, bins, classes, census.rows)
+        training = Training(rows=census.rows, rounds=max(len(party.history), 1))
+        binning = Binning(0.0, _SPREAD_OF_LOG_ODDS, classes, 0.0, 1.0, LOGIT)
+        return Trained(TreePredictor(schema=schema, trees=(tree,)), training, binning, bins)
+    start, trees, rounds = await boost(party, own, held_out, schema, bins, census)
+    stalled = len(trees) < party.study.trees * len(start.scores)
+    return Trained(
+        TreePredictor(schema=schema, trees=tuple(trees), start=tuple(start.scores)),
+        Training(rows=census.rows, rounds=rounds, stopped="converged" if stalled else "max_rounds"),
+        Binning(start.scores[0], _SPREAD_OF_LOG_ODDS, classes, 0.0, 1.0, LOGIT)
+        if classes
+        else Binning(0.0, start.unit, 0, start.scores[0], start.unit, IDENTITY),
+        bins,
+    )
+
+
+def train_alone(study: TreeStudy, schema: Schema, own: Examples) -> Trained | None:
+    """None if the rows are too few. Boosting takes all its rounds."""
+    study = msgspec.structs.replace(study, privacy=Privacy.BASIC, patience=None)
+    try:
+        train(Party(["alone"], study, Unlinked("alone"), Listener()), schema, own, None).send(None)
+    except StopIteration as end:
+        trained: Trained = end.value
+        return trained
+    except InputError:
+        return None
+    raise AssertionError("a party that is alone waits for nobody")
+
+
+def _scored(trained: Trained, own: Examples) -> Scored:
+    centre = trained.binning.label_centre
+    scores = trained.predictor.scores_of(own.values, own.storage).T
+    for chunk in own.storage.chunks(len(own.labels), len(scores)):
+        scores[:, chunk] -= centre
+    return Scored(scores, own.labels - centre if centre else own.labels)
+
+
+def _look_locally(
+    study: TreeStudy, trained: Trained, own: Examples, held_out: Examples | None
+) -> Local | None:
+    """The joint model beside this party's own on held-out rows; else alone, on training rows."""
+    held_out = held_out if held_out and len(held_out.labels) else None
+    if not len((held_out or own).labels):
+        return None
+    scored, binning, alone = _scored(trained, held_out or own), trained.binning, None
+    if held_out and (solo := train_alone(study, trained.predictor.schema, own)):
+        alone = exact_metrics(_scored(solo, held_out), binning.classes, binning.link)
+    joint = exact_metrics(scored, binning.classes, binning.link) if held_out else {}
+    bins = binning.own_bins(scored, study.min_count)
+    return Local(len(scored.truth), bool(held_out), joint, alone, bins)
+
+
+def _no_split(study: TreeStudy) -> str:
+    prunes = ", or a higher --confidence" if study.fits("confidence") else ""
+    return (
+        "No split was worth keeping, so the model predicts the same for every row. If the table "
+        f"is small, try a lower --min-leaf{prunes}."
+    )

@@ -1,0 +1,46 @@
+"""What growing trees in secret will cost: a count of the nodes, times what one was measured at."""
+
+import math
+from typing import NamedTuple
+
+from unpooled.models.trees.options import TreeStudy
+from unpooled.text import counted, duration, roughly
+
+_SECONDS_A_JOB, _SECONDS_A_MEGABYTE = 0.15, 0.02  # for a role with a core of its own
+_BOOSTED_BYTES, _C45_BYTES = 800, 700  # for each bin of a node; in C4.5, and for each sum in it
+_BOOSTED_TURNS, _C45_TURNS = 190, 450  # messages in turn in one job
+
+
+class Work(NamedTuple):
+    jobs: int
+    bytes: float  # sent by the role that sends most
+    turns: int
+
+
+def forecast(study: TreeStudy, rows: int, bins: int, classes: int) -> str:
+    """Say how long the trees will take. `bins` counts those of all columns together."""
+    work = (_boosting if study.fits("trees") else _c45)(study, rows, bins, classes)
+    start = f"The trees are grown now, in about {counted(work.jobs, 'secure computation')}."
+    if study.engine == "spu":  # for which no prices were measured
+        return start
+    megabytes = work.bytes / 1e6
+    seconds = work.jobs * _SECONDS_A_JOB + megabytes * _SECONDS_A_MEGABYTE
+    return (
+        f"{start} Expect about {duration(seconds)} and {max(megabytes, 1):,.0f} MB sent by each "
+        f"party that computes, and {roughly(work.turns / 1000)} s more for each millisecond that a "
+        "message takes. Every party must stay online."
+    )
+
+
+def _boosting(study: TreeStudy, rows: int, bins: int, classes: int) -> Work:
+    """Count a job for each depth of each round, and one for its leaves."""
+    nodes = sum(min(2**depth, max(rows // (2 * study.min_leaf), 1)) for depth in range(study.depth))
+    trees, jobs = study.trees * (classes if classes > 2 else 1), study.trees * (study.depth + 1)
+    return Work(jobs, trees * nodes * bins * _BOOSTED_BYTES, jobs * _BOOSTED_TURNS)
+
+
+def _c45(study: TreeStudy, rows: int, bins: int, classes: int) -> Work:
+    """Count a node to split for each five times `min_leaf` rows, as public tables gave."""
+    nodes = min(max(rows // (5 * study.min_leaf), 1), 3**study.depth // 2)
+    jobs = min(round(2 * math.log2(nodes)) + 1, study.depth) + 2
+    return Work(jobs, nodes * bins * (classes + 1) * _C45_BYTES, jobs * _C45_TURNS)

@@ -1,0 +1,179 @@
+"""Trained trees: predicting with them, and checking those that come from a file."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+import numpy as np
+
+from unpooled.arrays import Floats, Indices
+from unpooled.arrays.storage import MEMORY, Storage
+from unpooled.arrays.threads import shared
+from unpooled.models.expression import RAREST, Forest, Node, Tree
+from unpooled.models.predictor import Bars, Branch, Predictor, ResultTable
+from unpooled.models.trees import rules
+from unpooled.models.trees.binning import kernels
+from unpooled.models.trees.options import MAX_COLUMNS, MAX_DEPTH
+from unpooled.schema.encode import Warn
+from unpooled.schema.ordinal import columns_of, ordinal
+from unpooled.schema.types import Block, Category, Number, Term
+from unpooled.study.base import Study
+from unpooled.tables.table import Matrix, Table
+
+if TYPE_CHECKING:
+    from unpooled.models.model import Model
+
+
+class TreePredictor(Predictor, frozen=True, kw_only=True):
+    """One tree whose leaves hold each class's probability; or, with a `start` for each output,
+    boosted trees that take the outputs in turn."""
+
+    trees: tuple[Tree, ...]
+    start: tuple[float, ...] = ()
+
+    def scores(self, table: Table | Matrix, study: Study, warn: Warn) -> Floats:
+        return self.scores_of(ordinal(table, self.schema, warn))
+
+    def scores_of(self, values: Floats, storage: Storage = MEMORY) -> Floats:
+        sums = storage.array((len(values), len(self.start) or len(self.schema.label.classes)))
+        add_leaves(self.trees, values, sums, storage, self.start)
+        if self.start:
+            return sums
+        np.log(np.maximum(sums, RAREST, out=sums), out=sums)
+        return np.diff(sums) if sums.shape[1] == 2 else sums
+
+    def tables(self, model: "Model") -> list[ResultTable]:
+        return [rules.importance_table(self) if self.start else rules.rule_table(self)]
+
+    def figures(self, model: "Model") -> dict[str, Any]:
+        leaves = sum(node.column is None for tree in self.trees for node in tree)
+        figures = {
+            "trees": len(self.trees),
+            "leaves": leaves,
+            "importances": rules.importances(self),
+        }
+        return figures if self.start else figures | {"rules": rules.as_json(self)}
+
+    def bars(self, model: "Model") -> Bars | None:
+        return rules.importance_bars(self)
+
+    def outline(self) -> list[Branch]:
+        return [] if self.start else rules.outline(self)
+
+    def graph(self) -> Forest:
+        return Forest(self.trees, self.start)
+
+    def reordered(self, order: Indices) -> Self:
+        def moved(node: Node) -> Node:
+            value = [-own for own in node.value] if self.start else [node.value[k] for k in order]
+            return msgspec.structs.replace(node, value=tuple(value))
+
+        if len(self.start) > 1:
+            rounds = range(0, len(self.trees), len(order))
+            trees = tuple(self.trees[first + k] for first in rounds for k in order)
+            return msgspec.structs.replace(
+                self, trees=trees, start=tuple(self.start[k] for k in order)
+            )
+        trees = tuple(tuple(moved(n) if n.value else n for n in tree) for tree in self.trees)
+        return msgspec.structs.replace(self, trees=trees, start=tuple(-own for own in self.start))
+
+    def stored(self) -> dict[str, Any]:
+        self._check()
+        return super().stored()
+
+    @classmethod
+    def load(cls, content: Mapping[str, Any]) -> Self:
+        (loaded := super().load(content))._check()
+        return loaded
+
+    def _check(self) -> None:
+        """The compiled loop trusts every place that a tree names."""
+        features, classes = self.schema.features, len(self.schema.label.classes)
+        odd = (
+            isinstance(own, Term)
+            or (isinstance(own, Category) and not (own.missing and own.other))
+            or (
+                isinstance(own, Block) and not (len(features) == 1 and 0 < own.width <= MAX_COLUMNS)
+            )
+            for own in features
+        )
+        if not features or any(odd) or self.schema.sources or self.schema.offset:
+            raise ValueError("its columns are not those of a tree")
+        outputs = classes if classes > 2 else 1
+        whole = len(self.start) == outputs and self.trees and not len(self.trees) % outputs
+        if not (whole if self.start else classes > 1 and len(self.trees) == 1):
+            raise ValueError("its trees do not match its classes")
+        if not all(map(math.isfinite, self.start)):
+            raise ValueError("it holds numbers that are not finite")
+        columns = columns_of(self.schema)
+        for number, tree in enumerate(self.trees, 1):
+            if fault := _fault(tree, columns, 0 if self.start else classes):
+                raise ValueError(f"tree {number} {fault}")
+
+
+def _fault(tree: Tree, columns: list[Number | Category], classes: int) -> str | None:
+    """`classes` is 0 for a boosted tree. Nodes come in the order of their parents."""
+    depths = [0]
+    for place, node in enumerate(tree):
+        if place >= len(depths):
+            return "has a node that no branch leads to"
+        if not all(map(math.isfinite, (*node.value, node.threshold or 0.0))):
+            return "holds a number that is not finite"
+        if node.column is None:
+            chances = min(node.value, default=0) >= 0 and abs(sum(node.value) - 1) < 1e-6
+            if node.children or len(node.value) != (classes or 1) or (classes and not chances):
+                return "has a leaf without a fitting value"
+            continue
+        count, first = len(node.children), len(depths)
+        if node.children != tuple(range(first, first + count)) or first + count > len(tree):
+            return "has a branch that leads to the wrong node"
+        if node.value or not 0 <= node.column < len(columns):
+            return "splits on a column that the model does not have"
+        if isinstance(column := columns[node.column], Category):
+            fits = len(node.routes) == len(column.keys) + 1 and {*node.routes} <= {*range(count)}
+        else:
+            fits = count == 2 and not node.routes and not (classes and node.threshold is None)
+        if not fits or (not classes and count != 2):
+            return "has a split whose branches do not fit its column"
+        shares = [tree[child].share for child in node.children]
+        if not (min(shares) >= 0 and abs(sum(shares) - 1) < 1e-6 and (classes or 0 in shares)):
+            return "has a split whose shares do not add up to 1"
+        depths += [depths[place] + 1] * count
+    if not tree or depths[-1] > MAX_DEPTH:
+        return f"is empty, or deeper than {MAX_DEPTH}"
+    return None
+
+
+def add_leaves(
+    trees: Sequence[Tree],
+    values: Floats,
+    sums: Floats,
+    storage: Storage,
+    start: Sequence[float] = (),
+) -> None:
+    """Add to `sums`, by row and output, any `start` and the leaves that the rows reach."""
+    nodes = [node for tree in trees for node in tree]
+    sizes = [len(tree) for tree in trees]
+    roots, width = np.cumsum(sizes) - sizes, max(len(node.value) for node in nodes)
+    routed = np.array([len(node.routes) for node in nodes])
+    forest = (
+        roots,
+        np.arange(len(trees)) % (sums.shape[1] if width == 1 else 1),
+        np.array([-1 if node.column is None else node.column for node in nodes]),
+        np.array([np.inf if node.threshold is None else node.threshold for node in nodes]),
+        np.repeat(roots, sizes) + [min(node.children, default=0) for node in nodes],
+        np.array([route for node in nodes for route in node.routes], np.int64),
+        np.where(routed, np.cumsum(routed) - routed, -1),
+        np.array([len(node.children) for node in nodes]),
+        np.array([node.share for node in nodes]),
+        np.array([node.value or (0.0,) * width for node in nodes]),
+    )
+    for piece in storage.pieces(*values.shape):
+        part, out = values[piece], sums[piece]
+        out += start or 0.0
+
+        def predict(first: int, stop: int, part: Floats = part, out: Floats = out) -> None:
+            kernels().predict(part[first:stop], forest, out[first:stop])
+
+        shared(predict, len(part), 8 * len(part) * len(trees))

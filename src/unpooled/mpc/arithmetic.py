@@ -1,0 +1,186 @@
+"""Functions of secrets, built from products and comparisons.
+
+Each step that waits for another costs a round trip, so comparisons and products go in batches.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from unpooled.arrays import Floats
+from unpooled.mpc import ring
+from unpooled.mpc.engine import Product
+from unpooled.mpc.secret import PRODUCT_BITS, Operand, Secret, concatenate, stack, together
+
+FLAT = 24  # beyond this, exp(-x) is under 4e-11
+STEEP = 14  # and beyond this, exp(x) is over a million
+_DEGREE = 8
+_SCALE_BITS = 5
+_AGREED_STEPS = 2**32  # to a unit, in a coefficient
+_COEFFICIENT_BITS = 24  # of the higher powers, which are not rounded before they are added up
+
+
+class Logistic(NamedTuple):
+    # Within 1e-7, and within a millionth of its distance from 0 or 1; beyond FLAT, just 0 or 1.
+    probability: Secret
+    softplus: Secret  # log(1 + exp(x)), within 1e-7
+
+
+class Exponential(NamedTuple):
+    value: Secret  # within 1e-7 of itself; below -FLAT, 0 to within 1e-16
+    argument: Secret  # at most STEEP
+    capped: Secret  # 1 where it was more
+
+
+def select(flag: Secret, chosen: Operand, otherwise: Secret) -> Secret:
+    return otherwise + flag * (chosen - otherwise)
+
+
+def all_of(flags: Secret) -> Secret:
+    """Along the first axis."""
+    while len(flags) > 1:
+        half = len(flags) // 2
+        flags = concatenate([flags[:half] * flags[half : 2 * half], flags[2 * half :]])
+    return flags[0]
+
+
+def negative(*values: Secret) -> list[Secret]:
+    """Where each is below 0."""
+    unscaled = (value.scaled(value.bits) for value in values)
+    return together(lambda flat: flat < 0, *unscaled)
+
+
+def ramps(*values: Secret, rough: bool = False) -> Secret:
+    """max(0, value) for each, stacked. A `rough` one may be 2**-16 too low."""
+    stacked = stack(values)
+    return (1 - (stacked.roughly_negative() if rough else stacked < 0)) * stacked
+
+
+def clipped(x: Secret, high: Operand) -> Secret:
+    """To the range from 0 to `high`, by rough comparisons."""
+    below, not_above = _split(stack([x, x - high]).roughly_negative())
+    return (not_above - below) * x + (1 - not_above) * high
+
+
+def magnitude(x: Secret) -> Secret:
+    return (1 - 2 * (x < 0)) * x
+
+
+def largest(x: Secret) -> Secret:
+    """Along the first axis, to within a few times 2**-16."""
+    while len(x) > 1:
+        half = len(x) // 2
+        left, right = x[:half], x[half : 2 * half]
+        x = concatenate([right + ramps(left - right, rough=True)[0], x[2 * half :]])
+    return x[0]
+
+
+def nearest(x: Secret) -> Secret:
+    """The nearest integer. Unlike `Secret.rounded`, it is the same in every run."""
+    guess = (x + 0.5).rounded(0)
+    return guess - (guess > x + 0.5)
+
+
+def approximate(
+    x: Secret, low: float, high: float, *functions: Callable[[Floats], Floats]
+) -> Secret:
+    """Each function's Chebyshev interpolant on an interval, stacked. Values must be below 2**20."""
+    powers = ((x - (low + high) / 2) / (high - low))[np.newaxis].as_factor()
+    while len(powers) < _DEGREE // 2:
+        powers = concatenate([powers, (powers * powers[-1]).as_factor()])
+    higher = powers * powers[-1]
+    table = np.array([_coefficients(function, low, high) for function in functions])
+    flat, half = (_DEGREE // 2, x.share.size), 1 + _DEGREE // 2
+    series = table[:, 1:half] @ powers.reshape(*flat) + table[:, :1]
+    series += higher.reshape(*flat).T.times(table[:, half:].T, ring.matmul, _COEFFICIENT_BITS).T
+    return series.reshape(len(functions), *x.shape)
+
+
+def newton_schulz(
+    x: Secret, one: Floats, product: Product, smallest: float, error: float
+) -> tuple[Secret, Secret]:
+    """x times its inverse, which is within `error` of `one`, and that inverse.
+
+    x, or each of its eigenvalues, is from `smallest` to 1. Each step is scaled for that interval.
+    """
+    size, low = len(x), smallest
+    pair = concatenate([x.rounded(), x.engine.constant(one)])
+    while low < 1 - error:
+        scale = math.floor(2**_SCALE_BITS * 2 / (1 + low) - 1e-9) / 2**_SCALE_BITS
+        pair = pair.as_factor()
+        latest = pair[:size] if product is ring.matmul else concatenate([pair[:size]] * 2)
+        square = pair.times(latest, product).times(scale**2, bits=2 * _SCALE_BITS)
+        pair = pair.times(2 * scale, bits=_SCALE_BITS) - square
+        low = min(own * scale * (2 - own * scale) for own in (low, 1.0))
+    pair = pair.rounded()
+    return pair[:size], pair[size:]
+
+
+def reciprocal(x: Secret, smallest: float) -> Secret:
+    """Of an array from `smallest` to 1. For 0 it is finite."""
+    return newton_schulz(x, np.ones(x.shape), ring.multiply, smallest, 1e-10)[1]
+
+
+def decay(x: Secret) -> Secret:
+    """exp(-x) for x from 0 to FLAT, to a relative error of 1e-7."""
+    power = approximate(x, 0, FLAT, _sixteenth_root_of_decay)[0]
+    for _ in range(4):
+        power = power * power
+    return power
+
+
+def exponential(x: Secret) -> Exponential:
+    below, not_above = _split(stack([x + FLAT, x - STEEP]).roughly_negative())
+    kept, shortfall = _split(stack([not_above, below]) * stack([x - STEEP, x + FLAT]))
+    power = approximate(kept + STEEP - shortfall, -FLAT, STEEP, _root_of_growth)[0]
+    for _ in range(5):
+        power = power * power
+    # Even 4e-11 would count for a row with an extreme cell, by whose square it is multiplied.
+    floor = below.times(float(np.float32(math.exp(-FLAT))), bits=PRODUCT_BITS)
+    return Exponential(power - floor, kept + STEEP, 1 - not_above)
+
+
+def logistic(x: Secret) -> Logistic:
+    far_below, below, not_far_above = _split(stack([x + FLAT, x, x - FLAT]).roughly_negative())
+    slopes = stack([far_below - 2 * below + not_far_above, 1 - below])
+    near_size, ramp = _split(slopes * x)
+    odds = decay(near_size + FLAT * (1 + far_below - not_far_above)).as_factor()
+    ratios = approximate(odds, 0, 1, _reciprocal_of_one_plus, _log1p_ratio)
+    tail, excess = _split(ratios * odds)
+    return Logistic(1 - below - slopes[0] * tail, ramp + excess)
+
+
+def _split(stacked: Secret) -> Sequence[Secret]:
+    return [stacked[k] for k in range(len(stacked))]
+
+
+def _sixteenth_root_of_decay(x: Floats) -> Floats:
+    return np.exp(-x / 16)
+
+
+def _root_of_growth(x: Floats) -> Floats:
+    return np.exp(x / 32)
+
+
+def _reciprocal_of_one_plus(x: Floats) -> Floats:
+    return 1 / (1 + x)
+
+
+def _log1p_ratio(x: Floats) -> Floats:
+    return np.asarray(np.log1p(x) / x)
+
+
+@cache
+def _coefficients(function: Callable[[Floats], Floats], low: float, high: float) -> Floats:
+    """Interpolate a function by a polynomial in a variable that runs from -1/2 to 1/2.
+
+    Machines differ in the last bits of their exponentials and logarithms, and holders that multiply
+    their shares by different numbers get nonsense. So the coefficients are rounded far above that.
+    """
+    series = Chebyshev.interpolate(function, _DEGREE, [low, high])
+    exact = series.convert(domain=[low, high], kind=Polynomial, window=[-0.5, 0.5]).coef
+    return np.asarray(np.rint(exact * _AGREED_STEPS) / _AGREED_STEPS)

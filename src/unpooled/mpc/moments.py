@@ -1,0 +1,237 @@
+"""Standardising the parties' columns in secret, so that no sum over rows is shown.
+
+Each party hands in its columns on their own mean and spread, and those two figures in a wide
+format. The engine joins the figures (Chan, Golub and LeVeque, 1979) and moves each party's rows to
+the joint scale. So a party needs to hear nothing before it hands in, and columns of very different
+sizes all keep their precision.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from unpooled.arrays import Flags, Floats
+from unpooled.errors import InputError
+from unpooled.mpc.arithmetic import magnitude, nearest, negative, reciprocal
+from unpooled.mpc.floating import Exponent, Floating, inverse_sqrt
+from unpooled.mpc.matrices import chunks
+from unpooled.mpc.secret import PRODUCT_BITS, Secret, concatenate, stack
+from unpooled.mpc.shares import Input
+from unpooled.text import quoted
+
+LARGEST = 1e16
+COLUMN_INPUTS = ("rows", "present", "counts", "figures")
+FINEST, FINEST_SHARE = 2.0**-36, 2.0**-35  # of a spread, by itself and beside its mean
+_WIDE_BITS, _LOWEST, _HIGHEST = 60, -36, 56
+_COARSE_BITS = 24
+
+
+class Column(msgspec.Struct, frozen=True, array_like=True):
+    """How an encoded column is treated. Inside the engine its mean square is at most 1."""
+
+    level: bool  # whether it marks a level, and so holds zeros and ones
+    gaps: bool  # whether cells may be missing
+    centred: bool  # inside the engine
+    scaled: bool  # whether the model's weight is for one standard deviation, or for one unit
+    shows_mean: bool  # whether the model holds its mean
+    least_unit: float = 0.0  # magnifying a column beyond this would only magnify its penalty
+
+
+class Support(msgspec.Struct, frozen=True):
+    """All that is shown of the columns before training."""
+
+    seldom: list[bool]  # under `min_count` rows have a value
+    few_nonzero: list[bool]  # under `min_count` have one that is not 0
+    few_not_one: list[bool]
+    constant: list[bool]
+    too_fine: list[bool]  # it varies, but by less than the engine can hold
+
+    @property
+    def rare(self) -> Flags:
+        return np.asarray(np.logical_or(self.few_nonzero, self.few_not_one))
+
+
+def column_inputs(values: Floats, columns: Sequence[Column]) -> dict[str, Input]:
+    """What one party hands in. `values` has NaN for a missing cell, and none beyond `LARGEST`."""
+    present = ~np.isnan(values)
+    count = present.sum(axis=0)
+    first = np.nan_to_num(values[present.argmax(axis=0), range(len(columns))]) if len(values) else 0
+    deviations = np.where(present, values - first, 0.0)  # exactly 0 in a constant column
+    offset = deviations.sum(axis=0) / np.maximum(count, 1)
+    deviations -= present * offset
+    spread = np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / np.maximum(count, 1))
+    deviations /= np.where(spread > 0, spread, 1.0)
+    size = np.abs(first + offset)
+    finest = np.maximum(size * FINEST_SHARE, FINEST)
+    reach = finest + size * ~flags(columns, "centred") + [c.least_unit for c in columns]
+    not_one = np.where(flags(columns, "level"), 2.0**42, count - (values == 1).sum(axis=0))
+    spread = np.where(spread > 0, np.maximum(spread, 2.0**-_WIDE_BITS), 0.0)
+    return {
+        "rows": Input(deviations),
+        "present": Input(present[:, flags(columns, "gaps")].astype(np.float64), 0),
+        "counts": Input(
+            np.array([count, count - (values == 0).sum(axis=0), not_one, count > 0]), 0
+        ),
+        "figures": Input(np.array([first + 0 * offset, offset, spread, finest, reach]), _WIDE_BITS),
+    }
+
+
+def check_range(table: Floats, names: Sequence[str], source: str) -> None:
+    if (beyond := (np.abs(table) > LARGEST).any(axis=0)).any():
+        raise InputError(
+            f"{source}, column {quoted(names[int(beyond.argmax())])}: a value is beyond "
+            f"{LARGEST:.0e}, which would overflow secure computation. Correct it, or give the "
+            "column in larger units."
+        )
+
+
+def flags(columns: Sequence[Column], name: str) -> Flags:
+    return np.array([getattr(column, name) for column in columns], bool)
+
+
+class RoundedMeans(NamedTuple):
+    means: Floating  # of the columns that `Moments.shown` marks; fit to be opened
+    standardised: Secret  # for every column: that mean, or else 0, on the engine's scale
+
+
+class Moments:
+    """The joint means and spreads. Most fields are in a secret power of two of each column."""
+
+    def __init__(
+        self, inputs: Sequence[Mapping[str, Secret]], columns: Sequence[Column], min_count: int
+    ) -> None:
+        self._inputs, self.columns = inputs, columns
+        self.sizes = [len(own["rows"]) for own in inputs]
+        self.rows = sum(self.sizes)
+        counts, figures = (stack([own[name] for own in inputs]) for name in ("counts", "figures"))
+        self._counts, filled = counts[:, 0], counts[:, 3]
+        means, spreads = figures[:, 0] + figures[:, 1], figures[:, 2]
+
+        # Deviations from the first party's mean, which are exactly 0 in a constant column.
+        earlier = np.tri(len(inputs), k=-1) @ filled
+        first, few = negative(earlier - filled, counts[:, :3].sum(axis=0) - min_count)
+        origin = (first * means).sum(axis=0)
+        deviations = filled * (means - origin)
+        variation = (magnitude(deviations) + spreads).sum(axis=0)
+        typical = variation.scaled(-math.ceil(math.log2(len(inputs)))).rounded(_WIDE_BITS)
+        self._power = Exponent.of(typical + figures[:, 4].sum(axis=0), _LOWEST, _HIGHEST)
+        constant, fine = negative(
+            variation.scaled(_WIDE_BITS) - 1, variation - figures[:, 3].sum(axis=0)
+        )
+        shown = concatenate([few, stack([constant, fine - constant])])
+        self.support = Support(*origin.engine.decide("column support", shown).tolist())
+        self._figures = concatenate([origin[np.newaxis], deviations, spreads])
+
+    def join(self) -> None:
+        """Only if no column is `too_fine`."""
+        parties, centred = len(self._inputs), flags(self.columns, "centred")
+        figures = self._in_powers(self._figures).as_factor()
+        origin, deviations, spreads = figures[0], figures[1 : 1 + parties], figures[1 + parties :]
+        shares = self._counts / self.rows
+        if flags(self.columns, "gaps").any():
+            shares *= reciprocal(shares.sum(axis=0), 1 / self.rows)
+        offset = (shares * deviations).sum(axis=0).rounded()
+        self._mean, deviations = origin + offset, deviations - offset
+        uncentred = self._mean * ~centred
+        terms = concatenate([deviations, spreads, uncentred[np.newaxis]])
+        squares = (terms * terms).rounded()
+        variance = (shares * (squares[:parties] + squares[parties:-1])).sum(axis=0)
+        least = np.array([column.least_unit for column in self.columns])
+        floors = np.minimum(least[:, np.newaxis] * 2.0**-self._power.candidates, 2.0) ** 2
+        floor = (self._power.reaches * np.diff(floors)).sum(axis=-1) + floors[:, 0]
+        constant = np.array(self.support.constant, np.float64)
+        self._squares = stack(
+            [variance + squares[-1] + floor + constant * centred, variance + constant]
+        )
+        roots = inverse_sqrt(self._squares)
+        self._unit_root, self._spread_root = roots.at(0), roots.at(1)
+        inverses = roots.fixed.as_factor()
+        self._inverse_unit, self._inverse_spread = inverses[0], inverses[1]
+        self._maps = (
+            concatenate([spreads, deviations, uncentred[np.newaxis]]) * inverses[0]
+        ).rounded()
+
+    def standardised(self, used: Flags) -> Secret:
+        """All parties' rows of these columns, with a missing cell at the mean."""
+        parties, gaps = len(self._inputs), flags(self.columns, "gaps")
+        maps = self._maps[:, used].as_factor()
+        slopes, shifts, gappy = maps[:parties], maps[parties:-1], gaps[used]
+        constants = shifts * ~gappy + maps[-1]
+        rows, present = (concatenate([own[k] for own in self._inputs]) for k in ("rows", "present"))
+        owners, parts = np.repeat(np.arange(parties), self.sizes), []
+        order = np.argsort(np.argsort(~gappy, kind="stable"))
+        for chunk in chunks(self.rows, len(gappy)):
+            own = owners[chunk]
+            part = (rows[chunk][:, used] * slopes[own]).rounded() + constants[own]
+            if gappy.any():
+                shifted = part[:, gappy] + present[chunk][:, used[gaps]] * shifts[:, gappy][own]
+                part = concatenate([shifted, part[:, ~gappy]], axis=1)[:, order]
+            parts.append(part)
+        return concatenate(parts)
+
+    @property
+    def shown(self) -> Flags:
+        """The columns whose means may be opened."""
+        return shown_columns(self.columns, self.support)
+
+    @property
+    def inverse_units(self) -> Floating:
+        """What a column's own numbers are multiplied by inside the engine."""
+        return self._unit_root.floating.shifted(-self._power.value)
+
+    @property
+    def units(self) -> Floating:
+        root = self._unit_root
+        squares = root.half.divide(root.half.divide(self._squares[0].rounded(PRODUCT_BITS)))
+        return Floating(squares * root.mantissa, root.half.value + self._power.value)
+
+    @property
+    def spreads(self) -> Floating:
+        """The mantissa may be far from 1."""
+        return Floating(self._squares[1] * self._inverse_spread, self._power.value)
+
+    @property
+    def model_units(self) -> Floating:
+        """What the columns that the model's weights apply to are multiplied by in the engine."""
+        scaled, plain = flags(self.columns, "scaled"), self.inverse_units
+        # A constant column keeps its own unit. Any other that is scaled may lack only its centring.
+        scaled &= ~np.array(self.support.constant)
+        ratio = self._squares[1] * self._inverse_spread * self._inverse_unit
+        return Floating(plain.mantissa * ~scaled + ratio * scaled, plain.exponent * ~scaled)
+
+    @property
+    def zeros(self) -> Secret:
+        """Where 0 lies on each column's scale."""
+        return -(self._mean * flags(self.columns, "centred")) * self._inverse_unit
+
+    def rounded_means(self) -> RoundedMeans:
+        """Each on a grid that is a power of two, and a small share of the column's spread."""
+        half, bits = self._spread_root.half, precision(self.rows)
+        steps = nearest(half.divide(self._mean).scaled(bits)) * self.shown
+        rounded = (steps * half.look_up(2.0**half.candidates)).scaled(-bits)
+        standardised = (
+            (rounded - self._mean) * flags(self.columns, "centred")
+        ) * self._inverse_unit
+        means = Floating(steps, half.value + self._power.value - bits)
+        return RoundedMeans(means.at(self.shown), standardised)
+
+    def _in_powers(self, wide: Secret) -> Secret:
+        """Divided by each column's power of two. In two parts, since one product would overflow."""
+        coarse, powers = wide.rounded(_COARSE_BITS), self._power.candidates
+        bits = _HIGHEST + _COARSE_BITS
+        tables = (2.0 ** (bits - own - powers) for own in (_COARSE_BITS, _WIDE_BITS))
+        factors = stack([self._power.look_up(np.floor(table)) for table in tables])
+        parts = stack([coarse.scaled(_COARSE_BITS), (wide - coarse).scaled(_WIDE_BITS)])
+        return (parts * factors[:, np.newaxis]).sum(axis=0).scaled(-bits)
+
+
+def shown_columns(columns: Sequence[Column], support: Support) -> Flags:
+    return np.asarray(flags(columns, "shows_mean") & ~support.rare)
+
+
+def precision(rows: int) -> int:
+    """Bits of a mean below its spread. So few that the sum is left open by a spread or more."""
+    return min(max(rows.bit_length() - 3, 0), 10)

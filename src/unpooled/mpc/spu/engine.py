@@ -1,0 +1,60 @@
+"""What SPU's two protocols have in common. Both assume that parties follow the protocol."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from unpooled.mpc import ring
+from unpooled.mpc.engine import Engine, Product
+from unpooled.mpc.ring import Ring
+from unpooled.mpc.secret import Secret
+from unpooled.mpc.spu import runtime
+
+
+class SpuEngine(Engine):
+    """Every role holds shares. SPU is given only flat arrays and matrices, and none is empty."""
+
+    channel: runtime.TopicChannel
+
+    def __init__(self, channel: runtime.TopicChannel) -> None:
+        super().__init__(channel, holders=len(channel.names))
+
+    def multiply(self, left: Secret, right: Secret, product: Product) -> Ring:
+        if product is not ring.multiply:
+            if not (left.share.size and right.share.size):
+                return product(left.share, right.share)
+            whole = self._matrix_product(left, right)
+            return np.triu(whole) if product is ring.upper_matmul else whole
+        shape = np.broadcast_shapes(left.shape, right.shape)
+        if 0 in shape:
+            return self.zeros(shape)
+        flat = (
+            own.rearranged(lambda x: np.broadcast_to(x, shape).ravel()) for own in (left, right)
+        )
+        return self._product(*flat).reshape(shape)
+
+    def truncate(self, shares: Ring, bits: int) -> Ring:
+        return self._truncate(shares.ravel(), bits).reshape(shares.shape) if shares.size else shares
+
+    def negative(self, shares: Ring, rough: bool) -> Ring:
+        return self._sign(shares.ravel(), rough).reshape(shares.shape) if shares.size else shares
+
+    def intersect(self, tags: Sequence[str]) -> list[str]:
+        """Show all parties the tags that they all hold. Tags are distinct and alphanumeric."""
+        self.opened.enter("id counts", "shared ids")
+        if len(self.holders) > 2:
+            self.opened.enter("pairwise match count")
+        return runtime.intersect(self.channel, tags)
+
+    @abstractmethod
+    def _product(self, left: Secret, right: Secret) -> Ring: ...
+
+    @abstractmethod
+    def _matrix_product(self, left: Secret, right: Secret) -> Ring: ...
+
+    @abstractmethod
+    def _truncate(self, shares: Ring, bits: int) -> Ring: ...
+
+    @abstractmethod
+    def _sign(self, shares: Ring, rough: bool) -> Ring: ...

@@ -1,0 +1,1 @@
+"""The `dp` level: clipping, noise, and the ledger of what each table has spent."""

@@ -1,0 +1,77 @@
+"""Whole studies under mpc, on the built-in engine or on one with no secrets."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from sklearn import datasets
+
+import support
+from mpc.clear import ClearEngine
+from unpooled.listener import Listener
+from unpooled.models.registry import make_study
+from unpooled.mpc import ring
+from unpooled.mpc.secret import Secret
+from unpooled.runs.simulation import Simulation
+from unpooled.tables.frames import from_frame
+from unpooled.wire.codec import encode
+
+
+@dataclass
+class Run(Listener):
+    """On the clear engine, `shown` is all that was opened, and no value may leave its range."""
+
+    sites: list
+    options: dict
+    clear: bool = True
+    warnings: list = field(default_factory=list)
+    shown: list = field(default_factory=list)
+
+    def warn(self, text):
+        self.warnings.append(text)
+
+    def __call__(self):
+        tables = {
+            f"p{k}": from_frame(site, f"p{k}") if isinstance(site, pd.DataFrame) else site
+            for k, site in enumerate(self.sites)
+        }
+        label = {} if self.options.get("model") == "one-class" else {"label": "y"}
+        study = make_study({**label, "privacy": "mpc", **self.options})
+        self.simulation = Simulation(tables, study, self, keeps=True)
+        if self.clear:
+            self.simulation.network._compute = self._compute
+        self.results = self.simulation.run()
+        self.model = self.results["p0"].model
+        return self
+
+    def _compute(self, steps):
+        first, second, *_ = (step.job for step in steps.values())
+        engine, inputs = ClearEngine(), []
+        engine.shown = self.shown
+        for one, other in zip(first.shares, second.shares, strict=True):
+            halves = one.secrets(engine), other.secrets(engine)
+            inputs.append(
+                {
+                    name: Secret(engine, ring.add(own.share, halves[1][name].share), own.bits)
+                    for name, own in halves[0].items()
+                }
+            )
+        return dict.fromkeys(steps, encode(first.program.run(engine, inputs)))
+
+
+def study(frame, parties=3, clear=True, **options):
+    """`parties` is their number, or their frames."""
+    sites = support.divided(frame, parties) if isinstance(parties, int) else parties
+    return Run(sites, options, clear)()
+
+
+def framed(table, labels):
+    return pd.DataFrame(np.asarray(table)).add_prefix("x").assign(y=np.asarray(labels))
+
+
+def synthetic(model, rows=300, columns=5, classes=2, seed=0):
+    return framed(*support.problem(model, rows, columns, classes, seed))
+
+
+def shipped(name):
+    return framed(*getattr(datasets, f"load_{name}")(return_X_y=True))
