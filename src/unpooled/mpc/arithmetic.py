@@ -13,11 +13,12 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from unpooled.arrays import Floats
 from unpooled.mpc import ring
-from unpooled.mpc.engine import Product
+from unpooled.mpc.ring import Product
 from unpooled.mpc.secret import PRODUCT_BITS, Operand, Secret, concatenate, stack, together
 
 FLAT = 24  # beyond this, exp(-x) is under 4e-11
 STEEP = 14  # and beyond this, exp(x) is over a million
+FAR = 2**20  # the size of an exponential's argument that a product may rely on
 _DEGREE = 8
 _SCALE_BITS = 5
 _AGREED_STEPS = 2**32  # to a unit, in a coefficient
@@ -32,8 +33,7 @@ class Logistic(NamedTuple):
 
 class Exponential(NamedTuple):
     value: Secret  # within 1e-7 of itself; below -FLAT, 0 to within 1e-16
-    argument: Secret  # at most STEEP
-    capped: Secret  # 1 where it was more
+    beyond: Secret  # 1 where the argument was out of range
 
 
 def select(flag: Secret, chosen: Operand, otherwise: Secret) -> Secret:
@@ -95,7 +95,7 @@ def approximate(
     higher = powers * powers[-1]
     table = np.array([_coefficients(function, low, high) for function in functions])
     flat, half = (_DEGREE // 2, x.share.size), 1 + _DEGREE // 2
-    series = table[:, 1:half] @ powers.reshape(*flat) + table[:, :1]
+    series: Secret = table[:, 1:half] @ powers.reshape(*flat) + table[:, :1]
     series += higher.reshape(*flat).T.times(table[:, half:].T, ring.matmul, _COEFFICIENT_BITS).T
     return series.reshape(len(functions), *x.shape)
 
@@ -133,15 +133,17 @@ def decay(x: Secret) -> Secret:
     return power
 
 
-def exponential(x: Secret) -> Exponential:
-    below, not_above = _split(stack([x + FLAT, x - STEEP]).roughly_negative())
+def exponential(x: Secret, floor: float | None = None) -> Exponential:
+    """An argument above STEEP counts as STEEP. It is out of range, as is one below any `floor`."""
+    tests = stack([x + FLAT, x - STEEP, *([] if floor is None else [x - floor])]).roughly_negative()
+    below, not_above = tests[0], tests[1]
     kept, shortfall = _split(stack([not_above, below]) * stack([x - STEEP, x + FLAT]))
     power = approximate(kept + STEEP - shortfall, -FLAT, STEEP, _root_of_growth)[0]
     for _ in range(5):
         power = power * power
     # Even 4e-11 would count for a row with an extreme cell, by whose square it is multiplied.
-    floor = below.times(float(np.float32(math.exp(-FLAT))), bits=PRODUCT_BITS)
-    return Exponential(power - floor, kept + STEEP, 1 - not_above)
+    least = below.times(float(np.float32(math.exp(-FLAT))), bits=PRODUCT_BITS)
+    return Exponential(power - least, 1 - not_above + tests[2:].sum(axis=0))
 
 
 def logistic(x: Secret) -> Logistic:

@@ -1,29 +1,22 @@
-"""What an engine must do, and the only ways out of it.
+"""One role's side of a secure computation, and the only ways to show a secret."""
 
-A secret is a sum of shares, so adding, slicing and scaling need no engine. An engine supplies the
-three operations that need messages: a product, a truncation and a sign.
-"""
-
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from unpooled.arrays import Flags, Floats
 from unpooled.errors import PeerError
-from unpooled.mpc import ring
+from unpooled.mpc import functions, piecewise, ring  # noqa: F401  (they answer NumPy's calls)
 from unpooled.mpc.channel import Channel
 from unpooled.mpc.opened import OpenedValues
 from unpooled.mpc.ring import Ring
-from unpooled.mpc.secret import FRACTION_BITS, Secret
-
-Product: TypeAlias = Callable[[Ring, Ring], Ring]  # `ring.multiply`, or a product of matrices
+from unpooled.mpc.secret import FRACTION_BITS, Operations, RangeTests, Secret
 
 
-class Engine(ABC):
+class Engine(Operations):
     """One role's side. All roles make the same calls in the same order.
 
     The channel's names are the roles: first those who hold shares, of whom the first leads.
@@ -32,39 +25,16 @@ class Engine(ABC):
     def __init__(self, channel: Channel, holders: int) -> None:
         self.channel, self.holders = channel, channel.names[:holders]
         self.holds, self.leads = channel.name in self.holders, channel.name == channel.names[0]
-        self.opened = OpenedValues()
+        self.opened, self.range_tests = OpenedValues(), RangeTests()
         self.progress: Callable[[int], None] = lambda steps: None
 
-    @abstractmethod
-    def prepare(self, secrets: Sequence[Secret]) -> None:
-        """Do what each of these needs once in order to be a factor, and keep that in it."""
-
-    @abstractmethod
-    def multiply(self, left: Secret, right: Secret, product: Product) -> Ring:
-        """Shares of the exact product in the ring. Both factors are prepared."""
-
-    @abstractmethod
-    def truncate(self, shares: Ring, bits: int) -> Ring:
-        """Shares of the value over 2**bits, rounded up or down, for 1 to 64 bits.
-
-        The value must be below 2**125 in size. Nothing can go wrong within that range.
-        """
-
-    @abstractmethod
-    def negative(self, shares: Ring, rough: bool) -> Ring:
-        """Shares of 1 where the value is below 0, and else of 0.
-
-        A `rough` comparison may also give 1 for a value from 0 up to 2**64.
-        """
-
-    def flush(self) -> None:  # noqa: B027
+    def flush(self) -> None:
         """Send whatever this role has held back in order to make fewer messages."""
 
     def zeros(self, shape: ring.Shape) -> Ring:
         return np.zeros(shape, ring.ELEMENT if self.holds else ring.ABSENT)
 
     def constant(self, values: ArrayLike, bits: int = FRACTION_BITS) -> Secret:
-        """A public value, in the form of a secret."""
         share = ring.encode(values, bits) if self.leads else self.zeros(np.shape(values))
         return Secret(self, share, bits)
 

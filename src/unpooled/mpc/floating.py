@@ -27,7 +27,7 @@ class Exponent(NamedTuple):
     def of(cls, x: Secret, lowest: int, highest: int, step: int = 1) -> "Exponent":
         """The largest candidate for which 2**candidate <= x, or else the first."""
         candidates = np.arange(lowest, highest + 1, step, dtype=np.float64)
-        x = x.widened(-lowest)
+        x = x.unbounded.widened(-lowest)
         powers = x.engine.constant(2.0 ** candidates[1:], x.bits)
         return cls(1 - (x[..., np.newaxis] < powers), candidates)
 
@@ -42,10 +42,15 @@ class Exponent(NamedTuple):
     def halved(self) -> "Exponent":
         return Exponent(self.reaches, self.candidates / 2)
 
-    def divide(self, x: Secret) -> Secret:
-        """x / 2**exponent, exactly. It has as many more fraction bits as the highest candidate."""
+    @property
+    def inverse_power(self) -> Secret:
+        """2**-exponent, exactly. It has as many fraction bits as the highest candidate."""
         highest = int(self.candidates[-1])
-        return (x * self.look_up(2.0 ** (highest - self.candidates))).scaled(-highest)
+        return self.look_up(2.0 ** (highest - self.candidates)).scaled(-highest)
+
+    def divide(self, x: Secret) -> Secret:
+        """Return x / 2**exponent, exactly."""
+        return x.times(self.inverse_power)
 
 
 class Floating(NamedTuple):
@@ -100,14 +105,16 @@ class Floating(NamedTuple):
         sign = 1 - 2 * (self.mantissa < 0)
         size, least = Floating.of(sign * self.mantissa), 2.0 ** (bits - 1)
         digits = nearest(size.mantissa * least)
-        zero, carried = negative(digits - least, 2 * least - 1 - digits)
+        zero, carried = negative(digits - least, -digits + (2 * least - 1))
         exponent = self.exponent + size.exponent + carried - (bits - 1)
         rounded = (1 - zero) * stack([sign * (digits - carried * least), exponent])
         return Floating(rounded[0], rounded[1])
 
     def open(self, name: str) -> Floats:
         """Show the leader both parts, so only of a value that has been rounded for it."""
-        mantissa, exponent = self.mantissa.engine.open(name, stack(self))
+        mantissa, exponent = self.mantissa.engine.open(  # type: ignore[attr-defined]
+            name, stack(self)
+        )
         return np.asarray(np.ldexp(mantissa, exponent.clip(-900, 900).astype(np.intc)))
 
 
@@ -145,20 +152,6 @@ def log(x: Secret, lowest: int, highest: int) -> Secret:
     """Of x from 2**lowest up to 2**(highest + 1), within 1e-7."""
     exponent = Exponent.of(x := x.rounded(), lowest, highest)
     return approximate(exponent.divide(x), 1, 2, np.log)[0] + exponent.value * math.log(2)
-
-
-def inverse_and_log(x: Secret) -> tuple[Secret, Secret]:
-    """Of x from 2**-24 to 2**40. For large arrays: the exponent takes three times three tests."""
-    exponents = []
-    for step, lowest in ((16, -24), (4, 0), (1, 0)):
-        exponents.append(Exponent.of(x := x.rounded(), lowest, lowest + 3 * step, step))
-        x = exponents[-1].divide(x)
-    guesses = approximate(x := x.rounded(), 1, 2, np.reciprocal, np.log).rounded()
-    inverse, logarithm = guesses[0] * (2 - x * guesses[0]), guesses[1]
-    for exponent in reversed(exponents):
-        inverse = exponent.divide(inverse.rounded(50))
-        logarithm += exponent.value * math.log(2)
-    return inverse, logarithm
 
 
 def _inverse_sqrt(x: Floats) -> Floats:

@@ -9,6 +9,7 @@ from unpooled.mpc.builtin.dealer import Dealer
 from unpooled.mpc.builtin.holder import Holder
 from unpooled.mpc.channel import Channel, Logged
 from unpooled.mpc.engine import Engine
+from unpooled.mpc.exit import Findings, release
 from unpooled.mpc.opened import OpenedValues
 from unpooled.mpc.secret import Secret
 from unpooled.mpc.shares import Layout, Shares
@@ -28,6 +29,10 @@ class Program(msgspec.Struct, frozen=True, kw_only=True):
 
     def run(self, engine: Engine, inputs: Inputs) -> object:
         """Every computing role runs this. Only the leader's result counts."""
+        return release(engine, self.compute(engine, inputs))
+
+    def compute(self, engine: Engine, inputs: Inputs) -> Findings:
+        """Work out the figures, and leave them secret."""
         raise NotImplementedError
 
     def forecast(self, layouts: Sequence[Layout], engine: EngineName, roles: int) -> str:

@@ -111,7 +111,7 @@ class Moments:
         means, spreads = figures[:, 0] + figures[:, 1], figures[:, 2]
 
         # Deviations from the first party's mean, which are exactly 0 in a constant column.
-        earlier = np.tri(len(inputs), k=-1) @ filled
+        earlier = (filled.T @ np.tri(len(inputs), k=-1).T).T
         first, few = negative(earlier - filled, counts[:, :3].sum(axis=0) - min_count)
         origin = (first * means).sum(axis=0)
         deviations = filled * (means - origin)
@@ -122,7 +122,7 @@ class Moments:
             variation.scaled(_WIDE_BITS) - 1, variation - figures[:, 3].sum(axis=0)
         )
         shown = concatenate([few, stack([constant, fine - constant])])
-        self.support = Support(*origin.engine.decide("column support", shown).tolist())
+        self.support = Support(*origin.engine.decide("column support", shown).tolist())  # type: ignore[attr-defined]
         self._figures = concatenate([origin[np.newaxis], deviations, spreads])
 
     def join(self) -> None:

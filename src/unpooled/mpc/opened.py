@@ -88,6 +88,17 @@ OPENED = MappingProxyType(
 )
 
 
+class Opening(str):
+    """The declaration of something that secure computation may show. As text, it is its name."""
+
+    meaning: str
+
+    def __new__(cls, name: str, meaning: str) -> "Opening":
+        opening = super().__new__(cls, name)
+        opening.meaning = meaning
+        return opening
+
+
 class OpenedValues:
     """The names of what one party has shown or seen. Nothing outside `OPENED` can be entered."""
 

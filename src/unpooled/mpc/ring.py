@@ -5,6 +5,7 @@ A role that holds no shares has arrays of the type `ABSENT`, which have a shape 
 """
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -16,6 +17,7 @@ from unpooled.arrays import Floats
 Ring: TypeAlias = NDArray[np.void]
 Words: TypeAlias = NDArray[np.uint64]
 Shape: TypeAlias = tuple[int, ...]
+Product: TypeAlias = Callable[[Ring, Ring], Ring]  # `multiply`, or a product of matrices
 
 ELEMENT, WORD, ABSENT = np.dtype("V16"), np.dtype("<u8"), np.dtype([])
 

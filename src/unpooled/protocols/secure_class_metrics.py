@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unpooled.arrays import Floats, Indices
-from unpooled.arrays.scan import Segments, cumulative_sums
+from unpooled.arrays.scan import Segments
 from unpooled.evidence import Bins, Metrics, Validation
 from unpooled.mpc.arithmetic import all_of, nearest
 from unpooled.mpc.engine import Engine
@@ -145,8 +145,8 @@ def _by_rising_score(inputs: Inputs) -> dict[str, Secret]:
     """Merge the parties' lists. Where several hold one score, its last row has all its counts."""
     lists = [concatenate([own[name] for own in inputs]) for name in ("scores", "by score")]
     keys, counts = merged(lists, [len(own["scores"]) for own in inputs])
-    counts = Segments(repeats(keys), concatenate).totals(counts)
-    upto = cumulative_sums(counts[:, :2], concatenate).T
+    counts = Segments(repeats(keys)).totals(counts)
+    upto = np.cumsum(counts[:, :2], axis=0).T
     return {
         "negatives": counts[:, 0],
         "positives": counts[:, 1],

@@ -20,7 +20,7 @@ from unpooled.mpc.arithmetic import reciprocal
 from unpooled.mpc.engine import Engine
 from unpooled.mpc.floating import Exponent, Floating
 from unpooled.mpc.job import Inputs
-from unpooled.mpc.secret import Secret, concatenate
+from unpooled.mpc.secret import Secret
 from unpooled.mpc.shares import Input
 
 _WIDE_BITS, _LOWEST, _HIGHEST = 60, -30, 36  # of weights and counts, and of their mean
@@ -140,7 +140,8 @@ class RegressionTrainer(Trainer):
         if (continues := self._extras.get("cluster")) is None:
             return residuals
         self.clusters = round(self._engine.open("cluster count", (1 - continues).sum()).item())
-        return Segments(continues, concatenate).totals(residuals)
+        totals: Secret = Segments(continues).totals(residuals)
+        return totals
 
     def _score(self, held: Problem, weights: Secret) -> Secret:
         if self._settings.regresses:

@@ -90,10 +90,10 @@ class PartialLikelihood(Likelihood):
     @cached_property
     def _counts(self) -> Floats:
         """Each of the tied events counts with their mean weight."""
-        return self._sets.tie_means(self._observed)
+        return np.asarray(self._sets.tie_means(self._observed))
 
     @cached_property
-    def _sets(self) -> RiskSets[Floats]:
+    def _sets(self) -> RiskSets:
         keys = np.column_stack([self.strata, self.times, self.rows.targets[0]])[self._order]
         same = np.cumprod(np.diff(keys, axis=0, prepend=np.nan) == 0, axis=1).astype(np.float64)
-        return RiskSets(same[:, :1], same[:, 2:], np.concatenate, np.reciprocal)
+        return RiskSets(same[:, :1], same[:, 2:])

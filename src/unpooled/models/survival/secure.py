@@ -12,16 +12,15 @@ import math
 import numpy as np
 
 from unpooled.arrays import Indices
-from unpooled.arrays.scan import cumulative_sums
 from unpooled.models.linear.secure.inputs import OwnPart, pooled_inputs
 from unpooled.models.linear.secure.likelihood import Curve, SecureLikelihood
 from unpooled.models.linear.secure.problem import Problem, Refusal
 from unpooled.models.linear.secure.training import Trainer
 from unpooled.models.regression.secure import RegressionTrainer, RegressionTraining, column
 from unpooled.models.survival.risk_sets import RiskSets, risk_order
+from unpooled.mpc import functions
 from unpooled.mpc.arithmetic import exponential
 from unpooled.mpc.engine import Engine
-from unpooled.mpc.floating import inverse_and_log
 from unpooled.mpc.job import Inputs
 from unpooled.mpc.matrices import gram, inner
 from unpooled.mpc.secret import PRODUCT_BITS, Secret, concatenate, stack
@@ -74,7 +73,7 @@ class _CoxTrainer(RegressionTrainer):
             rows = dict(zip(rows, merged(list(rows.values()), sizes), strict=True))
         joined = program.merges | (np.diff(owners, axis=0, prepend=-1) == 0)
         same = repeats(concatenate([rows.pop("strata"), rows.pop("keys")], axis=1)) * joined
-        self._sets = RiskSets(same[:, :1], same[:, 1:], concatenate, _reciprocal)
+        self._sets = RiskSets(same[:, :1], same[:, 1:])
         self._table, self._targets = rows.pop("table").as_factor(), rows.pop("events")
         self._sample_weights, self._extras = rows.pop("weights", None), rows
 
@@ -92,7 +91,7 @@ class _CoxTrainer(RegressionTrainer):
 class _PartialLikelihood(SecureLikelihood):
     bounded, least = False, -64.0
 
-    def __init__(self, problem: Problem, sets: RiskSets[Secret], log_unit: Secret | int) -> None:
+    def __init__(self, problem: Problem, sets: RiskSets, log_unit: Secret | int) -> None:
         super().__init__(problem)
         self._sets, self._log_unit, self._is_wide = sets, log_unit, False
         self._counts = self._observed = problem.weighted(problem.targets).as_factor()
@@ -102,11 +101,11 @@ class _PartialLikelihood(SecureLikelihood):
     def curve(self, table: Secret, weights: Secret) -> Curve:
         problem, counts, observed = self.problem, self._counts, self._observed
         sets, scores = self._in_range(self.scores(table, weights))
-        hazards, scores, beyond = exponential(scores)
+        hazards, beyond = exponential(scores)
         risks = problem.weighted(hazards).as_factor()
         totals = sets.totals(concatenate([risks, (risks * table).rounded()], axis=1)).rounded()
         at_risk = totals[:, :1] + (1 - problem.targets)
-        inverse, log = inverse_and_log(at_risk)
+        inverse, log = 1 / at_risk, functions.log(at_risk)
         means, jumps = (totals[:, 1:] * inverse).as_factor(), (counts * inverse).rounded()
         expected = (risks * sets.cumulative(jumps)).as_factor()
         residuals = expected - observed
@@ -114,7 +113,8 @@ class _PartialLikelihood(SecureLikelihood):
 
         def score_residuals() -> Secret:
             spread = risks * sets.cumulative((jumps * means).rounded())
-            return residuals * table + observed * sets.tie_means(means) - spread
+            found: Secret = residuals * table + observed * sets.tie_means(means) - spread
+            return found
 
         return Curve(
             loss.rounded(PRODUCT_BITS),
@@ -125,7 +125,7 @@ class _PartialLikelihood(SecureLikelihood):
             beyond.sum() + (at_risk < _LEAST_AT_RISK).sum(),
         )
 
-    def _in_range(self, scores: Secret) -> tuple[RiskSets[Secret], Secret]:
+    def _in_range(self, scores: Secret) -> tuple[RiskSets, Secret]:
         """Return risk sets and scores whose exponentials fit the fixed point.
 
         Once a score has been large, each is measured from about the largest in its risk set, as in
@@ -134,16 +134,12 @@ class _PartialLikelihood(SecureLikelihood):
         sets = self._sets
         if not self._is_wide:
             far = stack([_PLAIN_SCORE - scores, _PLAIN_SCORE + scores]).roughly_negative()
-            self._is_wide = bool(scores.engine.decide("hazard range", far.sum() > 0))
+            self._is_wide = bool(scores.engine.decide("hazard range", far.sum() > 0))  # type: ignore[attr-defined]
         if not self._is_wide:
             return sets, scores
-        floors = cumulative_sums(1 - sets.same_stratum, concatenate).scaled(_STRATUM_STEP_BITS)
+        floors = functions.cumsum(1 - sets.same_stratum).scaled(_STRATUM_STEP_BITS)
         origins = sets.at_end_of_tie(running_maximum(scores.rounded(0) + floors) - floors)
         falls = origins[:-1] - origins[1:]
         # Most factors are exp(0), whose small error would otherwise grow from row to row.
         factors = exponential(concatenate([0 * origins[:1], falls])).value
         return sets.discounted((factors * (2 - factors[:1])).rounded()), scores - origins
-
-
-def _reciprocal(x: Secret) -> Secret:
-    return inverse_and_log(x)[0].as_factor()

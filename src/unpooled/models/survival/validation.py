@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from unpooled.arrays import Floats
-from unpooled.arrays.scan import Segments, cumulative_sums
+from unpooled.arrays.scan import Segments
 from unpooled.evidence import Validation
 from unpooled.mpc.arithmetic import nearest
 from unpooled.mpc.engine import Engine
@@ -53,11 +53,11 @@ class Concordance(Program, frozen=True, kw_only=True):
         lower = concatenate([0 * events, upto, 0 * events + 1], axis=1)
         holds = lower[:, 1:] - lower[:, :-1]
         beaten = lower[:, 1:] + lower[:, :-1]  # twice, by a row of each bin; a tie counts once
-        later = cumulative_sums(beaten[::-1], concatenate)[::-1] - beaten
+        later = np.cumsum(beaten[::-1], axis=0)[::-1] - beaten
         doubled = (holds * later).sum(axis=1).reshape(-1, 1)
         # Events at one time are no pair. They lie in falling risk, so all have counted as right.
         same = repeats(concatenate([moments, moments + upto.sum(axis=1).reshape(-1, 1)], axis=1))
-        counts = Segments(same, concatenate).running_sums(same)
+        counts = Segments(same).running_sums(same)
         tied, alike = counts[:, :1], counts[:, 1:]
         right = (events * (doubled - 2 * tied + alike)).sum()
         pairs = (events * (np.arange(rows)[::-1, np.newaxis] - tied)).sum()

@@ -15,9 +15,9 @@ from unpooled.arrays import Flags, Floats
 from unpooled.mpc import ring
 from unpooled.mpc.builtin.groups import BITS, NUMBERS, WORDS, Group, unsliced
 from unpooled.mpc.channel import Channel
-from unpooled.mpc.engine import Engine, Product
+from unpooled.mpc.engine import Engine
 from unpooled.mpc.randomness import RandomStream, new_key
-from unpooled.mpc.ring import Ring, Shape
+from unpooled.mpc.ring import Product, Ring, Shape
 from unpooled.mpc.secret import Secret
 
 _BATCH_BYTES = 2**18

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from unpooled.mpc import ring
 from unpooled.mpc.builtin.groups import BITS, NUMBERS, WORDS, Group, bit_rows, unsliced
 from unpooled.mpc.channel import Channel
-from unpooled.mpc.engine import Engine, Product, out_of_step
+from unpooled.mpc.engine import Engine, out_of_step
 from unpooled.mpc.randomness import KEY_BYTES, RandomStream
-from unpooled.mpc.ring import Ring, Shape, Words
+from unpooled.mpc.ring import Product, Ring, Shape, Words
 from unpooled.mpc.secret import Secret
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from unpooled.mpc import ring
-from unpooled.mpc.engine import Engine, Product
-from unpooled.mpc.ring import Ring
+from unpooled.mpc.engine import Engine
+from unpooled.mpc.ring import Product, Ring
 from unpooled.mpc.secret import Secret
 from unpooled.mpc.spu import runtime
 

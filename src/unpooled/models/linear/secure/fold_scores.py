@@ -41,7 +41,7 @@ def fold_score(held: Problem, scores: Secret, settings: Settings) -> Secret:
 
 def _auc(scores: Secret, labels: Secret) -> Secret:
     """By the positives' ranks. Rounding breaks ties at random."""
-    rows, arithmetic = len(labels), SecureArithmetic(scores.engine)
+    rows, arithmetic = len(labels), SecureArithmetic(scores.engine)  # type: ignore[arg-type]
     _, labels = merged([scores, labels], [1] * rows)
     positives = labels.sum()
     beaten = (labels[:, 0] * np.arange(rows)).sum() - (positives * (positives - 1)).scaled(-1)

@@ -97,7 +97,7 @@ class PoissonLikelihood(SecureLikelihood):
 
     def curve(self, table: Secret, weights: Secret) -> Curve:
         problem, counts = self.problem, self.problem.targets
-        means, scores, beyond = exponential(self.scores(table, weights))
+        means, beyond = exponential(scores := self.scores(table, weights))
         means = means.rounded()
         deviances = means - counts + counts * (problem.extras["log counts"] - scores)
         first, second = problem.weighted(means - counts), problem.weighted(means)

@@ -151,7 +151,7 @@ class Newton:
         inverse = trace.divide(inverse).rounded()
         shortfall += diagonal(inverse).sum() * _ROUNDING
         if not steps and self._engine.decide("refusal", shortfall > _SHORTFALL):
-            flat = np.eye(size) - (inverse @ hessian).rounded()
+            flat = -(inverse @ hessian).rounded() + np.eye(size)
             raise Refusal("collinearity", self._involved(flat))
         return matrices.Inverse(inverse, shortfall)
 

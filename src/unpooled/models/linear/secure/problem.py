@@ -53,7 +53,7 @@ class Problem:
 
     @property
     def engine(self) -> Engine:
-        return self.table.engine
+        return self.table.engine  # type: ignore[return-value]
 
     @property
     def rows(self) -> int:

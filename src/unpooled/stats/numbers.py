@@ -1,0 +1,77 @@
+"""What statistical code needs beyond NumPy's calls, for floats and for secrets alike."""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.mpc import arithmetic, functions, matrices
+from unpooled.mpc.piecewise import piecewise
+from unpooled.mpc.secret import Secret
+
+Numbers: TypeAlias = Any  # a NumPy array or a number, or a `Secret`
+
+
+def reused(x: Numbers) -> Numbers:
+    """Say that x or its slices will be in several products, which share work on a secret."""
+    return x.as_factor() if isinstance(x, Secret) else x
+
+
+def within(x: Numbers, low: float, high: float) -> Numbers:
+    """Say what follows from the mathematics: that x lies in this range."""
+    return x.within(low, high) if isinstance(x, Secret) else x
+
+
+def negative(*values: Numbers) -> list[Numbers]:
+    """Tell where each is below 0. Secrets are compared in the messages of one."""
+    if any(isinstance(value, Secret) for value in values):
+        return arithmetic.negative(*(value.unbounded for value in values))
+    return [np.less(value, 0) for value in values]
+
+
+def departures(x: Numbers) -> Numbers:
+    """Count the values that have left their range since the last call, in the work that gave x."""
+    count = functions.departures(x.engine) if isinstance(x, Secret) else None
+    return 0 if count is None else count
+
+
+def inner(left: Numbers, right: Numbers) -> Numbers:
+    """Add up the elementwise products."""
+    return matrices.inner(left, right) if isinstance(left, Secret) else np.vdot(left, right)
+
+
+def gram(table: Numbers, weights: Numbers | None = None) -> Numbers:
+    """Return table.T @ (weights * table), where `weights` is a column."""
+    if isinstance(table, Secret):
+        return matrices.gram(table, weights)
+    return table.T @ (table if weights is None else weights * table)
+
+
+def logistic(x: Numbers) -> tuple[Numbers, Numbers]:
+    """Return 1 / (1 + exp(-x)) and log(1 + exp(x)), both precise where they are near 0."""
+    if isinstance(x, Secret):
+        return functions.logistic(x)
+    odds = np.exp(-np.abs(x))
+    return np.where(x < 0, odds, 1.0) / (1.0 + odds), np.log1p(odds) + np.maximum(x, 0.0)
+
+
+def smooth(
+    edges: Sequence[float],
+) -> Callable[[Callable[[Floats], Sequence[Floats]]], Callable[[Numbers], Sequence[Numbers]]]:
+    """Let a function of floats, which returns several arrays, take secrets too.
+
+    Between two neighbouring `edges` it must be close to a polynomial of degree 8.
+    """
+
+    def extend(function: Callable[[Floats], Sequence[Floats]]) -> Any:
+        @wraps(function)
+        def extended(x: Numbers) -> Sequence[Numbers]:
+            if isinstance(x, Secret):
+                return piecewise(function, tuple(edges), x)
+            return function(np.asarray(x, np.float64))
+
+        return extended
+
+    return extend
