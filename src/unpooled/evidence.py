@@ -66,7 +66,7 @@ class Bins(msgspec.Struct, frozen=True):
 
     rows: tuple[float, ...]
     positives: tuple[float, ...] = ()  # two classes
-    fitted: tuple[float, ...] = ()  # each bin's mean score, or mean prediction of a number
+    fitted: tuple[float, ...] = ()  # each bin's mean log odds, or else mean score or prediction
     residual: tuple[float, ...] = ()  # regression: its mean residual,
     spread: tuple[float, ...] = ()  # and the residuals' standard deviation
 

@@ -22,7 +22,7 @@ from unpooled.evaluation.predict import predicted_codes
 from unpooled.models.model import Model
 from unpooled.schema.labels import class_codes
 from unpooled.schema.targets import label_numbers
-from unpooled.stats.links import LOGIT
+from unpooled.stats.links import ProbabilityLink
 from unpooled.tables.frames import column_from_values
 
 
@@ -83,7 +83,9 @@ class Classifier(ClassifierMixin, Supervised):  # type: ignore[misc]
 
 class Probabilistic(Classifier):
     def predict_log_proba(self, X: Any) -> Floats:
-        return LOGIT.log_inverse(self._scores(X))
+        link = self._family.link
+        assert isinstance(link, ProbabilityLink)
+        return link.log_inverse(self._scores(X))
 
     def predict_proba(self, X: Any) -> Floats:
         return np.exp(self.predict_log_proba(X))

@@ -16,7 +16,7 @@ from unpooled.schema.targets import check_events, label_numbers, times_in
 from unpooled.schema.terms import refuse_cells
 from unpooled.schema.types import Block, Label
 from unpooled.stats import tallies
-from unpooled.stats.links import IDENTITY, LOG
+from unpooled.stats.links import IDENTITY, LogLink
 from unpooled.stats.metrics import exact_metrics
 from unpooled.stats.tallies import Scored
 from unpooled.tables.column import Column
@@ -87,7 +87,7 @@ def _numbers(model: Model, table: Table | Matrix, column: Column) -> Floats:
         assert isinstance(table, Table)
         check_events(column, values)
         return np.column_stack([times_in(table.require(duration, "--time")), values])
-    if model.family.link is LOG:
+    if isinstance(model.family.link, LogLink):
         refuse_cells(column, values < 0, "a count cannot be negative")
     return values
 

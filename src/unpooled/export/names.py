@@ -83,8 +83,12 @@ def _cases(word: str) -> tuple[str, ...]:
     return word, word.lower(), word.upper(), word.capitalize(), word.title()
 
 
-def has_log_link(model: Model) -> bool:
-    """Whether a prediction is the exponential of the score."""
+def check_link(model: Model) -> None:
+    """Refuse a link function that the exports cannot write."""
     if not isinstance(model.family.link, IdentityLink | LogLink | LogitLink):
         raise InputError("This model's link function cannot be exported. Use `unpooled predict`.")
+
+
+def has_log_link(model: Model) -> bool:
+    """Tell whether a prediction is the exponential of the score."""
     return isinstance(model.family.link, LogLink)

@@ -10,6 +10,7 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.errors import InputError
 from unpooled.export.names import (
+    check_link,
     figure_names,
     has_log_link,
     missing_code,
@@ -51,6 +52,7 @@ _HEAD = """\
 def to_sql(model: Model, table: str = "data", keep: Sequence[str] = ()) -> str:
     """A query that gives what `unpooled predict` gives, after the table's columns in `keep`."""
     _check_names(model, table, keep)
+    check_link(model)
     expression = model.predictor.graph()
     _check_size(model, expression, len(keep))
     clauses = []

@@ -7,7 +7,7 @@ from unpooled.evidence import Evidence, Training
 from unpooled.models.family import Family
 from unpooled.models.predictor import Predictor
 from unpooled.schema.types import Schema
-from unpooled.stats.links import LogitLink
+from unpooled.stats.links import ProbabilityLink
 from unpooled.study.base import Study
 from unpooled.text import counted, listed
 
@@ -53,7 +53,7 @@ class Model:
 
     @property
     def gives_probabilities(self) -> bool:
-        return isinstance(self.family.link, LogitLink)
+        return isinstance(self.family.link, ProbabilityLink)
 
     @property
     def optimum(self) -> str:

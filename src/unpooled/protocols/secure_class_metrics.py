@@ -23,7 +23,7 @@ from unpooled.mpc.sorting import KEY_BITS, merged, order_keys, repeats
 from unpooled.protocols.decisions.arithmetic import SecureArithmetic
 from unpooled.protocols.decisions.joint import Sums, whole
 from unpooled.stats import tallies
-from unpooled.stats.links import LOGIT, LinkFunction
+from unpooled.stats.links import LinkFunction, ProbabilityLink
 from unpooled.stats.metrics import CALIBRATION, RANKED, Z, row_losses
 from unpooled.stats.tallies import Scored
 
@@ -196,13 +196,15 @@ def class_inputs(own: Scored, classes: int, link: LinkFunction) -> dict[str, Inp
         return inputs
     scores, labels = own.scores[0, own.truth >= 0], own.truth[own.truth >= 0]
     keys, places = _score_list(order_keys(scores), labels)
+    if isinstance(link, ProbabilityLink):
+        scores = link.log_odds(scores)
     # The list's length must show nothing but the number of rows, so empty entries fill it up.
     length = min(len(own.truth), _MOST_SCORES) + 1
     terms = (1 - labels, labels, _chance(scores), scores.clip(-_LARGEST_SCORE, _LARGEST_SCORE))
     sums = np.array([np.bincount(places, term, length) for term in terms], np.float64)
     keys = np.pad(keys, (0, length - len(keys)), constant_values=2.0**KEY_BITS)
     inputs |= {"scores": whole(keys[:, np.newaxis]), "by score": Input(sums[:3].T, 20)}
-    if link is LOGIT:
+    if isinstance(link, ProbabilityLink):
         negatives, positives, _, totals = sums[:, : places.max(initial=-1) + 1]
         rows = negatives + positives
         inputs |= _score_equations(totals / rows, rows, positives)

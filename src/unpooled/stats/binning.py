@@ -7,7 +7,7 @@ import numpy as np
 from unpooled.arrays import Floats, Indices
 from unpooled.evidence import Bins
 from unpooled.stats import tallies
-from unpooled.stats.links import LinkFunction
+from unpooled.stats.links import LinkFunction, ProbabilityLink
 from unpooled.stats.tallies import Scored
 
 FINE_BINS = 4096
@@ -55,7 +55,10 @@ class Binning(NamedTuple):
         """`histogram` has the rows in each of the bins that were `joined`."""
         if not self.classes:
             return tallies.error_bins(tally, self.label_centre)
-        sums = np.bincount(joined, histogram * self.middles(len(joined)).clip(-40, 40))
+        scores = self.middles(len(joined))
+        if isinstance(self.link, ProbabilityLink):
+            scores = self.link.log_odds(scores)
+        sums = np.bincount(joined, histogram * scores.clip(-40, 40))
         return tallies.class_bins(tally, (sums / np.bincount(joined, histogram).clip(1)).round(3))
 
     def own_bins(self, own: Scored, fewest: int) -> Bins | None:

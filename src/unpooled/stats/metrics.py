@@ -7,7 +7,7 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.evidence import Bins, Metrics
 from unpooled.stats import tallies
-from unpooled.stats.links import LOG, LOGIT, LinkFunction
+from unpooled.stats.links import LOGIT, LinkFunction, LogLink, ProbabilityLink
 from unpooled.stats.smooth import Poisson
 from unpooled.stats.tallies import Scored
 
@@ -22,17 +22,17 @@ _MOST_STEPS = 60
 def loss_names(classes: int, link: LinkFunction) -> tuple[str, ...]:
     """The metrics that are a mean over the rows, beside accuracy and the squared error."""
     if classes:
-        return ("log_loss", "brier") if link is LOGIT else ()
-    return ("deviance",) if link is LOG else ()
+        return ("log_loss", "brier") if isinstance(link, ProbabilityLink) else ()
+    return ("deviance",) if isinstance(link, LogLink) else ()
 
 
 def row_losses(own: Scored, classes: int, link: LinkFunction) -> Floats:
     """A row for each of `loss_names`. An unknown class has been given no chance."""
     if not loss_names(classes, link):
         return np.zeros((0, len(own.truth)))
-    if not classes:
+    if not isinstance(link, ProbabilityLink):
         return 2 * Poisson().derivatives(np.log(own.scores.clip(1e-300)), own.truth)[0]
-    logs, held = LOGIT.log_inverse(own.scores.T).T, own.truth == np.arange(classes)[:, np.newaxis]
+    logs, held = link.log_inverse(own.scores.T).T, own.truth == np.arange(classes)[:, np.newaxis]
     surprise = np.where(held, -logs, np.inf).min(axis=0).clip(max=LARGEST_LOSS)
     squares = np.square(np.exp(logs) - held).sum(axis=0) + (own.truth < 0)
     return np.array([surprise, squares / 2 if classes == 2 else squares])
@@ -52,7 +52,8 @@ def exact_metrics(own: Scored, classes: int, link: LinkFunction) -> Metrics:
         scores, places = np.unique(own.scores[0, known], return_inverse=True)
         rows = np.bincount(places, minlength=len(scores)).astype(np.float64)
         positives = np.bincount(places, own.truth[known], len(scores)).astype(np.float64)
-        metrics |= ranked_metrics(rows - positives, positives, scores if link is LOGIT else None, 1)
+        log_odds = link.log_odds(scores) if isinstance(link, ProbabilityLink) else None
+        metrics |= ranked_metrics(rows - positives, positives, log_odds, 1)
     sums = own.added_up(lambda part: row_losses(part, classes, link).sum(axis=1))
     means = (sums / max(len(own.truth), 1)).tolist()
     return metrics | dict(zip(loss_names(classes, link), means, strict=True))
@@ -61,7 +62,8 @@ def exact_metrics(own: Scored, classes: int, link: LinkFunction) -> Metrics:
 def binned_metrics(bins: Bins | None, link: LinkFunction, fewest: int) -> Metrics:
     bins = bins or Bins(())
     rows, positives, scores = np.array([bins.rows, bins.positives, bins.fitted])
-    return ranked_metrics(rows - positives, positives, scores if link is LOGIT else None, fewest)
+    log_odds = scores if isinstance(link, ProbabilityLink) else None
+    return ranked_metrics(rows - positives, positives, log_odds, fewest)
 
 
 def bins_miss_extreme_scores(bins: Bins, log_loss: float) -> bool:
