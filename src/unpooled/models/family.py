@@ -1,7 +1,7 @@
 """What a kind of model must provide. Commands, runs and reports ask this, and never a name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast
 
 import msgspec
@@ -12,6 +12,7 @@ from unpooled.evidence import Evidence, Local, Metrics, Training
 from unpooled.formula.nodes import columns_in
 from unpooled.formula.terms import parse_formula
 from unpooled.models.predictor import Predictor
+from unpooled.mpc.opened import Opening
 from unpooled.privacy.guard.exposure import Exposure
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
@@ -100,6 +101,10 @@ class Family(ABC, Generic[S]):
     @abstractmethod
     def releases(self, study: S) -> list[str]:
         """What `fit` sends, in sentences that a party reads before it consents."""
+
+    def openings(self, study: S) -> Sequence[Opening]:
+        """List all that `fit` can open under `mpc`, apart from what `--holdout` opens."""
+        return ()
 
     async def fit_split_columns(self, party: Party[S], table: KeyedTable) -> FittedModel:
         """For a family that takes `vertical`."""

@@ -1,11 +1,11 @@
 """The one exit of secure computation. A program returns secrets, and only this opens them."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from unpooled.arrays import Floats
+from unpooled.arrays import Flags, Floats
 from unpooled.mpc.engine import Engine
 from unpooled.mpc.floating import Floating
 from unpooled.mpc.opened import Opening
@@ -33,6 +33,18 @@ def release(engine: Engine, findings: Findings) -> object:
     values |= _rounded(findings.figures)
     opened = {key: _open(engine, findings.figures[key].opening, own) for key, own in values.items()}
     return findings.result(opened)
+
+
+def decide(opening: Opening, flags: Secret) -> Flags:
+    """Show every role some secret zeros and ones, by which a method steers."""
+    return cast(Engine, flags.engine).decide(opening, flags)
+
+
+def open_early(figure: Figure) -> Floats:
+    """Show the leader a figure that a method needs on its way. The other roles get zeros."""
+    value = figure.value
+    engine = cast(Engine, (value if isinstance(value, Secret) else value.mantissa).engine)
+    return np.asarray(release(engine, Findings({"": figure}, lambda opened: opened[""])))
 
 
 def _rounded(figures: Mapping[str, Figure]) -> dict[str, Floating]:

@@ -89,7 +89,12 @@ OPENED = MappingProxyType(
 
 
 class Opening(str):
-    """The declaration of something that secure computation may show. As text, it is its name."""
+    """The declaration of something that secure computation may show. As text, it is its name.
+
+    An analysis declares each as a constant beside its code, and lists it in `Family.openings`. The
+    log gives the name. The consent and the privacy page give the meaning, so that must be exact,
+    and in words that a site's data steward knows.
+    """
 
     meaning: str
 
@@ -99,22 +104,25 @@ class Opening(str):
         return opening
 
 
+# These are shared by analyses of several kinds.
+ROW_COUNTS = Opening("row counts", OPENED["row counts"])
+COLUMN_SUPPORT = Opening("column support", OPENED["column support"])
+REFUSAL = Opening("refusal", OPENED["refusal"])
+FINISHED = Opening("finished", OPENED["finished"])
+
+
 class OpenedValues:
-    """The names of what one party has shown or seen. Nothing outside `OPENED` can be entered."""
+    """Notes what one role shows or sees, and refuses whatever has not been declared."""
 
-    def __init__(self, opening: Callable[[str], None] = lambda name: None) -> None:
-        """`opening` is told each name once, before anything is shown under it."""
-        self._names: set[str] = set()
-        self._opening = opening
+    def __init__(self, log: Callable[[str], None] = lambda name: None) -> None:
+        """`log` is told each name once, before anything is shown under it."""
+        self.names: list[str] = []
+        self._log = log
 
-    def enter(self, *names: str) -> None:
-        if unlisted := set(names) - OPENED.keys():
-            raise AssertionError(f"{sorted(unlisted)} may not be opened")
-        for name in names:
-            if name not in self._names:
-                self._opening(name)
-                self._names.add(name)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(name for name in OPENED if name in self._names)
+    def enter(self, *openings: str) -> None:
+        for opening in openings:
+            if not isinstance(opening, Opening) and opening not in OPENED:
+                raise AssertionError(f"{opening!r} has not been declared, and may not be opened")
+            if (name := str(opening)) not in self.names:
+                self._log(name)
+                self.names.append(name)

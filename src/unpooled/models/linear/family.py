@@ -21,6 +21,7 @@ from unpooled.models.linear.holdout import joint_metrics, own_metrics
 from unpooled.models.linear.inference import check_clusters
 from unpooled.models.linear.likelihood import Likelihood
 from unpooled.models.linear.objective import Objective
+from unpooled.models.linear.openings import linear_openings
 from unpooled.models.linear.options import RELAYS, SOLVERS, LinearStudy
 from unpooled.models.linear.predictor import LinearPredictor
 from unpooled.models.linear.rehearsal import rehearse_engine, rehearse_guard
@@ -33,6 +34,7 @@ from unpooled.models.model import Model
 from unpooled.models.regression.baselines import NewtonBaselines
 from unpooled.models.regression.protocol import likelihood_of, settle_errors
 from unpooled.models.regression.secure import RegressionTraining
+from unpooled.mpc.opened import Opening
 from unpooled.privacy.guard.exposure import Exposure
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
@@ -246,6 +248,9 @@ class LinearFamily(Family[LinearStudy]):
 
     def releases(self, study: LinearStudy) -> list[str]:
         return list(wording.releases(study))
+
+    def openings(self, study: LinearStudy) -> list[Opening]:
+        return linear_openings(study)
 
     def exposure(self, party_table: PartyTable, study: LinearStudy, warn: Warn) -> Exposure:
         return rehearse_guard(self, party_table, study, warn)

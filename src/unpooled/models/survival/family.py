@@ -24,10 +24,12 @@ from unpooled.models.model import Model
 from unpooled.models.penalised.models import STATISTICAL, ridge_title
 from unpooled.models.regression.protocol import newton
 from unpooled.models.survival.likelihood import PartialLikelihood, PartialLoss
+from unpooled.models.survival.openings import COX_OPENINGS
 from unpooled.models.survival.options import CoxStudy
 from unpooled.models.survival.risk_sets import rounded_times
 from unpooled.models.survival.secure import CoxTraining
 from unpooled.models.survival.validation import joint_concordance
+from unpooled.mpc.opened import Opening
 from unpooled.privacy.releases import ColumnTotals
 from unpooled.protocols.masked_sum import masked_sum
 from unpooled.protocols.party import Party
@@ -157,6 +159,9 @@ class Cox(LinearFamily):
             "For --holdout: the held-out rows' times and events likewise, or counts of their pairs."
         )
         return [*super().releases(study), said, *[pairs] * bool(study.holdout)]
+
+    def openings(self, study: LinearStudy) -> list[Opening]:
+        return [*super().openings(study), *COX_OPENINGS]
 
     def details(self, model: Model) -> Iterator[str]:
         strata = cast(CoxStudy, model.study).strata
