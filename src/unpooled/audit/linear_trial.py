@@ -38,9 +38,9 @@ from unpooled.protocols.party import Party
 from unpooled.runs.protocol import begin, finish, take_part
 from unpooled.runs.result import Result
 from unpooled.schema.folds import held_out
-from unpooled.schema.moments import Moments
 from unpooled.schema.party_table import PartyTable
 from unpooled.schema.scaling import apply_kernel
+from unpooled.stats.moments import Moments
 
 _WIDEST_MEMBERSHIP = 2500
 _NO_ROW_LOSS = "the audit has no recovery for a partial likelihood"

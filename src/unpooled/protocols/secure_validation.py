@@ -17,7 +17,6 @@ from unpooled.evidence import Metrics, Validation
 from unpooled.mpc.engine import Engine
 from unpooled.mpc.floating import Floating
 from unpooled.mpc.job import Inputs, Program
-from unpooled.mpc.moments import LARGEST, Column, Moments, column_inputs
 from unpooled.mpc.shares import Input
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import securely
@@ -25,6 +24,7 @@ from unpooled.protocols.secure_class_metrics import NO_CALIBRATION, ClassMetrics
 from unpooled.protocols.validation import warn_of_suppression
 from unpooled.stats.links import LinkFunction
 from unpooled.stats.metrics import CALIBRATION, loss_names, row_losses
+from unpooled.stats.secure_moments import LARGEST, Column, Moments, column_inputs
 from unpooled.stats.tallies import Scored
 
 _NAME = "holdout metrics"

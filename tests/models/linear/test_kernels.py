@@ -22,7 +22,7 @@ from unpooled.privacy.guard.gate import Guard
 from unpooled.privacy.guard.leverage import plainly_below
 from unpooled.privacy.guard.span import Span
 from unpooled.privacy.releases import WeightedSum
-from unpooled.schema import moments
+from unpooled.stats import moments
 
 LOSSES = [
     *[("svm", 2), ("svm", 4), ("logistic", 2), ("logistic", 4)],

@@ -13,13 +13,13 @@ from unpooled.models.describe.options import MAX_CELLS, MAX_GROUPS, MAX_SUMMARIE
 from unpooled.models.describe.protocol import OwnRows, Summary, summarise
 from unpooled.models.describe.table import Description, Group, Line
 from unpooled.models.family import FittedModel
-from unpooled.mpc.moments import check_range
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
 from unpooled.schema.levels import matcher
 from unpooled.schema.ordinal import columns_of, ordinal, with_every_level
 from unpooled.schema.party_table import among, declared
 from unpooled.schema.types import MISSING_LEVEL, OTHER_LEVEL, Category, Number
+from unpooled.stats.secure_moments import check_range
 from unpooled.study.base import PARTY
 from unpooled.tables.spelling import level_key
 from unpooled.text import counted

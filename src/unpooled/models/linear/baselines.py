@@ -21,12 +21,12 @@ from unpooled.models.linear.task import Task
 from unpooled.models.model import Model
 from unpooled.models.penalised.momentum import proximal_step, stable_rate
 from unpooled.models.predictor import Predictor
-from unpooled.schema import moments
 from unpooled.schema.encode import encode, unscaled
 from unpooled.schema.labels import class_weights
 from unpooled.schema.party_table import PartyTable
 from unpooled.schema.targets import labels_of
 from unpooled.schema.types import Schema
+from unpooled.stats import moments
 from unpooled.stats.links import IDENTITY
 from unpooled.stats.metrics import exact_metrics
 from unpooled.study.base import Study

@@ -23,7 +23,6 @@ from unpooled.models.linear.task import Task
 from unpooled.models.linear.unscaled import UnscaledRows
 from unpooled.schema.encode import Warn, encode
 from unpooled.schema.labels import class_weights
-from unpooled.schema.moments import Moments
 from unpooled.schema.party_table import PartyTable
 from unpooled.schema.scaling import transform
 from unpooled.schema.targets import labels_of
@@ -32,6 +31,7 @@ from unpooled.stats.base import SmoothLoss
 from unpooled.stats.binning import Binning
 from unpooled.stats.contrasts import Contrasts
 from unpooled.stats.links import IDENTITY
+from unpooled.stats.moments import Moments
 from unpooled.study.base import Study
 
 

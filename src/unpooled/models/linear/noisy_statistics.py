@@ -21,8 +21,8 @@ from unpooled.privacy.releases import ColumnTotals, Cost, Release
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.masked_sum import masked_sum
 from unpooled.protocols.party import Party
-from unpooled.schema.moments import Moments, with_scaling
 from unpooled.schema.types import Number
+from unpooled.stats.moments import Moments, with_scaling
 from unpooled.text import counted
 
 _SHARE = 0.10  # of the budget

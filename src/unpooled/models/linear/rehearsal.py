@@ -11,7 +11,6 @@ from unpooled.models.linear.cures import dp_cure, mpc_cure
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.screening import screen
 from unpooled.models.linear.unscaled import UnscaledRows
-from unpooled.mpc.moments import check_range
 from unpooled.privacy.guard.exposure import Exposure, exposure
 from unpooled.privacy.guard.gate import Guard
 from unpooled.schema.encode import Warn, unscaled
@@ -22,6 +21,7 @@ from unpooled.schema.matching import column_list_of, joint_block
 from unpooled.schema.party_table import PartyTable, declared, kind_of
 from unpooled.schema.targets import labels_of
 from unpooled.schema.types import Feature, Label, Number, Schema
+from unpooled.stats.secure_moments import check_range
 from unpooled.study.base import Study
 from unpooled.tables.spelling import label_key
 

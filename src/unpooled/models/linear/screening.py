@@ -9,10 +9,10 @@ from unpooled.arrays.storage import storage_of
 from unpooled.errors import PrivacyError
 from unpooled.models.linear.unscaled import UnscaledRows
 from unpooled.privacy.gate import Gate
-from unpooled.schema import moments
 from unpooled.schema.encode import Warn
 from unpooled.schema.scaling import has_gaps
 from unpooled.schema.types import Schema
+from unpooled.stats import moments
 from unpooled.study.base import Study
 from unpooled.text import counted, listed
 

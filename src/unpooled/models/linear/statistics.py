@@ -28,9 +28,9 @@ from unpooled.privacy.releases import ColumnTotals, Release
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.masked_sum import masked_sum
 from unpooled.protocols.party import Party
-from unpooled.schema import moments
 from unpooled.schema.encode import Warn
 from unpooled.schema.types import Category, Number, Schema, Term
+from unpooled.stats import moments
 from unpooled.stats.links import LOG
 from unpooled.text import counted, quoted
 

@@ -14,11 +14,11 @@ from unpooled.formula.nodes import Spline
 from unpooled.models.linear.extras import Extras, extras_of
 from unpooled.models.linear.options import LinearStudy
 from unpooled.protocols.agreement import AgreedTable
-from unpooled.schema import moments
 from unpooled.schema.drift import Whole, drift_warning
 from unpooled.schema.encode import Warn, unscaled
 from unpooled.schema.targets import labels_of
 from unpooled.schema.types import Feature, Number, Schema, Term
+from unpooled.stats import moments
 from unpooled.tables.table import Matrix, Table
 from unpooled.text import quoted
 

@@ -19,7 +19,7 @@ from unpooled.models.linear.unscaled import UnscaledRows, drift_warnings
 from unpooled.models.model import Model
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
-from unpooled.schema import moments
+from unpooled.stats import moments
 from unpooled.stats.links import IDENTITY
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ from unpooled.errors import BeyondEngine
 from unpooled.models.linear.extras import Extras
 from unpooled.models.linear.secure.settings import Settings
 from unpooled.mpc.job import Inputs
-from unpooled.mpc.moments import COLUMN_INPUTS, check_range, column_inputs
 from unpooled.mpc.secret import Secret, concatenate
 from unpooled.mpc.shares import Input
+from unpooled.stats.secure_moments import COLUMN_INPUTS, check_range, column_inputs
 
 SMALLER = "Use fewer rows or columns."
 _LABEL = "label "

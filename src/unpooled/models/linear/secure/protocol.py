@@ -32,14 +32,14 @@ from unpooled.models.linear.secure.results import Outcome, Scaling, Trained
 from unpooled.models.linear.secure.settings import Settings
 from unpooled.models.linear.secure.training import LinearTraining, Standardisation
 from unpooled.models.penalised.intervals import check_classes
-from unpooled.mpc.moments import flags
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import securely
-from unpooled.schema import moments
 from unpooled.schema.scaling import transform
 from unpooled.schema.types import Category, Number, Schema, Term
+from unpooled.stats import moments
 from unpooled.stats.base import Loss
 from unpooled.stats.contrasts import ASIDE_SCORE
+from unpooled.stats.secure_moments import flags
 from unpooled.text import counted, quoted
 
 if TYPE_CHECKING:

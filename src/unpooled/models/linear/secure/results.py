@@ -10,8 +10,8 @@ from unpooled.models.linear.secure.problem import Cause, Covariance, Problem, Re
 from unpooled.models.linear.secure.settings import Settings
 from unpooled.mpc.floating import Exponent, Floating
 from unpooled.mpc.matrices import inner
-from unpooled.mpc.moments import Moments, Support, flags, precision
 from unpooled.mpc.secret import Secret, concatenate
+from unpooled.stats.secure_moments import Moments, Support, flags, precision
 
 _WEIGHT_BITS, _FIGURE_BITS, _EXCESS_BITS = 36, 24, 8
 _HEADROOM_BITS = 14  # a variance can be 2**72 times another

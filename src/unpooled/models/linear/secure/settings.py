@@ -10,12 +10,12 @@ from unpooled.errors import BeyondEngine
 from unpooled.models.linear.design import centres_label, outputs_of
 from unpooled.models.linear.objective import Intercept, ObjectiveOf
 from unpooled.models.linear.options import LinearStudy
-from unpooled.mpc.moments import Column
 from unpooled.schema.labels import class_weights
 from unpooled.schema.types import Schema, Term
 from unpooled.stats.base import SmoothLoss
 from unpooled.stats.contrasts import Contrasts
 from unpooled.stats.links import IDENTITY
+from unpooled.stats.secure_moments import Column
 
 MAX_ROWS = 500_000
 MAX_WIDTH = 4096

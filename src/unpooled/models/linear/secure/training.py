@@ -28,10 +28,10 @@ from unpooled.mpc.arithmetic import nearest, reciprocal
 from unpooled.mpc.engine import Engine
 from unpooled.mpc.floating import Floating
 from unpooled.mpc.job import EngineName, Inputs, Program
-from unpooled.mpc.moments import Moments, flags
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input, Layout
 from unpooled.schema.folds import folds_of
+from unpooled.stats.secure_moments import Moments, flags
 
 _LARGEST_RIDGE_BITS = 12
 _RARE_RIDGE = 2.0**-18  # gives a finite weight to a rare level whose rows are all of one class

@@ -62,7 +62,7 @@ def _stored_sums(values: Floats, columns: Any, origin: Floats) -> Floats:
     if len(values) < _COMPILED_FROM:
         shifted = values - origin[columns]
         return np.array([np.bincount(columns, w, len(origin)) for w in (None, shifted, shifted**2)])
-    from unpooled.schema.sparse_sums import stored_sums
+    from unpooled.stats.sparse_sums import stored_sums
 
     step = max(_SPARSE_BLOCK, 64 * len(origin))
     blocks = [slice(at, at + step) for at in range(0, len(values), step)]
