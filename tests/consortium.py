@@ -18,7 +18,7 @@ import trustme
 
 import unpooled
 from support import command, result_of
-from unpooled.models.registry import load_plan
+from unpooled.models.plan_file import load_plan
 from unpooled.transports.https import HubTransport
 from unpooled.wire.envelope import Address, seal
 from unpooled.wire.keys import load_identity

@@ -28,7 +28,7 @@ from unpooled.backends.flower.app import Settings, read_settings
 from unpooled.backends.flower.calls import Answer, Call
 from unpooled.backends.flower.router import Router
 from unpooled.errors import PeerError
-from unpooled.models.registry import load_plan
+from unpooled.models.plan_file import load_plan
 from unpooled.supernode.log import NodeLog
 from unpooled.supernode.node import respond
 from unpooled.wire import codec

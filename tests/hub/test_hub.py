@@ -12,7 +12,7 @@ from sklearn.datasets import dump_svmlight_file
 from consortium import Consortium, Hub, Link, finish
 from support import GUARDED, clinic, divided, error_of, saved, slow
 from unpooled import PeerError
-from unpooled.models.registry import load_plan
+from unpooled.models.plan_file import load_plan
 from unpooled.transports.base import Unreachable
 from unpooled.transports.https import HubTransport
 from unpooled.wire.envelope import Address, seal

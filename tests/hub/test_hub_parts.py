@@ -20,7 +20,7 @@ from consortium import Consortium, Hub
 from proxies import Relay, needs_nginx, nginx
 from support import clinic, divided, error_of, saved, slow
 from unpooled import PeerError
-from unpooled.models.registry import load_plan
+from unpooled.models.plan_file import load_plan
 from unpooled.transports.base import Unreachable
 
 PART = 2**19

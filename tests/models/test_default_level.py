@@ -9,7 +9,8 @@ import unpooled
 from consortium import Consortium
 from support import clinic, command, divided, error_of, result_of, saved
 from unpooled.models.linear.secure import settings
-from unpooled.models.registry import FAMILIES, load_plan
+from unpooled.models.plan_file import load_plan
+from unpooled.models.registry import FAMILIES
 
 CLASSIFY = {"label": "y", "features": ["age", "bmi"]}
 REGRESS = {"label": "bmi", "features": ["age", "pulse"]}

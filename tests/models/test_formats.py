@@ -9,7 +9,7 @@ import pytest
 import unpooled
 from support import SAMPLES, clinic, command, result_of
 from unpooled.hub.store import Store
-from unpooled.models.registry import load_plan
+from unpooled.models.plan_file import load_plan
 from unpooled.privacy.dp.ledger import Ledger
 from unpooled.schema.matching import ColumnList
 from unpooled.wire import codec

@@ -11,7 +11,7 @@ import pytest
 import unpooled
 from support import SAMPLES, command, error_of, result_of
 from unpooled.listener import Listener
-from unpooled.models.registry import load_plan
+from unpooled.models.plan_file import load_plan
 from unpooled.runs.simulation import Simulation, StudySimulation
 from unpooled.tables.frames import from_frame
 

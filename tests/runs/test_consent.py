@@ -13,7 +13,7 @@ import support
 import unpooled
 from consortium import Consortium
 from support import DECLARED, GUARDED, clinic, command, divided, error_of, result_of, saved
-from unpooled.models.registry import load_plan
+from unpooled.models.plan_file import load_plan
 
 LOGISTIC = ["--label", "y", "--model", "logistic", *GUARDED]
 

@@ -10,7 +10,7 @@ from support import (
     sample,
     saved,
 )
-from unpooled.models.registry import load_plan
+from unpooled.models.plan_file import load_plan
 from unpooled.wire.envelope import unseal
 from unpooled.wire.keys import load_identity
 

@@ -9,7 +9,7 @@ import oracles
 import unpooled
 from consortium import Consortium, finish, transport_for
 from support import GUARDED, SAMPLES, clinic, command, divided, error_of, result_of, saved, slow
-from unpooled.models.registry import load_plan
+from unpooled.models.plan_file import load_plan
 from unpooled.wire.envelope import unseal
 
 MPC = ["--label", "y", "--privacy", "mpc", "--model", "logistic"]

@@ -22,7 +22,7 @@ from support import (
     saved,
     way,
 )
-from unpooled.models.registry import load_plan
+from unpooled.models.plan_file import load_plan
 from unpooled.runs.journal import Journal, journal_paths, locked
 from unpooled.wire.envelope import MAX_BYTES, unseal
 from unpooled.wire.keys import load_identity

@@ -12,7 +12,7 @@ import pytest
 import unpooled
 from consortium import Consortium, Hub, finish, transport_for
 from support import clinic, command, divided, sample, saved, slow
-from unpooled.models.registry import load_plan
+from unpooled.models.plan_file import load_plan
 from unpooled.runs.journal import Journal
 from unpooled.runs.post import Post
 from unpooled.runs.sessions import Offers

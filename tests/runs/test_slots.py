@@ -9,7 +9,7 @@ import pytest
 
 from consortium import Consortium, Hub
 from support import clinic, divided, saved
-from unpooled.models.registry import load_plan
+from unpooled.models.plan_file import load_plan
 from unpooled.transports.base import SlotTaken
 from unpooled.transports.folder import FolderTransport
 

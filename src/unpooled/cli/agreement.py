@@ -52,7 +52,8 @@ def plan(
 ) -> None:
     """Write the plan: the study, and the parties' public keys in the order of the ring."""
     from unpooled.models.analyses import further_trips, load_study_file
-    from unpooled.models.registry import load_plan, make_study
+    from unpooled.models.plan_file import load_plan
+    from unpooled.models.registry import make_study
     from unpooled.runs.consent import trips_in_words
     from unpooled.study.plan import plan_text
     from unpooled.system.files import save_file

@@ -52,7 +52,8 @@ def check(
     from unpooled.evaluation.inspection import inspect
     from unpooled.evaluation.software import missing_software
     from unpooled.models.analyses import load_study_file
-    from unpooled.models.registry import load_plan, make_study
+    from unpooled.models.plan_file import load_plan
+    from unpooled.models.registry import make_study
     from unpooled.runs.capacity import Capacity
     from unpooled.schema.party_table import read_for_study
 

@@ -18,7 +18,8 @@ def flower(plan: Path, out: Path, timeout: float, console: Console) -> None:
     """Write the app with which `flwr run` runs PLAN on a SuperLink and its SuperNodes."""
     from unpooled.backends.flower.app import write_app
     from unpooled.backends.flower.needs import QUIET, require_flower
-    from unpooled.models.registry import load_plan, offering_other_levels
+    from unpooled.models.plan_file import load_plan
+    from unpooled.models.registry import offering_other_levels
 
     require_flower()
     agreed = load_plan(plan)

@@ -61,7 +61,7 @@ def join(
 ) -> None:
     """Take part in PLAN with your table. After any interruption, the same command carries on."""
     from unpooled.cli.study_summary import exit_for
-    from unpooled.models.registry import load_plan
+    from unpooled.models.plan_file import load_plan
     from unpooled.runs import join as joining
     from unpooled.runs.source import Source
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from starlette.exceptions import HTTPException
 
 from unpooled.errors import InputError
-from unpooled.models.registry import load_plan
+from unpooled.models.plan_file import load_plan
 from unpooled.study.plan import Plan
 from unpooled.wire.hub_api import login_text
 from unpooled.wire.keys import signed_by

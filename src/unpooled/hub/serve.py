@@ -14,7 +14,7 @@ from unpooled.hub.admission import Admission, log
 from unpooled.hub.app import Hub
 from unpooled.hub.store import Store
 from unpooled.hub.streams import PacedWebSocket
-from unpooled.models.registry import load_plan
+from unpooled.models.plan_file import load_plan
 from unpooled.system.files import load_file, save_file
 from unpooled.transports.network import is_loopback
 from unpooled.wire.envelope import MAX_BYTES

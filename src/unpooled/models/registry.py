@@ -1,9 +1,8 @@
-"""The one list of models, and the way from options or a plan to a checked study."""
+"""The one list of models, and the way from options to a checked study."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -18,7 +17,6 @@ from unpooled.models.trees import family as trees
 from unpooled.study.base import Study
 from unpooled.study.file import StudyFile
 from unpooled.study.options import Option, options_of
-from unpooled.study.plan import Plan, read_plan
 from unpooled.study.privacy import Privacy, offer_of
 
 FAMILIES: dict[str, Family[Any]] = {}
@@ -99,17 +97,6 @@ def offer_for(agreed: Study | StudyFile) -> str:
     studies = agreed.analyses.values() if isinstance(agreed, StudyFile) else [agreed]
     serving = [family_of(study).levels_serving(study) for study in studies]
     return offer_of([level for level in Privacy if all(level in each for each in serving)])
-
-
-def load_plan(path: str | Path) -> Plan:
-    from unpooled.models.analyses import make_study_file  # which builds on this module
-
-    def make(values: dict[str, Any], version: int) -> Study | StudyFile:
-        if "analysis" in values:
-            return make_study_file(values)
-        return make_older_study(values) if version < 3 else make_study(values)
-
-    return read_plan(path, make)
 
 
 def _has(family: Family[Any], name: str) -> bool:

@@ -3,15 +3,13 @@
 import operator
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import msgspec
 
 from unpooled.privacy.releases import ColumnNames, Release
 from unpooled.protocols.link import Slot
-
-if TYPE_CHECKING:
-    from unpooled.protocols.party import Party
+from unpooled.protocols.member import Member
 
 T = TypeVar("T")
 
@@ -25,7 +23,7 @@ class SlotReused(RuntimeError):
 class Scope:
     """A party hands these out. Within one, each tag is sent once and recorded once."""
 
-    def __init__(self, party: "Party[Any]", round_: int, name: str = "") -> None:
+    def __init__(self, party: Member[Any], round_: int, name: str = "") -> None:
         self.party, self.round, self._prefix = party, round_, f"{name}-" if name else ""
         self._used: set[tuple[str, str]] = set()  # a tag with its recipient, or with this party
 

@@ -22,7 +22,7 @@ from unpooled.evidence import Bins
 from unpooled.privacy.guard.duplicates import MIN_GROUP_SIZE
 from unpooled.privacy.releases import Budget, Cost, HeldOutTotals, Release
 from unpooled.protocols.masked_sum import gather
-from unpooled.protocols.party import Party
+from unpooled.protocols.member import Member
 from unpooled.protocols.scope import Scope
 from unpooled.stats import tallies
 from unpooled.stats.binning import FINE_BINS, Binning
@@ -48,7 +48,7 @@ def _grouped(counts: Floats) -> Indices:
     return np.asarray(places.clip(max=FINE_BINS - 1)[groups])
 
 
-def _coarsening(party: Party[Any], binning: Binning, own: Scored, trained: Floats) -> Indices:
+def _coarsening(party: Member[Any], binning: Binning, own: Scored, trained: Floats) -> Indices:
     """Where this party counts the rows of each narrow bin.
 
     Groups of five among few held-out rows blur the AUC. Where nearly every row has a score of its

@@ -12,7 +12,7 @@ from unpooled.arrays.storage import Storage
 from unpooled.errors import Diverged, InputError, PeerError, PrivacyError, Waiting
 from unpooled.listener import Listener
 from unpooled.models.model_file import model_bytes
-from unpooled.models.registry import load_plan
+from unpooled.models.plan_file import load_plan
 from unpooled.privacy.dp.gate import opendp
 from unpooled.privacy.dp.ledger import Ledger, repetition_warning
 from unpooled.protocols.confirm import confirm

@@ -7,7 +7,7 @@ from unpooled.backends.flower.calls import Answer, Call, Status, proof_text
 from unpooled.backends.flower.needs import refuse_mpc, telemetry_warning
 from unpooled.cli.join import deliver_joined
 from unpooled.errors import InputError, PeerError, Waiting
-from unpooled.models.registry import load_plan
+from unpooled.models.plan_file import load_plan
 from unpooled.runs.join import join
 from unpooled.study.plan import Plan
 from unpooled.supernode.config import joining_of, own_settings

@@ -37,7 +37,6 @@ T = TypeVar("T")
 _MOST_DONE = 1000  # names in one poll, which then stays smaller than a part
 _HUB_STATUSES = (200, 400, 401, 403, 409, 413, 429, 507)
 _FIRST_PATIENCE, _SLOW_BYTES_A_SECOND = 10.0, 2**14
-NEEDS_SOCKS = "A SOCKS proxy needs two more packages. Run: pip install socksio python-socks"
 
 
 class _Answer(NamedTuple):
@@ -74,7 +73,7 @@ class HubTransport(Transport):
                 trust_env=False,
             )
         except ImportError:
-            raise InputError(NEEDS_SOCKS) from None
+            raise InputError(network.NEEDS_SOCKS) from None
         self._plan, self._identity, self._timeout = plan, identity, timeout
         self._route = f"plans/{plan.digest.hex()}"
         self._credentials: dict[str, str] = {}
@@ -121,7 +120,7 @@ class HubTransport(Transport):
         return lost
 
     def stream(self, session: Session) -> Stream:
-        from unpooled.transports.hub_stream import HubStream
+        from unpooled.transports.hub_stream import HubStream  # only `mpc` needs websockets
 
         return HubStream(session, self, self._plan.names)
 

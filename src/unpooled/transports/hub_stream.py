@@ -1,25 +1,40 @@
 """The live stream over a hub: one outbound WebSocket, on an event loop in a thread of its own."""
 
 import asyncio
+import ssl
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
+import httpx
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from unpooled.errors import InputError, PeerError
 from unpooled.transports.base import Unreachable
-from unpooled.transports.https import NEEDS_SOCKS, HubTransport
+from unpooled.transports.network import NEEDS_SOCKS
 from unpooled.transports.stream import ALTERED, Session, Stream
 from unpooled.wire.hub_api import FRAME_BYTES, FRAMES_IN_FLIGHT
 
 _OPENING_SECONDS, _CLOSING_SECONDS = 30.0, 5.0
 
 
+class Hub(Protocol):
+    """How to reach a hub and log in to it, as its transport has worked out."""
+
+    url: str
+    trust: ssl.SSLContext | None
+    proxy: httpx.URL | None
+    proxy_trust: ssl.SSLContext | None
+
+    def credentials(self, fresh: bool = False) -> dict[str, str]: ...
+
+    def stream_url(self, session: str) -> str: ...
+
+
 class HubStream(Stream):
-    def __init__(self, session: Session, hub: HubTransport, members: Sequence[str]) -> None:
+    def __init__(self, session: Session, hub: Hub, members: Sequence[str]) -> None:
         """`members` are the plan's. If this raises, nothing was sealed under the session's keys."""
         super().__init__(session)
         self._members = members
@@ -56,7 +71,7 @@ class HubStream(Stream):
         self._thread.join()
         self._loop.close()
 
-    async def _connect(self, hub: HubTransport, session: str, credentials: dict[str, str]) -> None:
+    async def _connect(self, hub: Hub, session: str, credentials: dict[str, str]) -> None:
         secure_proxy: dict[str, Any] = {"proxy_ssl": hub.proxy_trust} if hub.proxy_trust else {}
         self._socket: ClientConnection = await connect(
             hub.stream_url(session),

@@ -13,6 +13,7 @@ import httpx
 
 from unpooled.errors import InputError
 
+NEEDS_SOCKS = "A SOCKS proxy needs two more packages. Run: pip install socksio python-socks"
 _PASS_CA = (
     "If a private authority signed it, pass that authority's certificate with --ca. Otherwise "
     "the hub's operator must serve the whole chain, with the intermediate certificates."

@@ -1,17 +1,14 @@
 """A tree in words, and the importance of columns. Both follow from the model alone."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from unpooled.models.expression import Node, Tree
 from unpooled.models.predictor import Bars, Branch, ResultTable
 from unpooled.schema.ordinal import columns_of
-from unpooled.schema.types import OTHER_LEVEL, Category, Number
-
-if TYPE_CHECKING:
-    from unpooled.models.trees.predictor import TreePredictor
+from unpooled.schema.types import OTHER_LEVEL, Category, Number, Schema
 
 _MOST_BARS, _MOST_LEVELS = 20, 4
 _IMPORTANCE = {
@@ -20,6 +17,19 @@ _IMPORTANCE = {
     "a split equally often. The true counts are not in the model, so this overrates a column "
     "that matters much to a few rows.",
 }
+
+
+class Trained(Protocol):
+    """Trained trees with the columns that they split. Only boosted trees have a `start`."""
+
+    @property
+    def schema(self) -> Schema: ...
+
+    @property
+    def trees(self) -> tuple[Tree, ...]: ...
+
+    @property
+    def start(self) -> tuple[float, ...]: ...
 
 
 class _Step(NamedTuple):
@@ -48,7 +58,7 @@ def _conditions(node: Node, column: Number | Category) -> list[str]:
     return said
 
 
-def _walk(predictor: "TreePredictor") -> Iterator[_Step]:
+def _walk(predictor: Trained) -> Iterator[_Step]:
     (tree,), columns = predictor.trees, columns_of(predictor.schema)
     pending = [_Step(tree[0], (), 1.0)]
     while pending:
@@ -73,7 +83,7 @@ def _means(tree: Tree, even: bool) -> tuple[Any, Any]:
     return means, reach
 
 
-def outline(predictor: "TreePredictor") -> list[Branch]:
+def outline(predictor: Trained) -> list[Branch]:
     """Each node in reading order, with the likeliest class there."""
     (tree,), classes = predictor.trees, predictor.schema.label.classes
     means = dict(zip(map(id, tree), _means(tree, even=False)[0], strict=True))
@@ -90,7 +100,7 @@ def outline(predictor: "TreePredictor") -> list[Branch]:
     ]
 
 
-def rule_table(predictor: "TreePredictor") -> ResultTable:
+def rule_table(predictor: Trained) -> ResultTable:
     branches, rows = outline(predictor), []
     for own in branches[len(branches) > 1 :]:
         outcome = (own.prediction, f"{own.probability:.2f}") if own.is_leaf else ("", "")
@@ -112,7 +122,7 @@ def rule_table(predictor: "TreePredictor") -> ResultTable:
     return ResultTable("Rules", heads, rows, legend, left=2, records=records)
 
 
-def as_json(predictor: "TreePredictor") -> list[dict[str, Any]]:
+def as_json(predictor: Trained) -> list[dict[str, Any]]:
     classes = predictor.schema.label.classes
     return [
         {
@@ -126,7 +136,7 @@ def as_json(predictor: "TreePredictor") -> list[dict[str, Any]]:
     ]
 
 
-def importances(predictor: "TreePredictor") -> dict[str, float]:
+def importances(predictor: Trained) -> dict[str, float]:
     """In the order of the columns. They add up to 1, unless nothing is split."""
     columns = columns_of(predictor.schema)
     totals = np.zeros(len(columns))
@@ -140,11 +150,11 @@ def importances(predictor: "TreePredictor") -> dict[str, float]:
     return dict(zip((column.name for column in columns), shares.tolist(), strict=True))
 
 
-def _ranked(predictor: "TreePredictor") -> list[tuple[str, float]]:
+def _ranked(predictor: Trained) -> list[tuple[str, float]]:
     return sorted(((n, x) for n, x in importances(predictor).items() if x), key=lambda own: -own[1])
 
 
-def importance_table(predictor: "TreePredictor") -> ResultTable:
+def importance_table(predictor: Trained) -> ResultTable:
     rows = [[name, f"{share:.1%}"] for name, share in _ranked(predictor)]
     legend = _IMPORTANCE[True] if rows else "No tree has a split, so the model is a constant."
     heads = ["column", "importance"]
@@ -154,7 +164,7 @@ def importance_table(predictor: "TreePredictor") -> ResultTable:
     )
 
 
-def importance_bars(predictor: "TreePredictor") -> Bars | None:
+def importance_bars(predictor: Trained) -> Bars | None:
     if not (ranked := _ranked(predictor)[:_MOST_BARS]):
         return None
     names, shares = [name for name, _ in ranked], [100 * share for _, share in ranked]
