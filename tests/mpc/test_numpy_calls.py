@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from mpc.clear import ENGINES, ClearEngine, evaluate, numbers
-from unpooled.stats.numbers import departures, smooth, within
+from unpooled.stats.numbers import departures, divisors, smooth, within
 
 RANDOM = np.random.default_rng(0)
 X, Y = (np.rint(RANDOM.normal(0, 3, (2, 40, 3)) * 2**20) / 2**20).clip(-10, 10)
@@ -115,6 +115,23 @@ def test_any_expression_is_right_or_noticed(seed):
         assert np.abs(floats).max() > 1e5 or np.abs(floats).max(axis=1).prod() > 1e12
     else:
         assert_allclose([numbers(own) for own in secrets], floats, rtol=1e-6, atol=1e-5)
+
+
+@pytest.mark.parametrize("ends", [None, (0, 1e9)])
+def test_divisors_are_prepared_together_and_may_be_zero(ends):
+    def quotients(counts):
+        each, total = divisors(counts[:, np.newaxis], counts.sum())
+        return counts[:, np.newaxis] / each, counts / total
+
+    counts = np.array([0.0, 1, 7, 123_456_789])
+    secret = ClearEngine().secret(counts, 0)
+    for found in (
+        quotients(counts),
+        map(numbers, quotients(within(secret, *ends) if ends else secret)),
+    ):
+        each, shares = found
+        assert_allclose(each[:, 0], [0, 1, 1, 1], atol=1e-11)
+        assert_allclose(shares, counts / counts.sum(), atol=1e-11)
 
 
 def test_a_product_that_is_proven_to_fit_is_not_tested():

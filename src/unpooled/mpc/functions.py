@@ -7,7 +7,7 @@ is noticed in secret, whether it has a range or not, and `departures` counts it.
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -294,6 +294,23 @@ def divide(dividend: Operand, divisor: Operand) -> Secret:
     part = part.rounded().checked(-most, most)
     range = (given & Range(-2 * most, 2 * most)) * inverses
     return part.times(scale).rounded().within(range.low, range.high)
+
+
+def divisors(parts: Sequence[Secret], least: float) -> list[Secret]:
+    """Do the work of dividing by each of these, in the messages of one.
+
+    Their lower end is not tested: from 0 up to `least`, a quotient is only too small.
+    """
+    joined = concatenate([part.reshape(-1) for part in parts]).bounded
+    joined = joined.within(least, max(joined.known_range.high, least))
+    inverse, log, scale, domain = _normalised(joined)
+    ends, prepared = np.cumsum([part.share.size for part in parts]), []
+    for part, end in zip(parts, ends, strict=True):
+        places = np.arange(end - part.share.size, end).reshape(part.shape)
+        found = partial(_Normalised, inverse[places], log[places], scale[places], domain)
+        prepared.append(part.within(domain.low, domain.high))
+        prepared[-1].once(("normalised", domain), found)
+    return prepared
 
 
 @answers("reciprocal")

@@ -1,7 +1,7 @@
-"""Counts, means and spreads of columns, as sums that parties can add up.
+"""Counts, means and variances of columns, and how the parties' parts add up to the pooled ones.
 
-Spreads come from a second pass, about the joint mean: a sum of plain squares would lose a column
-near 1e9 whose spread is 1.
+Variances come from a second pass, about the mean: a sum of plain squares would lose a column near
+1e9 whose spread is 1.
 """
 
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from unpooled.arrays.storage import storage_of
 from unpooled.arrays.threads import shared
 from unpooled.errors import InputError
 from unpooled.schema.types import Block, Feature, Number, Schema
+from unpooled.stats.numbers import Numbers
 from unpooled.text import quoted
 
 _COMPILED_FROM, _SPARSE_BLOCK = 2**16, 2**20  # stored values
@@ -22,20 +23,41 @@ _FINEST_SPREAD = 1e-14  # the square of a finer one is lost in a masked sum
 
 
 class Moments(NamedTuple):
-    present: Floats  # how many values are not missing
-    mean: Floats
-    variance: Floats
+    """The moments of each column, as floats or as secrets.
+
+    Added up over the parties, the two sums give the pooled mean and variance (Chan, Golub and
+    LeVeque, 1979).
+    """
+
+    present: Numbers  # how many values are not missing
+    mean: Numbers
+    variance: Numbers
+
+    def deviations_from(self, origin: Numbers) -> Numbers:
+        """Return the sum of the values' deviations from `origin`."""
+        return self.present * (self.mean - origin)
+
+    def squares_about(self, origin: Numbers) -> Numbers:
+        """Return the sum of the values' squared deviations from `origin`."""
+        return self.present * (self.variance + (self.mean - origin) ** 2)
+
+
+def moments_of(features: Features) -> Moments:
+    """Return the moments of a table that is at hand. NaN is a missing value."""
+    count, total = plain_sums(features)
+    origin = total / np.maximum(count, 1.0)
+    return moments_from(sums_about(features, origin), origin)
 
 
 def plain_sums(features: Features) -> Floats:
-    """Each column's count and its sum, stacked."""
+    """Return each column's count and its sum, stacked."""
     if not isinstance(features, np.ndarray):
         return sums_about(features, np.zeros(features.shape[1]))[:2]
     return added_up(features, lambda block: _block_sums(features[block], None))
 
 
 def sums_about(features: Features, origin: Floats) -> Floats:
-    """Each column's count, and the sums of its deviations from `origin` and of their squares."""
+    """Return each column's count, and its summed deviations and squares about `origin`."""
     if isinstance(features, np.ndarray):
         origins = tiled(origin, features)
         return added_up(features, lambda block: _block_sums(features[block], origins))
@@ -68,12 +90,13 @@ def _stored_sums(values: Floats, columns: Any, origin: Floats) -> Floats:
     blocks = [slice(at, at + step) for at in range(0, len(values), step)]
 
     def work(start: int, stop: int) -> list[Floats]:
-        return [stored_sums(values[own], columns[own], origin) for own in blocks[start:stop]]
+        return [stored_sums(values[part], columns[part], origin) for part in blocks[start:stop]]
 
     return np.asarray(sum(sums for part in shared(work, len(blocks), len(values)) for sums in part))
 
 
 def moments_from(sums: Floats, origin: Floats) -> Moments:
+    """Return the moments that follow from the result of `sums_about`."""
     count = np.maximum(sums[0], 1.0)
     drift = sums[1] / count
     mean, variance = origin + drift, sums[2] / count - drift**2
@@ -82,7 +105,7 @@ def moments_from(sums: Floats, origin: Floats) -> Moments:
 
 
 def refuse_fine_spreads(features: Features, joint: Moments, schema: Schema, source: str) -> None:
-    """A column that varies here, but too little to show in the joint spread, cannot be scaled."""
+    """Refuse a column that varies here, but too little to show in the joint spread."""
     fine = np.flatnonzero((joint.variance < _FINEST_SPREAD**2) & (np.abs(joint.mean) < 1e-3))
     if not len(fine):
         return
@@ -99,7 +122,7 @@ def refuse_fine_spreads(features: Features, joint: Moments, schema: Schema, sour
 
 
 def with_scaling(schema: Schema, joint: Moments, centres: bool, scales: bool) -> Schema:
-    """The schema with the joint means and spreads written into its numeric features."""
+    """Return the schema with the joint means and spreads written into its numeric features."""
     spread = np.sqrt(joint.variance)
     scale = np.where(spread > 0, spread, 1.0)
     features: list[Feature] = []
@@ -125,11 +148,10 @@ def with_scaling(schema: Schema, joint: Moments, centres: bool, scales: bool) ->
 
 
 def with_stand_ins(features: Floats) -> Floats:
-    """Missing numbers filled with a value that no row holds, for use before the means are known."""
-    zero = np.zeros(features.shape[1])
-    own = moments_from(sums_about(features, zero), zero)
-    spread = np.sqrt(own.variance)
-    stand_in = own.mean + 0.618 * np.where(spread > 1e-7 * np.abs(own.mean), spread, 1.0)
+    """Fill missing numbers with a value that no row holds, for use before the means are known."""
+    _, mean, variance = moments_of(features)
+    spread = np.sqrt(variance)
+    stand_in = mean + 0.618 * np.where(spread > 1e-7 * np.abs(mean), spread, 1.0)
     storage = storage_of(features)
     filled = storage.array(features.shape)
     for chunk in storage.chunks(*features.shape):

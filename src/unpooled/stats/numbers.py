@@ -31,6 +31,16 @@ def negative(*values: Numbers) -> list[Numbers]:
     return [np.less(value, 0) for value in values]
 
 
+def divisors(*values: Numbers, least: float = 1.0) -> list[Numbers]:
+    """Say that these will be divided by, which secrets prepare in the messages of one.
+
+    Each must be 0, or else `least` or more. Dividing 0 by such a 0 gives 0.
+    """
+    if any(isinstance(value, Secret) for value in values):
+        return functions.divisors(values, least)
+    return [np.where(value > 0, value, 1.0) for value in values]
+
+
 def departures(x: Numbers) -> Numbers:
     """Count the values that have left their range since the last call, in the work that gave x."""
     count = functions.departures(x.engine) if isinstance(x, Secret) else None

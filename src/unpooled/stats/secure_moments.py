@@ -16,10 +16,13 @@ import numpy as np
 from unpooled.arrays import Flags, Floats
 from unpooled.errors import InputError
 from unpooled.mpc.arithmetic import magnitude, nearest, negative, reciprocal
+from unpooled.mpc.exit import decide
 from unpooled.mpc.floating import Exponent, Floating, inverse_sqrt
 from unpooled.mpc.matrices import chunks
+from unpooled.mpc.opened import COLUMN_SUPPORT
 from unpooled.mpc.secret import PRODUCT_BITS, Secret, concatenate, stack
 from unpooled.mpc.shares import Input
+from unpooled.stats import moments
 from unpooled.text import quoted
 
 LARGEST = 1e16
@@ -30,7 +33,7 @@ _COARSE_BITS = 24
 
 
 class Column(msgspec.Struct, frozen=True, array_like=True):
-    """How an encoded column is treated. Inside the engine its mean square is at most 1."""
+    """Says how an encoded column is treated. Inside the engine its mean square is at most 1."""
 
     level: bool  # whether it marks a level, and so holds zeros and ones
     gaps: bool  # whether cells may be missing
@@ -55,15 +58,13 @@ class Support(msgspec.Struct, frozen=True):
 
 
 def column_inputs(values: Floats, columns: Sequence[Column]) -> dict[str, Input]:
-    """What one party hands in. `values` has NaN for a missing cell, and none beyond `LARGEST`."""
+    """Return what a party hands in. NaN is a missing cell, and none may be beyond `LARGEST`."""
     present = ~np.isnan(values)
-    count = present.sum(axis=0)
     first = np.nan_to_num(values[present.argmax(axis=0), range(len(columns))]) if len(values) else 0
-    deviations = np.where(present, values - first, 0.0)  # exactly 0 in a constant column
-    offset = deviations.sum(axis=0) / np.maximum(count, 1)
-    deviations -= present * offset
-    spread = np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / np.maximum(count, 1))
-    deviations /= np.where(spread > 0, spread, 1.0)
+    shifted = values - first  # exactly 0 in a constant column
+    count, offset, variance = moments.moments_of(shifted)
+    spread = np.sqrt(variance)
+    deviations = np.where(present, shifted - offset, 0.0) / np.where(spread > 0, spread, 1.0)
     size = np.abs(first + offset)
     finest = np.maximum(size * FINEST_SHARE, FINEST)
     reach = finest + size * ~flags(columns, "centred") + [c.least_unit for c in columns]
@@ -104,9 +105,9 @@ class Moments:
         self, inputs: Sequence[Mapping[str, Secret]], columns: Sequence[Column], min_count: int
     ) -> None:
         self._inputs, self.columns = inputs, columns
-        self.sizes = [len(own["rows"]) for own in inputs]
+        self.sizes = [len(party["rows"]) for party in inputs]
         self.rows = sum(self.sizes)
-        counts, figures = (stack([own[name] for own in inputs]) for name in ("counts", "figures"))
+        counts, figures = (stack([party[k] for party in inputs]) for k in ("counts", "figures"))
         self._counts, filled = counts[:, 0], counts[:, 3]
         means, spreads = figures[:, 0] + figures[:, 1], figures[:, 2]
 
@@ -122,29 +123,29 @@ class Moments:
             variation.scaled(_WIDE_BITS) - 1, variation - figures[:, 3].sum(axis=0)
         )
         shown = concatenate([few, stack([constant, fine - constant])])
-        self.support = Support(*origin.engine.decide("column support", shown).tolist())  # type: ignore[attr-defined]
+        self.support = Support(*decide(COLUMN_SUPPORT, shown).tolist())
         self._figures = concatenate([origin[np.newaxis], deviations, spreads])
 
     def join(self) -> None:
-        """Only if no column is `too_fine`."""
+        """Work out the pooled means and spreads. No column may be `too_fine`."""
         parties, centred = len(self._inputs), flags(self.columns, "centred")
         figures = self._in_powers(self._figures).as_factor()
         origin, deviations, spreads = figures[0], figures[1 : 1 + parties], figures[1 + parties :]
         shares = self._counts / self.rows
         if flags(self.columns, "gaps").any():
             shares *= reciprocal(shares.sum(axis=0), 1 / self.rows)
-        offset = (shares * deviations).sum(axis=0).rounded()
-        self._mean, deviations = origin + offset, deviations - offset
+        parts = moments.Moments(shares.as_factor(), deviations, spreads**2)
+        offset = parts.deviations_from(0).sum(axis=0).rounded()
+        variance = parts.squares_about(offset).sum(axis=0)
+        self._mean: Secret = origin + offset
+        deviations = deviations - offset
         uncentred = self._mean * ~centred
-        terms = concatenate([deviations, spreads, uncentred[np.newaxis]])
-        squares = (terms * terms).rounded()
-        variance = (shares * (squares[:parties] + squares[parties:-1])).sum(axis=0)
         least = np.array([column.least_unit for column in self.columns])
         floors = np.minimum(least[:, np.newaxis] * 2.0**-self._power.candidates, 2.0) ** 2
         floor = (self._power.reaches * np.diff(floors)).sum(axis=-1) + floors[:, 0]
         constant = np.array(self.support.constant, np.float64)
         self._squares = stack(
-            [variance + squares[-1] + floor + constant * centred, variance + constant]
+            [variance + uncentred**2 + floor + constant * centred, variance + constant]
         )
         roots = inverse_sqrt(self._squares)
         self._unit_root, self._spread_root = roots.at(0), roots.at(1)
@@ -155,19 +156,21 @@ class Moments:
         ).rounded()
 
     def standardised(self, used: Flags) -> Secret:
-        """All parties' rows of these columns, with a missing cell at the mean."""
+        """Return all parties' rows of these columns, with a missing cell at the mean."""
         parties, gaps = len(self._inputs), flags(self.columns, "gaps")
         maps = self._maps[:, used].as_factor()
         slopes, shifts, gappy = maps[:parties], maps[parties:-1], gaps[used]
         constants = shifts * ~gappy + maps[-1]
-        rows, present = (concatenate([own[k] for own in self._inputs]) for k in ("rows", "present"))
+        rows, present = (
+            concatenate([party[k] for party in self._inputs]) for k in ("rows", "present")
+        )
         owners, parts = np.repeat(np.arange(parties), self.sizes), []
         order = np.argsort(np.argsort(~gappy, kind="stable"))
         for chunk in chunks(self.rows, len(gappy)):
-            own = owners[chunk]
-            part = (rows[chunk][:, used] * slopes[own]).rounded() + constants[own]
+            owner = owners[chunk]
+            part = (rows[chunk][:, used] * slopes[owner]).rounded() + constants[owner]
             if gappy.any():
-                shifted = part[:, gappy] + present[chunk][:, used[gaps]] * shifts[:, gappy][own]
+                shifted = part[:, gappy] + present[chunk][:, used[gaps]] * shifts[:, gappy][owner]
                 part = concatenate([shifted, part[:, ~gappy]], axis=1)[:, order]
             parts.append(part)
         return concatenate(parts)
@@ -190,7 +193,7 @@ class Moments:
 
     @property
     def spreads(self) -> Floating:
-        """The mantissa may be far from 1."""
+        """The standard deviations, whose mantissas may be far from 1."""
         return Floating(self._squares[1] * self._inverse_spread, self._power.value)
 
     @property
@@ -208,7 +211,7 @@ class Moments:
         return -(self._mean * flags(self.columns, "centred")) * self._inverse_unit
 
     def rounded_means(self) -> RoundedMeans:
-        """Each on a grid that is a power of two, and a small share of the column's spread."""
+        """Round each mean to a power of two that is a small share of the column's spread."""
         half, bits = self._spread_root.half, precision(self.rows)
         steps = nearest(half.divide(self._mean).scaled(bits)) * self.shown
         rounded = (steps * half.look_up(2.0**half.candidates)).scaled(-bits)
@@ -219,10 +222,10 @@ class Moments:
         return RoundedMeans(means.at(self.shown), standardised)
 
     def _in_powers(self, wide: Secret) -> Secret:
-        """Divided by each column's power of two. In two parts, since one product would overflow."""
+        """Divide by each column's power of two, in two parts since one product would overflow."""
         coarse, powers = wide.rounded(_COARSE_BITS), self._power.candidates
         bits = _HIGHEST + _COARSE_BITS
-        tables = (2.0 ** (bits - own - powers) for own in (_COARSE_BITS, _WIDE_BITS))
+        tables = (2.0 ** (bits - taken - powers) for taken in (_COARSE_BITS, _WIDE_BITS))
         factors = stack([self._power.look_up(np.floor(table)) for table in tables])
         parts = stack([coarse.scaled(_COARSE_BITS), (wide - coarse).scaled(_WIDE_BITS)])
         return (parts * factors[:, np.newaxis]).sum(axis=0).scaled(-bits)
@@ -233,5 +236,5 @@ def shown_columns(columns: Sequence[Column], support: Support) -> Flags:
 
 
 def precision(rows: int) -> int:
-    """Bits of a mean below its spread. So few that the sum is left open by a spread or more."""
+    """Return a mean's bits below its spread: so few that the sum is left open by a spread."""
     return min(max(rows.bit_length() - 3, 0), 10)

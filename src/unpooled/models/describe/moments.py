@@ -1,55 +1,55 @@
-"""Means and variances in secret, from each party's own (Chan, Golub and LeVeque, 1979).
+"""The pooled means and variances in secret, from each party's own.
 
 Nobody knows the size of a column beforehand. So a party hands in its figures in every unit that
 they fit, and the engine takes the smallest unit that fits all parties.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from unpooled.arrays import Floats
 from unpooled.mpc.floating import Floating
-from unpooled.mpc.secret import PRODUCT_BITS, Secret, concatenate
+from unpooled.mpc.secret import PRODUCT_BITS, Secret
 from unpooled.mpc.shares import Input
-from unpooled.protocols.decisions.arithmetic import SecureArithmetic
+from unpooled.stats.moments import Moments
+from unpooled.stats.numbers import divisors, reused
 
-_POWERS = np.arange(-60.0, 57, 4)
-_MEAN_BITS, _VARIANCE_BITS = 36, 24
-
-
-def own_moments(values: Floats) -> Floats:
-    """Of each column: its count, mean, summed squared deviations and largest size."""
-    count = (~np.isnan(values)).sum(axis=0)
-    mean = np.nansum(values, axis=0) / np.maximum(count, 1)
-    largest = np.fmax.reduce(np.abs(values), axis=0, initial=0.0)
-    return np.array([count, mean, np.nansum((values - mean) ** 2, axis=0), largest])
+MOMENT_INPUTS = ("count", "beyond", "mean", "variance")
+_POWERS = np.arange(-60.0, 57, 4)[:, np.newaxis]  # of two, which serve as units
+_MEAN_DIGITS, _VARIANCE_DIGITS = 36, 24  # binary ones, that are opened
+_HEADROOM = 32  # a mantissa is raised by this power of two, so that it keeps its digits over n - 1
 
 
-def moment_inputs(moments: Floats) -> dict[str, Input]:
-    """`moments` are by kind as in `own_moments`, and then flat."""
-    count, mean, squares, largest = moments
-    units = 2.0 ** _POWERS[:, np.newaxis]
-    fits = largest <= units
+def moment_inputs(local: Moments) -> dict[str, Input]:
+    """Return what a party hands in of the moments of its own rows."""
+    units = 2.0**_POWERS
+    fits = np.hypot(local.mean, np.sqrt(local.variance)) <= units
     return {
-        "count": Input(count, 0),
+        "count": Input(local.present, 0),
         "beyond": Input(1.0 - fits, 0),
-        "mean": Input(fits * mean / units),
-        "squares": Input(fits * squares / units**2, PRODUCT_BITS),
+        "mean": Input(fits * local.mean / units),
+        "variance": Input(fits * local.variance / units**2, PRODUCT_BITS),
     }
 
 
-def open_moments(arithmetic: SecureArithmetic, parts: dict[str, Secret]) -> Floats:
-    """The means and the variances. Each part is by party, and each count is 2 or more in all."""
-    counts, fits = parts["count"], arithmetic.below(parts["beyond"].sum(axis=0) - 0.5)
-    chosen = concatenate([fits[:1], fits[1:] - fits[:-1]])
-    exponent = (chosen * _POWERS[:, np.newaxis]).sum(axis=0)
-    means, squares = (chosen * parts["mean"]).sum(axis=1), parts["squares"].sum(axis=0)
-    inverses = arithmetic.inverse(counts.sum(axis=0) - np.array([[0], [1]]))
-    mean = 0 * means[0]
-    for _ in range(2):  # the second time mends the error of the inverse
-        mean += arithmetic.share((counts * (means - mean)).sum(axis=0), inverses[0])
-    apart = (means - mean).as_factor()
-    total = Floating.of((chosen * squares).sum(axis=0) + (counts * (apart * apart)).sum(axis=0))
-    variance = Floating(total.mantissa.times(inverses[1]), total.exponent + 2 * exponent)
-    bits = np.repeat([_MEAN_BITS, _VARIANCE_BITS], len(mean)).astype(np.float64)
-    figures = Floating.joined([Floating(mean, exponent), variance]).significant(bits)
-    return figures.open("baseline table").reshape(2, -1)
+def pooled_moments(inputs: Mapping[str, Secret]) -> Floating:
+    """Return a row of means and a row of sample variances, rounded and ready to be opened.
+
+    Each input has a first axis for the parties. Each count must be 2 or more in all.
+    """
+    fits = inputs["beyond"].sum(axis=0) < 1
+    chosen = np.concatenate([fits[:1], fits[1:] - fits[:-1]])
+    exponent = (chosen * _POWERS).sum(axis=0)
+    means, variances = ((chosen * inputs[name]).sum(axis=1) for name in ("mean", "variance"))
+    parties = Moments(reused(inputs["count"]), means, variances)
+    total = parties.present.sum(axis=0)
+    rows, freedom = divisors(total, total - 1)
+    mean = parties.deviations_from(0).sum(axis=0) / rows
+    mean += parties.deviations_from(mean).sum(axis=0) / rows  # this mends the quotient's error
+    squares = Floating.of(parties.squares_about(mean).sum(axis=0))
+    variance = Floating(
+        squares.mantissa.scaled(_HEADROOM) / freedom, squares.exponent + 2 * exponent - _HEADROOM
+    )
+    digits = np.repeat([_MEAN_DIGITS, _VARIANCE_DIGITS], len(mean)).astype(np.float64)
+    rounded = Floating.joined([Floating(mean, exponent), variance]).significant(digits)
+    return rounded.at(np.arange(len(digits)).reshape(2, -1))

@@ -18,7 +18,7 @@ import msgspec
 import numpy as np
 
 from unpooled.arrays import Floats, Indices
-from unpooled.models.describe.moments import moment_inputs, open_moments, own_moments
+from unpooled.models.describe.moments import MOMENT_INPUTS, moment_inputs, pooled_moments
 from unpooled.models.describe.options import MAX_ROWS, DescribeStudy
 from unpooled.models.describe.quartiles import Quartiles, Window, quartile_inputs
 from unpooled.models.describe.suppression import Suppression
@@ -27,11 +27,12 @@ from unpooled.mpc.job import Inputs
 from unpooled.mpc.secret import stack
 from unpooled.mpc.shares import Input
 from unpooled.privacy.releases import ColumnTotals
-from unpooled.protocols.decisions.arithmetic import Arithmetic, SecureArithmetic
+from unpooled.protocols.decisions.arithmetic import Arithmetic
 from unpooled.protocols.decisions.joint import Step, Sums, in_secret, jointly, whole
 from unpooled.protocols.decisions.segments import Segments
 from unpooled.protocols.masked_sum import gather
 from unpooled.protocols.party import Party
+from unpooled.stats.moments import Moments, moments_of
 
 _OPENED = "baseline table"
 _REACH = 2.0  # standard deviations; by Cantelli's inequality no quartile lies further out
@@ -98,11 +99,8 @@ class Summarise(Step, frozen=True, kw_only=True):
         assert isinstance(summary, Summary | None)
         if summary is None or not len(shown := np.flatnonzero(summary.detail)):
             return summary
-        names = ("count", "beyond", "mean", "squares")
-        parts = {name: stack([own[name][..., shown] for own in inputs]) for name in names}
-        return msgspec.structs.replace(
-            summary, moments=open_moments(SecureArithmetic(engine), parts)
-        )
+        parts = {name: stack([own[name][..., shown] for own in inputs]) for name in MOMENT_INPUTS}
+        return msgspec.structs.replace(summary, moments=pooled_moments(parts).open(_OPENED))
 
 
 async def summarise(party: Party[DescribeStudy], own: OwnRows) -> Summary | None:
@@ -111,8 +109,8 @@ async def summarise(party: Party[DescribeStudy], own: OwnRows) -> Summary | None
     samples = [part[:, k] for k in range(len(own.ranges)) for part in parts]
     declared = [Window.over(*span) for span in own.ranges if span for _ in parts]
     at_once = len(declared) == len(samples)
-    moments = np.stack([own_moments(part) for part in parts], 2).reshape(4, -1)
-    inputs = _counts(own, groups) | (moment_inputs(moments) if in_secret(party) else {})
+    moments = np.stack([moments_of(part) for part in parts], 2).reshape(3, -1)
+    inputs = _counts(own, groups) | (moment_inputs(Moments(*moments)) if in_secret(party) else {})
     inputs |= quartile_inputs(declared, samples, party.leads) if at_once and samples else {}
     fewest, about = min(party.study.min_count, MAX_ROWS), "counts and sums in each group"
     step = Summarise(levels=own.level_counts, numbers=own.number_columns, min_count=fewest)
@@ -171,7 +169,7 @@ def _counts(own: OwnRows, groups: list[Floats]) -> dict[str, Input]:
 
 async def _moments(party: Party[DescribeStudy], own: Floats) -> Floats:
     """In the clear, by two masked sums. Only the first party learns the counts."""
-    scope, (count, mean, squares, _) = party.next_round(), own
+    scope, count, local = party.next_round(), own[0], Moments(*own)
 
     async def divided(tag: str, terms: Floats, less: int, about: str) -> Floats:
         release = ColumnTotals(np.append(terms, count))
@@ -179,6 +177,7 @@ async def _moments(party: Party[DescribeStudy], own: Floats) -> Floats:
         found = None if total is None else total[: len(count)] / (total[len(count) :] - less)
         return await scope.announce(f"{tag}-joint", np.ndarray, found, f"the joint {tag}")
 
-    joint = await divided("means", count * mean, 0, "the sum of each number in each group")
-    spread = squares + count * (mean - joint) ** 2
+    sums = local.deviations_from(0)
+    joint = await divided("means", sums, 0, "the sum of each number in each group")
+    spread = local.squares_about(joint)
     return np.array([joint, await divided("variances", spread, 1, "their squared deviations")])
