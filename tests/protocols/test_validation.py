@@ -25,7 +25,8 @@ from support import (
 )
 from unpooled.models.registry import make_study
 from unpooled.runs.simulation import Simulation
-from unpooled.stats.tallies import class_metrics, merged
+from unpooled.stats.binning import merged
+from unpooled.stats.metrics import class_metrics, reported
 
 BASIC = ["--privacy", "basic"]
 
@@ -309,5 +310,5 @@ def test_intervals_are_refused_where_they_would_be_wrong(tmp_path):
 
 def test_balanced_accuracy_needs_rows_of_both_classes():
     wrong_and_right = np.array([0, 0, 0, 90, 0, 0.0])  # of the unknown class, and of each class
-    found = class_metrics(wrong_and_right, 5)
+    found = reported(class_metrics(wrong_and_right, 5))
     assert (found["accuracy"], found["balanced_accuracy"]) == (1.0, None)

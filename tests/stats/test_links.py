@@ -7,7 +7,7 @@ from sklearn import metrics as oracle
 
 from unpooled.stats.binning import Binning
 from unpooled.stats.links import LOGIT, ProbabilityLink
-from unpooled.stats.metrics import binned_metrics, exact_metrics
+from unpooled.stats.scoring import binned_metrics, exact_metrics
 from unpooled.stats.tallies import Scored
 
 

@@ -9,10 +9,14 @@ import numpy as np
 
 
 class Segments:
-    def __init__(self, continues: Any) -> None:
-        """`continues` is a column, with 1 in each row that belongs with the one before."""
-        self._continues = continues
-        self._pairs = Segments(continues[1::2] * continues[:-1:2]) if len(continues) > 1 else None
+    def __init__(self, continues: Any, longest: float = np.inf) -> None:
+        """`continues` is a column, with 1 in each row that belongs with the one before.
+
+        Knowing the `longest` segment's length saves steps.
+        """
+        self._continues, self._pairs = continues, None
+        if min(len(continues), longest) > 1:
+            self._pairs = Segments(continues[1::2] * continues[:-1:2], longest / 2)
 
     def running_sums(self, values: Any) -> Any:
         if self._pairs is None:

@@ -15,9 +15,9 @@ from unpooled.schema.party_table import among
 from unpooled.schema.targets import check_events, label_numbers, times_in
 from unpooled.schema.terms import refuse_cells
 from unpooled.schema.types import Block, Label
-from unpooled.stats import tallies
+from unpooled.stats import metrics, tallies
 from unpooled.stats.links import IDENTITY, LogLink
-from unpooled.stats.metrics import exact_metrics
+from unpooled.stats.scoring import exact_metrics
 from unpooled.stats.tallies import Scored
 from unpooled.tables.column import Column
 from unpooled.tables.spelling import label_key, yes_no
@@ -51,7 +51,10 @@ def label_column(model: Model, table: Table | Matrix, name: str | None, warn: Wa
 def truth_of(
     model: Model, table: Table | Matrix, column: Column, warn: Warn, positive: tuple[str, ...] = ()
 ) -> Floats:
-    """Each row's number, class (-1 if unknown), 1 for an outlier, or time and event. NaN: none."""
+    """Return each row's number, class (-1 if unknown), 1 for an outlier, or time and event.
+
+    A row with no label gets NaN.
+    """
     missing = column.missing()
     if missing.all():
         raise InputError(f"{column.source}: no row has a label in {quoted(column.name)}.")
@@ -105,10 +108,9 @@ def metrics_of(model: Model, scores: Floats, truth: Floats) -> Metrics:
 
 
 def auc(scores: Floats, positive: Flags) -> float | None:
-    """The chance that a positive row outscores a negative one, ties counting half."""
-    _, places = np.unique(scores, return_inverse=True)
-    sides = (np.bincount(places, side).astype(np.float64) for side in (~positive, positive))
-    return tallies.binned_auc(*sides)
+    """Return the AUC of these rows, or None unless both classes occur."""
+    _, negatives, positives = tallies.by_score(scores, positive.astype(np.float64))
+    return float(metrics.auc(negatives, positives)) if negatives.any() and positives.any() else None
 
 
 def _outliers(column: Column, positive: tuple[str, ...]) -> Indices:

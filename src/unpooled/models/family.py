@@ -23,7 +23,7 @@ from unpooled.schema.party_table import PartyTable, among
 from unpooled.schema.targets import labels_of
 from unpooled.schema.types import Schema
 from unpooled.stats.links import IDENTITY, LinkFunction
-from unpooled.stats.metrics import exact_metrics
+from unpooled.stats.scoring import exact_metrics
 from unpooled.stats.tallies import Scored
 from unpooled.study.base import EXACT_ROWS, PARTY, EstimatorType, Study
 from unpooled.study.options import options_of

@@ -299,7 +299,8 @@ def divide(dividend: Operand, divisor: Operand) -> Secret:
 def divisors(parts: Sequence[Secret], least: float) -> list[Secret]:
     """Do the work of dividing by each of these, in the messages of one.
 
-    Their lower end is not tested: from 0 up to `least`, a quotient is only too small.
+    Their lower end is not tested: from 0 up to `least`, a quotient is only too small. `least` must
+    be 2**-24 or more.
     """
     joined = concatenate([part.reshape(-1) for part in parts]).bounded
     joined = joined.within(least, max(joined.known_range.high, least))

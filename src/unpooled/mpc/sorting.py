@@ -23,8 +23,11 @@ def order_keys(values: Floats) -> Floats:
 
 
 def merged(columns: Sequence[Secret], runs: Sequence[int]) -> list[Secret]:
-    """The rows in the rising order of the first column. Each of the `runs` must be so already."""
-    rows = concatenate([own.scaled(own.bits) for own in columns], axis=1)
+    """Return the rows in the rising order of the first column, in which each run already is.
+
+    With an axis between rows and columns, each table along it is sorted in the same messages.
+    """
+    rows = concatenate([own.scaled(own.bits) for own in columns], axis=-1)
     lengths = np.array([length for length in runs if length])[:, np.newaxis]
     places = np.arange(_padded(lengths.max()))
     # Each run is filled up with -1, for rows that are known to come last and so need no comparing.
@@ -40,9 +43,9 @@ def merged(columns: Sequence[Secret], runs: Sequence[int]) -> list[Secret]:
                 rows = _exchanged(rows, low[both], high[both])
             distance //= 2
         slots = slots[:, : _padded((slots >= 0).sum(axis=1).max())]
-    rows, ends = rows[slots[slots >= 0]], np.cumsum([own.shape[1] for own in columns]).tolist()
+    rows, ends = rows[slots[slots >= 0]], np.cumsum([own.shape[-1] for own in columns]).tolist()
     return [
-        rows[:, end - own.shape[1] : end].scaled(-own.bits)
+        rows[..., end - own.shape[-1] : end].scaled(-own.bits)
         for own, end in zip(columns, ends, strict=True)
     ]
 
@@ -70,7 +73,7 @@ def _larger(left: Secret, right: Secret) -> Secret:
 
 def _exchanged(rows: Secret, low: Indices, high: Indices) -> Secret:
     gaps = rows[high] - rows[low]
-    moves = (gaps[:, :1] < 0) * gaps
+    moves = (gaps[..., :1] < 0) * gaps
     sources = np.arange(len(rows))
     sources[np.concatenate([low, high])] = len(rows) + np.arange(2 * len(low))
     return concatenate([rows, rows[low] + moves, rows[high] - moves])[sources]

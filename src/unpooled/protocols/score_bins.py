@@ -24,8 +24,7 @@ from unpooled.privacy.releases import Budget, Cost, HeldOutTotals, Release
 from unpooled.protocols.masked_sum import gather
 from unpooled.protocols.member import Member
 from unpooled.protocols.scope import Scope
-from unpooled.stats import tallies
-from unpooled.stats.binning import FINE_BINS, Binning
+from unpooled.stats.binning import FINE_BINS, Binning, merged
 from unpooled.stats.tallies import Scored
 from unpooled.text import counted
 
@@ -35,8 +34,8 @@ _MOSTLY_DISTINCT = 0.95
 
 
 def _grouped(counts: Floats) -> Indices:
-    """For each narrow bin, the place of its group of at least MIN_GROUP_SIZE rows."""
-    groups = tallies.merged(counts, MIN_GROUP_SIZE, _MOST_GROUPS)
+    """Return for each narrow bin the place of its group of at least MIN_GROUP_SIZE rows."""
+    groups = merged(counts, MIN_GROUP_SIZE, _MOST_GROUPS)
     places = np.zeros(groups[-1] + 1, np.intp)
     for group in np.unique(groups[counts > 0]):
         bins = np.flatnonzero((groups == group) & (counts > 0))
@@ -48,28 +47,31 @@ def _grouped(counts: Floats) -> Indices:
     return np.asarray(places.clip(max=FINE_BINS - 1)[groups])
 
 
-def _coarsening(party: Member[Any], binning: Binning, own: Scored, trained: Floats) -> Indices:
-    """Where this party counts the rows of each narrow bin.
+def _coarsening(party: Member[Any], binning: Binning, scored: Scored, trained: Floats) -> Indices:
+    """Return where this party counts the rows of each narrow bin.
 
     Groups of five among few held-out rows blur the AUC. Where nearly every row has a score of its
     own, training rows help to fill the groups: a place then stands for five different rows, of
     which any may be the held-out one.
     """
-    if party.study.classifies and len(own.truth) < MIN_GROUP_SIZE * _MOST_GROUPS:
-        scores = np.hstack([own.scores, trained])
+    if party.study.classifies and len(scored.truth) < MIN_GROUP_SIZE * _MOST_GROUPS:
+        scores = np.hstack([scored.scores, trained])
         if len(np.unique(scores.astype(np.float32))) >= _MOSTLY_DISTINCT * scores.size:
-            own = Scored(scores, np.zeros(scores.size))
-    if party.study.classifies and MIN_GROUP_SIZE <= len(own.truth) < MIN_GROUP_SIZE * _FEW_GROUPS:
+            scored = Scored(scores, np.zeros(scores.size))
+    if (
+        party.study.classifies
+        and MIN_GROUP_SIZE <= len(scored.truth) < MIN_GROUP_SIZE * _FEW_GROUPS
+    ):
         party.listener.warn(
             f"{party.name} counts its held-out scores in groups of {MIN_GROUP_SIZE} rows, and has "
-            f"only {counted(len(own.truth) // MIN_GROUP_SIZE, 'group')}. So the joint AUC is "
+            f"only {counted(len(scored.truth) // MIN_GROUP_SIZE, 'group')}. So the joint AUC is "
             "rough, and tends to be too low. Raise --holdout."
         )
-    return _grouped(binning.histogram(own))
+    return _grouped(binning.histogram(scored))
 
 
 def _rounded(values: Floats, scale: float) -> Floats:
-    """A regression's tallies, fit for a plot but too rough to be taken apart into rows."""
+    """Round a regression's tallies, so that they serve a plot but cannot be taken apart."""
     rows, scores, residuals, squares = values.reshape(4, -1)
     each = np.maximum(rows, 1.0)
     size = np.maximum(np.sqrt(squares / each), 1e-3 * scale)
@@ -84,18 +86,18 @@ def _rounded(values: Floats, scale: float) -> Floats:
 
 
 async def score_bins(
-    scope: Scope, binning: Binning, own: Scored, trained: Floats, budget: Budget | None
+    scope: Scope, binning: Binning, scored: Scored, trained: Floats, budget: Budget | None
 ) -> Bins:
-    """`trained` is the scores of a sample of this party's training rows."""
+    """Return the joint bins. `trained` has the scores of some of this party's training rows."""
     party, classifies = scope.party, binning.classes > 0
     cost: Cost | None = budget and budget.cost(1.0)
     joined, moved, histogram = np.arange(_NOISY_BINS), None, np.ones(_NOISY_BINS)
     if party.study.privacy.has_guard and party.others:
-        moved = _coarsening(party, binning, own, trained)
+        moved = _coarsening(party, binning, scored, trained)
     if not budget:
 
         def counts() -> Release[Floats]:
-            fine = binning.histogram(own)
+            fine = binning.histogram(scored)
             if moved is not None:
                 fine = np.bincount(moved, fine, FINE_BINS).astype(np.float64)
             return HeldOutTotals(fine)
@@ -111,7 +113,7 @@ async def score_bins(
         )
 
     def tally() -> Release[Floats]:
-        values = binning.tally(own, joined, moved)
+        values = binning.tally(scored, joined, moved)
         if moved is not None and not classifies:
             values = _rounded(values, binning.label_spread)
         return HeldOutTotals(values, cost=cost)

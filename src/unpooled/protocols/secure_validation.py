@@ -8,27 +8,32 @@ Who learns what: each metric, rounded, or that it rests on too few rows.
 Assumes: as for `protocols.secure`.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from unpooled.arrays import Floats
 from unpooled.errors import InputError
-from unpooled.evidence import Metrics, Validation
+from unpooled.evidence import Validation
 from unpooled.mpc.engine import Engine
-from unpooled.mpc.floating import Floating
+from unpooled.mpc.exit import Figure, Findings
 from unpooled.mpc.job import Inputs, Program
+from unpooled.mpc.opened import ROW_COUNTS
 from unpooled.mpc.shares import Input
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import securely
-from unpooled.protocols.secure_class_metrics import NO_CALIBRATION, ClassMetrics, class_inputs
+from unpooled.protocols.secure_calibration import NO_CALIBRATION
+from unpooled.protocols.secure_class_metrics import ClassMetrics, class_inputs
 from unpooled.protocols.validation import warn_of_suppression
+from unpooled.protocols.validation_openings import HOLDOUT_METRICS
+from unpooled.stats.calibration import CALIBRATION
 from unpooled.stats.links import LinkFunction
-from unpooled.stats.metrics import CALIBRATION, loss_names, row_losses
+from unpooled.stats.metrics import r2
 from unpooled.stats.secure_moments import LARGEST, Column, Moments, column_inputs
-from unpooled.stats.tallies import Scored
+from unpooled.stats.tallies import Scored, loss_names, row_losses
 
-_NAME = "holdout metrics"
-_BITS = 14  # more digits would show the sums behind a figure
+_DIGITS = 14  # binary ones; more would show the sums behind a figure
 _LABEL, _ERROR = (Column(False, False, centred, False, False) for centred in (True, False))
 
 
@@ -36,31 +41,35 @@ class ErrorMetrics(Program, frozen=True, kw_only=True):
     min_count: int
     losses: tuple[str, ...]
 
-    def run(self, engine: Engine, inputs: Inputs) -> Validation:
-        engine.opened.enter("row counts")
-        metrics: Metrics = dict.fromkeys(["rmse", "r2", *self.losses])
-        if (rows := sum(len(own["rows"]) for own in inputs)) < self.min_count:
-            return Validation(rows, metrics)
+    def compute(self, engine: Engine, inputs: Inputs) -> Findings:
+        engine.opened.enter(ROW_COUNTS)
+        if (rows := sum(len(party["rows"]) for party in inputs)) < self.min_count:
+            nothing = Validation(rows, dict.fromkeys(["rmse", "r2", *self.losses]))
+            return Findings({}, lambda opened: nothing)
+        # Errors may be of any size. The unit of an uncentred column is its root mean square.
         moments = Moments(inputs, [_LABEL, *[_ERROR] * (1 + len(self.losses))], min_count=0)
         moments.join()
-        varies = not (moments.support.constant[0] or moments.support.too_fine[0])
-        sizes, ratio = (
-            moments.units.at(slice(1, None)),
-            moments.units.at(1).times(moments.inverse_units.at(0)),
-        )
-        figures = Floating.joined([sizes, ratio][: 1 + varies])
-        opened = figures.significant(np.array(_BITS)).open(_NAME).tolist()
-        metrics |= {"rmse": opened[0], "r2": 1 - opened[-1] ** 2 if varies else None}
-        means = (root**2 for root in opened[1:])
-        return Validation(rows, metrics | dict(zip(self.losses, means, strict=False)))
+        units = moments.units
+        roots = {name: units.at(k) for k, name in enumerate(["rmse", *self.losses], 1)}
+        if not (moments.support.constant[0] or moments.support.too_fine[0]):
+            roots["unexplained"] = roots["rmse"].times(moments.inverse_units.at(0))
+
+        def result(opened: Mapping[str, Floats]) -> Validation:
+            squares = {name: float(root) ** 2 for name, root in opened.items()}
+            explained = r2(squares["unexplained"], 1) if "unexplained" in squares else None
+            losses = {name: squares[name] for name in self.losses}
+            return Validation(rows, {"rmse": float(opened["rmse"]), "r2": explained, **losses})
+
+        figures = {name: Figure(HOLDOUT_METRICS, root, _DIGITS) for name, root in roots.items()}
+        return Findings(figures, result)
 
 
 async def validate_in_secret(
-    party: Party[Any], own: Scored, classes: int, link: LinkFunction
+    party: Party[Any], scored: Scored, classes: int, link: LinkFunction
 ) -> Validation:
     """Return the joint metrics. `classes` is 0 for a label that is a number."""
-    inputs = class_inputs(own, classes, link) if classes else _error_inputs(own, link)
-    inputs["rows"] = Input(np.zeros((len(own.truth), 0)))
+    inputs = class_inputs(scored, classes, link) if classes else _error_inputs(scored, link)
+    inputs["rows"] = Input(np.zeros((len(scored.truth), 0)))
     what = (
         "counts of predictions and scores, and losses" if classes else "sums of labels and errors"
     )
@@ -76,9 +85,9 @@ async def validate_in_secret(
     return validation
 
 
-def _error_inputs(own: Scored, link: LinkFunction) -> dict[str, Input]:
-    roots = np.sqrt(row_losses(own, 0, link).clip(min=0))
-    table = np.column_stack([own.truth, own.truth - own.scores[0], *roots])
+def _error_inputs(scored: Scored, link: LinkFunction) -> dict[str, Input]:
+    roots = np.sqrt(row_losses(scored, 0, link).clip(min=0))
+    table = np.column_stack([scored.truth, scored.truth - scored.scores[0], *roots])
     if not (np.abs(table) <= LARGEST).all():
         raise InputError(
             f"A held-out label or error is beyond {LARGEST:.0e}, which would overflow secure "

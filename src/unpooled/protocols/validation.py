@@ -25,14 +25,10 @@ from unpooled.protocols.scope import Scope
 from unpooled.protocols.score_bins import score_bins
 from unpooled.stats import tallies
 from unpooled.stats.binning import Binning
-from unpooled.stats.metrics import (
-    CALIBRATION,
-    binned_metrics,
-    bins_miss_extreme_scores,
-    loss_names,
-    row_losses,
-)
-from unpooled.stats.tallies import Scored
+from unpooled.stats.calibration import CALIBRATION
+from unpooled.stats.metrics import class_metrics, error_metrics, mean_losses, reported
+from unpooled.stats.scoring import binned_metrics, bins_miss_extreme_scores
+from unpooled.stats.tallies import Scored, loss_names, row_losses
 from unpooled.text import counted, listed
 
 VALIDATION_SHARE = 0.1  # of a privacy budget
@@ -47,8 +43,10 @@ class Measured(msgspec.Struct, frozen=True):
     refused_by: tuple[str, ...] = ()
 
 
-async def measure(scope: Scope, binning: Binning, own: Scored, budget: Budget | None) -> Measured:
-    """The metrics that are sums over every party's `own` rows."""
+async def measure(
+    scope: Scope, binning: Binning, scored: Scored, budget: Budget | None
+) -> Measured:
+    """Return the metrics that follow from sums over every party's scored rows."""
     study, classes, reach = scope.party.study, binning.classes, _REACH * binning.label_spread
     names, width = loss_names(classes, binning.link), 2 * classes + 2 if classes else 4
     units, cost = np.ones(width + len(names)), None
@@ -70,10 +68,10 @@ async def measure(scope: Scope, binning: Binning, own: Scored, budget: Budget | 
         return np.append(counts, terms.sum(axis=1))
 
     def count() -> Release[Floats]:
-        sums = own.added_up(tally)
+        sums = scored.added_up(tally)
         if study.privacy.has_guard:  # an exact loss could be taken apart into its rows
             sums[width:] = sums[width:].round(2)
-        return HeldOutTotals(sums, cost=cost, rows=len(own.truth))
+        return HeldOutTotals(sums, cost=cost, rows=len(scored.truth))
 
     about = "counts of right and wrong predictions" if classes else "sums of errors"
     about += ", and losses," if names else ""
@@ -82,26 +80,24 @@ async def measure(scope: Scope, binning: Binning, own: Scored, budget: Budget | 
     if total is not None:
         sums, losses = np.split(total * units, [width])
         if classes:
+            sums = sums.clip(min=0)
             sums[:2] *= budget is None  # noise alone must not make up a class
-        rows = max(round(sums.clip(min=0).sum() if classes else sums[0]), 0)
-        metrics = (tallies.class_metrics if classes else tallies.error_metrics)(
-            sums, study.min_count
-        )
-        for name, loss in zip(names, losses.tolist(), strict=True):
-            metrics[name] = max(loss, 0.0) / rows if rows >= study.min_count else None
-        decided = Measured(rows, metrics)
+        rows = max(round(sums.sum() if classes else sums[0]), 0)
+        metrics = (class_metrics if classes else error_metrics)(sums, study.min_count)
+        metrics |= mean_losses(names, losses.clip(min=0), rows, study.min_count)
+        decided = Measured(rows, reported(metrics))
     return await scope.announce("metrics", Measured, decided, "the metrics on held-out rows")
 
 
 async def validate(
-    party: Party[Any], binning: Binning, own: Scored, trained: Floats
+    party: Party[Any], binning: Binning, scored: Scored, trained: Floats
 ) -> Validation | None:
-    """`trained` is the scores of a sample of this party's training rows."""
+    """Return the joint metrics. `trained` has the scores of some of this party's training rows."""
     study, scope = party.study, party.next_round("holdout")
     share = VALIDATION_SHARE if study.privacy.adds_noise else None
-    has_bins = len(own.scores) == 1 and (study.classifies or share is None)
+    has_bins = len(scored.scores) == 1 and (study.classifies or share is None)
     budget = Budget("validation", share / (1 + has_bins)) if share else None
-    measured = await measure(scope, binning, own, budget)
+    measured = await measure(scope, binning, scored, budget)
     if measured.refused_by:
         party.listener.warn(
             f"There are no joint metrics: {listed(measured.refused_by, quote=False)} holds out too "
@@ -111,7 +107,7 @@ async def validate(
     metrics, bins = dict(measured.metrics), None
     if has_bins and measured.rows >= study.min_count:
         bins = await score_bins(
-            scope, binning, own, trained, Budget("score bins", share / 2) if share else None
+            scope, binning, scored, trained, Budget("score bins", share / 2) if share else None
         )
     if has_bins and study.classifies:
         metrics |= binned_metrics(bins, binning.link, study.min_count)
@@ -135,6 +131,7 @@ async def validate(
 
 
 def warn_of_suppression(party: Party[Any], metrics: Metrics) -> None:
+    """Tell the user which metrics are not shown, and why that may be."""
     if hidden := [name for name, value in metrics.items() if value is None]:
         party.listener.warn(
             f"Suppressed {listed(hidden, quote=False)}: fewer than "

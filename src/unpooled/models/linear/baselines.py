@@ -28,7 +28,7 @@ from unpooled.schema.targets import labels_of
 from unpooled.schema.types import Schema
 from unpooled.stats import moments
 from unpooled.stats.links import IDENTITY
-from unpooled.stats.metrics import exact_metrics
+from unpooled.stats.scoring import exact_metrics
 from unpooled.study.base import Study
 
 if TYPE_CHECKING:

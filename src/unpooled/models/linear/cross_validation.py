@@ -31,7 +31,7 @@ from unpooled.schema.encode import Warn
 from unpooled.schema.types import Schema
 from unpooled.stats.base import Loss
 from unpooled.stats.links import IDENTITY
-from unpooled.stats.metrics import binned_metrics
+from unpooled.stats.scoring import binned_metrics
 from unpooled.text import counted, listed
 
 _SEARCH_SHARES = (0.25, 0.1)  # of a dp budget: all folds' gradients, and all folds' counts

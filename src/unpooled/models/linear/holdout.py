@@ -11,7 +11,7 @@ from unpooled.models.linear.solo import fit_alone
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure_validation import validate_in_secret
 from unpooled.protocols.validation import validate
-from unpooled.stats.metrics import exact_metrics
+from unpooled.stats.scoring import exact_metrics
 
 _SAMPLE_ROWS = 5000  # of training, whose scores help to fill the groups of held-out ones
 

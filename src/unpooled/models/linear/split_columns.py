@@ -41,7 +41,7 @@ from unpooled.schema.party_table import PartyTable
 from unpooled.schema.targets import labels_of
 from unpooled.schema.types import Label, Schema
 from unpooled.stats.links import LinkFunction
-from unpooled.stats.metrics import exact_metrics
+from unpooled.stats.scoring import exact_metrics
 from unpooled.stats.tallies import Scored
 from unpooled.tables.spelling import name_key
 from unpooled.text import counted, listed, quoted

@@ -15,93 +15,94 @@ from typing import Any
 import numpy as np
 
 from unpooled.arrays import Floats
-from unpooled.arrays.scan import Segments
 from unpooled.evidence import Validation
-from unpooled.mpc.arithmetic import nearest
 from unpooled.mpc.engine import Engine
+from unpooled.mpc.exit import Findings
 from unpooled.mpc.job import Inputs, Program
-from unpooled.mpc.secret import Secret, concatenate
+from unpooled.mpc.opened import ROW_COUNTS
+from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input
 from unpooled.mpc.sorting import KEY_BITS, merged, order_keys, repeats
 from unpooled.privacy.releases import HeldOutTotals
-from unpooled.protocols.decisions.arithmetic import SecureArithmetic
-from unpooled.protocols.decisions.joint import whole
 from unpooled.protocols.masked_sum import gather
+from unpooled.protocols.metric_findings import metric_figures, opened_metrics
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import securely
 from unpooled.protocols.validation import warn_of_suppression
-from unpooled.stats.concordance import concordant_pairs
+from unpooled.stats.concordance import binned_pairs, concordant_pairs, harrell_index
+from unpooled.stats.metrics import reported
 
-_BINS, _STEPS = 128, 10_000
+_BINS = 128
 
 
 class Concordance(Program, frozen=True, kw_only=True):
     min_count: int
 
-    def run(self, engine: Engine, inputs: Inputs) -> Validation:
-        engine.opened.enter("row counts")
-        runs, arithmetic = [len(own["rows"]) for own in inputs], SecureArithmetic(engine)
-        if (rows := sum(runs)) < max(self.min_count, 2):
-            return Validation(rows, {"concordance": None})
-        parts = concatenate([own["rows"] for own in inputs])
-        times, events, risks = parts[:, :1].scaled(32) + parts[:, 1:2], parts[:, 2:3], parts[:, 3:]
-        # By rising time with events first, and then by falling risk.
-        keys = (2 * times - events).scaled(KEY_BITS) - risks
-        keys, events, risks = merged([keys, events, risks], runs)
-        moments = keys + risks
-        upto = risks < _edges(concatenate([own["risks"] for own in inputs]), runs)
-        lower = concatenate([0 * events, upto, 0 * events + 1], axis=1)
-        holds = lower[:, 1:] - lower[:, :-1]
-        beaten = lower[:, 1:] + lower[:, :-1]  # twice, by a row of each bin; a tie counts once
-        later = np.cumsum(beaten[::-1], axis=0)[::-1] - beaten
-        doubled = (holds * later).sum(axis=1).reshape(-1, 1)
-        # Events at one time are no pair. They lie in falling risk, so all have counted as right.
-        same = repeats(concatenate([moments, moments + upto.sum(axis=1).reshape(-1, 1)], axis=1))
-        counts = Segments(same).running_sums(same)
-        tied, alike = counts[:, :1], counts[:, 1:]
-        right = (events * (doubled - 2 * tied + alike)).sum()
-        pairs = (events * (np.arange(rows)[::-1, np.newaxis] - tied)).sum()
-        scale = -rows.bit_length()
-        share = arithmetic.share(right.scaled(scale - 1), arithmetic.inverse(pairs.scaled(scale)))
-        enough = (events.sum() > self.min_count - 1) * (pairs > 0)
-        step = float(engine.open("holdout metrics", enough * (1 + nearest(share * _STEPS))))
-        return Validation(rows, {"concordance": (step - 1) / _STEPS if step else None})
+    def compute(self, engine: Engine, inputs: Inputs) -> Findings:
+        engine.opened.enter(ROW_COUNTS)
+        rows = sum(len(party["rows"]) for party in inputs)
+        if rows < max(self.min_count, 2):
+            return Findings({}, lambda opened: Validation(rows, {"concordance": None}))
+        moments, events, risks, rising_risks = _merged(inputs)
+        concordant, comparable = binned_pairs(events, moments, risks < _edges(rising_risks))
+        index = harrell_index(
+            concordant, comparable.within(0, rows**2 / 2), events.sum(), self.min_count
+        )
+        metrics = {"concordance": index}
+        return Findings(
+            metric_figures(metrics),
+            lambda opened: Validation(rows, opened_metrics(metrics, opened["metrics"])),
+        )
 
 
-def _edges(risks: Secret, runs: list[int]) -> Secret:
-    """Return the rising risks at which bins begin. A risk that many rows share has its own bin.
+def _merged(inputs: Inputs) -> tuple[Secret, Secret, Secret, Secret]:
+    """Return the moments, events and risks as `binned_pairs` wants them, and the sorted risks."""
+    table = concatenate([party["rows"] for party in inputs])
+    high, low, events, risks, rising_risks = (table[:, k : k + 1] for k in range(5))
+    moments = (2 * (high.scaled(32) + low) - events).scaled(KEY_BITS)
+    by_time = concatenate([moments - risks, events, risks], axis=1)
+    by_risk = concatenate([rising_risks] * 3, axis=1)
+    (both,) = merged([stack([by_time, by_risk], axis=1)], [len(party["rows"]) for party in inputs])
+    keys, events, risks = (both[:, 0, k : k + 1] for k in range(3))
+    return keys + risks, events, risks, both[:, 1, :1]
+
+
+def _edges(rising_risks: Secret) -> Secret:
+    """Return the risks at which bins begin. A risk that many rows share has its own bin.
 
     The bins are narrowest at the highest risks, where rare events are.
     """
-    (ordered,), rows = merged([risks], runs), len(risks)
+    rows = len(rising_risks)
     ranks = np.arange(1, min(_BINS, rows))
     above = ranks + max(rows - _BINS, 0) * ranks**2 // _BINS**2
-    edges = ordered[rows - above[::-1]]
+    edges = rising_risks[rows - above[::-1]]
     return (edges + repeats(edges)).T
 
 
 def _concordance_inputs(risks: Floats, times: Floats, events: Floats) -> dict[str, Input]:
+    """Return the halves of each time, its event and its risk, and beside them the sorted risks."""
     keys, halves = order_keys(risks), np.divmod(times.view(np.uint64), np.uint64(2**32))
     rows = np.column_stack([*halves, events, keys])[np.lexsort((-keys, -events, times))]
-    return {"rows": whole(rows), "risks": whole(np.sort(keys)[:, np.newaxis])}
+    return {"rows": Input(np.column_stack([rows, np.sort(keys)]), 0)}
 
 
 async def joint_concordance(
     party: Party[Any], risks: Floats, times: Floats, events: Floats
 ) -> Validation | None:
+    """Return the concordance over all parties' held-out rows, or None if a guard refuses."""
     fewest = party.study.min_count
     if party.study.privacy.uses_engine:
         about = "secret shares of each held-out row's time, event and risk"
-        own = _concordance_inputs(risks, times, events)
-        found = await securely(party, Concordance(min_count=fewest), own, Validation, about)
+        inputs = _concordance_inputs(risks, times, events)
+        found = await securely(party, Concordance(min_count=fewest), inputs, Validation, about)
     else:
         sums = np.array([len(risks), events.sum(), *concordant_pairs(risks, times, events)])
         scope, about = party.next_round("holdout"), "the held-out rows, events and concordant pairs"
         total, _ = await gather(scope, "pairs", lambda: HeldOutTotals(sums, rows=len(risks)), about)
         found = Validation(0, {})
         if total is not None:
-            share = float(total[2] / total[3]) if total[3] and total[1] >= fewest else None
-            found = Validation(round(total[0]), {"concordance": share})
+            index = harrell_index(total[2], total[3], total[1], fewest)
+            found = Validation(round(total[0]), reported({"concordance": index}))
         found = await scope.announce(
             "metrics", Validation, found, "the concordance on held-out rows"
         )

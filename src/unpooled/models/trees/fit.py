@@ -27,7 +27,7 @@ from unpooled.protocols.validation import validate
 from unpooled.schema.types import Schema
 from unpooled.stats.binning import Binning
 from unpooled.stats.links import IDENTITY, LOGIT
-from unpooled.stats.metrics import exact_metrics
+from unpooled.stats.scoring import exact_metrics
 from unpooled.stats.tallies import Scored
 from unpooled.study.privacy import Privacy
 
