@@ -29,6 +29,7 @@ from support import adult, divided, tables
 
 
 def in_the_clear(rows: int = 500_000) -> None:
+    """Time 100 trees of depth 5 on 54 correlated columns with noisy labels."""
     (X, y), (new, truth) = dense(rows), dense(50_000, seed=1)
     ours = unpooled.GradientBoostingClassifier(privacy="basic")
     fits = {
@@ -39,10 +40,10 @@ def in_the_clear(rows: int = 500_000) -> None:
         "LightGBM": LGBMClassifier(max_depth=5, num_leaves=32, n_jobs=0, verbose=-1).fit,
     }
     times = medians(*(partial(fit, X, y) for fit in fits.values()), repeats=3)
-    print("| Boosting | Seconds | AUC |\n|---|--:|--:|")
+    print("| Boosting | Seconds | Over scikit-learn | AUC |\n|---|--:|--:|--:|")
     for (name, fit), seconds in zip(fits.items(), times, strict=True):
         area = roc_auc_score(truth, fit(X, y).predict_proba(new)[:, 1])
-        print(f"| {name} | {seconds:.1f} | {area:.4f} |", flush=True)
+        print(f"| {name} | {seconds:.1f} | {seconds / times[1]:.2f} | {area:.4f} |", flush=True)
 
 
 def in_secret(name: str, train: pd.DataFrame, test: pd.DataFrame, **options: object) -> None:

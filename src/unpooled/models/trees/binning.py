@@ -35,7 +35,7 @@ class Bins:
 
     @cached_property
     def counts(self) -> Indices:
-        return np.array([len(own) + 1 for own in self.thresholds])
+        return np.array([len(cuts) + 1 for cuts in self.thresholds])
 
     @cached_property
     def slots(self) -> Segments:
@@ -45,14 +45,14 @@ class Bins:
     def width(self) -> int:
         return len(self.slots.owners)
 
-    def coded(self, own: Examples) -> Codes:
+    def coded(self, examples: Examples) -> Codes:
         kind = np.uint8 if self.counts.max() <= MAX_BINS else np.uint16
-        codes = own.storage.array(own.values.shape, kind)
+        codes = examples.storage.array(examples.values.shape, kind)
         table = np.full((len(self.counts), MAX_BINS), np.inf)
         for row, thresholds in zip(table, self.thresholds, strict=True):
             row[: len(thresholds)] = thresholds[:MAX_BINS]
-        for piece in own.storage.pieces(*codes.shape):
-            values, out = own.values[piece], codes[piece]
+        for piece in examples.storage.pieces(*codes.shape):
+            values, out = examples.values[piece], codes[piece]
 
             def code(start: int, stop: int, values: Floats = values, out: Codes = out) -> None:
                 rows = slice(start, stop)
@@ -62,10 +62,10 @@ class Bins:
         return codes
 
 
-async def find_bins(party: Party[TreeStudy], schema: Schema, own: Examples) -> Bins:
+async def find_bins(party: Party[TreeStudy], schema: Schema, examples: Examples) -> Bins:
     columns = columns_of(schema)
     categorical = np.array([isinstance(column, Category) for column in columns])
-    found = iter(await find_thresholds(party, _sorted(own, np.flatnonzero(~categorical))))
+    found = iter(await find_thresholds(party, _sorted(examples, np.flatnonzero(~categorical))))
     thresholds: list[Any] = [
         np.arange(len(column.keys)) + 0.5 if isinstance(column, Category) else next(found)
         for column in columns
@@ -73,10 +73,10 @@ async def find_bins(party: Party[TreeStudy], schema: Schema, own: Examples) -> B
     return Bins(thresholds, categorical)
 
 
-def transposed(own: Examples, table: NDArray[Any], columns: Indices) -> NDArray[Any]:
-    """Some columns of a table of this party's rows, each in one run of memory."""
-    turned = own.storage.array((len(columns), len(table)), table.dtype)
-    for piece in own.storage.pieces(*table.shape):
+def transposed(examples: Examples, table: NDArray[Any], columns: Indices) -> NDArray[Any]:
+    """Copy some columns of a table of this party's rows, so that each is contiguous."""
+    turned = examples.storage.array((len(columns), len(table)), table.dtype)
+    for piece in examples.storage.pieces(*table.shape):
 
         def turn(start: int, stop: int, first: int = piece.start) -> None:
             kernels().transpose(table, columns, first + start, first + stop, turned)
@@ -85,9 +85,9 @@ def transposed(own: Examples, table: NDArray[Any], columns: Indices) -> NDArray[
     return turned
 
 
-def _sorted(own: Examples, columns: Indices) -> list[Floats]:
-    turned = transposed(own, own.values, columns)
-    for piece in own.storage.pieces(*turned.shape):
+def _sorted(examples: Examples, columns: Indices) -> list[Floats]:
+    turned = transposed(examples, examples.values, columns)
+    for piece in examples.storage.pieces(*turned.shape):
         part = turned[piece]
         shared(lambda start, stop, part=part: part[start:stop].sort(), len(part), part.size)  # type: ignore[misc]
     return [values[: np.searchsorted(values, np.nan)] for values in turned]

@@ -15,7 +15,7 @@ _AHEAD = 12  # rows, for the memory to fetch
 
 @intrinsic
 def _add_pair(context: Any, sums: Any, place: Any, first: Any, second: Any) -> Any:
-    """sums[place] += first, second; in one vector instruction."""
+    """Add two numbers to the pair at this place of `sums`, in one vector instruction."""
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         array = context.make_array(signature.args[0])(context, builder, given[0])
@@ -30,7 +30,7 @@ def _add_pair(context: Any, sums: Any, place: Any, first: Any, second: Any) -> A
 
 @intrinsic
 def _prefetch(context: Any, table: Any, place: Any) -> Any:
-    """Of the entry at this place of the flat table."""
+    """Ask the memory for the entry at this place of the flat table, ahead of its use."""
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         array = context.make_array(signature.args[0])(context, builder, given[0])
@@ -54,10 +54,10 @@ def transpose(table: Any, columns: Any, start: int, stop: int, out: Any) -> None
 
 @njit(**_LOOP)
 def code(values: Any, thresholds: Any, counts: Any, categorical: Any, out: Any) -> None:
-    """By a binary search with no branches, among 255 thresholds of which the last are infinite."""
+    """Find each cell's bin by a binary search among 255 thresholds, padded with infinity."""
     for first in range(0, len(values), 256):
         for column in range(values.shape[1]):
-            own = thresholds[column]
+            cuts = thresholds[column]
             for row in range(first, min(first + 256, len(values))):
                 value, place = values[row, column], np.uint64(0)
                 if value != value:
@@ -67,7 +67,7 @@ def code(values: Any, thresholds: Any, counts: Any, categorical: Any, out: Any) 
                 else:
                     for power in range(7, -1, -1):
                         step = np.uint64(1 << power)
-                        place += step * np.uint64(own[place + step - np.uint64(1)] < value)
+                        place += step * np.uint64(cuts[place + step - np.uint64(1)] < value)
                     out[row, column] = place
 
 
@@ -75,7 +75,7 @@ def code(values: Any, thresholds: Any, counts: Any, categorical: Any, out: Any) 
 def add_class_weights(
     codes: Any, starts: Any, rows: Any, places: Any, weights: Any, labels: Any, out: Any
 ) -> None:
-    """`out` is by class, node and slot. A row whose place is below 0 is in none of these nodes."""
+    """Add the rows' weights to `out` by class, node and slot. A place below 0 skips a row."""
     for k in range(len(rows)):
         if places[k] >= 0:
             cells, sums = codes[rows[k]], out[int(labels[rows[k]]), places[k]]
@@ -87,7 +87,7 @@ def add_class_weights(
 def derivatives(
     scores: Any, labels: Any, weights: Any, classifies: bool, units: Any, rows: Any, out: Any
 ) -> None:
-    """Of the squared error or the log loss, as whole numbers of their `units`."""
+    """Write two derivatives of the squared error or log loss, as whole numbers of `units`."""
     outputs = len(scores)
     for row in range(rows[0], rows[1]):
         weight = weights[row] if len(weights) else 1.0
@@ -110,40 +110,70 @@ def derivatives(
 
 
 @njit(**_LOOP)
-def add_derivatives(codes: Any, starts: Any, pairs: Any, nodes: Any, places: Any, out: Any) -> None:
-    """`out` is by node, then first derivatives, second ones and rows, and then by slot.
+def add_derivatives(codes: Any, sizes: Any, pairs: Any, nodes: Any, places: Any, out: Any) -> None:
+    """Add each row's derivatives to the histogram of its node. Each column has `sizes` slots.
 
-    `places` says where in it each node is, or is `len(out)`. Rows are taken node by node, so that
-    one histogram stays in the cache.
+    `out` is by node, then first derivatives, second ones and rows, and then by slot. `places` says
+    where in it each node is, or is `len(out)`. Rows are taken node by node, so that one histogram
+    stays in the cache.
     """
-    sums, width = np.zeros((out.shape[2], 2), np.int64), len(starts)
+    # Evenly spaced columns spare a look-up for each cell. A power of two would crowd the cache.
+    width, stride = len(sizes), sizes.max() | 4
+    sums = np.zeros((width, stride, 2), np.int64)
     order = np.zeros(min(len(codes), _RUN) + _AHEAD, np.uint32)
     for first in range(0, len(codes), _RUN):
-        run, ends = nodes[first : first + _RUN], np.zeros(len(out) + 2, np.int64)
-        for node in run:
-            ends[places[node] + 1] += 1
-        ends = np.cumsum(ends)
-        for row in range(len(run)):
-            place = places[run[row]]
-            order[ends[place]] = first + row
-            ends[place] += 1
+        ends = _group_by_place(nodes[first : first + _RUN], first, places, len(out), order)
         for place in range(len(out)):
             start = ends[place - 1] if place else 0
             for k in range(start, ends[place]):
-                later = np.int64(order[k + _AHEAD])
+                later = np.int64(order[np.uint64(k + _AHEAD)])
                 _prefetch(codes, later * width)
                 _prefetch(codes, later * width + width - 1)
                 _prefetch(pairs, 2 * later)
-                cells, pair = codes[order[k]], pairs[order[k]]
-                slope, counted = pair[0], (pair[1] << _COUNT_BITS) + 1
+                row = order[np.uint64(k)]
+                cells, slope, counted = (
+                    codes[row],
+                    pairs[row, 0],
+                    (pairs[row, 1] << _COUNT_BITS) + 1,
+                )
                 for column in range(width):
-                    _add_pair(sums, starts[column] + cells[column], slope, counted)
-            slopes, curvatures, counts = out[place, 0], out[place, 1], out[place, 2]
-            for slot in range(len(sums) if ends[place] > start else 0):
-                slopes[slot] += sums[slot, 0]
-                curvatures[slot] += sums[slot, 1] >> _COUNT_BITS
-                counts[slot] += sums[slot, 1] & _RUN
-                sums[slot, 0] = sums[slot, 1] = 0
+                    _add_pair(sums, column * stride + cells[column], slope, counted)
+            if ends[place] > start:
+                _move_sums(sums, sizes, out[place])
+
+
+@njit(**_LOOP)
+def _group_by_place(nodes: Any, first: int, places: Any, count: int, order: Any) -> Any:
+    """List the rows, numbered from `first`, in `order` by place. Return where each place ends."""
+    wanted, found = np.empty(len(nodes), np.uint32), np.uint64(0)
+    for row in range(len(nodes)):  # without a branch, which would often be mispredicted
+        wanted[found] = row
+        found += np.uint64(places[nodes[row]] < count)
+    ends = np.zeros(count + 1, np.uint32)
+    for row in wanted[:found]:
+        ends[places[nodes[row]] + 1] += 1
+    ends = np.cumsum(ends)
+    for row in wanted[:found]:
+        place = places[nodes[row]]
+        order[ends[place]] = first + row
+        ends[place] += 1
+    return ends.astype(np.int64)
+
+
+@njit(**_LOOP)
+def _move_sums(sums: Any, sizes: Any, histogram: Any) -> None:
+    """Add packed sums, which are by column and bin, to a node's histogram, and clear them."""
+    start = 0
+    for column in range(len(sizes)):
+        packed, stop = sums[column], start + sizes[column]
+        slopes, curvatures = histogram[0, start:stop], histogram[1, start:stop]
+        counts = histogram[2, start:stop]
+        for slot in range(sizes[column]):
+            slopes[slot] += packed[slot, 0]
+            curvatures[slot] += packed[slot, 1] >> _COUNT_BITS
+            counts[slot] += packed[slot, 1] & _RUN
+            packed[slot, 0] = packed[slot, 1] = 0
+        start = stop
 
 
 @njit(**_LOOP)
@@ -170,8 +200,11 @@ def add_leaves(nodes: Any, values: Any, scores: Any) -> None:
 def best_splits(
     histograms: Any, starts: Any, counts: Any, categorical: Any, handicaps: Any, rule: Any
 ) -> Any:
-    """What `boosting.splitting.BestSplits` does in secret. For each node: 1 + twice the slot at
-    which to cut + whether the rest is then on the left, or 0; and the side that has fewer rows."""
+    """Choose each node's split in the clear, as `boosting.splitting` also does in secret.
+
+    A node gets two numbers. The first is 0 for no split, or else 1 + twice the slot at which to
+    cut + whether the rest is then on the left. The second is the side that has fewer rows.
+    """
     min_leaf, min_count, support, ridge, smoothing, least_gain = rule
     found = np.zeros((len(histograms), 2), np.int64)
     for node in range(len(histograms)):

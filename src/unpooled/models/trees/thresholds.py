@@ -31,6 +31,7 @@ _LADDER = np.array([-np.inf, *(-size for size in reversed(_SIZES)), 0.0, *_SIZES
 _TENS = np.array([float(f"1e{power}") for power in range(64)])  # the same on every machine
 _FEWEST_STEPS = 6  # of any other grid, whose step is 5 times a power of ten
 _ROUND = np.array([10, 50, 100, 500, 1000, 5000, 10_000])
+_ROUNDNESS = (np.arange(2000)[:, np.newaxis] * 5 % _ROUND == 0).sum(axis=1) / 8  # of each step
 _FINEST = 1e-13  # as a share of the numbers' size; a narrower window is not refined
 _MOST_POINTS = 2**18  # in one job
 
@@ -55,7 +56,7 @@ class Grid(NamedTuple):
         windows = Segments(last - first + 1)
         owners, steps = windows.owners, first[windows.owners] + windows.places
         points = 5 * steps * up[owners] / down[owners]
-        roundness = (np.arange(2000)[:, np.newaxis] * 5 % _ROUND == 0).sum(axis=1)[steps % 2000] / 8
+        roundness = _ROUNDNESS[steps % len(_ROUNDNESS)]
         rungs = np.flatnonzero(endless[owners])
         points[rungs] = _LADDER[steps[rungs]]
         from_one = np.abs(np.abs(steps[rungs] - len(_LADDER) // 2) - 1 - _SIZES.index(1.0))

@@ -41,29 +41,42 @@ _MOST_SLOTS, _MOST_CANDIDATES = 2**18, 2**17  # in one masked sum, and in one se
 _LONGEST_STEP = 2.0  # in log-odds; a Newton step overshoots far where a class is rare
 
 
-class Bud(NamedTuple):
+class _OpenNode(NamedTuple):
     """A node that may yet be split."""
 
     output: int
-    node: int
-    parent: int = -1  # its place among the buds of the depth before
+    number: int  # its place among the tree's nodes
+    parent: int = -1  # its place among the open nodes of the depth before
 
 
 @dataclass
-class _Sapling:
+class _GrowingTree:
     nodes: list[Node] = field(default_factory=lambda: [Node()])
     turns: dict[int, NDArray[Any]] = field(default_factory=dict)  # of each split, for each bin
 
 
+class _Descent(NamedTuple):
+    """How the rows of one tree move down past its latest splits."""
+
+    output: int
+    columns: NDArray[np.uint16]  # the column that each node splits
+    onward: NDArray[np.uint16]  # the next node, by node and bin; a leaf leads to itself
+
+
 class Grower:
     def __init__(
-        self, party: Party[TreeStudy], own: Examples, bins: Bins, census: Census, outputs: int
+        self, party: Party[TreeStudy], examples: Examples, bins: Bins, census: Census, outputs: int
     ) -> None:
-        self._party, self._own, self._bins, self._rule = party, own, bins, Rule.of(party.study)
-        self._codes, count = bins.coded(own), len(own.labels)
-        self._turned = transposed(own, self._codes, np.arange(len(bins.counts)))
-        self._pairs = own.storage.array((outputs, count, 2), np.int64)
-        self._places = own.storage.array((outputs, count), np.uint16)  # the node of each row
+        self._party, self._examples, self._bins, self._rule = (
+            party,
+            examples,
+            bins,
+            Rule.of(party.study),
+        )
+        self._codes, count = bins.coded(examples), len(examples.labels)
+        self._turned = transposed(examples, self._codes, np.arange(len(bins.counts)))
+        self._pairs = examples.storage.array((outputs, count, 2), np.int64)
+        self._places = examples.storage.array((outputs, count), np.uint16)  # the node of each row
         self._curvature_bits = curvature_bits(census.rows)
         self._step = BestSplits(
             counts=bins.counts.tolist(),
@@ -71,15 +84,16 @@ class Grower:
             gaps=census.gaps,
             rule=self._rule,
         )
-        self._totals: list[Integers] = []  # at the first party, of the last depth's buds
+        self._totals: list[Integers] = []  # at the first party, of the last depth's open nodes
+        self._descents: list[_Descent] = []  # the splits that the rows have yet to pass
 
     async def grow(self, scores: Floats, unit: float) -> list[Tree]:
-        """A tree for each output, which is added to `scores`. `unit` is the labels' size."""
-        study, own = self._party.study, self._own
+        """Grow a tree for each output, and add it to `scores`. `unit` is the labels' size."""
+        study, examples = self._party.study, self._examples
         units = np.array([2.0**BITS / unit, 2.0**self._curvature_bits])
-        weights = np.zeros(0) if own.weights is None else own.weights
+        weights = np.zeros(0) if examples.weights is None else examples.weights
         for_rows = partial(
-            kernels().derivatives, scores, own.labels, weights, study.classifies, units
+            kernels().derivatives, scores, examples.labels, weights, study.classifies, units
         )
 
         def start(rows: slice) -> None:
@@ -87,86 +101,85 @@ class Grower:
             self._places[:, rows] = 0
 
         self._over_rows(start)
-        saplings = [_Sapling() for _ in scores]
-        buds = [Bud(output, 0) for output in range(len(scores))]
+        trees = [_GrowingTree() for _ in scores]
+        open_nodes = [_OpenNode(output, 0) for output in range(len(scores))]
         for _ in range(study.depth):
             choose = self._choose_in_secret if in_secret(self._party) else self._choose_in_clear
-            if not (buds := self._branch(saplings, buds, await choose(buds))):
+            if not (open_nodes := self._branch(trees, open_nodes, await choose(open_nodes))):
                 break
-        return await self._leaves(saplings, scores, unit)
+        return await self._leaves(trees, scores, unit)
 
-    async def _choose_in_secret(self, buds: list[Bud]) -> list[Split | None]:
+    async def _choose_in_secret(self, open_nodes: list[_OpenNode]) -> list[Split | None]:
         if not self._step.size:
-            return [None] * len(buds)
+            return [None] * len(open_nodes)
         splits: list[Split | None] = []
-        for batch in _batches(buds, _MOST_CANDIDATES // self._step.size):
-            own = split_inputs(self._histograms(batch), self._bins, self._curvature_bits)
-            splits += await jointly(self._party, self._step, own, list[Split | None], ABOUT)
+        for batch in _batches(open_nodes, _MOST_CANDIDATES // self._step.size):
+            inputs = split_inputs(self._histograms(batch), self._bins, self._curvature_bits)
+            splits += await jointly(self._party, self._step, inputs, list[Split | None], ABOUT)
         return splits
 
-    async def _choose_in_clear(self, buds: list[Bud]) -> list[Split | None]:
-        """Past the roots, the buds come in pairs, of which the first has fewer rows."""
-        party, totals, splits, paired = self._party, [], [], buds[0].parent >= 0
-        for batch in _batches(buds[:: 1 + paired], _MOST_SLOTS // self._bins.width):
-            own = partial(self._histograms, batch)
-            total = await gather_integers(party.next_round(), "histograms", own, ABOUT)
+    async def _choose_in_clear(self, open_nodes: list[_OpenNode]) -> list[Split | None]:
+        """Have the first party choose each node's split from masked sums of the histograms.
+
+        Past the roots, the nodes come in pairs, of which the first has fewer rows.
+        """
+        party, totals, splits, paired = self._party, [], [], open_nodes[0].parent >= 0
+        for batch in _batches(open_nodes[:: 1 + paired], _MOST_SLOTS // self._bins.width):
+            add_up = partial(self._histograms, batch)
+            total = await gather_integers(party.next_round(), "histograms", add_up, ABOUT)
             if total is None:
                 continue
             sums = [total.reshape(len(batch), 3, -1)]
             if paired:
-                sums.append(np.array([self._totals[bud.parent] for bud in batch]))
+                sums.append(np.array([self._totals[node.parent] for node in batch]))
                 sums[1] -= sums[0]
-            found = [best_splits(own, self._bins, self._rule, self._curvature_bits) for own in sums]
+            found = [
+                best_splits(side, self._bins, self._rule, self._curvature_bits) for side in sums
+            ]
             splits += [split for pair in zip(*found, strict=True) for split in pair]
-            totals += [own for pair in zip(*sums, strict=True) for own in pair]
+            totals += [side for pair in zip(*sums, strict=True) for side in pair]
         self._totals = totals
         return await party.latest.announce("splits", list[Split | None], splits, "the splits")
 
     def _branch(
-        self, saplings: list[_Sapling], buds: list[Bud], splits: list[Split | None]
-    ) -> list[Bud]:
+        self, trees: list[_GrowingTree], open_nodes: list[_OpenNode], splits: list[Split | None]
+    ) -> list[_OpenNode]:
         bins, later = self._bins, []
-        for place, (bud, split) in enumerate(zip(buds, splits, strict=True)):
+        for place, (node, split) in enumerate(zip(open_nodes, splits, strict=True)):
             if split is None:
                 continue
-            sapling, column = saplings[bud.output], int(bins.slots.owners[split.slot])
+            tree, column = trees[node.output], int(bins.slots.owners[split.slot])
             first, cut, turns = (
-                len(sapling.nodes),
+                len(tree.nodes),
                 bins.slots.places[split.slot],
                 turns_of(split, bins),
             )
             is_cut = not bins.categorical[column] and cut < bins.counts[column] - 1
-            sapling.nodes[bud.node] = Node(
-                share=sapling.nodes[bud.node].share,
+            tree.nodes[node.number] = Node(
+                share=tree.nodes[node.number].share,
                 column=column,
                 threshold=float(bins.thresholds[column][cut]) if is_cut else None,
                 routes=tuple(turns[:-1].tolist()) if bins.categorical[column] else (),
                 children=(first, first + 1),
             )
-            sapling.nodes += [Node(share=float(side == turns[-1])) for side in (0, 1)]
-            sapling.turns[bud.node] = first + turns
-            later += [Bud(bud.output, first + (split.smaller ^ side), place) for side in (0, 1)]
-        for sapling, places in zip(saplings, self._places, strict=True):
-            if sapling.turns:
-                self._descend(sapling, places)
+            tree.nodes += [Node(share=float(side == turns[-1])) for side in (0, 1)]
+            tree.turns[node.number] = first + turns
+            later += [
+                _OpenNode(node.output, first + (split.smaller ^ side), place) for side in (0, 1)
+            ]
+        self._descents = [
+            _descent(output, tree, bins) for output, tree in enumerate(trees) if tree.turns
+        ]
+        for tree in trees:
+            tree.turns = {}
         return later
 
-    def _descend(self, sapling: _Sapling, places: NDArray[np.uint16]) -> None:
-        count = len(sapling.nodes)
-        onward = np.tile(np.arange(count, dtype=np.uint16)[:, None], self._bins.counts.max() + 1)
-        columns = np.zeros(count, np.uint16)
-        for node, turns in sapling.turns.items():
-            onward[node, : len(turns)], columns[node] = turns, sapling.nodes[node].column or 0
-        descend = kernels().descend
-        self._over_rows(lambda own: descend(self._turned, own.start, columns, onward, places[own]))
-        sapling.turns = {}
-
-    def _histograms(self, buds: list[Bud]) -> Integers:
-        """By bud, then gradients, curvatures and rows, and then by slot."""
-        starts, owners = self._bins.slots.starts.astype(np.uint32), [bud.output for bud in buds]
+    def _histograms(self, open_nodes: list[_OpenNode]) -> Integers:
+        """Return this party's sums by node, then gradients, curvatures and rows, then slot."""
+        sizes, owners = self._bins.slots.lengths, [node.output for node in open_nodes]
         groups = []
         for output in dict.fromkeys(owners):
-            nodes = [bud.node for bud in buds if bud.output == output]
+            nodes = [node.number for node in open_nodes if node.output == output]
             places = np.full(2 << self._party.study.depth, len(nodes), np.uint16)
             places[nodes] = range(len(nodes))
             groups.append(
@@ -174,28 +187,30 @@ class Grower:
             )
 
         def add(rows: slice) -> Integers:
-            sums = np.zeros((len(buds), 3, self._bins.width), np.int64)
-            for output, places, own in groups:
+            sums = np.zeros((len(open_nodes), 3, self._bins.width), np.int64)
+            for output, places, group in groups:
                 pairs, nodes = self._pairs[output, rows], self._places[output, rows]
                 kernels().add_derivatives(
-                    self._codes[rows], starts, pairs, nodes, places, sums[own]
+                    self._codes[rows], sizes, pairs, nodes, places, sums[group]
                 )
             return sums
 
         return self._added(add)
 
-    async def _leaves(self, saplings: list[_Sapling], scores: Floats, unit: float) -> list[Tree]:
-        party, most = self._party, max(len(sapling.nodes) for sapling in saplings)
+    async def _leaves(self, trees: list[_GrowingTree], scores: Floats, unit: float) -> list[Tree]:
+        party, most = self._party, max(len(tree.nodes) for tree in trees)
 
         def add(rows: slice) -> Integers:
-            sums = np.zeros((len(saplings), most, 2), np.int64)
-            for output, own in enumerate(sums):
-                kernels().add_by_node(self._pairs[output, rows], self._places[output, rows], own)
+            sums = np.zeros((len(trees), most, 2), np.int64)
+            for output, by_node in enumerate(sums):
+                kernels().add_by_node(
+                    self._pairs[output, rows], self._places[output, rows], by_node
+                )
             return sums
 
-        leaves = np.zeros((len(saplings), most), bool)
-        for own, sapling in zip(leaves, saplings, strict=True):
-            own[: len(sapling.nodes)] = [node.column is None for node in sapling.nodes]
+        leaves = np.zeros((len(trees), most), bool)
+        for is_leaf, tree in zip(leaves, trees, strict=True):
+            is_leaf[: len(tree.nodes)] = [node.column is None for node in tree.nodes]
         slopes, curvatures = self._added(add)[leaves].T
         below = curvatures * 2.0**-self._curvature_bits + RIDGE * party.leads
         steps = await joint_ratios(party, slopes * -(2.0**-BITS), below, "gradients in each leaf")
@@ -204,19 +219,31 @@ class Grower:
         values[leaves] = (steps * unit * party.study.learning_rate).clip(-reach, reach)
 
         def move(rows: slice) -> None:
-            for output, own in enumerate(values):
-                kernels().add_leaves(self._places[output, rows], own, scores[output, rows])
+            for output, by_node in enumerate(values):
+                kernels().add_leaves(self._places[output, rows], by_node, scores[output, rows])
 
         self._over_rows(move)
-        pairs = zip(saplings, values.tolist(), strict=True)
-        return [_finished(sapling.nodes, own) for sapling, own in pairs]
+        pairs = zip(trees, values.tolist(), strict=True)
+        return [_finished(tree.nodes, by_node) for tree, by_node in pairs]
 
     def _over_rows(self, work: Any) -> None:
         for _ in self._parts(work, 8 * len(self._pairs)):
             pass
 
     def _added(self, work: Any) -> Integers:
-        parts = self._parts(work, len(self._bins.counts))
+        """Move the rows past the latest splits, and add up what `work` gives for each slice.
+
+        Both are done in one pass, since waking the threads costs as much as moving the rows.
+        """
+        descents, self._descents = self._descents, []
+
+        def descend_and_work(rows: slice) -> Any:
+            for output, columns, onward in descents:
+                places = self._places[output, rows]
+                kernels().descend(self._turned, rows.start, columns, onward, places)
+            return work(rows)
+
+        parts = self._parts(descend_and_work, len(self._bins.counts))
         if (total := next(parts, None)) is None:
             total = work(slice(0, 0))
         for part in parts:
@@ -224,9 +251,9 @@ class Grower:
         return np.asarray(total)
 
     def _parts(self, work: Any, cost: int) -> Iterator[Any]:
-        """What `work` gives for each slice of the rows. `cost` is in cells for a row."""
+        """Yield what `work` gives for each slice of the rows. `cost` is in cells for a row."""
         width = len(self._bins.counts) // 8 + 4 * len(self._pairs)
-        for piece in self._own.storage.pieces(len(self._codes), width):
+        for piece in self._examples.storage.pieces(len(self._codes), width):
             count, first = piece.stop - piece.start, piece.start
 
             def part(start: int, stop: int, first: int = first) -> Any:
@@ -235,8 +262,16 @@ class Grower:
             yield from shared(part, count, count * cost)
 
 
+def _descent(output: int, tree: _GrowingTree, bins: Bins) -> _Descent:
+    nodes = np.arange(len(tree.nodes), dtype=np.uint16)
+    columns, onward = np.zeros_like(nodes), nodes[:, np.newaxis].repeat(bins.counts.max() + 1, 1)
+    for node, turns in tree.turns.items():
+        onward[node, : len(turns)], columns[node] = turns, tree.nodes[node].column or 0
+    return _Descent(output, columns, onward)
+
+
 def _finished(nodes: list[Node], values: list[float]) -> Tree:
-    """With the leaves' values, and the nodes in the order of their parents."""
+    """Return the tree with its leaves' values, and its nodes in the order of their parents."""
     order, tree = [0], []
     for place in order:
         if (node := nodes[place]).children:
@@ -248,15 +283,22 @@ def _finished(nodes: list[Node], values: list[float]) -> Tree:
 
 
 def curvature_bits(rows: int) -> int:
-    """After the point. The kernel adds up curvatures in 45 bits, and a weight is 1 on average."""
+    """Return how many bits a curvature keeps after the point.
+
+    The kernel adds up curvatures in 45 bits, and a weight is 1 on average.
+    """
     return min(22, 44 - rows.bit_length())
 
 
 def turns_of(split: Split, bins: Bins) -> NDArray[np.intp]:
-    """The side of each bin of the split's column, and then of its missing cells."""
+    """Return the side of each bin of the split's column, and then of its missing cells."""
     count, cut = bins.counts[bins.slots.owners[split.slot]], bins.slots.places[split.slot]
-    return np.asarray(1 - np.append(split.levels_left or np.arange(count) <= cut, split.rest_left))
+    turns = np.ones(count + 1, np.intp)
+    turns[np.flatnonzero(split.levels_left) if split.levels_left else slice(cut + 1)] = 0
+    turns[-1] = not split.rest_left
+    return turns
 
 
-def _batches(buds: list[Bud], size: int) -> list[list[Bud]]:
-    return [buds[start : start + max(size, 1)] for start in range(0, len(buds), max(size, 1))]
+def _batches(open_nodes: list[_OpenNode], size: int) -> list[list[_OpenNode]]:
+    size = max(size, 1)
+    return [open_nodes[start : start + size] for start in range(0, len(open_nodes), size)]

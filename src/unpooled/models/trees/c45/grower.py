@@ -40,8 +40,10 @@ class Grown:
     children: range = range(0)
 
 
-class _Bud(NamedTuple):
-    node: int
+class _OpenNode(NamedTuple):
+    """A node that may yet be split."""
+
+    number: int  # its place among the tree's nodes
     ranges: Indices  # the first and last bin of each column that its rows can have
 
 
@@ -54,11 +56,13 @@ class _Fragments(NamedTuple):
 
 
 class Grower:
-    def __init__(self, party: Party[TreeStudy], own: Examples, bins: Bins, classes: int) -> None:
-        self._party, self._own, self._bins, self._classes = party, own, bins, classes
-        self._codes, self.nodes = bins.coded(own), [Grown(-1, 0, 1.0)]
+    def __init__(
+        self, party: Party[TreeStudy], examples: Examples, bins: Bins, classes: int
+    ) -> None:
+        self._party, self._examples, self._bins, self._classes = party, examples, bins, classes
+        self._codes, self.nodes = bins.coded(examples), [Grown(-1, 0, 1.0)]
         self._weights: list[Floats] = []  # of each class here, for the nodes of each depth
-        count, step = len(own.labels), rows_in_chunk(len(bins.counts))
+        count, step = len(examples.labels), rows_in_chunk(len(bins.counts))
         self._chunks = [
             _Fragments(rows, np.zeros_like(rows), np.full_like(rows, 2**BITS))
             for start in range(0, count, step)
@@ -74,35 +78,43 @@ class Grower:
         party, bins = self._party, self._bins
         many = bins.categorical & (bins.counts - 1 >= _MANY_LEVELS * rows)
         self._averaged = ~many | many.all()
-        buds = [_Bud(0, np.array([0 * bins.counts, bins.counts - 1]))]
+        open_nodes = [_OpenNode(0, np.array([0 * bins.counts, bins.counts - 1]))]
         self._count(0)
         for depth in range(party.study.depth):
-            buds, first = [bud for bud in buds if np.ptp(bud.ranges, axis=0).any()], len(self.nodes)
-            if not buds:
+            open_nodes, first = (
+                [node for node in open_nodes if np.ptp(node.ranges, axis=0).any()],
+                len(self.nodes),
+            )
+            if not open_nodes:
                 break
-            buds = [bud for batch in self._batches(buds) for bud in await self._split(batch)]
+            open_nodes = [
+                node for batch in self._batches(open_nodes) for node in await self._split(batch)
+            ]
             self._descend()
             self._count(first)
             party.report(Progress(depth + 1))
             if not party.shares_a_terminal:
                 party.listener.milestone("depth", depth + 1, None)
 
-    def _batches(self, buds: list[_Bud]) -> Iterator[list[_Bud]]:
+    def _batches(self, open_nodes: list[_OpenNode]) -> Iterator[list[_OpenNode]]:
         most = _MOST_SECRET_SUMS if in_secret(self._party) else _MOST_SUMS
         least = self._bins.width * most / (4 * _MOST_SUMS)  # for this party's own histograms
-        sizes = [(self._classes + 1) * max(np.ptp(own.ranges, axis=0).sum(), least) for own in buds]
+        sizes = [
+            (self._classes + 1) * max(np.ptp(node.ranges, axis=0).sum(), least)
+            for node in open_nodes
+        ]
         batches = np.cumsum(sizes) // most
         for batch in np.unique(batches):
-            yield [buds[k] for k in np.flatnonzero(batches == batch)]
+            yield [open_nodes[k] for k in np.flatnonzero(batches == batch)]
 
-    async def _split(self, buds: list[_Bud]) -> list[_Bud]:
+    async def _split(self, open_nodes: list[_OpenNode]) -> list[_OpenNode]:
         bins, study = self._bins, self._party.study
-        low, high = np.array([bud.ranges for bud in buds]).swapaxes(0, 1)
+        low, high = np.array([node.ranges for node in open_nodes]).swapaxes(0, 1)
         places, columns = np.nonzero(low < high)
         first, last = (bins.slots.starts[columns] + end[places, columns] for end in (low, high))
         numeric = ~bins.categorical[columns]
         cells = Segments(last - first + ~numeric)
-        upto = self._running_sums(buds)
+        upto = self._running_sums(open_nodes)
         slots = first[cells.owners] + cells.places
         since = np.where(numeric[cells.owners], first[cells.owners], slots)
         sums = {
@@ -111,7 +123,7 @@ class Grower:
             "cells": upto[:, places[cells.owners], slots + 1]
             - upto[:, places[cells.owners], since],
         }
-        own = {name: Input(values * 2.0**-BITS, BITS) for name, values in sums.items()}
+        inputs = {name: Input(values * 2.0**-BITS, BITS) for name, values in sums.items()}
         step = ChooseSplits(
             tests=np.bincount(places).tolist(),
             cells=cells.lengths.tolist(),
@@ -123,55 +135,57 @@ class Grower:
             exact=not in_secret(self._party),
         )
         about = "histograms of the classes at the tree's nodes"
-        splits = await jointly(self._party, step, own | self._positions(), Splits, about)
+        splits = await jointly(self._party, step, inputs | self._positions(), Splits, about)
         self._party.link.observe(self._party.latest.slot("ranges"), (low, high))
-        cuts, start, later = iter(splits.cuts), 0, list[_Bud]()
+        cuts, start, later = iter(splits.cuts), 0, list[_OpenNode]()
         for test in splits.tests:
             column, count = int(columns[test]), 2 if numeric[test] else int(cells.lengths[test])
             cut = int(low[places[test], column]) + next(cuts) if numeric[test] else 0
             shares, growing = (
-                own[start : start + count] for own in (splits.shares, splits.growing)
+                told[start : start + count] for told in (splits.shares, splits.growing)
             )
             start += count
             if any(shares):
-                later += self._branch(buds[places[test]], column, cut, shares, growing)
+                later += self._branch(open_nodes[places[test]], column, cut, shares, growing)
         return later
 
     def _branch(
-        self, bud: _Bud, column: int, cut: int, shares: list[Any], growing: list[Any]
-    ) -> Iterator[_Bud]:
-        node, first = self.nodes[bud.node], len(self.nodes)
+        self, parent: _OpenNode, column: int, cut: int, shares: list[Any], growing: list[Any]
+    ) -> Iterator[_OpenNode]:
+        node, first = self.nodes[parent.number], len(self.nodes)
         node.column, node.cut, node.children = column, cut, range(first, first + len(shares))
-        self.nodes += [Grown(bud.node, node.depth + 1, share / sum(shares)) for share in shares]
+        self.nodes += [
+            Grown(parent.number, node.depth + 1, share / sum(shares)) for share in shares
+        ]
         for branch in np.flatnonzero(growing).tolist():
-            ranges = bud.ranges.copy()
+            ranges = parent.ranges.copy()
             if self._bins.categorical[column]:
                 ranges[:, column] = branch
             else:
                 ranges[1 - branch, column] = cut + branch
-            yield _Bud(first + branch, ranges)
+            yield _OpenNode(first + branch, ranges)
 
     def _positions(self) -> dict[str, Input]:
         """The thresholds on a scale of their own, as inputs, since a helper is not to know them."""
         positions, middles = np.zeros((2, self._bins.width))
-        for start, own in zip(self._bins.slots.starts, self._bins.thresholds, strict=True):
-            if self._party.leads and len(own):
-                at = (own - own[0]) * (2**22 / (np.ptp(own) or 1.0)) + np.arange(len(own))
-                positions[start : start + len(own)] = at
-                middles[start : start + len(own)] = 2 * at + 0.99 * np.append(np.diff(at), 1.0)
+        for start, cuts in zip(self._bins.slots.starts, self._bins.thresholds, strict=True):
+            if self._party.leads and len(cuts):
+                at = (cuts - cuts[0]) * (2**22 / (np.ptp(cuts) or 1.0)) + np.arange(len(cuts))
+                positions[start : start + len(cuts)] = at
+                middles[start : start + len(cuts)] = 2 * at + 0.99 * np.append(np.diff(at), 1.0)
         return {"positions": Input(positions, 20), "middles": Input(middles, 20)}
 
-    def _running_sums(self, buds: list[_Bud]) -> NDArray[np.int64]:
+    def _running_sums(self, open_nodes: list[_OpenNode]) -> NDArray[np.int64]:
         """By class and node, the weight in all the slots before each."""
         places = np.full(len(self.nodes), -1, np.int32)
-        places[[bud.node for bud in buds]] = range(len(buds))
-        sums = np.zeros((self._classes, len(buds), 1 + self._bins.width), np.int64)
-        starts, labels = 1 + self._bins.slots.starts, self._own.labels
+        places[[node.number for node in open_nodes]] = range(len(open_nodes))
+        sums = np.zeros((self._classes, len(open_nodes), 1 + self._bins.width), np.int64)
+        starts, labels = 1 + self._bins.slots.starts, self._examples.labels
         for rows, nodes, weights in self._chunks:
             kernels().add_class_weights(
                 self._codes, starts, rows, places[nodes], weights, labels, sums
             )
-            self._own.storage.release()
+            self._examples.storage.release()
         return sums.cumsum(axis=2)  # only differences are used, so it may wrap round
 
     def _descend(self) -> None:
@@ -180,7 +194,7 @@ class Grower:
         columns, cuts, firsts, counts = np.array(facts).T
         shares = np.array([node.share for node in self.nodes])
         for place, (rows, nodes, weights) in enumerate(self._chunks):
-            rows, nodes, weights = (own[columns[nodes] >= 0] for own in (rows, nodes, weights))
+            rows, nodes, weights = (part[columns[nodes] >= 0] for part in (rows, nodes, weights))
             column = columns[nodes]
             codes = self._codes[rows, column]
             missing = codes == self._bins.counts[column]
@@ -190,13 +204,13 @@ class Grower:
             onward = firsts[nodes][of] + np.where(missing[of], copies.places, branch[of])
             parts = np.rint(weights[of] * np.where(missing[of], shares[onward], 1.0))
             self._chunks[place] = _Fragments(
-                *(own[parts > 0].astype(np.int32) for own in (rows[of], onward, parts))
+                *(part[parts > 0].astype(np.int32) for part in (rows[of], onward, parts))
             )
-            self._own.storage.release()
+            self._examples.storage.release()
 
     def _count(self, first: int) -> None:
         weights = np.zeros((self._classes, len(self.nodes) - first), np.int64)
         for rows, nodes, parts in self._chunks:
-            labels = self._own.labels[rows].astype(np.intp)
+            labels = self._examples.labels[rows].astype(np.intp)
             np.add.at(weights, (labels, nodes - first), parts.astype(np.int64))
         self._weights.append(weights.astype(np.float64))
