@@ -2,17 +2,21 @@
 
 import importlib
 import importlib.util
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+import unpooled
 from unpooled.mpc import ring
 from unpooled.mpc.engine import Engine
-from unpooled.mpc.job import Job, Program, run_job
+from unpooled.mpc.job import Job, Program
 from unpooled.mpc.local import run_locally
+from unpooled.mpc.opened import Opening
 from unpooled.mpc.randomness import new_key
+from unpooled.mpc.roles import run_job
 from unpooled.mpc.secret import Secret
 from unpooled.mpc.shares import Input, split
 from unpooled.wire.codec import decode, encode
@@ -57,19 +61,31 @@ class ClearEngine(Engine):
             shares = ring.subtract(shares, noise)
         return ring.from_words(ring.words(shares)[..., 1] >> 63, 0)
 
-    def open(self, name, secret):
-        self.shown.append((name, value := super().open(name, secret)))
-        return value
+    def open_all(self, figures):
+        values = super().open_all(figures)
+        self.shown += [(name, value) for (name, _), value in zip(figures, values, strict=True)]
+        return values
 
     def decide(self, name, flags):
         assert flags.bits == 0
-        value = self.open(name, flags)
+        (value,) = self.open_all([(name, flags)])
         assert np.isin(value, (0, 1)).all()
         return value > 0
 
     def _check(self, shares, what):
         largest = np.abs(ring.decode(shares, 0)).max(initial=1.0)
         assert not self.checks or largest <= 2.0**125, f"2**{np.log2(largest):.1f} was {what}"
+
+
+@cache
+def declarations():
+    """Every opening that the package declares."""
+    root, found = Path(unpooled.__file__).parent, []
+    for path in sorted(root.rglob("*.py")):
+        if "= Opening(" in path.read_text(encoding="utf-8"):
+            name = ".".join(path.relative_to(root.parent).with_suffix("").parts)
+            found += vars(importlib.import_module(name)).values()
+    return list({id(value): value for value in found if isinstance(value, Opening)}.values())
 
 
 def run_clear(program, inputs, engine=None):
@@ -83,6 +99,7 @@ def run_roles(engine, program, inputs):
     """Each role's encoded result, on a real engine."""
     roles, hands = ROLES[engine], [split(own, new_key()) for own in inputs]
     job = partial(Job, name=type(program).__name__, settings=encode(program), roles=roles)
+    job = partial(job, openings=tuple(map(str, declarations())))
     kind = "builtin" if engine == "builtin" else "spu"
     jobs = {
         role: job(engine=kind, shares=[hand[place] for hand in hands])

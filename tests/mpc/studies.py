@@ -14,7 +14,6 @@ from unpooled.mpc import ring
 from unpooled.mpc.secret import Secret
 from unpooled.runs.simulation import Simulation
 from unpooled.tables.frames import from_frame
-from unpooled.wire.codec import encode
 
 
 @dataclass
@@ -56,7 +55,7 @@ class Run(Listener):
                     for name, own in halves[0].items()
                 }
             )
-        return dict.fromkeys(steps, encode(first.program.run(engine, inputs)))
+        return dict.fromkeys(steps, first.answer(engine, inputs))
 
 
 def study(frame, parties=3, clear=True, **options):

@@ -19,8 +19,8 @@ from unpooled.mpc.builtin.dealer import Dealer
 from unpooled.mpc.builtin.groups import BITS, NUMBERS, WORDS
 from unpooled.mpc.builtin.holder import Holder
 from unpooled.mpc.engine import Engine
-from unpooled.mpc.job import run_job
 from unpooled.mpc.randomness import KEY_BYTES
+from unpooled.mpc.roles import run_job
 from unpooled.runs import simulation
 
 LEADER, SECOND, DEALER = "abc"
@@ -92,11 +92,11 @@ def train(study, kind, fixed=None, run=0):
         return record(link, slot, kind, (lambda: own) if slot.tag == "key" else compute)
 
     def showing(method):
-        def show(engine, name, secret):
+        def show(engine, *arguments):
             engine.channel.showing = True
-            found = method(engine, name, secret)
+            found = method(engine, *arguments)
             engine.channel.showing = False
-            if found.dtype == bool:
+            if method.__name__ == "decide":
                 engine.channel.decided.append(found.tobytes())
             return found
 
@@ -107,7 +107,7 @@ def train(study, kind, fixed=None, run=0):
             patch.setattr(simulation.MemoryLink, "record", seeded_record)
             patch.setattr(dealer, "new_key", lambda: key("ab"[(n := next(dealt)) % 2], n))
         patch.setattr(simulation, "run_job", lambda own, *rest: views[own.name].play(own, *rest))
-        patch.setattr(Engine, "open", showing(Engine.open))
+        patch.setattr(Engine, "open_all", showing(Engine.open_all))
         patch.setattr(Engine, "decide", showing(Engine.decide))
         options = make_study({"label": "y", "privacy": "mpc", **STUDIES[study]})
         tables = support.tables(support.divided(table(kind), 3))

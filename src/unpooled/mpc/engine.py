@@ -1,6 +1,9 @@
-"""One role's side of a secure computation, and the only ways to show a secret."""
+"""One role's side of a secure computation, and the two ways to show a secret.
 
-from collections.abc import Callable
+Only `mpc.exit` uses those.
+"""
+
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -39,14 +42,26 @@ class Engine(Operations):
         return Secret(self, share, bits)
 
     def open(self, name: str, secret: Secret) -> Floats:
-        """Show a result to the leader. The other roles get zeros."""
-        self.opened.enter(name)
+        """Show one result to the leader."""
+        return self.open_all([(name, secret)])[0]
+
+    def open_all(self, figures: Sequence[tuple[str, Secret]]) -> list[Floats]:
+        """Show results to the leader, in one message from each holder. The others get zeros."""
+        self.opened.enter(*(opening for opening, _ in figures))
+        secrets = [secret for _, secret in figures]
+        if not (self.holds and secrets):
+            return [np.zeros(secret.shape) for secret in secrets]
+        shares = self._for_opening(np.concatenate([secret.share.ravel() for secret in secrets]))
         if not self.leads:
-            if self.holds:
-                self._send(self.holders[0], secret.share)
-            return np.zeros(secret.shape)
-        theirs = [self._receive(peer, secret.shape, ring.ELEMENT) for peer in self.holders[1:]]
-        return ring.decode(reduce(ring.add, theirs, secret.share), secret.bits)
+            self._send(self.holders[0], shares)
+            return [np.zeros(secret.shape) for secret in secrets]
+        theirs = [self._receive(peer, shares.shape, ring.ELEMENT) for peer in self.holders[1:]]
+        ends = np.cumsum([secret.share.size for secret in secrets])
+        parts = np.split(reduce(ring.add, theirs, shares), ends[:-1])
+        return [
+            ring.decode(part.reshape(secret.shape), secret.bits)
+            for part, secret in zip(parts, secrets, strict=True)
+        ]
 
     def decide(self, name: str, flags: Secret) -> Flags:
         """Show every role some secret zeros and ones, so that all can act on them."""
@@ -54,7 +69,7 @@ class Engine(Operations):
         self.opened.enter(name)
         if not self.holds:
             return self._receive(self.holders[0], flags.shape, np.dtype(np.uint8)) > 0
-        parity = (ring.words(flags.share)[..., 0] & 1).astype(np.uint8)
+        parity = (ring.words(self._for_opening(flags.share))[..., 0] & 1).astype(np.uint8)
         peers = [peer for peer in self.holders if peer != self.channel.name]
         for peer in peers:
             self._send(peer, parity)
@@ -64,8 +79,13 @@ class Engine(Operations):
             self._send(other, parity)
         return np.asarray(parity > 0)
 
+    def _for_opening(self, shares: Ring) -> Ring:
+        """Return these shares in a form that tells the other holders nothing but their sum."""
+        return shares
+
     def _send(self, recipient: str, *arrays: NDArray[Any]) -> None:
-        self.channel.send(recipient, b"".join(np.ravel(own).view(np.uint8).data for own in arrays))
+        parts = (np.ravel(array).view(np.uint8).data for array in arrays)
+        self.channel.send(recipient, b"".join(parts))
 
     def _receive(self, sender: str, shape: ring.Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
         content = self.channel.receive(sender)

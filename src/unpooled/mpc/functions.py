@@ -327,6 +327,11 @@ def log(x: Secret) -> Secret:
     return _ranged(found.log, x, lambda range: Range(low - 1, high + 1))
 
 
+@answers("log2")
+def log2(x: Secret) -> Secret:
+    return log(x) / math.log(2)
+
+
 @answers("log1p")
 def log1p(x: Secret) -> Secret:
     return log(1 + x)

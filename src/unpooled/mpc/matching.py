@@ -15,7 +15,9 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.errors import InputError
 from unpooled.mpc.engine import Engine
+from unpooled.mpc.exit import Figure, Findings
 from unpooled.mpc.job import Inputs, Program
+from unpooled.mpc.opened import Opening
 from unpooled.mpc.secret import stack
 from unpooled.mpc.shares import Input
 
@@ -24,29 +26,52 @@ if TYPE_CHECKING:
 
 _LARGEST_SCORE, _SCORE_BITS = 1e18, 60
 
+ID_COUNTS = Opening("id counts", "How many ids each party holds.")
+ID_KEY = Opening(
+    "id key", "A random key, new for each run, under which ids are hashed before matching."
+)
+SHARED_IDS = Opening("shared ids", "The ids that all parties hold.")
+PAIRWISE_MATCHES = Opening(
+    "pairwise match count", "Of three parties, how many ids two have in common."
+)
+SCORES = Opening(
+    "scores",
+    "The joint score of each scored row, at the label's holder only. Less its own part, that is "
+    "the sum of the others' partial scores.",
+)
+
+
+def matching_openings(parties: int, scores_jointly: bool = False) -> list[Opening]:
+    """List what matching the ids of so many parties shows, and then any joint scoring."""
+    optional = {PAIRWISE_MATCHES: parties > 2, SCORES: scores_jointly}
+    asked_for = [opening for opening, applies in optional.items() if applies]
+    return [ID_COUNTS, ID_KEY, SHARED_IDS, *asked_for]
+
 
 class Intersection(Program, frozen=True, kw_only=True):
     """The ids that every party holds, sorted. All parties run it on SPU, and no helper does."""
 
     ids: list[bytes]  # this party's own, and distinct
 
-    def run(self, engine: Engine, inputs: Inputs) -> list[bytes]:
+    def compute(self, engine: Engine, inputs: Inputs) -> Findings:
         channel = engine.channel
+        engine.opened.enter(*matching_openings(len(channel.names)))
         # SPU keeps its input in files. Under a key that is never stored, tags there say nothing
         # even if a crash leaves them behind, and their order says nothing of the rows'.
-        engine.opened.enter("id key")
         key = secrets.token_bytes(32) if engine.leads else channel.receive(channel.names[0])
         for peer in channel.names[1:] if engine.leads else ():
             channel.send(peer, key)
         tagged = {f"t{hmac.digest(key, id_, 'sha256')[:16].hex()}": id_ for id_ in self.ids}
-        return sorted(tagged[tag] for tag in cast("SpuEngine", engine).intersect(sorted(tagged)))
+        shared = cast("SpuEngine", engine).intersect(sorted(tagged))
+        return Findings.public(sorted(tagged[tag] for tag in shared))
 
 
 class ScoreSum(Program, frozen=True):
     """The sum of all parties' partial scores."""
 
-    def run(self, engine: Engine, inputs: Inputs) -> Floats:
-        return engine.open("scores", stack([own["scores"] for own in inputs]).sum(axis=0))
+    def compute(self, engine: Engine, inputs: Inputs) -> Findings:
+        total = stack([party["scores"] for party in inputs]).sum(axis=0)
+        return Findings.of(Figure(SCORES, total))
 
 
 def partial_scores(scores: Floats) -> dict[str, Input]:

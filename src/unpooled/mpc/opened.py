@@ -1,6 +1,6 @@
 """All that secure computation ever shows in the clear, beyond what the parties agreed before it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import MappingProxyType
 
 OPENED = MappingProxyType(
@@ -114,15 +114,17 @@ FINISHED = Opening("finished", OPENED["finished"])
 class OpenedValues:
     """Notes what one role shows or sees, and refuses whatever has not been declared."""
 
-    def __init__(self, log: Callable[[str], None] = lambda name: None) -> None:
-        """`log` is told each name once, before anything is shown under it."""
+    def __init__(self) -> None:
         self.names: list[str] = []
-        self._log = log
+        self.permitted: Collection[str] | None = None  # a job narrows it to its study's openings
+        self.log: Callable[[str], None] = lambda name: None  # is told before anything is shown
 
     def enter(self, *openings: str) -> None:
         for opening in openings:
             if not isinstance(opening, Opening) and opening not in OPENED:
                 raise AssertionError(f"{opening!r} has not been declared, and may not be opened")
+            if self.permitted is not None and opening not in self.permitted:
+                raise AssertionError(f"{opening!r} is not among this study's openings")
             if (name := str(opening)) not in self.names:
-                self._log(name)
+                self.log(name)
                 self.names.append(name)

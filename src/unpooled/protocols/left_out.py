@@ -17,6 +17,7 @@ import msgspec
 import numpy as np
 
 from unpooled.evidence import LeftOut
+from unpooled.mpc.opened import Opening
 from unpooled.privacy.releases import ColumnTotals
 from unpooled.protocols.masked_sum import gather
 from unpooled.protocols.party import Party
@@ -25,10 +26,16 @@ _MODULUS, _REASONS = 2**62, len(LeftOut.__struct_fields__)
 _Share = Annotated[list[int], msgspec.Meta(min_length=_REASONS, max_length=_REASONS)]
 _ABOUT = "how many rows were left out, by reason"
 
+ROWS_LEFT_OUT = Opening(
+    "rows left out",
+    "How many rows in all fail `--where`, have no outcome, or lack another cell: three exact "
+    "counts, however small.",
+)
 
-async def count_left_out(party: Party[Any], own: LeftOut) -> LeftOut | None:
-    """Only the first party gets the sums."""
-    counts = list(msgspec.structs.astuple(own))
+
+async def count_left_out(party: Party[Any], left_out: LeftOut) -> LeftOut | None:
+    """Add up the rows that the parties left out. Only the first party gets the sums."""
+    counts = list(msgspec.structs.astuple(left_out))
     if party.study.privacy.adds_noise:
         return None
     if party.study.privacy.uses_engine:

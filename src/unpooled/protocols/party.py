@@ -27,6 +27,7 @@ class Calls:
 
 class Party(Member[S]):
     executor: Executor = LOCAL  # set by a host that has a cluster
+    openings: Sequence[str] = ()  # all that the engine may open; set by the host
     looks_locally = True  # a host that would not show a result's local figures can spare their pass
     shares_a_terminal = False  # in a simulation, where one party's notes will do for all
 

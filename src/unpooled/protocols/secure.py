@@ -4,7 +4,7 @@ Who sends what: each party splits its inputs into two shares, and sends one to e
 holders. Those and any third role run the program over a live stream. The first of them, the leader,
 sends everyone the result. A helper is sent only the program's settings and the inputs' shapes.
 
-Who learns what: only what `secure.opened` lists.
+Who learns what: only the openings that the study has declared.
 
 Assumes: the roles follow the engine's protocol, and of three, no two collude.
 """
@@ -16,7 +16,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from unpooled.mpc.job import EngineName, Job, Program
+from unpooled.mpc.exit import OutOfRange
+from unpooled.mpc.job import OUT_OF_RANGE, EngineName, Job, Program
 from unpooled.mpc.randomness import new_key
 from unpooled.mpc.shares import Input, Shares, split
 from unpooled.protocols.link import Link, Slot, malformed
@@ -69,25 +70,27 @@ async def securely_for(
     kind: type[T],
     about: str,
 ) -> T | None:
-    """The same, for one party that has a role. The others get None."""
+    """Run a program, and tell its result to one party that has a role. The others get None."""
     roles = (recipient, *(name for name in party.roles if name != recipient))
     result = await _run(party, program, inputs, about, roles)
     if result is None:
-        await party.latest.receive(recipient, "result", bytes)
+        _check_range(await party.latest.receive(recipient, "result", bytes))
         return None
-    party.latest.send(party.others, "result", b"", "that the secure computation has finished")
+    ending = result if result == OUT_OF_RANGE else b""
+    party.latest.send(party.others, "result", ending, "that the secure computation has finished")
+    _check_range(result)
     return codec.decode(result, kind)
 
 
 async def on_spu(party: Party[Any], program: Program, kind: type[T], about: str) -> T:
-    """A program that every party runs on values of its own, with no helper."""
+    """Run a program to which every party brings values in the clear, with no helper."""
     scope, party.has_released = party.next_round(), True
-    job = _job(program, "spu", party.names, [])
+    job = _job(party, program, "spu", party.names, [])
     return await _shown(party, await _play(scope, job, about), kind, party.first)
 
 
 async def help_out(link: Link, first: str) -> None:
-    """A helper's whole part: it deals for each job that the first party names."""
+    """Play a helper's whole part, which is to deal for each job that the first party names."""
     for number in itertools.count(1):
         (call,) = await link.receive([_call_slot(first, number)], list[_Call])
         if not call:
@@ -115,10 +118,10 @@ async def _run(
     about: str,
     roles: tuple[str, ...],
 ) -> bytes | None:
-    """Gives the result at the leader."""
+    """Hand in this party's shares and play any role that it has. The leader gets the result."""
     scope, party.has_released = party.next_round(), True
-    own = split(inputs, scope.record("key", bytes, new_key))
-    for role, shares in zip(roles, own, strict=False):
+    halves = split(inputs, scope.record("key", bytes, new_key))
+    for role, shares in zip(roles, halves, strict=False):
         if role in party.others:
             _hand_in(scope, role, shares, about)
     if party.name not in roles:
@@ -128,16 +131,17 @@ async def _run(
         return None
     place, engine = roles.index(party.name), party.study.engine
     held = [
-        own[place] if name == party.name else await _take_in(scope, name, place)
+        halves[place] if name == party.name else await _take_in(scope, name, place)
         for name in party.names
     ]
     layouts = [shares.layout for shares in held]
-    call = _Call(_job(program, engine, roles, [Shares(layout) for layout in layouts]), scope.round)
+    shapes = [Shares(layout) for layout in layouts]
+    call = _Call(_job(party, program, engine, roles, shapes), scope.round)
     _tell_helper(party, [call], "the settings of a job, and the shapes of its inputs")
     speaks = party.name == roles[0] or not party.shares_a_terminal
     if speaks and (forecast := program.forecast(layouts, engine, len(roles))):
         party.listener.note(forecast)
-    return await _play(scope, _job(program, engine, roles, held), _MASKED)
+    return await _play(scope, _job(party, program, engine, roles, held), _MASKED)
 
 
 async def _play(scope: Scope, job: Job, about: str) -> bytes | None:
@@ -152,10 +156,17 @@ async def _shown(party: Party[Any], result: bytes | None, kind: type[T], leader:
         result = await party.latest.receive(leader, "result", bytes)
     else:
         party.latest.send(party.others, "result", result, "the result of the secure computation")
+    _check_range(result)
     try:
         return codec.decode(result, kind)
     except codec.MalformedError:
         raise malformed(leader) from None
+
+
+def _check_range(result: bytes) -> None:
+    """Raise the exit's refusal, which travels as a result so that it reaches every party."""
+    if result == OUT_OF_RANGE:
+        raise OutOfRange
 
 
 def _hand_in(scope: Scope, role: str, shares: Shares, about: str) -> None:
@@ -174,9 +185,21 @@ async def _take_in(scope: Scope, sender: str, place: int) -> Shares:
     return shares
 
 
-def _job(program: Program, engine: EngineName, roles: Sequence[str], shares: list[Shares]) -> Job:
-    name, settings = type(program).__name__, codec.encode(program)
-    return Job(name=name, settings=settings, engine=engine, roles=tuple(roles), shares=shares)
+def _job(
+    party: Party[Any],
+    program: Program,
+    engine: EngineName,
+    roles: Sequence[str],
+    shares: list[Shares],
+) -> Job:
+    return Job(
+        name=type(program).__name__,
+        settings=codec.encode(program),
+        engine=engine,
+        roles=tuple(roles),
+        openings=tuple(map(str, party.openings)),
+        shares=shares,
+    )
 
 
 def _tell_helper(party: Party[Any], calls: list[_Call], about: str) -> None:

@@ -18,7 +18,9 @@ import numpy as np
 
 from unpooled.arrays import Flags, Floats
 from unpooled.mpc.engine import Engine
+from unpooled.mpc.exit import Figure, Findings
 from unpooled.mpc.job import Inputs, Program
+from unpooled.mpc.opened import Opening
 from unpooled.mpc.secret import stack
 from unpooled.mpc.shares import Input
 from unpooled.privacy.releases import ColumnTotals
@@ -32,6 +34,12 @@ from unpooled.text import roughly
 
 _ABOUT = "the typical size of each numeric column"
 _CHECK = "Check that all parties give it in the same units."
+
+UNIT_CHECKS = Opening(
+    "unit checks",
+    "For each numeric column, whether a party's typical size stands apart from the others'. Only "
+    "that party can read it.",
+)
 
 
 async def compare_units(party: Party[Any], table: AgreedTable, log_offset: bool) -> None:
@@ -47,14 +55,14 @@ async def compare_units(party: Party[Any], table: AgreedTable, log_offset: bool)
         return
     sizes = [size_of(column, study.min_count) for column in columns]
     steps, margins, counts = np.array(sizes, np.float64).T
-    own = np.array([counts, counts * steps, counts * steps**2, steps, margins])
+    terms = np.array([counts, counts * steps, counts * steps**2, steps, margins])
     if study.privacy.uses_engine:
-        apart = await _in_secret(party, own)
+        apart = await _in_secret(party, terms)
     else:
         total = await masked_sum(
-            party.opening, "sizes", lambda: ColumnTotals(own[:3].ravel()), _ABOUT
+            party.opening, "sizes", lambda: ColumnTotals(terms[:3].ravel()), _ABOUT
         )
-        apart = _stands_apart(own, np.rint(total).reshape(3, -1)) > 0
+        apart = _stands_apart(terms, np.rint(total).reshape(3, -1)) > 0
     for column, size, is_apart in zip(columns, sizes, apart, strict=True):
         if is_apart:
             warn(
@@ -63,33 +71,33 @@ async def compare_units(party: Party[Any], table: AgreedTable, log_offset: bool)
             )
 
 
-def _stands_apart(own: Any, total: Any) -> Any:
+def _stands_apart(terms: Any, total: Any) -> Any:
     """Return 1 where a size is beyond its margin from the others' mean, and they mostly agree.
 
     Beside one party in other units, the rest are no further from that mean than its standard
     deviation. Both sides of each test are multiplied by the number of others, so all are integers.
     """
-    others, sums, squares = (total[k] - own[k] for k in range(3))
-    distance, margin = others * own[3] - sums, others * own[4]
+    others, sums, squares = (total[k] - terms[k] for k in range(3))
+    distance, margin = others * terms[3] - sums, others * terms[4]
     squared, variance = distance * distance, others * squares - sums * sums
     return (margin * margin < squared) * (7 * variance < 4 * squared)
 
 
 class CompareSizes(Program, frozen=True, kw_only=True):
-    def run(self, engine: Engine, inputs: Inputs) -> Floats:
-        """Return each party's verdicts, each XOR a bit that only that party knows."""
-        own = stack([party["sizes"] for party in inputs]).rearranged(lambda a: a.swapaxes(0, 1))
-        apart = _stands_apart(own, own[:3].sum(axis=1)[:, np.newaxis])
+    def compute(self, engine: Engine, inputs: Inputs) -> Findings:
+        """Find each party's verdicts, each XOR a bit that only that party knows."""
+        sizes = stack([party["sizes"] for party in inputs], axis=1)
+        apart = _stands_apart(sizes, sizes[:3].sum(axis=1)[:, np.newaxis])
         masks = stack([party["masks"] for party in inputs])
-        return engine.open("unit checks", apart + masks - 2 * (apart * masks))
+        return Findings.of(Figure(UNIT_CHECKS, apart + masks - 2 * (apart * masks)))
 
 
-async def _in_secret(party: Party[Any], own: Floats) -> Flags:
+async def _in_secret(party: Party[Any], terms: Floats) -> Flags:
     drawn = party.opening.record(
-        "size-masks", list[int], lambda: [secrets.randbits(1) for _ in own[0]]
+        "size-masks", list[int], lambda: [secrets.randbits(1) for _ in terms[0]]
     )
     masks = np.array(drawn, np.float64)
-    inputs = {"sizes": Input(own, 0), "masks": Input(masks, 0)}
+    inputs = {"sizes": Input(terms, 0), "masks": Input(masks, 0)}
     masked = await securely(party, CompareSizes(), inputs, np.ndarray, f"secret shares of {_ABOUT}")
     if masked.shape != (len(party.names), len(masks)):
         raise malformed(party.roles[0])

@@ -16,6 +16,7 @@ from unpooled.protocols.confirm import confirm_each
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import dismiss_helper
 from unpooled.protocols.study_agreement import agree_on_all
+from unpooled.runs.openings import openings_of
 from unpooled.runs.protocol import begin, checked_table, finish, fit_agreed
 from unpooled.runs.result import Failed, Result, StudyResult
 from unpooled.schema.conformance import as_declared, mismatch_error, mismatches
@@ -78,6 +79,8 @@ async def take_part_in_all(
     party: Party[Any], tables: OwnTables, study_file: StudyFile
 ) -> StudyResult:
     parties = {name: party_for(party, name, study) for name, study in study_file.analyses.items()}
+    for analysis in parties.values():
+        analysis.openings = openings_of(analysis.study, len(party.names))
     usable = {name: own for name, own in tables.items() if isinstance(own, PartyTable)}
     agreed: Mapping[str, Callable[[], AgreedTable]] = {}
     if not party.study.privacy.adds_noise:  # under dp, each pays for an agreement of its own

@@ -25,6 +25,7 @@ from unpooled.runs.courier import Courier
 from unpooled.runs.journal import locked
 from unpooled.runs.log import Sent
 from unpooled.runs.loop import Loop
+from unpooled.runs.openings import openings_of
 from unpooled.runs.participant import Participant
 from unpooled.runs.post import JournalLink, Post
 from unpooled.runs.presence import Presence
@@ -148,6 +149,7 @@ class _Run:
         own = table if isinstance(table, PartyTable | Mapping) else None
         self._ask(lambda: terms_of(plan, post.identity.name, source.name, own))
         party = Party(plan.parties, plan.study, JournalLink(post), listener, plan.helper)
+        party.openings = openings_of(plan.study, len(plan.parties))
 
         def charge() -> bool:
             if released := any(own.has_released for own in (party, *party.analyses)):

@@ -19,19 +19,35 @@ from unpooled.evidence import Validation
 from unpooled.listener import Listener
 from unpooled.models.predictor import Predictor
 from unpooled.models.registry import family_of, make_study
+from unpooled.mpc.opened import Opening
 from unpooled.privacy.releases import OwnMetrics
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
+from unpooled.study.base import Study
 from unpooled.text import counted, listed
 
 FEWEST = 4  # times `min_count`, of the rows of a party that is left out
 _NOT_NEEDED = ("leave_party_out", "errors", "cluster")
 
+PARTY_METRICS = Opening(
+    "party metrics",
+    "With `--leave-party-out`, for each party of at least four times `--min-count` rows: all that "
+    "training opens, for the model without it; its number of rows; and that model's metrics on "
+    "them, to three digits.",
+)
+
+
+def study_for_refit(study: Study) -> Study:
+    """Return the study that is trained without one party, which needs no standard errors."""
+    options = {name: value for name, value in study.settings().items() if name not in _NOT_NEEDED}
+    return make_study(options | ({"intervals": False} if study.intervals else {}))
+
 
 async def leave_each_out(party: Party[Any], table: AgreedTable) -> dict[str, Validation]:
+    """Return, for each party that has rows enough, the metrics of the model made without it."""
     fewest, scope = FEWEST * party.study.min_count, party.next_round()
-    own = scope.release("large", bool, lambda: OwnMetrics(table.own.n_rows >= fewest))
-    large = await scope.exchange("large", bool, bool(own), f"whether it has {fewest} rows")
+    is_large = scope.release("large", bool, lambda: OwnMetrics(table.own.n_rows >= fewest))
+    large = await scope.exchange("large", bool, bool(is_large), f"whether it has {fewest} rows")
     found = {}
     for name in (name for name, enough in zip(party.names, large, strict=True) if enough):
         rest = table.own.keep(np.full(table.own.n_rows, name != party.name))
@@ -48,10 +64,9 @@ async def leave_each_out(party: Party[Any], table: AgreedTable) -> dict[str, Val
 
 
 async def _refit(party: Party[Any], table: AgreedTable) -> Predictor | None:
-    """The joint refusals of a training reach every party alike."""
+    """Train again, and return None if that gives no finished model. All parties agree on that."""
     before = party.study, party.listener, party.history, party.looks_locally
-    options = {k: own for k, own in party.study.settings().items() if k not in _NOT_NEEDED}
-    party.study = make_study(options | ({"intervals": False} if party.study.intervals else {}))
+    party.study = study_for_refit(party.study)
     party.listener, party.history, party.looks_locally = Listener(), [], False
     party.opening, family, predictor = party.next_round(), family_of(party.study), None
     with suppress(InputError):
@@ -81,7 +96,8 @@ async def _measured_by(
         }
         return OwnMetrics(Validation(len(truth), shown))
 
-    own = scope.release("travelled", Validation, measure)
-    assert own is not None
-    scope.send(party.others, "travelled", own, "its metrics of the model that was made without it")
-    return own
+    measured = scope.release("travelled", Validation, measure)
+    assert measured is not None
+    about = "its metrics of the model that was made without it"
+    scope.send(party.others, "travelled", measured, about)
+    return measured

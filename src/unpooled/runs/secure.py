@@ -11,7 +11,7 @@ from pathlib import Path
 from unpooled.errors import InputError, PeerError
 from unpooled.listener import Listener, Progress
 from unpooled.models.registry import offer_for, offering_other_levels
-from unpooled.mpc.job import run_job
+from unpooled.mpc.roles import run_job
 from unpooled.mpc.spu.host import require_spu
 from unpooled.protocols.link import malformed
 from unpooled.protocols.secure import SecureStep

@@ -11,14 +11,15 @@ from unpooled.errors import InputError, PeerError
 from unpooled.listener import Listener, Progress
 from unpooled.models.registry import family_of
 from unpooled.mpc.channel import Channel
-from unpooled.mpc.job import run_job
 from unpooled.mpc.local import Traffic, run_locally
+from unpooled.mpc.roles import run_job
 from unpooled.mpc.spu.host import require_spu
 from unpooled.protocols.link import GAVE_UP, Link, Slot
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import SecureStep, help_out
 from unpooled.runs.analyses import checked_tables, take_part_in_all
 from unpooled.runs.log import Sent
+from unpooled.runs.openings import openings_of
 from unpooled.runs.protocol import checked_table, take_part
 from unpooled.runs.result import Failed, Result, StudyResult
 from unpooled.schema.keyed import KeyedTable
@@ -154,6 +155,8 @@ class Simulation:
             name: Party(names, self.study, self.network.links[name], self.listener, self.helper)
             for name in names
         }
+        for party in self.parties.values():
+            party.openings = openings_of(self.study, len(names))
 
     def _checked(self, table: Table | Matrix, party: str) -> Any:
         return checked_table(table, self.study, self.listener.warn, party)

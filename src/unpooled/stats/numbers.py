@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from unpooled.arrays import Floats
-from unpooled.mpc import arithmetic, functions, matrices
+from unpooled.mpc import arithmetic, entropy, fractions, functions, matrices
 from unpooled.mpc.piecewise import piecewise
 from unpooled.mpc.secret import Secret
 
@@ -85,3 +85,47 @@ def smooth(
         return extended
 
     return extend
+
+
+def below_zero(x: Numbers) -> Numbers:
+    """Return 1 where x < 0 and else 0, for sizes up to 2**34, at half the cost of `<` on a secret.
+
+    From 0 up to 4e-9 a secret may give either, so compare with a margin.
+    """
+    if isinstance(x, Secret):
+        return x.unbounded.scaled(12).roughly_negative()
+    return (x < 0).astype(np.float64)
+
+
+def inverse(x: Numbers) -> Numbers:
+    """Invert numbers from 0 to 2**32 for `times_inverse`. The result is finite for 0.
+
+    Unlike a divisor, an inverse can be indexed, and then costs one product for each quotient.
+    """
+    return fractions.inverse(x) if isinstance(x, Secret) else 1 / np.maximum(x, 2.0**-32)
+
+
+def times_inverse(part: Numbers, inverted: Numbers) -> Numbers:
+    """Divide a part by the whole that `inverse` has inverted."""
+    return fractions.times_inverse(part, inverted) if isinstance(part, Secret) else part * inverted
+
+
+def wide_quotient(dividend: Numbers, divisor: Numbers) -> Numbers:
+    """Return quotients of any size, to be rounded and opened. Dividing 0 by 0 gives 0."""
+    if isinstance(dividend, Secret):
+        return fractions.wide_quotient(dividend, divisor)
+    return dividend / np.where(divisor > 0, divisor, 1.0)
+
+
+def entropy_term(share: Numbers) -> Numbers:
+    """Return -share * log2(share), for a share from 0 to 1."""
+    if isinstance(share, Secret):
+        return entropy.entropy_term(share)
+    return entropy.plain_entropy_term(share)
+
+
+def binary_entropy(share: Numbers) -> Numbers:
+    """Return the entropy, in bits, of a choice between this share and the rest."""
+    if isinstance(share, Secret):
+        return entropy.binary_entropy(share)
+    return entropy_term(share) + entropy_term(1 - share)

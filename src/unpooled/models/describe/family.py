@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 from unpooled.models.describe.fit import describe
+from unpooled.models.describe.openings import DESCRIBE_OPENINGS
 from unpooled.models.describe.options import DescribeStudy
 from unpooled.models.describe.table import Description
 from unpooled.models.family import Family, FittedModel
 from unpooled.models.model import Model
+from unpooled.mpc.opened import Opening
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
 from unpooled.schema.party_table import among
@@ -57,10 +59,12 @@ class Describe(Family[DescribeStudy]):
             ]
         return [
             f"Secret shares of sums, and of no row: {what}",
-            f"Only the table is opened, after every count under {study.min_count} is suppressed "
-            "with those that would give it away. It has no minimum or maximum. On the way to "
-            "the quartiles, their rough place and spread are opened.",
+            f"Before the table is opened, every count under {study.min_count} is suppressed, with "
+            "those that would give it away. It has no minimum or maximum.",
         ]
+
+    def openings(self, study: DescribeStudy) -> tuple[Opening, ...]:
+        return DESCRIBE_OPENINGS
 
     def description(self, model: Model) -> str:
         by = cast(DescribeStudy, model.study).by

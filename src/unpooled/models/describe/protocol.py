@@ -12,6 +12,7 @@ too, and suppresses them for the rest.
 Assumes: as for `protocols.secure` and `protocols.masked_sum`.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -19,22 +20,26 @@ import numpy as np
 
 from unpooled.arrays import Floats, Indices
 from unpooled.models.describe.moments import MOMENT_INPUTS, moment_inputs, pooled_moments
+from unpooled.models.describe.openings import BASELINE_TABLE
 from unpooled.models.describe.options import MAX_ROWS, DescribeStudy
 from unpooled.models.describe.quartiles import Quartiles, Window, quartile_inputs
 from unpooled.models.describe.suppression import Suppression
 from unpooled.mpc.engine import Engine
+from unpooled.mpc.exit import Figure, Findings, decide
 from unpooled.mpc.job import Inputs
+from unpooled.mpc.opened import REFUSAL
 from unpooled.mpc.secret import stack
 from unpooled.mpc.shares import Input
 from unpooled.privacy.releases import ColumnTotals
-from unpooled.protocols.decisions.arithmetic import Arithmetic
-from unpooled.protocols.decisions.joint import Step, Sums, in_secret, jointly, whole
+from unpooled.protocols.decisions.joint import Step, Sums, in_secret, jointly, summed, whole
 from unpooled.protocols.decisions.segments import Segments
 from unpooled.protocols.masked_sum import gather
 from unpooled.protocols.party import Party
 from unpooled.stats.moments import Moments, moments_of
+from unpooled.stats.numbers import (
+    below_zero,
+)
 
-_OPENED = "baseline table"
 _REACH = 2.0  # standard deviations; by Cantelli's inequality no quartile lies further out
 
 
@@ -67,40 +72,51 @@ class Summarise(Step, frozen=True, kw_only=True):
     numbers: list[int]
     min_count: int
 
-    def decide(self, arithmetic: Arithmetic, sums: Sums) -> Summary | None:
-        """None if there are too few rows."""
-        rules, columns = Suppression(arithmetic, self.min_count), Segments(self.levels)
+    def decide(self, sums: Sums) -> Findings:
+        return self._findings(sums, by_party=())
+
+    def compute(self, engine: Engine, inputs: Inputs) -> Findings:
+        return self._findings(summed(inputs), by_party=inputs)
+
+    def _findings(self, sums: Sums, by_party: Inputs) -> Findings:
+        """Find the `Summary`, or None if there are too few rows.
+
+        Means and variances need each party's figures, which only the engine has.
+        """
+        rules, columns = Suppression(self.min_count), Segments(self.levels)
         sizes = sums["cells"][: self.levels[0]].sum(axis=0)
-        rows = sizes.sum().reshape(1)
-        if arithmetic.decide("refusal", arithmetic.below(rows + 0.5 - self.min_count))[0]:
-            return None
+        if decide(REFUSAL, below_zero(sizes.sum().reshape(1) + 0.5 - self.min_count))[0]:
+            return Findings.public(None)
         groups = rules.groups(sizes)
-        places, cells = np.append(0, 1 + groups.shown), groups.merged(arithmetic, sums["cells"])
+        places, cells = np.append(0, 1 + groups.shown), groups.merged(sums["cells"])
         hidden = rules.counts(columns, cells)
-        table = arithmetic.join([cells.sum(axis=1)[:, np.newaxis], cells], 1)[:, : len(places)]
-        table = arithmetic.join([table, table[: self.levels[0]].sum(axis=0)[np.newaxis]])
+        table = np.concatenate([cells.sum(axis=1)[:, np.newaxis], cells], 1)[:, : len(places)]
+        table = np.concatenate([table, table[: self.levels[0]].sum(axis=0)[np.newaxis]])
         shown = np.vstack([~hidden[:, : len(places)], np.ones(len(places), bool)])
-        counts = np.full((len(shown), 1 + len(sizes)), -1.0)
-        counts[:, places] = np.where(shown, arithmetic.open(_OPENED, table * (1.0 * shown)), -1)
-        counts[:, 1 + np.flatnonzero(~groups.held)] = counts[counts[:, 0] == 0] = 0
+        figures = {"counts": Figure(BASELINE_TABLE, table * (1.0 * shown))}
+
         detail = np.zeros((len(self.numbers), 1 + len(sizes)), int)
         if self.numbers:
-            supports, sizes = (groups.merged(arithmetic, own) for own in (sums["supports"], sizes))
-            found = rules.numbers(supports, sizes, hidden[columns.starts[self.numbers]])
+            supports, count_hidden = sums["supports"], hidden[columns.starts[self.numbers]]
+            found = rules.numbers(groups.merged(supports), groups.merged(sizes), count_hidden)
             detail[:, places] = found[:, : len(places)]
-        summary = Summary(counts[-1], counts[:-1], detail.tolist())
         if "below" in sums and (detail > 1).any():
-            quartiles = Quartiles(detail=detail.ravel().tolist()).decide(arithmetic, sums)
-            return msgspec.structs.replace(summary, quartiles=quartiles)
-        return summary
+            figures["quartiles"] = Quartiles(detail=detail.ravel().tolist()).figure(sums)
+        if by_party and len(described := np.flatnonzero(detail)):
+            parts = {
+                name: stack([party[name][..., described] for party in by_party])
+                for name in MOMENT_INPUTS
+            }
+            figures["moments"] = Figure(BASELINE_TABLE, pooled_moments(parts))
 
-    def run(self, engine: Engine, inputs: Inputs) -> Summary | None:
-        summary = super().run(engine, inputs)
-        assert isinstance(summary, Summary | None)
-        if summary is None or not len(shown := np.flatnonzero(summary.detail)):
-            return summary
-        parts = {name: stack([own[name][..., shown] for own in inputs]) for name in MOMENT_INPUTS}
-        return msgspec.structs.replace(summary, moments=pooled_moments(parts).open(_OPENED))
+        def summary(opened: Mapping[str, Floats]) -> Summary:
+            counts = np.full((len(shown), 1 + len(sizes)), -1.0)
+            counts[:, places] = np.where(shown, opened["counts"], -1)
+            counts[:, 1 + np.flatnonzero(~groups.held)] = counts[counts[:, 0] == 0] = 0
+            moments, quartiles = opened.get("moments"), opened.get("quartiles")
+            return Summary(counts[-1], counts[:-1], detail.tolist(), moments, quartiles)
+
+        return Findings(figures, summary)
 
 
 async def summarise(party: Party[DescribeStudy], own: OwnRows) -> Summary | None:

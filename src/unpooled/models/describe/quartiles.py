@@ -12,9 +12,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from unpooled.arrays import Floats
+from unpooled.models.describe.openings import BASELINE_TABLE
+from unpooled.mpc.exit import Figure, Findings
 from unpooled.mpc.shares import Input
-from unpooled.protocols.decisions.arithmetic import Arithmetic, Numbers
 from unpooled.protocols.decisions.joint import Step, Sums, whole
+from unpooled.stats.numbers import (
+    Numbers,
+    below_zero,
+)
 
 _EDGES = 1000
 _COARSER = 7  # steps to choose from
@@ -129,13 +134,16 @@ def quartile_inputs(windows: list[Window], samples: list[Floats], leads: bool) -
 class Quartiles(Step, frozen=True, kw_only=True):
     detail: list[int]  # for each window; see `Suppression.numbers`
 
-    def decide(self, arithmetic: Arithmetic, sums: Sums) -> Floats:
-        """Open a row for each window that has a median: which grid, how many of its coarser steps
+    def decide(self, sums: Sums) -> Findings:
+        return Findings.of(self.figure(sums))
+
+    def figure(self, sums: Sums) -> Figure:
+        """Find a row for each window that has a median: which grid, how many of its coarser steps
         are fine enough, the three quartiles in those steps, and whether they equal each likely tie.
         """
         sought = np.flatnonzero(np.array(self.detail) > 1)
         sizes = sums["below"][sought, :1, -1:]
-        few_outside = arithmetic.below(4 * sums["outside"][sought] + 0.5 - sizes)
+        few_outside = below_zero(4 * sums["outside"][sought] + 0.5 - sizes)
         holds = few_outside[:, 0] * few_outside[:, 1]
         zooms, ties = holds[:, : _ZOOMS - 1], holds[:, _ZOOMS - 1 :]
 
@@ -148,15 +156,15 @@ class Quartiles(Step, frozen=True, kw_only=True):
         counts, ratios, inverses, offsets = map(of_finest_grid, names)
         # In quarters, the part of the interpolation that lies above each edge.
         ranks = (counts[:, -1:] - 1) * np.arange(1, 4).reshape(3, 1, 1) + 4 - 4 * counts[:, :-1]
-        some, full = arithmetic.below(arithmetic.stack([0.5 - ranks, 4.5 - ranks]))
+        some, full = below_zero(np.stack([0.5 - ranks, 4.5 - ranks]))
         positions = ((some - full) * ranks + 4 * full).sum(axis=2) * 0.25
 
         spans = (positions[2] - positions[0])[:, np.newaxis]
-        reached = arithmetic.below(_STEPS_IN_RANGE * ratios - spans - 0.1)
+        reached = below_zero(_STEPS_IN_RANGE * ratios - spans - 0.1)
         inverse = inverses[:, 0] + (reached[:, 1:] * (inverses[:, 1:] - inverses[:, :-1])).sum(
             axis=1
         )
-        steps = arithmetic.nearest((positions + offsets[:, 0]) * inverse + 1e-6)
+        steps = np.rint((positions + offsets[:, 0]) * inverse + 1e-6)
         shown = steps * (np.array(self.detail)[sought] >= np.array([[3], [2], [3]])).astype(float)
-        choices = arithmetic.stack([zooms.sum(axis=1), reached.sum(axis=1)])
-        return arithmetic.open("baseline table", arithmetic.join([choices, shown, ties.T])).T
+        choices = np.stack([zooms.sum(axis=1), reached.sum(axis=1)])
+        return Figure(BASELINE_TABLE, np.concatenate([choices, shown, ties.T]).T)

@@ -11,10 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from unpooled.arrays import Flags, Indices
-from unpooled.protocols.decisions.arithmetic import Arithmetic, Numbers
+from unpooled.models.describe.openings import SUPPRESSION
+from unpooled.mpc.exit import decide
 from unpooled.protocols.decisions.segments import Segments
+from unpooled.stats.numbers import (
+    Numbers,
+    below_zero,
+)
 
-PATTERN = "suppression"
 _BEYOND = 2**30  # any count
 
 
@@ -25,50 +29,52 @@ class Groups(NamedTuple):
     shown: Indices
     hidden: Indices
 
-    def merged(self, arithmetic: Arithmetic, counts: Numbers) -> Numbers:
-        """Groups lie along the last axis."""
+    def merged(self, counts: Numbers) -> Numbers:
+        """Return the counts of the shown groups and of the rest. Groups lie along the last axis."""
         rest = [counts[..., self.hidden].sum(axis=len(counts.shape) - 1)[..., np.newaxis]]
-        return arithmetic.join([counts[..., self.shown], *rest[: len(self.hidden)]], -1)
+        return np.concatenate([counts[..., self.shown], *rest[: len(self.hidden)]], -1)
 
 
 class Suppression(NamedTuple):
-    arithmetic: Arithmetic
+    """The rules of suppression, for counts that are secrets or floats."""
+
     min_count: int
 
     def groups(self, sizes: Numbers) -> Groups:
+        """Decide which groups are empty, and which are hidden."""
         empty, small = self._empty_and_small(sizes)
         hidden = self._completed(Segments([len(sizes)]), sizes, small - empty, 1 - small)
-        empty, hidden = self.arithmetic.decide(PATTERN, self.arithmetic.stack([empty, hidden]))
+        empty, hidden = decide(SUPPRESSION, np.stack([empty, hidden]))
         return Groups(~empty, np.flatnonzero(~empty & ~hidden), np.flatnonzero(hidden))
 
     def counts(self, columns: Segments, cells: Numbers) -> Flags:
-        """Whether each level's total is hidden, and then each of its `cells` by group."""
-        arithmetic, totals, count = self.arithmetic, cells.sum(axis=1), cells.shape[1]
+        """Decide whether each level's total is hidden, and then each of its `cells` by group."""
+        totals, count = cells.sum(axis=1), cells.shape[1]
         empty, small = self._empty_and_small(totals)
         total_hidden = self._completed(columns, totals, small - empty, 1 - small)
         scarce = self._empty_and_small(cells)[1] * (1 - empty)[:, np.newaxis]
         affected = self._any(scarce.sum(axis=1))
         levels = self._completed(columns, totals, affected, 1 - empty - affected)
-        marked = self._any(columns.sums(arithmetic, scarce.T).T.reshape(-1))
-        sizes = columns.sums(arithmetic, cells.T).T.reshape(-1)
+        marked = self._any(columns.sums(scarce.T).T.reshape(-1))
+        sizes = columns.sums(cells.T).T.reshape(-1)
         groups = self._completed(Segments([count] * len(columns)), sizes, marked, 1 - marked)
         hidden = levels[:, np.newaxis] * groups.reshape(-1, count)[columns.owners]
-        return arithmetic.decide(PATTERN, arithmetic.join([total_hidden[:, np.newaxis], hidden], 1))
+        return decide(SUPPRESSION, np.concatenate([total_hidden[:, np.newaxis], hidden], 1))
 
     def numbers(self, supports: Numbers, sizes: Numbers, count_hidden: Flags) -> Indices:
-        """For each number, over all rows and in each group: 0 if nothing may be shown, 1 for the
-        mean and spread, 2 for the median too, and 3 for all quartiles.
+        """Decide the detail of each number, over all rows and in each group: 0 if nothing may be
+        shown, 1 for the mean and spread, 2 for the median too, and 3 for all quartiles.
 
         `supports` are, by number and group, the rows that have a value, and those whose value is
         not 0, not 1 and not 2: the mean of such codes is a count in disguise.
         """
-        arithmetic, fewest = self.arithmetic, max(self.min_count, 2)
-        supports, sizes = (_with_total(arithmetic, own) for own in (supports, sizes))
+        fewest = max(self.min_count, 2)
+        supports, sizes = _with_total(supports), _with_total(sizes)
         # Where few cells are missing, no threshold may tell how few.
         missing = sizes - supports[0]
         known = supports[0] + self._empty_and_small(missing)[1] * missing
         needed = np.array([1, 2, 4]).reshape(3, 1, 1) * fewest + count_hidden * (self.min_count - 1)
-        enough = arithmetic.below(needed - 0.5 - known)
+        enough = below_zero(needed - 0.5 - known)
         empty, small = self._empty_and_small(supports[1:])
         unsafe = self._any((small - empty).sum(axis=0) + 1 - enough[0])
         rich = 1 - self._any(small.sum(axis=0) + unsafe)
@@ -80,28 +86,27 @@ class Suppression(NamedTuple):
         )
         exposed = self._any(unsafe[:, 1:].sum(axis=1)) * (1 - self._any(rich[:, 1:].sum(axis=1)))
         hidden = hidden.reshape(-1, count) + exposed[:, np.newaxis] + unsafe[:, :1]
-        hidden = arithmetic.join([unsafe[:, :1], self._any(hidden)], 1)
-        return np.asarray(arithmetic.decide(PATTERN, enough * (1 - hidden)).sum(axis=0))
+        hidden = np.concatenate([unsafe[:, :1], self._any(hidden)], 1)
+        return np.asarray(decide(SUPPRESSION, enough * (1 - hidden)).sum(axis=0))
 
     def _empty_and_small(self, counts: Numbers) -> tuple[Numbers, Numbers]:
         limits = [counts - 0.5, counts + 0.5 - self.min_count]
-        found = self.arithmetic.below(self.arithmetic.stack(limits))
+        found = below_zero(np.stack(limits))
         return found[0], found[1]
 
     def _any(self, count: Numbers) -> Numbers:
-        return self.arithmetic.below(0.5 - count)
+        return below_zero(0.5 - count)
 
     def _completed(
         self, lines: Segments, sizes: Numbers, marked: Numbers, safe: Numbers
     ) -> Numbers:
-        """The marked items, and in each line that has one, the smallest of the `safe` ones."""
-        arithmetic = self.arithmetic
-        fields = arithmetic.stack([safe * (_BEYOND - sizes), arithmetic.constant(lines.places)])
-        apart = lines.best(arithmetic, fields, 0.5)[1][lines.owners] - lines.places
-        before, upto = arithmetic.below(arithmetic.stack([apart + 0.5, apart - 0.5]))
-        needs_one = self._any(lines.sums(arithmetic, marked))[lines.owners]
+        """Flag the marked items, and in each line that has one, the smallest of the `safe` ones."""
+        fields = np.stack([safe * (_BEYOND - sizes), lines.places])
+        apart = lines.best(fields, 0.5)[1][lines.owners] - lines.places
+        before, upto = below_zero(np.stack([apart + 0.5, apart - 0.5]))
+        needs_one = self._any(lines.sums(marked))[lines.owners]
         return marked + (upto - before) * safe * needs_one
 
 
-def _with_total(arithmetic: Arithmetic, counts: Numbers) -> Numbers:
-    return arithmetic.join([counts.sum(axis=len(counts.shape) - 1)[..., np.newaxis], counts], -1)
+def _with_total(counts: Numbers) -> Numbers:
+    return np.concatenate([counts.sum(axis=len(counts.shape) - 1)[..., np.newaxis], counts], -1)

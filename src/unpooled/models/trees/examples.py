@@ -9,8 +9,12 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.arrays.storage import MEMORY, Storage, storage_of
 from unpooled.errors import InputError
+from unpooled.models.trees.openings import (
+    GAPS,
+    TOTAL_ROWS,
+)
 from unpooled.models.trees.options import MAX_COLUMNS, MAX_ROWS, TreeStudy
-from unpooled.protocols.decisions.arithmetic import Arithmetic
+from unpooled.mpc.exit import Figure, Findings
 from unpooled.protocols.decisions.joint import Step, Sums, jointly, whole
 from unpooled.protocols.party import Party
 from unpooled.schema.encode import Warn
@@ -18,6 +22,9 @@ from unpooled.schema.ordinal import ordinal, with_every_level
 from unpooled.schema.party_table import PartyTable
 from unpooled.schema.targets import labels_of
 from unpooled.schema.types import Block, Schema
+from unpooled.stats.numbers import (
+    below_zero,
+)
 from unpooled.text import counted
 
 
@@ -66,10 +73,12 @@ class Census(msgspec.Struct, frozen=True):
 class TakeCensus(Step, frozen=True, kw_only=True):
     min_count: int
 
-    def decide(self, arithmetic: Arithmetic, sums: Sums) -> Census:
-        rows = arithmetic.tell("total rows", sums["rows"])
-        gaps = arithmetic.below(min(self.min_count, MAX_ROWS) - 0.5 - sums["missing"])
-        return Census(int(rows[0]), arithmetic.decide("gaps", gaps).tolist())
+    def decide(self, sums: Sums) -> Findings:
+        gaps = below_zero(min(self.min_count, MAX_ROWS) - 0.5 - sums["missing"])
+        return Findings(
+            {"rows": Figure(TOTAL_ROWS, sums["rows"]), "gaps": Figure(GAPS, gaps)},
+            lambda opened: Census(round(opened["rows"][0]), (opened["gaps"] > 0).tolist()),
+        )
 
 
 async def take_census(party: Party[TreeStudy], own: Examples) -> Census:

@@ -11,8 +11,10 @@ from unpooled.models.model import Model
 from unpooled.models.trees.baselines import TreeBaselines
 from unpooled.models.trees.boosting.start import check_labels
 from unpooled.models.trees.fit import fit_trees
+from unpooled.models.trees.openings import tree_openings
 from unpooled.models.trees.options import MAX_BOOSTED_DEPTH, TreeStudy
 from unpooled.models.trees.predictor import TreePredictor
+from unpooled.mpc.opened import Opening
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
 from unpooled.schema.party_table import PartyTable
@@ -67,13 +69,14 @@ class TreeFamily(Family[TreeStudy]):
                 f"In masked sums, which the first party sees: {what} Rows can be worked out from "
                 "these. The other parties see the thresholds and the trees."
             ]
-        pruned = ", splits that are later pruned included," if study.fits("confidence") else ""
         return [
             f"Secret shares of sums, and of no row: {what}",
-            f"Only the number of rows in all, the thresholds, and the trees{pruned} are opened. No "
-            f"leaf's value rests on fewer than {counted(study.min_count, 'row')}, but a leaf can "
-            "tell the label of someone who is known to be in it.",
+            f"No leaf's value rests on fewer than {counted(study.min_count, 'row')}, but a leaf "
+            "can tell the label of someone who is known to be in it.",
         ]
+
+    def openings(self, study: TreeStudy) -> list[Opening]:
+        return tree_openings(study)
 
     def changes_for(self, level: Privacy, study: TreeStudy) -> list[str]:
         return [] if level in self.levels else super().changes_for(level, study)

@@ -15,12 +15,18 @@ from typing import NamedTuple
 import numpy as np
 
 from unpooled.arrays import Flags, Floats, Indices
+from unpooled.models.trees.openings import (
+    THRESHOLDS,
+)
 from unpooled.models.trees.options import MAX_ROWS, TreeStudy
+from unpooled.mpc.exit import Figure, Findings
 from unpooled.mpc.shares import Input
-from unpooled.protocols.decisions.arithmetic import Arithmetic
 from unpooled.protocols.decisions.joint import Step, Sums, jointly, whole
 from unpooled.protocols.decisions.segments import Segments
 from unpooled.protocols.party import Party
+from unpooled.stats.numbers import (
+    below_zero,
+)
 
 _SIZES = sorted(
     [float(f"1e{power}") for power in range(-30, 31)]
@@ -68,27 +74,28 @@ class HalveBins(Step, frozen=True, kw_only=True):
     points: list[int]  # of each bin's grid
     min_count: int
 
-    def decide(self, arithmetic: Arithmetic, sums: Sums) -> list[int]:
-        """For each bin, 1 + the place of its threshold; then the same of the part to refine."""
-        grids, below = Segments(self.points), arithmetic.below
+    def decide(self, sums: Sums) -> Findings:
+        """Find 1 + the place of each bin's threshold, and then of its part to refine; or 0."""
+        grids = Segments(self.points)
         rows, left = sums["rows"], sums["left"]
         total = rows[grids.owners]
-        before, free = below(arithmetic.stack([2 * left - total + 0.5, sums["holders"] - 0.5]))
+        before, free = below_zero(np.stack([2 * left - total + 0.5, sums["holders"] - 0.5]))
         smaller = total - left + before * (2 * left - total)
         excess = 5 * smaller - 2 * total  # any split from 40% to 60% is as good as another
-        enough, uneven = below(arithmetic.stack([self.min_count - 0.5 - smaller, excess + 0.5]))
+        enough, uneven = below_zero(np.stack([self.min_count - 0.5 - smaller, excess + 0.5]))
         merit = free * enough * (2 * total + uneven * excess + sums["roundness"])
-        fields = arithmetic.stack([merit, arithmetic.constant(grids.places + 1)])
-        merit, place = grids.best(arithmetic, fields, 1e-3)
+        fields = np.stack([merit, grids.places + 1])
+        merit, place = grids.best(fields, 1e-3)
 
         median = before - before[grids.ahead(1)]
-        parties, hashes, squares = grids.sums(arithmetic, median * sums["near"])
+        parties, hashes, squares = grids.sums(median * sums["near"])
         varied = hashes * hashes - parties * squares < 0
         tests = [0.5 - merit, 4 * merit - 5 * rows + 1e-3, 4 * self.min_count - 2.5 - rows]
-        found, poor, large = below(arithmetic.stack(tests))
+        found, poor, large = below_zero(np.stack(tests))
         refined = poor * large * varied
-        answers = [(1 - refined) * found * place, refined * grids.sums(arithmetic, before)]
-        return list(arithmetic.tell("thresholds", arithmetic.join(answers)).tolist())
+        answers = [(1 - refined) * found * place, refined * grids.sums(before)]
+        figure = Figure(THRESHOLDS, np.concatenate(answers))
+        return Findings.of(figure, lambda places: np.rint(places).astype(int).tolist())
 
 
 @dataclass
@@ -164,7 +171,7 @@ async def find_thresholds(party: Party[TreeStudy], ordered: list[Floats]) -> lis
         counts = np.hstack([search.counts(grid) for search, grid in pairs])
         windows = Segments(np.concatenate([grid.windows.lengths for grid in grids]))
         roundness = np.concatenate([grid.roundness for grid in grids])
-        own = {
+        terms = {
             "rows": whole(counts[0, windows.starts]),
             "left": whole(counts[1]),
             "holders": whole(counts[2]),
@@ -173,7 +180,7 @@ async def find_thresholds(party: Party[TreeStudy], ordered: list[Floats]) -> lis
         }
         step = HalveBins(points=windows.lengths.tolist(), min_count=min(study.min_count, MAX_ROWS))
         about = "counts of rows between round numbers"
-        answers = np.reshape(await jointly(party, step, own, list[int], about), (2, -1))
+        answers = np.reshape(await jointly(party, step, terms, list[int], about), (2, -1))
         ends = np.cumsum([len(grid.windows) for grid in grids])
         for (search, grid), part in zip(pairs, np.split(answers, ends[:-1], axis=1), strict=True):
             search.advance(grid, *part)

@@ -56,9 +56,9 @@ class Dealer(Engine):
         self._deal(NUMBERS, ring.from_words(mask, 0))
         return shares
 
-    def open(self, name: str, secret: Secret) -> Floats:
+    def open_all(self, figures: Sequence[tuple[str, Secret]]) -> list[Floats]:
         self.flush()
-        return super().open(name, secret)
+        return super().open_all(figures)
 
     def decide(self, name: str, flags: Secret) -> Flags:
         self.flush()

@@ -10,7 +10,6 @@ from functools import cache, partial, reduce
 
 import numpy as np
 
-from unpooled.arrays import Flags, Floats
 from unpooled.mpc import ring
 from unpooled.mpc.randomness import KEY_BYTES, RandomStream, new_key
 from unpooled.mpc.ring import Ring, Shape
@@ -47,11 +46,8 @@ class Aby3(SpuEngine):
         for secret, pairs in zip(secrets, replicated, strict=True):
             secret.prepared = pairs
 
-    def open(self, name: str, secret: Secret) -> Floats:
-        return super().open(name, Secret(self, self._masked(secret.share), secret.bits))
-
-    def decide(self, name: str, flags: Secret) -> Flags:
-        return super().decide(name, Secret(self, self._masked(flags.share), flags.bits))
+    def _for_opening(self, shares: Ring) -> Ring:
+        return self._masked(shares)
 
     def _product(self, left: Secret, right: Secret) -> Ring:
         return self._run(MULTIPLY, [_factor(left), _factor(right)], left.shape)

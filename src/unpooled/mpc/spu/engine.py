@@ -30,7 +30,7 @@ class SpuEngine(Engine):
         if 0 in shape:
             return self.zeros(shape)
         flat = (
-            own.rearranged(lambda x: np.broadcast_to(x, shape).ravel()) for own in (left, right)
+            side.rearranged(lambda x: np.broadcast_to(x, shape).ravel()) for side in (left, right)
         )
         return self._product(*flat).reshape(shape)
 
@@ -42,9 +42,6 @@ class SpuEngine(Engine):
 
     def intersect(self, tags: Sequence[str]) -> list[str]:
         """Show all parties the tags that they all hold. Tags are distinct and alphanumeric."""
-        self.opened.enter("id counts", "shared ids")
-        if len(self.holders) > 2:
-            self.opened.enter("pairwise match count")
         return runtime.intersect(self.channel, tags)
 
     @abstractmethod

@@ -12,7 +12,6 @@ from typing import NoReturn
 
 from unpooled.errors import InputError
 from unpooled.mpc.job import Job
-from unpooled.mpc.opened import OpenedValues
 from unpooled.mpc.spu.pipe import FrameKind, Pipe
 from unpooled.wire.codec import decode, encode
 
@@ -72,7 +71,7 @@ def _work(pipe: Pipe, inbox: _Inbox) -> None:
     name, module, job = decode(inbox.take(None), tuple[str, str, Job])
     importlib.import_module(module)  # named by this party's own process, and never by a peer
     engine = (Cheetah if len(job.roles) == 2 else Aby3)(_PipeChannel(name, job.roles, pipe, inbox))
-    engine.opened = OpenedValues(lambda name: pipe.write(FrameKind.OPENING, name.encode()))
+    engine.opened.log = lambda name: pipe.write(FrameKind.OPENING, name.encode())
     engine.progress = lambda steps: pipe.write(FrameKind.PROGRESS, encode(steps))
     pipe.write(FrameKind.RESULT, job.run_on(engine))
 

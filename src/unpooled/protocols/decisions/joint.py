@@ -14,14 +14,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from unpooled.arrays import Floats
 from unpooled.mpc.engine import Engine
+from unpooled.mpc.exit import Findings, release_in_clear
 from unpooled.mpc.job import Inputs, Program
 from unpooled.mpc.shares import Input
-from unpooled.protocols.decisions.arithmetic import Arithmetic, Numbers, SecureArithmetic
 from unpooled.protocols.masked_sum import gather_integers
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import securely
+from unpooled.stats.numbers import Numbers
 
 T = TypeVar("T")
 Sums = Mapping[str, Numbers]
@@ -30,53 +30,46 @@ BITS = 30  # after the point, of a row's weight or gradient. Sums are exact, in 
 
 
 class Step(Program, frozen=True, kw_only=True):
-    def decide(self, arithmetic: Arithmetic, sums: Sums) -> object:
+    """A decision that rests on sums alone. It is written once, for secrets and for floats."""
+
+    def decide(self, sums: Sums) -> Findings:
+        """Work out what follows from the sums over all parties."""
         raise NotImplementedError
 
-    def run(self, engine: Engine, inputs: Inputs) -> object:
-        first, *others = inputs
-        sums = {name: sum((own[name] for own in others), first[name]) for name in first}
-        return self.decide(SecureArithmetic(engine), sums)
+    def compute(self, engine: Engine, inputs: Inputs) -> Findings:
+        return self.decide(summed(inputs))
+
+
+def summed(inputs: Inputs) -> Sums:
+    """Add up each input over the parties."""
+    first, *others = inputs
+    return {name: sum((party[name] for party in others), first[name]) for name in first}
 
 
 def in_secret(party: Party[Any]) -> bool:
+    """Tell whether the engine takes this party's decisions. A party that is alone needs none."""
     return party.study.privacy.uses_engine and bool(party.others)
 
 
 async def jointly(
-    party: Party[Any], step: Step, own: Mapping[str, Input], kind: type[T], about: str
+    party: Party[Any], step: Step, terms: Mapping[str, Input], kind: type[T], about: str
 ) -> T:
-    """`about` names what is in `own`."""
+    """Add up all parties' `terms`, and return the step's decision. `about` names the terms."""
     if in_secret(party):
-        return await securely(party, step, own, kind, f"secret shares of {about}")
+        return await securely(party, step, terms, kind, f"secret shares of {about}")
     scope, decided = party.next_round(), None
-    flat = np.concatenate([np.ldexp(values, bits).ravel() for values, bits in own.values()])
+    flat = np.concatenate([np.ldexp(values, bits).ravel() for values, bits in terms.values()])
     total = await gather_integers(scope, "sums", lambda: np.rint(flat).astype(np.int64), about)
     if total is not None:
-        parts = np.split(total, np.cumsum([values.size for values, _ in own.values()])[:-1])
+        parts = np.split(total, np.cumsum([values.size for values, _ in terms.values()])[:-1])
         sums = {
             name: part.reshape(values.shape) * 2.0**-bits
-            for (name, (values, bits)), part in zip(own.items(), parts, strict=True)
+            for (name, (values, bits)), part in zip(terms.items(), parts, strict=True)
         }
-        decided = step.decide(Arithmetic(), sums)
+        decided = release_in_clear(step.decide(sums))
     return await scope.announce("decision", kind, decided, f"what follows from {about}")  # type: ignore[arg-type]
 
 
-class Ratios(Step, frozen=True, kw_only=True):
-    """The values of leaves. Each row of `above` is divided by `below`."""
-
-    exact: bool = False
-
-    def decide(self, arithmetic: Arithmetic, sums: Sums) -> Floats:
-        return arithmetic.ratios("leaves", sums["above"], sums["below"], self.exact)
-
-
-async def joint_ratios(
-    party: Party[Any], above: Floats, below: Floats, about: str, exact: bool = False
-) -> Floats:
-    own = {"above": Input(above, BITS), "below": Input(below, BITS)}
-    return await jointly(party, Ratios(exact=exact), own, np.ndarray, about)
-
-
 def whole(counts: Any) -> Input:
+    """Return whole numbers as an input."""
     return Input(np.asarray(counts, np.float64), 0)

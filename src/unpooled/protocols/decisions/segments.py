@@ -5,11 +5,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from unpooled.arrays import Indices
-from unpooled.protocols.decisions.arithmetic import Arithmetic, Numbers
+from unpooled.stats.numbers import (
+    Numbers,
+    below_zero,
+)
 
 
 class Segments:
-    """None is empty."""
+    """The lengths of consecutive runs. None may be empty if its items are to be combined."""
 
     def __init__(self, lengths: Sequence[int] | Indices) -> None:
         self.lengths = np.asarray(lengths, np.intp)
@@ -21,33 +24,35 @@ class Segments:
         return len(self.lengths)
 
     def ahead(self, steps: int) -> Indices:
-        """For each item, the one so many further on, or the end of its segment."""
+        """Return, for each item, the one so many further on, or the end of its segment."""
         place = np.clip(self.places + steps, 0, self.lengths[self.owners] - 1)
         return np.asarray(self.starts[self.owners] + place)
 
-    def sums(self, arithmetic: Arithmetic, items: Numbers) -> Numbers:
+    def sums(self, items: Numbers) -> Numbers:
+        """Add up the items of each segment."""
         if isinstance(items, np.ndarray):
             return np.add.reduceat(items, self.starts, axis=-1)
-        return self.reduced(arithmetic, items, lambda first, second: first + second)
+        return self.reduced(items, lambda first, second: first + second)
 
-    def best(self, arithmetic: Arithmetic, fields: Numbers, margin: float) -> Numbers:
-        """The fields of the item whose first field is largest. Within a `margin`, the first."""
+    def best(self, fields: Numbers, margin: float) -> Numbers:
+        """Return the fields of each segment's item whose first field is largest.
+
+        Of two that are within `margin` of each other, the earlier wins.
+        """
 
         def better(first: Numbers, second: Numbers) -> Numbers:
-            return first + arithmetic.below(first[0] + margin - second[0]) * (second - first)
+            return first + below_zero(first[0] + margin - second[0]) * (second - first)
 
-        return self.reduced(arithmetic, fields, better)
+        return self.reduced(fields, better)
 
-    def reduced(
-        self, arithmetic: Arithmetic, items: Numbers, combine: Callable[[Numbers, Numbers], Numbers]
-    ) -> Numbers:
-        """By a tournament of neighbours, whose every round is one batch of messages."""
+    def reduced(self, items: Numbers, combine: Callable[[Numbers, Numbers], Numbers]) -> Numbers:
+        """Combine each segment's items by a tournament, whose rounds are one batch each."""
         runs = self
         while len(runs.owners) > len(runs):
             firsts = np.flatnonzero(runs.places % 2 == 0)
             paired = (runs.places + 1 < runs.lengths[runs.owners])[firsts]
             combined = combine(items[..., firsts[paired]], items[..., firsts[paired] + 1])
             order = np.where(paired, np.cumsum(paired), paired.sum() + np.cumsum(~paired)) - 1
-            items = arithmetic.join([combined, items[..., firsts[~paired]]], -1)[..., order]
+            items = np.concatenate([combined, items[..., firsts[~paired]]], -1)[..., order]
             runs = Segments((runs.lengths + 1) // 2)
         return items

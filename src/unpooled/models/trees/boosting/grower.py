@@ -30,7 +30,8 @@ from unpooled.models.trees.boosting.splitting import (
 )
 from unpooled.models.trees.examples import Census, Examples
 from unpooled.models.trees.options import TreeStudy
-from unpooled.protocols.decisions.joint import BITS, in_secret, joint_ratios, jointly
+from unpooled.models.trees.ratios import joint_ratios
+from unpooled.protocols.decisions.joint import BITS, in_secret, jointly
 from unpooled.protocols.masked_sum import gather_integers
 from unpooled.protocols.party import Party
 

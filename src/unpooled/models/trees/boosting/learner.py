@@ -19,13 +19,17 @@ from unpooled.models.trees.boosting.start import Start, find_start, magnitude
 from unpooled.models.trees.examples import Census, Examples
 from unpooled.models.trees.options import MAX_SECURE_LEVELS, TreeStudy
 from unpooled.models.trees.predictor import add_leaves
+from unpooled.mpc.exit import Figure, Findings
+from unpooled.mpc.opened import FINISHED
 from unpooled.mpc.shares import Input
 from unpooled.protocols.checkpoint import checkpointed
-from unpooled.protocols.decisions.arithmetic import Arithmetic
 from unpooled.protocols.decisions.joint import Step, Sums, in_secret, jointly
 from unpooled.protocols.party import Party
 from unpooled.schema.types import Category, Schema
 from unpooled.stats.links import LOGIT
+from unpooled.stats.numbers import (
+    below_zero,
+)
 from unpooled.text import counted, quoted
 
 _MOST_SLOTS = 2**25  # in the histograms of one depth
@@ -39,9 +43,9 @@ class Boosted(NamedTuple):
 
 
 class HasStalled(Step, frozen=True, kw_only=True):
-    def decide(self, arithmetic: Arithmetic, sums: Sums) -> bool:
-        better = arithmetic.below(sums["changes"] + 2.0**-21).sum().reshape(1)
-        return bool(arithmetic.decide("finished", arithmetic.below(better - 0.5))[0])
+    def decide(self, sums: Sums) -> Findings:
+        better = below_zero(sums["changes"] + 2.0**-21).sum().reshape(1)
+        return Findings.of(Figure(FINISHED, below_zero(better - 0.5)), lambda flag: bool(flag[0]))
 
 
 async def boost(

@@ -6,7 +6,8 @@ level that is rare there, go together to whichever side is better. If they are u
 that would tell of their labels, so they go to the larger side.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,17 +15,26 @@ from numpy.typing import NDArray
 
 from unpooled.arrays import Floats, Indices
 from unpooled.models.trees.binning import Bins, kernels
+from unpooled.models.trees.openings import (
+    SPLITS,
+)
 from unpooled.models.trees.options import TreeStudy
+from unpooled.mpc.exit import Figure, Findings, decide_integers
+from unpooled.mpc.fractions import precise, precise_product
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input
-from unpooled.protocols.decisions.arithmetic import SecureArithmetic
 from unpooled.protocols.decisions.joint import BITS, Step, Sums
 from unpooled.protocols.decisions.segments import Segments
+from unpooled.stats.numbers import (
+    below_zero,
+    inverse,
+    reused,
+    times_inverse,
+)
 
 RIDGE = 1e-3  # added to a leaf's curvature, which can be 0
 _SMOOTHING = 10  # added to a level's curvature for its rank; and the rows that it needs to have one
 _LEAST_GAIN = 1e-6  # as a share of that of the node's own step
-_FINE_BITS = 60
 
 
 class Split(msgspec.Struct, frozen=True, array_like=True):
@@ -103,7 +113,10 @@ class _Ranked(NamedTuple):
 
 
 class BestSplits(Step, frozen=True, kw_only=True):
-    """In secret. Sums are of gradients, curvatures and rows; a number's run up to each bin."""
+    """Chooses each node's split in secret.
+
+    The sums are of gradients, curvatures and rows. Those of a number run up to each bin.
+    """
 
     counts: list[int]  # of each column's bins
     categorical: list[bool]
@@ -111,7 +124,7 @@ class BestSplits(Step, frozen=True, kw_only=True):
     rule: Rule
 
     def candidates(self) -> tuple[Indices, Indices]:
-        """The slot of each, and whether the rest is on its left."""
+        """Return the slot of each candidate, and whether the rest is on its left."""
         slots, counts = Segments(np.add(self.counts, 1)), np.array(self.counts)
         has_rest = np.logical_or(self.categorical, self.gaps)[slots.owners]
         is_bin = slots.places < counts[slots.owners] - ~has_rest
@@ -120,54 +133,56 @@ class BestSplits(Step, frozen=True, kw_only=True):
 
     @property
     def size(self) -> int:
-        """Of the work for one node."""
+        """How much work one node takes, in candidates."""
         return len(self.candidates()[0]) + int(np.square(self.counts) @ self.categorical) // 2
 
-    def decide(self, arithmetic: Any, sums: Sums) -> list[Split | None]:
+    def decide(self, sums: Sums) -> Findings:
         slots, categorical = Segments(np.add(self.counts, 1)), np.array(self.categorical)
         (slot, side), totals, lefts = self.candidates(), sums["totals"], sums["slots"]
         rests, columns = lefts[..., slots.starts + self.counts], slots.owners[slot]
         levels = categorical[slots.owners] & (slots.places < slots.lengths[slots.owners] - 1)
         level_of, ranked = np.cumsum(levels) - 1, None
         if levels.any():
-            ranked = self._ranked(arithmetic, lefts[..., levels])
+            ranked = self._ranked(lefts[..., levels])
             places = np.where(levels, len(levels) + level_of, np.arange(len(levels)))
             lefts = concatenate([lefts, ranked.lefts], 2)[..., places]
             rests = rests + ranked.rare[..., np.cumsum(categorical) - 1] * categorical
-        free = arithmetic.below(self.rule.min_count - 0.5 - rests[2])
+        free = below_zero(self.rule.min_count - 0.5 - rests[2])
         moving = free * rests
         left = lefts[..., slot] + moving[..., columns] * side
         right_rows = (totals[2][:, np.newaxis] - rests[2] + moving[2])[:, columns] - left[2]
 
-        chosen = self._best(arithmetic, left, right_rows, totals, sums["reach"])
+        chosen = self._best(left, right_rows, totals, sums["reach"])
         nodes = np.flatnonzero(chosen >= 0)
-        splits: list[Split | None] = [None] * len(chosen)
         if not len(nodes):
-            return splits
+            return Findings.public([None] * len(chosen))
         won = chosen[nodes]
-        larger = arithmetic.below(right_rows[nodes, won] - left[2][nodes, won] + 0.5)
-        rest_left = arithmetic.decide(
-            "splits", (1 - free[nodes, columns[won]]) * larger + side[won]
-        )
-        found: list[list[bool]] = [[] for _ in nodes]
-        if ranked and len(own := np.flatnonzero(categorical[columns[won]])):
-            pivots = level_of[slot[won[own]]]
-            runs = Segments(ranked.pairs.lengths[pivots])
-            at, rest = nodes[own][runs.owners], rest_left[own][runs.owners].astype(float)
-            before = ranked.before[at, ranked.pairs.starts[pivots][runs.owners] + runs.places]
-            first = level_of[slots.starts[columns[won[own]]]]
-            supported = ranked.supported[at, first[runs.owners] + runs.places]
-            flags = arithmetic.decide("splits", supported * (before - rest) + rest)
-            for place, part in zip(own, np.split(flags, runs.starts[1:]), strict=True):
-                found[place] = part.tolist()
-        for k, node in enumerate(nodes):
-            splits[node] = Split(int(slot[won[k]]), bool(rest_left[k]), found[k])
-        return splits
+        larger = below_zero(right_rows[nodes, won] - left[2][nodes, won] + 0.5)
+        rest_left = (1 - free[nodes, columns[won]]) * larger + side[won]
+        figures = {"rest left": Figure(SPLITS, rest_left)}
+        level_counts = (np.array(self.counts) * categorical)[columns[won]]
+        if ranked and level_counts.any():
+            runs = Segments(level_counts)  # a node that splits a number has no item in it
+            pivots, firsts = level_of[slot[won]], level_of[slots.starts[columns[won]]]
+            at, rest = nodes[runs.owners], rest_left[runs.owners]
+            before = ranked.before[at, ranked.pairs.starts[pivots[runs.owners]] + runs.places]
+            supported = ranked.supported[at, firsts[runs.owners] + runs.places]
+            figures["levels left"] = Figure(SPLITS, np.where(supported, before, rest))
 
-    def _ranked(self, arithmetic: SecureArithmetic, sums: Secret) -> _Ranked:
+        def result(opened: Mapping[str, Floats]) -> list[Split | None]:
+            splits: list[Split | None] = [None] * len(chosen)
+            flags = opened.get("levels left", np.zeros(0)) > 0
+            for k, levels_left in enumerate(np.split(flags, np.cumsum(level_counts)[:-1])):
+                goes_left = bool(opened["rest left"][k])
+                splits[nodes[k]] = Split(int(slot[won[k]]), goes_left, levels_left.tolist())
+            return splits
+
+        return Findings(figures, result)
+
+    def _ranked(self, sums: Secret) -> _Ranked:
         categories = Segments(np.compress(self.categorical, self.counts))
-        supported = arithmetic.below(self.rule.support - 0.5 - sums[2])
-        kept = (supported * sums).as_factor()
+        supported = below_zero(self.rule.support - 0.5 - sums[2])
+        kept = reused(supported * sums)
         pairs = Segments(categories.lengths[categories.owners])
         first = pairs.owners
         second = categories.starts[categories.owners][first] + pairs.places
@@ -177,43 +192,44 @@ class BestSplits(Step, frozen=True, kw_only=True):
         )
         compared = (np.cumsum(lower) - 1)[mirrored]
         ends = np.array([first[lower], second[lower]])
-        crossed = kept[0][:, ends] * (kept[1] + _SMOOTHING).as_factor()[:, ends[::-1]]
-        flipped = (crossed[:, 0] < crossed[:, 1]).as_factor()[:, compared]
+        crossed = kept[0][:, ends] * reused(kept[1] + _SMOOTHING)[:, ends[::-1]]
+        flipped = reused(crossed[:, 0] < crossed[:, 1])[:, compared]
         signs = 1 - 2 * lower
         terms = (flipped * kept[..., second]) * signs + kept[..., second] * lower
-        lefts = pairs.sums(arithmetic, terms)
+        lefts = pairs.sums(terms)
         barred = (1 - supported) * np.array([0, 0, 2**30])[:, np.newaxis, np.newaxis]
-        rare = categories.sums(arithmetic, sums - kept)
+        rare = categories.sums(sums - kept)
         return _Ranked(lefts - barred, rare, supported, pairs, flipped * signs + lower)
 
     def _best(
         self,
-        arithmetic: SecureArithmetic,
         left: Secret,
         right_rows: Secret,
         totals: Secret,
         reach: Secret,
     ) -> Indices:
-        """Each node's candidate, or -1. With u as the left side's share of the curvature, the gain
-        goes by (G_left - u G)**2 / (u (1 - u)), and such fractions are compared crosswise."""
+        """Decide each node's best candidate, or -1 if none gains enough.
+
+        With u as the left side's share of the curvature, the gain goes by
+        (G_left - u G)**2 / (u (1 - u)), and such fractions are compared crosswise.
+        """
         slot, side = self.candidates()
-        inverses = arithmetic.inverse(stack([reach, totals[1] + 2 * RIDGE]))[..., np.newaxis]
+        inverses = inverse(stack([reach, totals[1] + 2 * RIDGE]))[..., np.newaxis]
         parts = concatenate([totals[:2, :, np.newaxis], stack([left[0], left[1] + RIDGE])], 2)
-        shares = arithmetic.share(parts, inverses)
-        whole, u = shares[0, :, :1].as_factor(), shares[1, :, 1:].as_factor()
+        shares = times_inverse(parts, inverses)
+        whole, u = reused(shares[0, :, :1]), reused(shares[1, :, 1:])
         handicap = handicaps(sum(self.counts) + len(self.counts))[slot, side]
-        lean = (shares[0, :, 1:] - whole * u).times(handicap, bits=36).rounded(52)
-        enough = arithmetic.below(self.rule.min_leaf - 0.5 - stack([left[2], right_rows]))
+        lean = precise(precise_product(shares[0, :, 1:] - whole * u, handicap))
+        enough = below_zero(self.rule.min_leaf - 0.5 - stack([left[2], right_rows]))
         lean = enough[0] * enough[1] * lean
-        least = (whole * whole).rounded().times(_LEAST_GAIN) + 2.0**-56
-        above = concatenate([least, lean.times(lean)], 1).rounded(_FINE_BITS)
-        ones = arithmetic.constant(np.ones(whole.shape, np.intp))
-        below = concatenate([ones, u - u * u + 2.0**-30], 1).rounded(_FINE_BITS)
-        numbers = arithmetic.constant(np.broadcast_to(np.arange(1 + len(slot)), above.shape))
+        least = whole * whole * _LEAST_GAIN + 2.0**-56
+        above = precise(concatenate([least, precise_product(lean, lean)], 1))
+        below = precise(concatenate([np.ones(whole.shape), u - u * u + 2.0**-30], 1))
+        numbers = np.broadcast_to(np.arange(1 + len(slot)), above.shape)
 
         def better(first: Secret, second: Secret) -> Secret:
-            crossed = first[:2].times(second[1::-1])
+            crossed = precise_product(first[:2], second[1::-1])
             return first + (crossed[0] < crossed[1]) * (second - first)
 
-        best = Segments([1 + len(slot)]).reduced(arithmetic, stack([above, below, numbers]), better)
-        return arithmetic.tell("splits", best[2, :, 0]) - 1
+        best = Segments([1 + len(slot)]).reduced(stack([above, below, numbers]), better)
+        return decide_integers(SPLITS, best[2, :, 0]) - 1

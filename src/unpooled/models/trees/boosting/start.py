@@ -7,11 +7,18 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.errors import InputError
 from unpooled.models.trees.examples import Examples
+from unpooled.models.trees.openings import (
+    MAGNITUDES,
+)
 from unpooled.models.trees.options import TreeStudy
+from unpooled.models.trees.ratios import joint_ratios
+from unpooled.mpc.exit import Figure, Findings
 from unpooled.mpc.shares import Input
-from unpooled.protocols.decisions.arithmetic import Arithmetic
-from unpooled.protocols.decisions.joint import Step, Sums, joint_ratios, jointly
+from unpooled.protocols.decisions.joint import Step, Sums, jointly
 from unpooled.protocols.party import Party
+from unpooled.stats.numbers import (
+    below_zero,
+)
 
 LARGEST_LABEL = 1e30
 _POWERS = 2.0 ** np.arange(-160, 104)
@@ -28,15 +35,17 @@ class Start(NamedTuple):
 class Magnitude(Step, frozen=True, kw_only=True):
     rows: int
 
-    def decide(self, arithmetic: Arithmetic, sums: Sums) -> int:
-        """The place of the first power of two that is not below the mean."""
-        above = arithmetic.below(self.rows * (1 + 2.0**-10) - sums["multiples"])
-        return int(arithmetic.tell("magnitudes", above.sum().reshape(1))[0])
+    def decide(self, sums: Sums) -> Findings:
+        """Find the place of the first power of two that is not below the mean."""
+        above = below_zero(self.rows * (1 + 2.0**-10) - sums["multiples"])
+        figure = Figure(MAGNITUDES, above.sum().reshape(1))
+        return Findings.of(figure, lambda place: round(place[0]))
 
 
 async def magnitude(party: Party[TreeStudy], total: float, rows: int, of: str) -> float:
-    own = {"multiples": Input(np.minimum(total / _POWERS, 2.0 * rows), 20)}
-    place = await jointly(party, Magnitude(rows=rows), own, int, f"the sum of {of}")
+    """Return the power of two next above the mean of what adds up to `total` here."""
+    terms = {"multiples": Input(np.minimum(total / _POWERS, 2.0 * rows), 20)}
+    place = await jointly(party, Magnitude(rows=rows), terms, int, f"the sum of {of}")
     return float(_POWERS[min(place, len(_POWERS) - 1)])
 
 

@@ -11,8 +11,9 @@ from unpooled.models.trees.c45.grower import Grower, Grown
 from unpooled.models.trees.c45.pruning import Prune
 from unpooled.models.trees.examples import Examples
 from unpooled.models.trees.options import TreeStudy
+from unpooled.models.trees.ratios import joint_ratios
 from unpooled.mpc.shares import Input
-from unpooled.protocols.decisions.joint import BITS, in_secret, joint_ratios, jointly
+from unpooled.protocols.decisions.joint import BITS, in_secret, jointly
 from unpooled.protocols.party import Party
 
 

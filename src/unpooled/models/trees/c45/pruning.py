@@ -9,9 +9,20 @@ from statistics import NormalDist
 import numpy as np
 
 from unpooled.arrays import Floats
-from unpooled.protocols.decisions.arithmetic import Arithmetic, Numbers
+from unpooled.models.trees.openings import (
+    PRUNING,
+)
+from unpooled.mpc.exit import Findings, decide
 from unpooled.protocols.decisions.joint import Step, Sums
 from unpooled.protocols.decisions.segments import Segments
+from unpooled.stats.numbers import (
+    Numbers,
+    below_zero,
+    inverse,
+    smooth,
+    times_inverse,
+    within,
+)
 
 _SLACK, _TRAINING_SLACK = 0.1, 1e-3  # errors that a subtree must save, as in Quinlan's program
 _CHUNK = 2**12  # of nodes
@@ -24,49 +35,54 @@ class Prune(Step, frozen=True, kw_only=True):
     depths: list[int]
     confidence: float
 
-    def decide(self, arithmetic: Arithmetic, sums: Sums) -> list[bool]:
-        """Whether each node keeps its split. Nothing is opened of those below one that does not."""
+    def decide(self, sums: Sums) -> Findings:
+        """Decide whether each node keeps its split, and show nothing below one that does not."""
         parents, starts = np.array(self.parents), range(0, len(self.parents), _CHUNK)
-        parts = [self._errors(arithmetic, sums["nodes"][:, k : k + _CHUNK]) for k in starts]
-        as_leaf, levels = arithmetic.join(parts, 1), Segments(np.bincount(self.depths))
+        parts = [self._errors(sums["nodes"][:, k : k + _CHUNK]) for k in starts]
+        as_leaf, levels = np.concatenate(parts, 1), Segments(np.bincount(self.depths))
         slack = np.array([[_TRAINING_SLACK], [_SLACK]])
         below, verdicts = as_leaf[:, levels.starts[-1] :], []
         for depth in reversed(range(len(levels) - 1)):
             level = np.flatnonzero(levels.owners == depth)
             inner, counts = np.unique(parents[levels.owners == depth + 1], return_counts=True)
-            saved = as_leaf[:, inner] - Segments(counts).sums(arithmetic, below)
-            helps = arithmetic.below(slack - saved)
+            saved = as_leaf[:, inner] - Segments(counts).sums(below)
+            helps = below_zero(slack - saved)
             verdicts.append((inner, keeps := helps[0] * helps[1]))
             # The training errors are those of the whole subtree, whether or not it is kept.
-            saved = arithmetic.stack([saved[0], keeps * saved[1]])
+            saved = np.stack([saved[0], keeps * saved[1]])
             place = np.searchsorted(inner, level).clip(max=len(inner) - 1)
             below = as_leaf[:, level] - saved[:, place] * np.isin(level, inner).astype(float)
         kept = np.zeros(len(parents), bool)
         for inner, keeps in reversed(verdicts):
             if (reached := (inner == 0) | kept[parents[inner]]).any():
-                kept[inner[reached]] = arithmetic.decide("pruning", keeps[reached])
-        return list(kept.tolist())
+                kept[inner[reached]] = decide(PRUNING, keeps[reached])
+        return Findings.public(kept.tolist())
 
-    def _errors(self, arithmetic: Arithmetic, classes: Numbers) -> Numbers:
-        """Of each node as a leaf: those on the training rows, and those to expect."""
-        below, inverse, share = arithmetic.below, arithmetic.inverse, arithmetic.share
+    def _errors(self, classes: Numbers) -> Numbers:
+        """Return each node's errors as a leaf: those on the training rows, and those to expect."""
         z, surprise = NormalDist().inv_cdf(1 - self.confidence), -math.log(self.confidence)
         rows, by_node = classes.sum(axis=0), Segments([len(classes)] * classes.shape[1])
-        wrong = rows - by_node.best(arithmetic, classes.T.reshape(1, -1), 1e-7)[0]
-        few = below(wrong - 1)
+        wrong = rows - by_node.best(classes.T.reshape(1, -1), 1e-7)[0]
+        few = below_zero(wrong - 1)
         corrected = wrong + few * (1 - wrong) + 0.5  # for continuity, and of one error at least
-        all_wrong = 1 - below(corrected - rows)
+        all_wrong = 1 - below_zero(corrected - rows)
         wide = rows + all_wrong * (corrected - rows)
-        variance = corrected - corrected * share(corrected, inverse(wide)) + z**2 / 4
-        upper = corrected + z**2 / 2 + z * arithmetic.sqrt(variance + 1e-9)
-        upper = upper * share(wide, inverse(wide + z**2))
-        capped = rows + below(rows - 1) * (1 - rows)
+        variance = corrected - corrected * times_inverse(corrected, inverse(wide)) + z**2 / 4
+        upper = corrected + z**2 / 2 + z * np.sqrt(variance + 1e-9)
+        upper = upper * times_inverse(wide, inverse(wide + z**2))
+        capped = rows + below_zero(rows - 1) * (1 - rows)
         upper = upper + all_wrong * (capped - upper)
+        portion = within(times_inverse(rows, inverse(rows + surprise)), 0, 1)
+        base = surprise * _errors_after_none(portion)[0]
+        return np.stack([wrong, upper + (few * (1 - wrong)) * (base - upper)])
 
-        def of_none(portion: Floats) -> Floats:
-            """rows * (1 - confidence ** (1 / rows)) / surprise, which is exact for no error."""
-            odds = (1 - portion.clip(1e-12, 1 - 1e-12)) / portion.clip(1e-12, 1 - 1e-12)
-            return np.asarray(-np.expm1(-odds) / odds)
 
-        base = surprise * arithmetic.smooth(of_none, share(rows, inverse(rows + surprise)))
-        return arithmetic.stack([wrong, upper + (few * (1 - wrong)) * (base - upper)])
+@smooth(edges=(0, 0.25, 0.5, 0.75, 1))
+def _errors_after_none(portion: Floats) -> list[Floats]:
+    """Return the errors to expect of a leaf that made none, over the surprise -log(confidence).
+
+    That is rows * (1 - confidence ** (1 / rows)) / surprise. `portion` is rows / (rows + surprise).
+    """
+    portion = portion.clip(1e-12, 1 - 1e-12)
+    odds = (1 - portion) / portion
+    return [-np.expm1(-odds) / odds]

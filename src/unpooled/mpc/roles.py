@@ -1,0 +1,23 @@
+"""Playing one role in a job, on whichever engine the job names."""
+
+from collections.abc import Callable
+
+from unpooled.mpc.builtin.dealer import Dealer
+from unpooled.mpc.builtin.holder import Holder
+from unpooled.mpc.channel import Channel, Logged
+from unpooled.mpc.job import Job
+from unpooled.mpc.spu.host import run_on_spu
+
+
+def run_job(channel: Channel, job: Job, progress: Callable[[int], None]) -> bytes:
+    """Play this channel's role to the job's end, with fresh randomness, and return the answer.
+
+    The channel's names are `job.roles`.
+    """
+    if job.engine == "spu":
+        return run_on_spu(channel, job, progress)
+    engine = Dealer(channel) if channel.name == job.roles[2] else Holder(channel)
+    engine.progress = progress
+    if isinstance(channel, Logged):
+        engine.opened.log = channel.opening
+    return job.run_on(engine)
