@@ -149,7 +149,8 @@ class _Run:
         own = table if isinstance(table, PartyTable | Mapping) else None
         self._ask(lambda: terms_of(plan, post.identity.name, source.name, own))
         party = Party(plan.parties, plan.study, JournalLink(post), listener, plan.helper)
-        party.openings = openings_of(plan.study, len(plan.parties))
+        if plan.study_file is None:  # else each analysis has its own
+            party.openings = openings_of(plan.study, len(plan.parties))
 
         def charge() -> bool:
             if released := any(own.has_released for own in (party, *party.analyses)):

@@ -12,6 +12,7 @@ from unpooled.listener import Listener, Progress
 from unpooled.models.registry import family_of
 from unpooled.mpc.channel import Channel
 from unpooled.mpc.local import Traffic, run_locally
+from unpooled.mpc.opened import Opening
 from unpooled.mpc.roles import run_job
 from unpooled.mpc.spu.host import require_spu
 from unpooled.protocols.link import GAVE_UP, Link, Slot
@@ -156,7 +157,10 @@ class Simulation:
             for name in names
         }
         for party in self.parties.values():
-            party.openings = openings_of(self.study, len(names))
+            party.openings = self._openings()
+
+    def _openings(self) -> list[Opening]:
+        return openings_of(self.study, len(self.tables))
 
     def _checked(self, table: Table | Matrix, party: str) -> Any:
         return checked_table(table, self.study, self.listener.warn, party)
@@ -213,6 +217,9 @@ class StudySimulation(Simulation):
                 if name not in causes or causes[name].exit_code == PeerError.exit_code:
                     causes[name] = failed
         return {party: StudyResult(own.analyses | causes) for party, own in results.items()}
+
+    def _openings(self) -> list[Opening]:
+        return []  # each analysis has its own
 
     def _checked(self, table: Table | Matrix, party: str) -> Any:
         return checked_tables(table, self.study_file, self.listener, party)
