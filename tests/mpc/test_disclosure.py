@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 import support
-from mpc.clear import ClearEngine
+from mpc.clear import ClearEngine, declarations
 from mpc.studies import study, synthetic
-from unpooled.mpc.opened import OPENED
 
 PAGE = Path(__file__).parents[2] / "docs/privacy.md"
 BITS = {"column support", "refusal", "finished", "convergence", "unit checks"}
@@ -21,7 +20,8 @@ LABEL = {"means": 2 * 6}
 
 def test_the_privacy_page_names_all_that_may_be_opened():
     rows = re.findall(r"^\| \*(.+?)\* \| (.+) \|$", PAGE.read_text(encoding="utf-8"), re.MULTILINE)
-    assert rows == list(OPENED.items())
+    assert sorted(rows) == sorted((name, name.meaning) for name in declarations())
+    assert len(dict(rows)) == len(rows), "two declarations share a name"
 
 
 def test_nothing_unlisted_can_be_opened():
@@ -53,7 +53,7 @@ def test_every_opened_value_is_listed(model, options, expected):
     run = study(frame.drop(columns="y") if model == "one-class" else frame, model=model, **options)
     sizes = Counter()
     for name, value in run.shown:
-        assert name in OPENED
+        assert name in declarations()
         if name in BITS:
             assert np.isin(value, (0, 1)).all()
             most = {"column support": 5 * 8, "refusal": 6, "convergence": 3, "unit checks": 3 * 6}

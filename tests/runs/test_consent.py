@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -12,8 +13,11 @@ import pytest
 import support
 import unpooled
 from consortium import Consortium
+from mpc.clear import declarations
 from support import DECLARED, GUARDED, clinic, command, divided, error_of, result_of, saved
 from unpooled.models.plan_file import load_plan
+from unpooled.runs.consent import terms_of
+from unpooled.runs.openings import openings_of
 
 LOGISTIC = ["--label", "y", "--model", "logistic", *GUARDED]
 
@@ -208,6 +212,67 @@ def test_consent_under_mpc_names_what_is_opened_and_no_sum(tmp_path):
     two = Consortium(tmp_path, saved(tmp_path, *divided(clinic(), 2)), *study, helper=True)
     arguments = [a for a in two.arguments("a") if a != "--yes"]
     asked = flat(command(*arguments, answer="n\n", code=2).stderr)
-    for words in ("number of rows here", "rounded", "standard errors", "joint metrics", "collude"):
+    for words in (
+        "number of rows here",
+        "rounded",
+        "standard errors",
+        "holdout metrics",
+        "collude",
+    ):
         assert words in asked
     assert "masked sum" not in asked
+
+
+def openings_in(consent):
+    """The names that a consent lists as opened."""
+    return [str(name) for name in declarations() if f"\n- {name}: " in consent]
+
+
+@pytest.mark.parametrize(
+    ("options", "present", "absent"),
+    [
+        (["--model", "logistic", "--label", "y"], "weights", "standard errors"),
+        (["--model", "svm", "--label", "y", "--holdout", 0.2], "gap bound", "fold scores"),
+        (["--model", "tree", "--label", "y"], "pruning", "row counts"),
+        (["--model", "boosted-regressor", "--label", "bmi"], "magnitudes", "pruning"),
+        (["--model", "describe", "--min-count", 7], "baseline table", "weights"),
+    ],
+)
+def test_consent_lists_exactly_what_the_study_can_open(tmp_path, options, present, absent):
+    three = Consortium(tmp_path, saved(tmp_path, *divided(clinic(), 3)), *options)
+    plan = load_plan(three.plan)
+    consent = terms_of(plan, "a", "a.csv", None)
+    assert set(listed := openings_in(consent)) == set(openings_of(plan.study, 3))
+    assert present in listed and absent not in listed
+    assert "`" not in consent and "--min-count" not in consent
+
+
+TWO_ANALYSES = """
+format = "unpooled-study"
+version = 2
+
+[[analysis]]
+name = "baseline"
+model = "describe"
+
+[[analysis]]
+name = "odds"
+model = "logistic"
+formula = "y ~ age"
+positive = ["ill"]
+"""
+
+
+def test_consent_to_a_study_file_says_which_analysis_opens_what(tmp_path):
+    (study_file := tmp_path / "study.toml").write_text(TWO_ANALYSES)
+    three = Consortium(tmp_path, saved(tmp_path, *divided(clinic(), 3)), "--study", study_file)
+    plan = load_plan(three.plan)
+    shared, *added = re.split("\nFor (?:baseline|odds):", terms_of(plan, "a", "a.csv", None))
+    assert set(openings_in(shared)) == {"rows left out", "unit checks", "refusal"}
+    for part, study in zip(added, plan.study_file.analyses.values(), strict=True):
+        assert sorted(openings_in(shared) + openings_in(part)) == sorted(openings_of(study, 3))
+
+
+def test_consent_lists_no_opening_where_nothing_is_computed_in_secret(tmp_path):
+    three = Consortium(tmp_path, saved(tmp_path, *divided(clinic(), 3)), *LOGISTIC)
+    assert "opened" not in terms_of(load_plan(three.plan), "a", "a.csv", None)

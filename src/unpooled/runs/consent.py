@@ -1,7 +1,7 @@
 """What a party is shown before it agrees to take part."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from unpooled.errors import InputError, PrivacyError
@@ -9,6 +9,7 @@ from unpooled.models.analyses import further_trips
 from unpooled.models.registry import family_of
 from unpooled.runs.analyses import OwnTables
 from unpooled.runs.leave_party_out import FEWEST
+from unpooled.runs.openings import openings_of
 from unpooled.runs.result import Failed
 from unpooled.schema.dictionary import undeclared
 from unpooled.schema.party_table import PartyTable
@@ -19,25 +20,34 @@ from unpooled.text import counted, listed
 
 _CONFIRM = "Confirm the fingerprints with their owners, by telephone or in person."
 _HASH = "A hash of the final model, so that all know that they hold the same one."
+_LEFT_OUT = "how many rows are left out by a filter, for no outcome, or for a missing cell"
+_OPENED = "Only this can be opened. Unless it says otherwise, every party can learn it:"
+_OPENED_IN_EACH = (
+    "Only this can be opened, and what is added below for a single analysis. Unless it says "
+    "otherwise, every party can learn it:"
+)
+_ALSO_OPENED = "This can be opened too:"
 _SEVERAL = (
     "Each analysis is protected by itself. Results on nearly the same rows can be subtracted from "
     "each other, and then tell of the few rows by which they differ."
 )
 
 
-def terms_of(plan: Plan, name: str, source: str, own: PartyTable | OwnTables | None) -> str:
+def terms_of(plan: Plan, name: str, source: str, table: PartyTable | OwnTables | None) -> str:
+    """Say what will leave this party's table, and what can be opened, for it to consent to."""
     leaving = f"This will leave {source}, sealed to the other parties:"
     if plan.study_file is None:
         lines = [leaving, *_items([*_releases(plan.study, len(plan.parties)), _HASH])]
-        lines += _exposure(plan.study, own, source)
+        lines += _under(_OPENED, _opened(plan.study, len(plan.parties)))
+        lines += _exposure(plan.study, table, source)
     else:
-        tables = own if isinstance(own, Mapping) else {}
+        tables = table if isinstance(table, Mapping) else {}
         lines = [leaving, *_study_terms(plan, plan.study_file, tables, source)]
     return "\n".join([*_heading(plan, name), *lines, _CONFIRM])
 
 
 def trips_in_words(plan: Plan) -> str:
-    """What a plan with input parties asks of them."""
+    """Say how many trips a plan asks of the parties that do not compute."""
     assert plan.study_file is not None
     who = "A party that does not compute"
     if reasons := further_trips(plan.study_file):
@@ -48,22 +58,27 @@ def trips_in_words(plan: Plan) -> str:
 
 
 def _study_terms(plan: Plan, study_file: StudyFile, tables: OwnTables, source: str) -> list[str]:
-    """What leaves for every analysis is said once."""
-    each, overall = {}, study_file.overall
+    """Say once what holds for every analysis, and then what each adds to that."""
+    each, openings, overall = {}, {}, study_file.overall
     for name, study in study_file.analyses.items():
-        if not isinstance(tables.get(name), Failed):
-            features = own.names if isinstance(own := tables.get(name), PartyTable) else ()
-            named_party = not isinstance(own, PartyTable) or own.named_party
+        if not isinstance(table := tables.get(name), Failed):
+            features = table.names if isinstance(table, PartyTable) else ()
+            named_party = not isinstance(table, PartyTable) or table.named_party
             lacking = undeclared(study, study_file.dictionary, features, named_party)
             settled = bool(features) and not (lacking or overall.privacy.adds_noise)
             each[name] = list(_releases(study, len(plan.parties), settled))
-    shared = [t for t in next(iter(each.values()), []) if all(t in own for own in each.values())]
-    lines = ["For each analysis:", *_items([*shared, _HASH])]
+            openings[name] = _opened(study, len(plan.parties))
+    shared, always_opened = _in_all(each.values()), _in_all(openings.values())
+    lines = _under("For each analysis:", [*shared, _HASH]) + _under(_OPENED_IN_EACH, always_opened)
     for name, texts in each.items():
-        study = study_file.analyses[name]
-        notes = [*_exposure(study, tables.get(name), source), *_few_rows(study, tables.get(name))]
-        own_lines = [*_items(text for text in texts if text not in shared), *notes]
-        lines += [f"For {name}:", *own_lines] if own_lines else []
+        study, table = study_file.analyses[name], tables.get(name)
+        added = [
+            *_items(text for text in texts if text not in shared),
+            *_under(_ALSO_OPENED, [text for text in openings[name] if text not in always_opened]),
+            *_exposure(study, table, source),
+            *_few_rows(study, table),
+        ]
+        lines += [f"For {name}:", *added] if added else []
     if skipped := [name for name in study_file.analyses if name not in each]:
         lines.append(_wrapped(f"Nothing for {listed(skipped, quote=False)}, which is skipped."))
     if overall.privacy.adds_noise:
@@ -74,18 +89,32 @@ def _study_terms(plan: Plan, study_file: StudyFile, tables: OwnTables, source: s
     return lines
 
 
-def _exposure(study: Study, own: object, source: str) -> Iterator[str]:
-    if study.privacy.has_guard and isinstance(own, PartyTable):
+def _in_all(lists: Collection[list[str]]) -> list[str]:
+    return [text for text in next(iter(lists), []) if all(text in other for other in lists)]
+
+
+def _opened(study: Study, parties: int) -> list[str]:
+    """List what the study can open, under the names that the log will give."""
+    said = (f"{opening}: {opening.meaning}" for opening in openings_of(study, parties))
+    return [text.replace("`--min-count`", str(study.min_count)).replace("`", "") for text in said]
+
+
+def _under(heading: str, texts: list[str]) -> list[str]:
+    return [_wrapped(heading), *_items(texts)] if texts else []
+
+
+def _exposure(study: Study, table: object, source: str) -> Iterator[str]:
+    if study.privacy.has_guard and isinstance(table, PartyTable):
         with suppress(InputError, PrivacyError):  # the run itself will say why it refuses
-            if exposure := family_of(study).exposure(own, study, lambda _: None):
+            if exposure := family_of(study).exposure(table, study, lambda _: None):
                 yield _wrapped(exposure.in_words(source))
 
 
-def _few_rows(study: Study, own: object) -> Iterator[str]:
+def _few_rows(study: Study, table: object) -> Iterator[str]:
     """Those who compute see each party's number of rows in each analysis, and can subtract."""
     seen = study.privacy.uses_engine and family_of(study).shares_rows
-    if study.where is not None and seen and isinstance(own, PartyTable):
-        kept, left = own.n_rows, own.left_out.where + own.left_out.weight
+    if study.where is not None and seen and isinstance(table, PartyTable):
+        kept, left = table.n_rows, table.left_out.where + table.left_out.weight
         if 0 < min(kept, left) < study.min_count:
             yield _wrapped(
                 f"Its filter keeps {counted(kept, 'row')} here and leaves out {left:,}, which "
@@ -98,12 +127,14 @@ def _items(texts: Iterable[str]) -> list[str]:
 
 
 def helper_terms(plan: Plan) -> str:
+    """Say what a helper sees and sends, for it to consent to."""
     terms = (
         "You bring no table. You get no model, no share of any row, and no name of a column or "
         "level beyond those in the plan.",
         "You see each party's number of rows, the number and kinds of the encoded columns, the "
-        "study's settings, and the bits that steer the computation: which columns are rare or "
-        "constant, when it has finished, how --cv ranks the alphas, and why it is refused, if so.",
+        "study's settings, and what steers the computation, such as which columns are rare or "
+        "constant, when it has finished, how --cv ranks the alphas, which figures of a table are "
+        "suppressed, at which column and bin a tree is split, and why it is refused, if so.",
         "What leaves here is random masks, and keys for the live stream.",
         "With your masks, either party could read the other's rows. So you must be independent of "
         "both, and let neither use this machine or your key.",
@@ -151,7 +182,7 @@ def _common_labels(study: Study) -> str:
 
 
 def _releases(study: Study, parties: int, settled: bool = False) -> Iterator[str]:
-    """What leaves each party, in order. docs/privacy.md is the long form."""
+    """Say what leaves each party, in order. docs/privacy.md is the long form."""
     names = "The names of the columns that the study uses"
     if study.privacy.adds_noise:
         yield f"{names}."
@@ -159,9 +190,7 @@ def _releases(study: Study, parties: int, settled: bool = False) -> Iterator[str
         yield "In a masked sum: noisy histograms of undeclared numbers."
     elif study.vertical:
         yield f"{names}, and the number of ids."
-        yield "Which of the ids here all parties share. The others stay hidden."
-        if parties > 2:
-            yield "How many ids two of the parties have in common."
+        yield "Masked ids, from which those that all parties share are found. The rest stay hidden."
         yield f"The label's classes, and each level that {study.min_count} shared rows hold."
     elif settled:
         yield "That the table fits the data dictionary. No level or class is named."
@@ -178,32 +207,23 @@ def _releases(study: Study, parties: int, settled: bool = False) -> Iterator[str
         )
         if study.positive == ("1",) and study.needs_event:
             yield f"Whether {study.min_count} rows here have the outcome 0, or 2."
-    if not (study.privacy.adds_noise or study.vertical):
-        if study.privacy.uses_engine and family_of(study).shares_rows:
-            yield "The number of rows here, to those who compute. All parties learn the total."
-        yield (
-            f"{'As secret shares' if study.privacy.uses_engine else 'In a masked sum'}: how many "
-            "rows are left out by a filter, for no outcome, or for a missing cell. All parties "
-            "learn the three exact totals."
-        )
-        yield (
-            "As secret shares: the typical size of each numeric column. Each party learns only "
-            "whether its own stands apart, as it would in other units."
-            if study.privacy.uses_engine
-            else "In a masked sum: the typical size of each numeric column, to compare units."
-        )
+    if study.privacy.uses_engine and not study.vertical:
+        if family_of(study).shares_rows:
+            yield "The number of rows here, to those who compute."
+        yield f"As secret shares: {_LEFT_OUT}; and the typical size of each numeric column."
+    elif not (study.privacy.adds_noise or study.vertical):
+        yield f"In a masked sum: {_LEFT_OUT}. All parties learn the three exact totals."
+        yield "In a masked sum: the typical size of each numeric column, to compare units."
     yield from family_of(study).releases(study)
     if study.scores_jointly:
         yield (
-            "Which shared ids are scored and not trained on; and, to the label's holder, the sum "
-            "of the other parties' partial scores for each of those."
+            "Which shared ids are scored and not trained on, and secret shares of this party's "
+            "part of their scores."
         )
     elif study.holdout and study.privacy.uses_engine:
         yield (
             "For --holdout: the number of held-out rows, and secret shares of counts of "
-            "predictions and scores, or of labels and errors. Only the joint metrics are opened, "
-            "the points of a calibration plot, and for a number whether its labels or errors "
-            "hardly vary."
+            "predictions and scores, or of labels and errors."
         )
     elif study.holdout:
         yield (

@@ -57,25 +57,10 @@ def releases(study: LinearStudy) -> Iterator[str]:
 
 
 def _secure_releases(study: LinearStudy) -> Iterator[str]:
-    """In step with `secure.opened`."""
+    """Say what is handed in. What is opened follows from `linear_openings`."""
     yield "Secret shares of the rows, and of each column's count, mean and spread."
-    yield (
-        f"Opened on the way: whether each encoded column rests on under {study.min_count} rows in "
-        "all, or hardly varies; one bit at each step, for whether training has ended; and, if "
-        "there can be no model, why and in which columns."
-    )
-    result = [
-        "the model",
-        "its objective and how near the optimum it came",
-        "the joint mean and spread of each number that it fills in or scales, rounded",
-        *(["each alpha's mean score over the folds, for --cv"] if study.cv else []),
-        *(["the standard errors"] if study.intervals else []),
-        *(["whether all weights are whole numbers"] if study.errors is None else []),
-        *(["the number of clusters"] if study.cluster else []),
-        *(["the levels in which the outcome never varies"] if study.sets_levels_aside else []),
-    ]
-    early = " The means and spreads come first, for the kernel." if study.kernel == "rbf" else ""
-    yield f"Opened to all parties at the end: {'; '.join(result)}.{early}"
+    if study.kernel == "rbf":
+        yield "The kernel needs the means and spreads, so those are opened before training."
 
 
 def details(model: Model, study: LinearStudy, objective: Objective) -> Iterator[str]:

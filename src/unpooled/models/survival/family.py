@@ -149,10 +149,7 @@ class Cox(LinearFamily):
 
     def releases(self, study: LinearStudy) -> list[str]:
         if study.privacy.uses_engine:
-            said = (
-                "Secret shares of each row's time and stratum. The number of events is opened, and "
-                "at each step whether some row's hazard is extreme."
-            )
+            said = "Secret shares of each row's time and stratum."
         else:
             said = "In a masked sum: the number of events. No time leaves."
         pairs = (
