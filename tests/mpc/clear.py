@@ -95,7 +95,7 @@ def run_clear(program, inputs, engine=None):
     return program.run(engine, held)
 
 
-def run_roles(engine, program, inputs):
+def run_roles(engine, program, inputs, traffic=None):
     """Each role's encoded result, on a real engine."""
     roles, hands = ROLES[engine], [split(own, new_key()) for own in inputs]
     job = partial(Job, name=type(program).__name__, settings=encode(program), roles=roles)
@@ -105,7 +105,9 @@ def run_roles(engine, program, inputs):
         role: job(engine=kind, shares=[hand[place] for hand in hands])
         for place, role in enumerate(roles)
     }
-    return run_locally({r: partial(run_job, job=jobs[r], progress=lambda _: None) for r in roles})
+    return run_locally(
+        {r: partial(run_job, job=jobs[r], progress=lambda _: None) for r in roles}, traffic
+    )
 
 
 def run_program(engine, program, inputs, kind):

@@ -5,7 +5,9 @@ import pytest
 from lifelines.utils import concordance_index
 from sklearn import metrics as oracle
 
-from mpc.clear import ClearEngine, numbers, run_clear
+from mpc.clear import ClearEngine, numbers, run_clear, run_roles
+from unpooled.models.survival.validation import Concordance, concordance_inputs
+from unpooled.mpc.local import Traffic
 from unpooled.mpc.shares import Input
 from unpooled.protocols.secure_class_metrics import ClassMetrics, class_inputs
 from unpooled.stats import metrics
@@ -45,12 +47,18 @@ def test_metrics_are_scikit_learns(secret, copies):
     assert departures(counts[0]) == 0
 
 
+def classified(scores, labels):
+    rows = Input(np.zeros((len(labels), 0)))
+    return class_inputs(Scored(scores[None], labels), 2, LOGIT) | {"rows": rows}
+
+
+def turns(program, inputs):
+    run_roles("builtin", program, inputs, traffic := Traffic())
+    return traffic.turns
+
+
 def validated(parties, fewest):
-    inputs = [
-        class_inputs(Scored(scores[None], labels), 2, LOGIT)
-        | {"rows": Input(np.zeros((len(labels), 0)))}
-        for scores, labels in parties
-    ]
+    inputs = [classified(*party) for party in parties]
     return run_clear(ClassMetrics(min_count=fewest, losses=("log_loss", "brier")), inputs)
 
 
@@ -90,3 +98,11 @@ def test_pairs_in_bins_are_lifelines():
         events[order], moments[order], 1.0 * (risks[order] < np.arange(1, 6))
     )
     assert concordant / comparable == pytest.approx(concordance_index(times, -risks, events))
+
+
+def test_secure_validation_takes_few_turns():
+    scores, labels = SCORES[:300].reshape(3, -1), LABELS[:300].reshape(3, -1)
+    classes = [classified(*party) for party in zip(scores, labels, strict=True)]
+    times = [concordance_inputs(s, np.exp(-s), y) for s, y in zip(scores, labels, strict=True)]
+    assert turns(ClassMetrics(min_count=5, losses=("log_loss", "brier")), classes) <= 480
+    assert turns(Concordance(min_count=5), times) <= 300

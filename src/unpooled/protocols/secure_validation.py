@@ -44,8 +44,7 @@ class ErrorMetrics(Program, frozen=True, kw_only=True):
     def compute(self, engine: Engine, inputs: Inputs) -> Findings:
         engine.opened.enter(ROW_COUNTS)
         if (rows := sum(len(party["rows"]) for party in inputs)) < self.min_count:
-            nothing = Validation(rows, dict.fromkeys(["rmse", "r2", *self.losses]))
-            return Findings({}, lambda opened: nothing)
+            return Findings.public(Validation(rows, dict.fromkeys(["rmse", "r2", *self.losses])))
         # Errors may be of any size. The unit of an uncentred column is its root mean square.
         moments = Moments(inputs, [_LABEL, *[_ERROR] * (1 + len(self.losses))], min_count=0)
         moments.join()

@@ -17,7 +17,7 @@ from unpooled.stats.numbers import divisors, reused
 MOMENT_INPUTS = ("count", "beyond", "mean", "variance")
 _POWERS = np.arange(-60.0, 57, 4)[:, np.newaxis]  # of two, which serve as units
 _MEAN_DIGITS, _VARIANCE_DIGITS = 36, 24  # binary ones, that are opened
-_HEADROOM = 32  # a mantissa is raised by this power of two, so that it keeps its digits over n - 1
+_COUNT_DIGITS = 32  # a mantissa is raised by as many, so that it keeps its own over a count
 
 
 def moment_inputs(local: Moments) -> dict[str, Input]:
@@ -42,13 +42,14 @@ def pooled_moments(inputs: Mapping[str, Secret]) -> Floating:
     exponent = (chosen * _POWERS).sum(axis=0)
     means, variances = ((chosen * inputs[name]).sum(axis=1) for name in ("mean", "variance"))
     parties = Moments(reused(inputs["count"]), means, variances)
-    total = parties.present.sum(axis=0)
+    total = parties.present.sum(axis=0).within(2, 2**_COUNT_DIGITS)
     rows, freedom = divisors(total, total - 1)
     mean = parties.deviations_from(0).sum(axis=0) / rows
     mean += parties.deviations_from(mean).sum(axis=0) / rows  # this mends the quotient's error
     squares = Floating.of(parties.squares_about(mean).sum(axis=0))
     variance = Floating(
-        squares.mantissa.scaled(_HEADROOM) / freedom, squares.exponent + 2 * exponent - _HEADROOM
+        squares.mantissa.scaled(_COUNT_DIGITS) / freedom,
+        squares.exponent + 2 * exponent - _COUNT_DIGITS,
     )
     digits = np.repeat([_MEAN_DIGITS, _VARIANCE_DIGITS], len(mean)).astype(np.float64)
     rounded = Floating.joined([Floating(mean, exponent), variance]).significant(digits)

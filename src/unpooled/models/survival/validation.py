@@ -42,7 +42,7 @@ class Concordance(Program, frozen=True, kw_only=True):
         engine.opened.enter(ROW_COUNTS)
         rows = sum(len(party["rows"]) for party in inputs)
         if rows < max(self.min_count, 2):
-            return Findings({}, lambda opened: Validation(rows, {"concordance": None}))
+            return Findings.public(Validation(rows, {"concordance": None}))
         moments, events, risks, rising_risks = _merged(inputs)
         concordant, comparable = binned_pairs(events, moments, risks < _edges(rising_risks))
         index = harrell_index(
@@ -79,7 +79,7 @@ def _edges(rising_risks: Secret) -> Secret:
     return (edges + repeats(edges)).T
 
 
-def _concordance_inputs(risks: Floats, times: Floats, events: Floats) -> dict[str, Input]:
+def concordance_inputs(risks: Floats, times: Floats, events: Floats) -> dict[str, Input]:
     """Return the halves of each time, its event and its risk, and beside them the sorted risks."""
     keys, halves = order_keys(risks), np.divmod(times.view(np.uint64), np.uint64(2**32))
     rows = np.column_stack([*halves, events, keys])[np.lexsort((-keys, -events, times))]
@@ -93,7 +93,7 @@ async def joint_concordance(
     fewest = party.study.min_count
     if party.study.privacy.uses_engine:
         about = "secret shares of each held-out row's time, event and risk"
-        inputs = _concordance_inputs(risks, times, events)
+        inputs = concordance_inputs(risks, times, events)
         found = await securely(party, Concordance(min_count=fewest), inputs, Validation, about)
     else:
         sums = np.array([len(risks), events.sum(), *concordant_pairs(risks, times, events)])
