@@ -99,7 +99,7 @@ class _Trial:
         options = study.settings() | {"seed": seed, "holdout": None, "leave_party_out": None}
         self._joint = dict(self._train_jointly(training, options))
         self.model = next(iter(self.results.values())).model
-        self.baselines = self.model.family.baselines(self.model, training, earlier)
+        self.baselines = family_of(self.model.study).baselines(self.model, training, earlier)
         self._held = [own.keep(out[name]).table for name, own in tables.items() if out[name].any()]
         if not self._held:
             raise InputError("There are too few rows to hold any out. Raise --holdout.")

@@ -1,8 +1,8 @@
 """What a kind of model must provide. Commands, runs and reports ask this, and never a name."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, cast
 
 import msgspec
 
@@ -11,6 +11,7 @@ from unpooled.errors import InputError
 from unpooled.evidence import Evidence, Local, Metrics, Training
 from unpooled.formula.nodes import columns_in
 from unpooled.formula.terms import parse_formula
+from unpooled.models.model import Model, ModelKind
 from unpooled.models.predictor import Predictor
 from unpooled.mpc.opened import Opening
 from unpooled.privacy.guard.exposure import Exposure
@@ -22,16 +23,10 @@ from unpooled.schema.keyed import KeyedTable
 from unpooled.schema.party_table import PartyTable, among
 from unpooled.schema.targets import labels_of
 from unpooled.schema.types import Schema
-from unpooled.stats.links import IDENTITY, LinkFunction
-from unpooled.stats.scoring import exact_metrics
-from unpooled.stats.tallies import Scored
 from unpooled.study.base import EXACT_ROWS, PARTY, EstimatorType, Study
 from unpooled.study.options import options_of
 from unpooled.study.privacy import Privacy, offer_of
 from unpooled.text import listed, quoted
-
-if TYPE_CHECKING:
-    from unpooled.models.model import Model
 
 S = TypeVar("S", bound=Study)
 
@@ -75,28 +70,21 @@ class Baselines(Protocol):
         """From the pooled model, as `gap` and `distance`, where those mean something."""
 
 
-class Family(ABC, Generic[S]):
-    """One value of `--model`. The first three methods are all that a new family must write."""
+class Family(ModelKind[S]):
+    """One value of `--model`. A new family must write only `fit`, `method` and `releases`."""
 
-    name: str
     estimator_type: EstimatorType
     Predictor: ClassVar[type[Predictor]]
     Options: ClassVar[type[Study]] = Study
     takes: frozenset[str] = frozenset()  # the selective options that it has
     levels: tuple[Privacy, ...] = (Privacy.BASIC,)  # those that it serves
     has_terms = False  # whether its formula may do more than list columns
-    link: LinkFunction = IDENTITY  # from the mean, or the classes' probabilities, to the scores
     uses_ranges = False  # whether a data dictionary's ranges become its bounds, as they do under dp
-    shares_rows = True  # under `mpc`; else only sums go in, and no party's number of rows shows
     one_trip = True  # False if under `mpc` it asks every party for new inputs as it goes
 
     @abstractmethod
     async def fit(self, party: Party[S], table: AgreedTable) -> FittedModel:
         """One party's part in training, from the agreed columns and levels."""
-
-    @abstractmethod
-    def method(self, study: S) -> str:
-        """How the model is trained, in a few words."""
 
     @abstractmethod
     def releases(self, study: S) -> list[str]:
@@ -211,31 +199,6 @@ class Family(ABC, Generic[S]):
     def check_secure(self, party_table: PartyTable, study: S) -> None:
         """Raise what `mpc` would refuse of this party's table, as far as it alone can tell."""
 
-    def unfinished(self, study: S, training: Training) -> bool:
-        """Whether training stopped short of the model that it was heading for."""
-        return training.stopped != "converged"
-
-    def description(self, model: "Model") -> str:
-        """What was fitted, to follow "We fitted" in a methods paragraph."""
-        return f"a {self.name} model"
-
-    def ending(self, model: "Model") -> str | None:
-        """How training ended, in a sentence. None for an optimiser, whose rounds say that."""
-        return None
-
-    def details(self, model: "Model") -> Iterator[str]:
-        """Further sentences for that paragraph."""
-        yield from ()
-
-    def measure(self, scores: Floats, truth: Floats, schema: Schema) -> Metrics:
-        """The metrics of these rows, for a model that has a label."""
-        if classes := len(schema.label.classes):
-            return exact_metrics(Scored(scores.T, truth), classes, self.link)
-        centre = truth.mean() if self.link is IDENTITY else 0.0
-        return exact_metrics(
-            Scored(self.link.inverse(scores).T - centre, truth - centre), 0, self.link
-        )
-
     def truth(self, own: PartyTable, schema: Schema, study: S) -> Floats:
         """What `measure` holds a party's scores against."""
         return labels_of(own, schema.label, study, lambda text: None)
@@ -245,7 +208,7 @@ class Family(ABC, Generic[S]):
         return {"joint": {}}
 
     def baselines(
-        self, model: "Model", tables: Mapping[str, PartyTable], earlier: Baselines | None
+        self, model: Model, tables: Mapping[str, PartyTable], earlier: Baselines | None
     ) -> Baselines:
         """`earlier` is that of the last seed, whose tuning may be kept."""
         raise InputError(f"compare does not serve --model {self.name}. Use simulate --holdout.")

@@ -1,30 +1,67 @@
 """A trained model: its predictor, and how it was made. It holds no rows."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
-from unpooled.evidence import Evidence, Training
-from unpooled.models.family import Family
-from unpooled.models.predictor import Predictor
+from unpooled.arrays import Floats
+from unpooled.evidence import Metrics, Training
+from unpooled.models.predictor import ModelRecord
 from unpooled.schema.types import Schema
-from unpooled.stats.links import ProbabilityLink
+from unpooled.stats.links import IDENTITY, LinkFunction, ProbabilityLink
+from unpooled.stats.scoring import exact_metrics
+from unpooled.stats.tallies import Scored
 from unpooled.study.base import Study
 from unpooled.text import counted, listed
+
+S = TypeVar("S", bound=Study)
 
 _MANY_CLUSTERS = 30
 
 
-@dataclass(frozen=True, kw_only=True)
-class Model:
-    family: Family[Any]
-    study: Study
-    predictor: Predictor
-    training: Training
-    evidence: Evidence = field(default_factory=Evidence)
+class ModelKind(ABC, Generic[S]):
+    """What a trained model asks of its family: how to put it in words, and how to measure it."""
 
-    @property
-    def schema(self) -> Schema:
-        return self.predictor.schema
+    name: str
+    link: LinkFunction = IDENTITY  # from the mean, or the classes' probabilities, to the scores
+    shares_rows = True  # under `mpc`; else only sums go in, and no party's number of rows shows
+
+    @abstractmethod
+    def method(self, study: S) -> str:
+        """Say how the model is trained, in a few words."""
+
+    def unfinished(self, study: S, training: Training) -> bool:
+        """Tell whether training stopped short of the model that it was heading for."""
+        return training.stopped != "converged"
+
+    def description(self, model: "Model") -> str:
+        """Say what was fitted, to follow "We fitted" in a methods paragraph."""
+        return f"a {self.name} model"
+
+    def ending(self, model: "Model") -> str | None:
+        """Say how training ended. An optimiser returns None, since its rounds say that."""
+        return None
+
+    def details(self, model: "Model") -> Iterator[str]:
+        """Yield further sentences for the methods paragraph."""
+        yield from ()
+
+    def measure(self, scores: Floats, truth: Floats, schema: Schema) -> Metrics:
+        """Return the metrics of these rows, for a model that has a label."""
+        if classes := len(schema.label.classes):
+            return exact_metrics(Scored(scores.T, truth), classes, self.link)
+        centre = truth.mean() if self.link is IDENTITY else 0.0
+        return exact_metrics(
+            Scored(self.link.inverse(scores).T - centre, truth - centre), 0, self.link
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(ModelRecord):
+    """A model's record, with the family that can explain it."""
+
+    family: ModelKind[Any]
 
     @property
     def method(self) -> str:
@@ -108,15 +145,3 @@ class Model:
                 "an --alpha above 0."
             )
         return said
-
-    def suppressed(self) -> list[str]:
-        """The encoded columns that rest on too few rows for their figures to be shown."""
-        names = self.schema.encoded_names() if self.evidence.rare else []
-        return [names[k] for k in self.evidence.rare]
-
-    def suppression(self) -> str:
-        """The same, as a table's legend."""
-        if not (names := self.suppressed()):
-            return ""
-        fewest = counted(self.study.min_count, "row")
-        return f"Suppressed, as resting on fewer than {fewest}: {listed(names)}."

@@ -1,21 +1,20 @@
 """What a trained model must provide in order to predict, be shown and be stored."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
 
 import msgspec
 
 from unpooled.arrays import Floats, Indices
 from unpooled.errors import InputError
+from unpooled.evidence import Evidence, Training
 from unpooled.models.expression import Graph
 from unpooled.schema.encode import Warn
 from unpooled.schema.types import Schema
 from unpooled.study.base import Study
 from unpooled.tables.table import Matrix, Table
-
-if TYPE_CHECKING:
-    from unpooled.models.model import Model
-
+from unpooled.text import counted, listed
 
 NO_PREDICTIONS = "This result is a table, and predicts nothing. Read it with `unpooled show`."
 
@@ -73,15 +72,15 @@ class Predictor(msgspec.Struct, frozen=True, kw_only=True):
         """
         raise NotImplementedError
 
-    def tables(self, model: "Model") -> list[ResultTable]:
+    def tables(self, model: "ModelRecord") -> list[ResultTable]:
         """For `show` and the report."""
         return []
 
-    def figures(self, model: "Model") -> dict[str, Any]:
+    def figures(self, model: "ModelRecord") -> dict[str, Any]:
         """For `show --json`."""
         return {}
 
-    def bars(self, model: "Model") -> Bars | None:
+    def bars(self, model: "ModelRecord") -> Bars | None:
         return None
 
     def outline(self) -> list[Branch]:
@@ -106,3 +105,29 @@ class Predictor(msgspec.Struct, frozen=True, kw_only=True):
     def load(cls, content: Mapping[str, Any]) -> Self:
         """Raises ValueError or msgspec's ValidationError if the content is damaged."""
         return msgspec.convert(content, cls)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRecord:
+    """What a model file holds: a predictor, and how it was made."""
+
+    study: Study
+    predictor: Predictor
+    training: Training
+    evidence: Evidence = field(default_factory=Evidence)
+
+    @property
+    def schema(self) -> Schema:
+        return self.predictor.schema
+
+    def suppressed(self) -> list[str]:
+        """List the encoded columns that rest on too few rows for their figures to be shown."""
+        names = self.schema.encoded_names() if self.evidence.rare else []
+        return [names[k] for k in self.evidence.rare]
+
+    def suppression(self) -> str:
+        """Name the suppressed columns in a table's legend, which is empty if there are none."""
+        if not (names := self.suppressed()):
+            return ""
+        fewest = counted(self.study.min_count, "row")
+        return f"Suppressed, as resting on fewer than {fewest}: {listed(names)}."

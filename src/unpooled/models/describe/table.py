@@ -2,22 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.errors import InputError
-from unpooled.models.predictor import NO_PREDICTIONS, Predictor, ResultTable
+from unpooled.models.predictor import NO_PREDICTIONS, ModelRecord, Predictor, ResultTable
 from unpooled.schema.encode import Warn
 from unpooled.schema.types import Number
 from unpooled.study.base import Study
 from unpooled.tables.table import Matrix, Table
 from unpooled.text import counted
-
-if TYPE_CHECKING:
-    from unpooled.models.model import Model
 
 _HIDDEN = "*"
 
@@ -58,10 +55,10 @@ class Description(Predictor, frozen=True, kw_only=True):
     def scores(self, table: Table | Matrix, study: Study, warn: Warn) -> Floats:
         raise InputError(NO_PREDICTIONS)
 
-    def figures(self, model: "Model") -> dict[str, Any]:
+    def figures(self, model: ModelRecord) -> dict[str, Any]:
         return dict(msgspec.to_builtins({"groups": self.groups, "table": self.table}))
 
-    def tables(self, model: "Model") -> list[ResultTable]:
+    def tables(self, model: ModelRecord) -> list[ResultTable]:
         heads = ["", *("All" if own.group is None else own.group for own in self.groups)]
         rows = [["Rows", *(_count(own.n) for own in self.groups)], *self._rows()]
         steps: dict[str, list[float]] = {}

@@ -10,8 +10,7 @@ from unpooled.arrays import Floats, Indices
 from unpooled.models.expression import Affine, Cosines
 from unpooled.models.linear.design import outputs_of
 from unpooled.models.linear.options import LinearStudy
-from unpooled.models.model import Model
-from unpooled.models.predictor import Bars, Predictor, ResultTable
+from unpooled.models.predictor import Bars, ModelRecord, Predictor, ResultTable
 from unpooled.schema.encode import Warn, offsets_of, unscaled
 from unpooled.schema.scaling import has_gaps, transform
 from unpooled.schema.types import Number, Schema
@@ -56,7 +55,7 @@ class LinearPredictor(Predictor, frozen=True, kw_only=True):
             intercepts -= coefficients @ scaling.centre
         return coefficients, intercepts
 
-    def figures(self, model: Model) -> dict[str, Any]:
+    def figures(self, model: ModelRecord) -> dict[str, Any]:
         """A figure that is suppressed is None."""
         values, intercepts = self.coefficients()
         if cast(LinearStudy, model.study).standardize:  # so that the weights are of like sizes
@@ -74,7 +73,7 @@ class LinearPredictor(Predictor, frozen=True, kw_only=True):
             "intercepts": [None if too_few else value for value in intercepts.tolist()],
         }
 
-    def tables(self, model: Model) -> list[ResultTable]:
+    def tables(self, model: ModelRecord) -> list[ResultTable]:
         schema = self.schema
         if model.evidence.intervals:  # which show the same coefficients
             return []
@@ -89,7 +88,7 @@ class LinearPredictor(Predictor, frozen=True, kw_only=True):
         title = "Coefficients, in original units"
         return [ResultTable(title, ["column", *heads], rows, legend.strip())]
 
-    def bars(self, model: Model) -> Bars | None:
+    def bars(self, model: ModelRecord) -> Bars | None:
         if self.schema.fourier or len(self.weights) > 1:
             return None
         weights, names = self.weights[0, :-1], self.schema.encoded_names()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -11,7 +11,7 @@ from unpooled.arrays import Floats, Indices
 from unpooled.arrays.storage import MEMORY, Storage
 from unpooled.arrays.threads import shared
 from unpooled.models.expression import RAREST, Forest, Node, Tree
-from unpooled.models.predictor import Bars, Branch, Predictor, ResultTable
+from unpooled.models.predictor import Bars, Branch, ModelRecord, Predictor, ResultTable
 from unpooled.models.trees import rules
 from unpooled.models.trees.binning import kernels
 from unpooled.models.trees.options import MAX_COLUMNS, MAX_DEPTH
@@ -20,9 +20,6 @@ from unpooled.schema.ordinal import columns_of, ordinal
 from unpooled.schema.types import Block, Category, Number, Term
 from unpooled.study.base import Study
 from unpooled.tables.table import Matrix, Table
-
-if TYPE_CHECKING:
-    from unpooled.models.model import Model
 
 
 class TreePredictor(Predictor, frozen=True, kw_only=True):
@@ -43,10 +40,10 @@ class TreePredictor(Predictor, frozen=True, kw_only=True):
         np.log(np.maximum(sums, RAREST, out=sums), out=sums)
         return np.diff(sums) if sums.shape[1] == 2 else sums
 
-    def tables(self, model: "Model") -> list[ResultTable]:
+    def tables(self, model: ModelRecord) -> list[ResultTable]:
         return [rules.importance_table(self) if self.start else rules.rule_table(self)]
 
-    def figures(self, model: "Model") -> dict[str, Any]:
+    def figures(self, model: ModelRecord) -> dict[str, Any]:
         leaves = sum(node.column is None for tree in self.trees for node in tree)
         figures = {
             "trees": len(self.trees),
@@ -55,7 +52,7 @@ class TreePredictor(Predictor, frozen=True, kw_only=True):
         }
         return figures if self.start else figures | {"rules": rules.as_json(self)}
 
-    def bars(self, model: "Model") -> Bars | None:
+    def bars(self, model: ModelRecord) -> Bars | None:
         return rules.importance_bars(self)
 
     def outline(self) -> list[Branch]:
