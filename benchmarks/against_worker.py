@@ -58,7 +58,7 @@ def divided(table: pa.Table) -> dict[str, pa.Table]:
 
 
 def survey_table(rows: int) -> pa.Table:
-    """Make what a register holds: counts with gaps, categories, dates and short notes."""
+    """Make what a register holds: counts with gaps, categories, dates and times."""
     random = np.random.default_rng(0)
     words = np.array(["Bern", "Zürich", "St. Gallen", "Basel, Stadt", 'the "old" town'])
     columns = {}
@@ -66,6 +66,7 @@ def survey_table(rows: int) -> pa.Table:
         columns[f"count{j}"] = pa.array(random.poisson(40, rows), mask=random.random(rows) < 0.1)
         columns[f"town{j}"] = random.choice(words, rows)
         columns[f"date{j}"] = np.datetime64("2000-01-01") + random.integers(9_000, size=rows)
+    columns["time"] = np.datetime64("2000-01-01", "s") + random.integers(10**9, size=rows)
     return pa.table(columns)
 
 
@@ -80,6 +81,11 @@ def numbers_csv(rows: int, columns: int) -> bytes:
 
 def survey_csv(rows: int) -> bytes:
     return csv_text(survey_table(rows))
+
+
+def integers_csv(rows: int, columns: int) -> bytes:
+    counts = np.random.default_rng(0).poisson(40, (columns, rows))
+    return csv_text(pa.table({f"x{j}": x for j, x in enumerate(counts)}))
 
 
 def european_csv(rows: int, columns: int) -> bytes:
@@ -161,6 +167,7 @@ WORKLOADS: dict[str, Callable[[Path], Run]] = {
     "read-small": read(numbers_csv, 1_000, 20),
     "read-long": read(numbers_csv, 200_000, 30),
     "read-wide": read(numbers_csv, 300, 3_000),
+    "read-integers": read(integers_csv, 200_000, 30),
     "read-survey": read(survey_csv, 200_000),
     "read-european": read(european_csv, 200_000, 30),
     "svm": basic("svm", 200_000, 54, **LBFGS),

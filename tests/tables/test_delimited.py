@@ -78,6 +78,7 @@ def test_a_guess_or_a_skipped_row_is_a_warning(read, saving):
         ("red,a\nblue,a\nred,b\n", "--columns"),
         (CLEAN.encode() + "64,Genève,a\n".encode("cp1252"), "line 5 is not valid UTF-8"),
         ("x,y\n1,Москва\n".encode("cp1251"), "--encoding"),
+        ("x,y\n1,Genève\n".encode("mac-roman"), "neither UTF-8 nor.*mac-roman"),
         (CLEAN + "64,\0,a\n", "line 5 holds NUL"),
         (bytes(range(256)), "binary"),
         ('[{"age": 31}]', "JSON"),
@@ -228,6 +229,18 @@ def test_the_first_accent_may_come_late(read, contents, monkeypatch, word, encod
     table = read(("x;note\n" + "1;a\n" * 200 + f"2;{word}\n" * 9).encode(encoding))
     assert contents(table)["note"] == ["a"] * 200 + [word] * 9
     assert len(table.warnings) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("padding", range(4))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_a_letter_may_be_cut_where_the_encoding_is_detected(read, contents, padding, encoding):
+    notes = ["a" * (padding + 1), *["\N{GRINNING FACE}é" * 9] * 400]
+    table = read("".join(f"1;{note}\n" for note in notes).encode(encoding), columns=["x", "note"])
+    assert contents(table)["note"] == notes
+
+
+def test_an_accent_may_be_the_last_byte(read, contents):
+    assert contents(read("x;note\n1;a\n2;café".encode("cp1252")))["note"] == ["a", "café"]
 
 
 def test_a_large_file_keeps_a_missing_code_in_any_spelling(read):

@@ -4,7 +4,7 @@
 takes longer than reading most files. The calls used here do not.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -55,27 +55,12 @@ def from_numpy(values: NDArray[Any], absent: Mask | None = None) -> Arrow:
     return pc.if_else(from_numpy(absent), pa.NA, array)
 
 
-def from_bytes(items: Sequence[bytes]) -> Arrow:
-    """Return a string array of UTF-8 items."""
-    offsets = np.zeros(len(items) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, items), np.int64, len(items)), out=offsets[1:])
-    buffers = pa.py_buffer(offsets), pa.py_buffer(b"".join(items))
-    return pa.LargeStringArray.from_buffers(len(items), *buffers)
-
-
-def to_bytes(strings: Arrow) -> tuple[NDArray[Any], NDArray[np.uint8]]:
-    """Return the offsets, from 0, and the bytes of strings that have no nulls."""
-    strings = whole(strings)
-    dtype = np.int64 if strings.type == pa.large_string() else np.int32
-    _, ends, data = strings.buffers()
-    if data is None or not len(strings):
-        return np.zeros(len(strings) + 1, dtype), np.empty(0, np.uint8)
-    offsets = np.frombuffer(ends, dtype, strings.offset + len(strings) + 1)[strings.offset :]
-    return offsets - offsets[0], np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]]
-
-
-def from_strings(items: Sequence[str]) -> Arrow:
-    return from_bytes([item.encode(errors="replace") for item in items])
+def from_strings(items: Iterable[str | bytes]) -> Arrow:
+    """Return a string array of the items, of which any that are bytes must be UTF-8."""
+    builder = pa.lib.StringViewBuilder()
+    for item in items:
+        builder.append(item.encode(errors="replace") if isinstance(item, str) else item)
+    return builder.finish().cast(pa.large_string())
 
 
 def is_text(kind: Any) -> bool:

@@ -181,7 +181,7 @@ def _as_floats(columns: list[Arrow], fractions: set[int]) -> bool:
     empty = np.ones(len(columns[0]), np.bool_)
     for index in fractions:
         nulls = columns[index].null_count
-        values = np.concatenate([stored_values(chunk) for chunk in columns[index].chunks])
+        values = stored_values(columns[index])
         absent = ~np.isfinite(values)
         if np.count_nonzero(absent) != nulls:
             return False

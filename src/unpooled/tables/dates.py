@@ -5,9 +5,9 @@ import re
 from typing import Literal, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from unpooled.arrays import Indices
 from unpooled.tables import arrow
 from unpooled.tables.arrow import Arrow, Floats, Mask
 
@@ -52,7 +52,6 @@ _TIME = re.compile(
 _STAMP_TIME = r"(?:[t ](?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]+)?)?z?)?"
 _YEAR_FIRST = "[0-9]{4}[-/.][0-9]{2}[-/.][0-9]{2}"
 _YEAR_LAST = "[0-9]{2}[-/.][0-9]{2}[-/.][0-9]{4}"
-_WITH_MINUTES, _WITH_SECONDS = len("2020-03-04 10:00"), len("2020-03-04 10:00:00")
 _MANY = 500
 _EPOCH = dt.date(1970, 1, 1).toordinal()
 
@@ -141,32 +140,28 @@ def _time_of_day(text: str) -> float:
 
 
 def _read_stamps(lower: Arrow, both: Floats) -> Mask:
-    """Which cells are stamps. Their days go into `both`, day first and month first."""
-    found = arrow.matches(lower, f"(?:{_YEAR_FIRST}|{_YEAR_LAST}){_STAMP_TIME}")
-    cells = pc.ascii_rtrim(arrow.select(lower, found), "z")
-    offsets, data = arrow.to_bytes(cells)
-    starts, sizes = offsets[:-1], np.diff(offsets)
+    """Mark the cells that are stamps, and put their days into `both`, in each of the two orders."""
+    year_first = arrow.matches(lower, _YEAR_FIRST + _STAMP_TIME)
+    year_last = arrow.matches(lower, _YEAR_LAST + _STAMP_TIME)
+    cells = pc.ascii_rtrim(lower, "z").cast(pa.large_binary())  # which is quicker to slice
+    sizes = arrow.lengths(cells)
 
-    def number(at: int, digits: int = 2) -> Indices:
-        value = np.zeros(len(starts), np.int64)
-        for place in range(at, at + digits):
-            value = 10 * value + data.take(starts + place, mode="clip") - ord("0")
-        return value
+    def field(rows: Mask, start: int, digits: int = 2) -> Floats:
+        """Return the number at this place of each of these cells, or 0 if it ends before."""
+        text = pc.binary_slice(arrow.select(cells, rows), start, start + digits)
+        return np.nan_to_num(arrow.parse_floats(text, sizes[rows] > start))
 
-    elapsed = np.where(sizes >= _WITH_MINUTES, (number(11) * 60 + number(14)) * 60.0, 0.0)
-    seconds = pc.utf8_slice_codeunits(cells, _WITH_MINUTES + 1, 2**30)
-    elapsed += np.nan_to_num(arrow.parse_floats(seconds, sizes >= _WITH_SECONDS))
-    year_first = number(2, 1) >= 0  # the separators come before the digits in ASCII
-    year = np.where(year_first, number(0, 4), number(6, 4))
-    for order, (day_at, month_at) in enumerate([(0, 3), (3, 0)]):
-        month = np.where(year_first, number(5), number(month_at))
-        day = np.where(year_first, number(8), number(day_at))
-        both[found, order] = _stamp_days(year, month, day) + elapsed / 86_400
-    return found
+    for rows, (year_at, *places) in ((year_first, (0, 8, 5)), (year_last, (6, 0, 3))):
+        seconds = (field(rows, 11) * 60 + field(rows, 14)) * 60 + field(rows, 17, 2**30)
+        year, (day, month) = field(rows, year_at, 4), (field(rows, at) for at in places)
+        days = _stamp_days(year, month, day)
+        swapped = _stamp_days(year, day, month) if rows is year_last else days
+        both[rows] = np.column_stack([days, swapped]) + seconds[:, np.newaxis] / 86_400
+    return year_first | year_last
 
 
-def _stamp_days(year: Indices, month: Indices, day: Indices) -> Floats:
-    months = (year - 1970) * 12 + month - 1
+def _stamp_days(year: Floats, month: Floats, day: Floats) -> Floats:
+    months = ((year - 1970) * 12 + month - 1).astype(np.int64)
     first, after = (
         (months + ahead).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
         for ahead in (0, 1)

@@ -37,8 +37,8 @@ class DistinctCells:
             self.codes = arrow.to_numpy(encoded.indices, np.int32)[self.codes]
             self.marked = encoded.dictionary
         self.values: Arrow = self.marked
-        self._exact = np.zeros(len(self.values), np.bool_)
-        if not arrow.to_bytes(self.marked)[1].all():
+        self._exact = arrow.to_mask(pc.starts_with(self.marked, EXACT))
+        if self._exact.any():
             self._exact = arrow.matches(self.marked, _EXACT_NUMBER)
             self.values = pc.utf8_ltrim(self.marked, EXACT)
 

@@ -5,11 +5,11 @@ import codecs
 import gzip
 import io
 import lzma
-import math
 import re
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -34,7 +34,14 @@ _BYTE_ORDER_MARKS = {
     "UTF-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
     "UTF-8": (codecs.BOM_UTF8,),
 }
-_GUESSES = {"cp1252": "Windows-1252", "utf_16_le": "UTF-16-LE", "utf_16_be": "UTF-16-BE"}
+_DETECTED = {
+    "utf-8": "UTF-8",
+    "utf-16-le": "UTF-16-LE",
+    "utf-16-be": "UTF-16-BE",
+    "cp1252": "Windows-1252",
+}
+_SAMPLE_BYTES = 2**12
+_NOT_PLAIN = re.compile(rb"[^\x01-\x7f]")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
 _ACCENTED_WORD = re.compile(rb"[A-Za-z]{0,20}[\x80-\xff][A-Za-z\x80-\xff]{0,20}")
 _UTF8_LETTER = re.compile(rb"\xc3(?:(?<=[A-Za-z]\xc3)[\x80-\xbf]|[\x80-\xbf][a-z])")
@@ -107,7 +114,7 @@ class InputFile:
             )
 
     def blocks(self, size: int | None = None) -> Generator[bytes, None, None]:
-        """UTF-8 text. Every block, like every line, ends in a line feed."""
+        """Yield the text as UTF-8. Every block, like every line, ends in a line feed."""
         rest = b""
         for chunk in self._utf8_chunks(min(size or BLOCK_BYTES, BLOCK_BYTES)):
             allowed = limits.MAX_LINE_BYTES - len(rest) + 1  # in which the open line must end
@@ -115,9 +122,8 @@ class InputFile:
                 size = limits.MAX_LINE_BYTES // 2**20
                 raise InputError(f"{self.name} has a line of over {size} MiB, the limit.")
             # A final carriage return may be half of a line ending.
-            end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
-            if end:
-                yield self._clean(b"".join((rest, memoryview(chunk)[:end])))
+            if end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1:
+                yield self._clean(rest + memoryview(chunk)[:end])
                 rest = b""
             rest += chunk[end:]
         if rest := rest.rstrip(b"\x1a"):
@@ -156,52 +162,33 @@ class InputFile:
                 ) from None
 
     def _utf8_chunks(self, size: int) -> Iterator[bytes]:
-        decoder, chunks = None, self._chunks(size)
-        try:
-            for chunk in chunks:
-                if self._encoding is None and (b"\0" in chunk or not chunk.isascii()):
-                    chunk += next(chunks, b"") if chunk[-1] > 127 else b""
-                    self._encoding = self._guess_encoding(chunk)
-                if self._encoding in (None, "UTF-8"):
-                    yield chunk
-                    continue
-                self._check_letters(chunk)
-                decoder = decoder or codecs.getincrementaldecoder(self._encoding or "")()
-                yield decoder.decode(chunk).encode()
-            yield decoder.decode(b"", final=True).encode() if decoder else b""
-        except UnicodeError:
-            raise self._undecodable() from None
+        """Yield the file as UTF-8. The first chunk that is not plain ASCII shows its encoding."""
+        chunks = self._chunks(size)
+        for chunk in chunks:
+            if self._encoding is None and chunk.isascii() and b"\0" not in chunk:
+                yield chunk
+                continue
+            chunk += b"" if self._encoding else next(chunks, b"")  # which may complete a letter
+            self._encoding = self._encoding or _detect_encoding(chunk)
+            checked = map(self._check_letters, chain([chunk], chunks))
+            try:
+                yield from map(str.encode, codecs.iterdecode(checked, self._encoding))
+            except UnicodeError:
+                if self._encoding == "UTF-8":
+                    self._refuse_binary(self.start)
+                guessed = self._encoding == "Windows-1252" and not self.options.encoding
+                raise (self._not_western() if guessed else self._undecodable()) from None
 
-    def _guess_encoding(self, chunk: bytes) -> str:
-        """Name the encoding of the first chunk that is not plain ASCII.
-
-        Valid UTF-8 is not left to the library, which takes "DÉCÉDÉ" in UTF-8 for Windows-1252.
-        """
-        wide = b"\0" in chunk
-        if not wide and _is_utf8(chunk, final=False):
-            return "UTF-8"
-        from charset_normalizer import from_bytes
-
-        # No threshold: by the usual one, a table with one French word in a column is noise.
-        choices = ["utf_8", "utf_16_le", "utf_16_be"] if wide else ["cp1252"]
-        sample = chunk[: len(chunk) // 2 * 2] if wide else chunk
-        best = from_bytes(sample, cp_isolation=choices, threshold=math.inf).best()
-        if best is None and not wide:
-            raise self._not_western()
-        return _GUESSES.get(best.encoding if best else "", "UTF-8")
-
-    def _check_letters(self, chunk: bytes) -> None:
-        """Say so if an encoding of single bytes garbles the text, or was only guessed."""
-        if chunk.isascii() or str(self._encoding).upper().startswith("UTF"):
-            return
-        if self.options.encoding and _UTF8_LETTER.search(chunk):
+    def _check_letters(self, chunk: bytes) -> bytes:
+        """Pass a chunk on, and say so if an encoding of single bytes was guessed or garbles it."""
+        if str(self._encoding).upper().startswith("UTF") or chunk.isascii():
+            return chunk
+        if _UTF8_LETTER.search(chunk):
+            if not self.options.encoding:  # parts in two encodings, so that neither is right
+                self._encoding = "UTF-8"
+                raise self._undecodable()
             self._warning = f"read as {self._encoding}, as --encoding says, but it looks like UTF-8"
-        elif self.options.encoding:
-            return
-        elif _UTF8_LETTER.search(chunk):  # parts in two encodings, so that neither is right
-            self._encoding = "UTF-8"
-            raise self._undecodable()
-        elif not self._warning:
+        elif not (self.options.encoding or self._warning):
             words = _ACCENTED_WORD.findall(chunk)[:10_000]
             if any(map(_OTHER_SCRIPT.search, words)):
                 raise self._not_western()
@@ -209,8 +196,15 @@ class InputFile:
                 f"not UTF-8, so read as Windows-1252; if {quoted(words[0].decode('cp1252'))} "
                 "looks wrong, pass --encoding"
             )
+        return chunk
 
     def _clean(self, block: bytes) -> bytes:
+        """Drop byte-order marks, and end each line with a line feed."""
+        self._refuse_binary(block)
+        block = block.removeprefix(codecs.BOM_UTF8).removeprefix(codecs.BOM_UTF8)
+        return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
+
+    def _refuse_binary(self, block: bytes) -> None:
         if b"\0" in block or (len(_CONTROL.findall(block[:1000])) > 10 and not self.hints.rowwise):
             line = self._line_with(_CONTROL.pattern.decode())
             raise InputError(
@@ -219,13 +213,6 @@ class InputFile:
                 "LIBSVM."
                 + (" For UTF-16, pass --encoding utf-16-le." if self.hints.rowwise else "")
             )
-        if not block.isascii():
-            block = block.removeprefix(codecs.BOM_UTF8).removeprefix(codecs.BOM_UTF8)
-            if not _is_utf8(block, final=True):
-                raise self._undecodable()
-        if b"\r" in block:
-            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        return block
 
     def _not_western(self) -> InputError:
         return InputError(
@@ -267,12 +254,14 @@ def _read_pipe(path: Path, name: str, storage: Storage) -> bytes:
     return held.getvalue()
 
 
-def _is_utf8(data: bytes, final: bool) -> bool:
-    try:
-        codecs.utf_8_decode(data, "strict", final)
-    except UnicodeDecodeError:
-        return False
-    return True
+def _detect_encoding(chunk: bytes) -> str:
+    """Name the encoding from the part of a chunk where it stops being plain ASCII."""
+    import chardet  # loading it takes longer than reading most files
+
+    first = next(_NOT_PLAIN.finditer(chunk)).start()
+    sample = chunk[first - first % _SAMPLE_BYTES :][: 2 * _SAMPLE_BYTES]
+    found = chardet.detect(sample, include_encodings=_DETECTED, compat_names=False)
+    return _DETECTED.get(found["encoding"] or "", "UTF-8")
 
 
 def _known_encoding(name: str | None) -> str | None:

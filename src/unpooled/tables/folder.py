@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-import numpy as np
+import pyarrow as pa
 
 from unpooled.errors import InputError
 from unpooled.tables import arrow, cells
@@ -100,9 +100,9 @@ class Concatenation:
         own = next((c for n, c in part.columns.items() if name_key(n) == name_key(name)), None)
         if own is None:
             part.columns[name] = column = Cells(self._job.spill)
+            cell = arrow.from_strings([value])[0]
             for start in range(0, n_rows, cells.RUN_ROWS):
-                zeros = np.zeros(min(cells.RUN_ROWS, n_rows - start), np.intp)
-                column.append(arrow.from_strings([value]).take(arrow.from_numpy(zeros)))
+                column.append(pa.repeat(cell, min(cells.RUN_ROWS, n_rows - start)))
             remarks.note(f"column {quoted(name)} from the names of sub-folders")
         elif len(own) and level_key(first := own.cell(0)) != level_key(value):
             remarks.warn(

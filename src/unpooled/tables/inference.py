@@ -115,7 +115,8 @@ class TableFormat:
 
     def options_with(self, codes: tuple[str, ...]) -> ReadOptions:
         """The options for a column that has these spellings of missing of its own."""
-        return replace(self.options, missing_values=(*self.options.missing_values, *codes))
+        every = (*self.options.missing_values, *codes)
+        return replace(self.options, missing_values=every) if codes else self.options
 
     def evidence(self, cells: Cells, codes: tuple[str, ...] = ()) -> FormatClues:
         if (cells, codes) not in self._evidence:

@@ -37,6 +37,7 @@ GROUPED: dict[Mark, str] = {
     "comma": r".*[0-9](?:\.|[^0-9.,eE])[0-9]{3}.*",
 }
 _NUMBER_LIKE = re.compile(NUMBER_LIKE)
+_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}"
 _UNIT = f"(?P<unit>%|{_CURRENCY})"
 
 
@@ -55,11 +56,13 @@ class Numerals:
         self._bare = cells
         self._values: dict[Mark, Floats] = {}
         self._units: Arrow | None = None
-        whole = arrow.matches(cells, "[+-]?[0-9]+")
-        if whole.all():
-            self.like = self.readable = whole
-            self.fits: dict[Mark, Mask] = {"point": whole, "comma": whole}
-            self.ambiguous = ~whole
+        plain = arrow.matches(cells, r"[+-]?[0-9]+(?:\.[0-9]+)?")
+        if plain.all():  # compiling the full grammar takes longer than reading a short column
+            whole = ~arrow.to_mask(pc.match_substring(cells, "."))
+            grouped = ~whole if whole.all() else arrow.matches(cells, _THOUSANDS)
+            self.like = self.readable = plain
+            self.fits: dict[Mark, Mask] = {"point": plain, "comma": whole | grouped}
+            self.ambiguous = grouped & ~exact
             return
         self.like = arrow.matches(cells, NUMBER_LIKE) | exact
         if not arrow.matches(cells, "[-+0-9.,eE]*")[self.like].all():

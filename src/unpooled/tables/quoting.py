@@ -76,7 +76,7 @@ def _is_one_record_a_line(text: bytes, separator: str) -> bool:
         return True
     stop = f"\\x{ord(separator):02x}"
     cell = f'(?:"(?:[^"\n]|"")*"|[^"\n{stop}]*)'
-    return bool(arrow.matches(arrow.from_bytes([text]), f"(?:{cell}[\n{stop}])*")[0])
+    return bool(arrow.matches(arrow.from_strings([text]), f"(?:{cell}[\n{stop}])*")[0])
 
 
 def _standardise(text: bytes, separator: str, line: int) -> tuple[bytes, bytes, QuoteError | None]:

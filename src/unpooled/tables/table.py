@@ -157,14 +157,13 @@ def make_table(
     formats = TableFormat(
         list(columns.values()), replace(options, missing_values=tuple(codes.pop(None)))
     )
-    made = [
-        make_column(name, remarks.source, locations, cells, formats).with_missing(
-            codes.pop(name_key(name), ())
-        )
-        for name, cells in columns.items()
-    ]
-    for name, values in codes.items():
-        _report_absent(str(name), values[0], columns, remarks, hints)
+    made = []
+    for name, cells in columns.items():
+        column = make_column(name, remarks.source, locations, cells, formats)
+        missing = codes.pop(name_key(name), ())
+        made.append(column.with_missing(missing) if missing else column)
+    for absent, values in codes.items():
+        _report_absent(str(absent), values[0], columns, remarks, hints)
     table = Table(made, locations, remarks, storage)
     for name in options.blank_as_no:
         if table.find(name) is not None or not hints.partial:

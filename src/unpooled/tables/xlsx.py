@@ -1,7 +1,6 @@
 """What has to be read from a workbook's own archive, because calamine does not report it."""
 
 import html
-import io
 import posixpath
 import re
 import zipfile
@@ -13,6 +12,7 @@ from unpooled.tables import limits
 from unpooled.tables.file import check_unpacked_size
 
 _USUAL = ("xl/workbook.xml", "xl/workbook.bin", "content.xml")
+_LINKS = "_rels/.rels"
 _CHUNK_BYTES = 2**22
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c\s[^>]*?\br=["\']([A-Z]+)([0-9]+)["\'][^>]*(?<!/)>')
 _ERROR = re.compile(rb'<(?:\w+:)?c\s[^>]*?\bt="e"[^>]*(?<!/)>.*?<(?:\w+:)?v>([^<]*)<', re.DOTALL)
@@ -35,37 +35,15 @@ def check_archive(archive: zipfile.ZipFile, source: str) -> None:
                 pass
 
 
-def in_usual_layout(archive: zipfile.ZipFile) -> io.BytesIO | None:
-    """A copy with the workbook's parts under xl/, where calamine looks; None if they are there."""
-    if {*_USUAL} & set(archive.namelist()):
-        return None
-    folder, name = posixpath.split(_workbook_part(archive))
-    prefix, moved = folder and f"{folder}/", io.BytesIO()
-    with zipfile.ZipFile(moved, "w") as copy:
-        copy.writestr(
-            "_rels/.rels",
-            archive.read("_rels/.rels").replace(f"{prefix}{name}".encode(), b"xl/workbook.xml"),
-        )
-        for member in (own for own in archive.namelist() if own.startswith(prefix)):
-            content, inner = archive.read(member), member.removeprefix(prefix)
-            if inner == f"_rels/{name}.rels":
-                content = content.replace(f'Target="/{prefix}'.encode(), b'Target="')
-            if inner in (name, f"_rels/{name}.rels"):
-                inner = inner.replace(name, "workbook.xml")
-            copy.writestr(f"xl/{inner}", content)
-    return moved
-
-
 def _workbook_part(archive: zipfile.ZipFile) -> str:
-    """Where the package says that its workbook is; empty if it is another kind of document."""
-    if "_rels/.rels" in archive.namelist():
-        for link in ElementTree.fromstring(archive.read("_rels/.rels")):
-            if link.get("Type", "").endswith("/officeDocument"):
-                root = ElementTree.fromstring(
-                    archive.read(part := link.attrib["Target"].lstrip("/"))
-                )
-                return part if root.tag.endswith("}workbook") else ""
-    return ""
+    """Return where an .xlsx file keeps its list of sheets, or "" for another kind of document."""
+    names, part = archive.namelist(), "xl/workbook.xml"
+    for link in ElementTree.fromstring(archive.read(_LINKS)) if _LINKS in names else ():
+        if link.get("Type", "").endswith("/officeDocument"):
+            part = link.attrib["Target"].lstrip("/")
+    if part not in names or not part.endswith(".xml"):
+        return ""
+    return part if ElementTree.fromstring(archive.read(part)).tag.endswith("}workbook") else ""
 
 
 def hidden_faults(archive: zipfile.ZipFile, sheet: str, place: str) -> dict[tuple[int, int], str]:
@@ -95,15 +73,16 @@ def hidden_faults(archive: zipfile.ZipFile, sheet: str, place: str) -> dict[tupl
 
 def _sheet_xml(archive: zipfile.ZipFile, sheet: str) -> Iterator[bytes]:
     """The sheet in pieces that end after a row. Nothing for a format other than .xlsx."""
-    if "xl/workbook.xml" not in archive.namelist():
+    if not (part := _workbook_part(archive)):
         return
-    sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).findall(".//{*}sheet")
+    folder, name = posixpath.split(part)
+    sheets = ElementTree.fromstring(archive.read(part)).findall(".//{*}sheet")
     entry = next(each for each in sheets if each.get("name") == sheet)
     link = next(value for key, value in entry.attrib.items() if key.endswith("}id"))
-    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    links = ElementTree.fromstring(archive.read(posixpath.join(folder, f"_rels/{name}.rels")))
     target = next(each.attrib["Target"] for each in links if each.get("Id") == link)
     rest = b""
-    with archive.open(posixpath.normpath(posixpath.join("/xl", target)).lstrip("/")) as stream:
+    with archive.open(posixpath.normpath(posixpath.join(folder, target)).lstrip("/")) as stream:
         while chunk := stream.read(_CHUNK_BYTES):
             rows, _, rest = (rest + chunk).rpartition(b"row>")
             yield rows

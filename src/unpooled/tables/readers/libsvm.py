@@ -101,7 +101,7 @@ def read(file: InputFile) -> Matrix:
 def _parse(block: bytes, first_line: int, source: str) -> _Rows:
     if b"#" in block:
         block = _COMMENT.sub(b"", block)
-    texts = arrow.trim(pc.split_pattern(arrow.from_bytes([block]), "\n").flatten())
+    texts = arrow.trim(pc.split_pattern(arrow.from_strings([block]), "\n").flatten())
     filled = arrow.lengths(texts) > 0
     texts, lines = arrow.select(texts, filled), np.flatnonzero(filled) + first_line
     if not (valid := arrow.matches(texts, _LINE)).all():

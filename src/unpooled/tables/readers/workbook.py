@@ -20,7 +20,7 @@ from unpooled.tables.records import Record
 from unpooled.tables.spelling import name_key
 from unpooled.tables.table import RawTable, Remarks
 from unpooled.tables.tidy import Grid, tidy
-from unpooled.tables.xlsx import check_archive, hidden_faults, in_usual_layout
+from unpooled.tables.xlsx import check_archive, hidden_faults
 from unpooled.text import counted, quoted
 
 NAME = "a ZIP archive or a workbook"
@@ -97,8 +97,6 @@ def _load(file: InputFile, wanted: str | None) -> list[_Sheet]:
         if archive is not None:
             file.check_unstreamed("a workbook", sum(m.file_size for m in archive.infolist()))
             check_archive(archive, file.name)
-            if moved := in_usual_layout(archive):
-                data, archive = moved.getvalue(), zipfile.ZipFile(moved)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         return [_sheet(book, archive, name, file.name) for name in _names(book, wanted, file)]
     except (InputError, KeyboardInterrupt, SystemExit):
@@ -140,8 +138,7 @@ def _sheet(
         for number, row in enumerate(grid, 1)
         if any(not isinstance(cell, str) or cell.strip() for cell in row)
     }
-    merged = getattr(sheet, "merged_cell_ranges", None) or []
-    return _Sheet(name, rows, [first[0] + 1 for first, _ in merged])
+    return _Sheet(name, rows, [first[0] + 1 for first, _ in sheet.merged_cell_ranges or ()])
 
 
 def _choose(sheets: list[_Sheet], hints: Hints, remarks: Remarks) -> _Sheet:
