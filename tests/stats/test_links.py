@@ -5,6 +5,11 @@ import pytest
 from scipy import special
 from sklearn import metrics as oracle
 
+from mpc.studies import study
+from support import clinic
+from unpooled.errors import InputError
+from unpooled.evaluation.predictions import prediction_columns
+from unpooled.export.sql import to_sql
 from unpooled.stats.binning import Binning
 from unpooled.stats.links import LOGIT, ProbabilityLink
 from unpooled.stats.scoring import binned_metrics, exact_metrics
@@ -38,3 +43,14 @@ def test_metrics_are_those_of_the_links_probabilities():
     bins = Binning(0.0, 1.0, 2, 0.0, 1.0, Probit()).own_bins(scored, 5)
     for name, value in binned_metrics(bins, Probit(), 5).items():
         assert value == pytest.approx(exact[name], abs=0.01)
+
+
+def test_a_link_gives_probabilities_but_is_not_exported_as_the_logit(monkeypatch):
+    frame = clinic()
+    model = study(frame, model="logistic", privacy="basic").model
+    monkeypatch.setattr(model.family, "link", Probit())
+    scores = np.array([[-1.0], [0.3]])
+    found = prediction_columns(model, scores)["probability"]
+    np.testing.assert_allclose(found, special.ndtr(scores[:, 0]))
+    with pytest.raises(InputError, match="link function cannot be exported"):
+        to_sql(model)
