@@ -115,7 +115,7 @@ def _ranged(result: Secret, argument: Secret, range: Callable[[Range], Range]) -
 
 @answers("where")
 def where(flags: Secret | Floats, chosen: Operand, otherwise: Operand) -> Secret:
-    secrets = [own for own in (flags, chosen, otherwise) if isinstance(own, Secret)]
+    secrets = [part for part in (flags, chosen, otherwise) if isinstance(part, Secret)]
     _, first, second = aligned([0 * secrets[0], chosen, otherwise], terms=2)
     result = second.unbounded + (first - second).unbounded.times(flags)
     if first.range is None or second.range is None:
@@ -172,18 +172,18 @@ def cumsum(x: Secret, axis: int = 0) -> Secret:
     """Add up by doubling (Hillis and Steele, 1986), which needs no message."""
     count = x.shape[axis]
     (terms,) = aligned([x], count)
-    sums, distance = terms.unbounded.rearranged(lambda own: np.moveaxis(own, axis, 0)), 1
+    sums, distance = terms.unbounded.rearranged(lambda shares: np.moveaxis(shares, axis, 0)), 1
     while distance < count:
         sums = concatenate([sums[:distance], sums[distance:] + sums[:-distance]])
         distance *= 2
-    sums = sums.rearranged(lambda own: np.moveaxis(own, 0, axis))
+    sums = sums.rearranged(lambda shares: np.moveaxis(shares, 0, axis))
     return _ranged(sums, terms, lambda range: range | range.times(count))
 
 
 @answers("diff")
 def diff(x: Secret, axis: int = -1) -> Secret:
-    moved = x.rearranged(lambda own: np.moveaxis(own, axis, 0))
-    return (moved[1:] - moved[:-1]).rearranged(lambda own: np.moveaxis(own, 0, axis))
+    moved = x.rearranged(lambda shares: np.moveaxis(shares, axis, 0))
+    return (moved[1:] - moved[:-1]).rearranged(lambda shares: np.moveaxis(shares, 0, axis))
 
 
 # Exponentials

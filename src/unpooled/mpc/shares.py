@@ -56,7 +56,7 @@ def split(inputs: Mapping[str, Input], key: bytes) -> tuple[Shares, Shares, Shar
     stream = RandomStream(key)
     layout = {name: (values.shape, bits) for name, (values, bits) in inputs.items()}
     remainder = b"".join(
-        ring.subtract(ring.encode(*own), stream.draw(own.values.shape, ring.ELEMENT)).tobytes()
-        for own in inputs.values()
+        ring.subtract(ring.encode(values, bits), stream.draw(values.shape, ring.ELEMENT)).tobytes()
+        for values, bits in inputs.values()
     )
     return Shares(layout, key), Shares(layout, remainder=remainder), Shares(layout)

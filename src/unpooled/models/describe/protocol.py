@@ -119,17 +119,17 @@ class Summarise(Step, frozen=True, kw_only=True):
         return Findings(figures, summary)
 
 
-async def summarise(party: Party[DescribeStudy], own: OwnRows) -> Summary | None:
-    groups = own.by_group()
-    parts = (own.numbers, *groups)
-    samples = [part[:, k] for k in range(len(own.ranges)) for part in parts]
-    declared = [Window.over(*span) for span in own.ranges if span for _ in parts]
+async def summarise(party: Party[DescribeStudy], rows: OwnRows) -> Summary | None:
+    groups = rows.by_group()
+    parts = (rows.numbers, *groups)
+    samples = [part[:, k] for k in range(len(rows.ranges)) for part in parts]
+    declared = [Window.over(*span) for span in rows.ranges if span for _ in parts]
     at_once = len(declared) == len(samples)
     moments = np.stack([moments_of(part) for part in parts], 2).reshape(3, -1)
-    inputs = _counts(own, groups) | (moment_inputs(Moments(*moments)) if in_secret(party) else {})
+    inputs = _counts(rows, groups) | (moment_inputs(Moments(*moments)) if in_secret(party) else {})
     inputs |= quartile_inputs(declared, samples, party.leads) if at_once and samples else {}
     fewest, about = min(party.study.min_count, MAX_ROWS), "counts and sums in each group"
-    step = Summarise(levels=own.level_counts, numbers=own.number_columns, min_count=fewest)
+    step = Summarise(levels=rows.level_counts, numbers=rows.number_columns, min_count=fewest)
     summary: Summary | None = await jointly(party, step, inputs, Summary | None, about)  # type: ignore[arg-type]
     if summary is None or not len(shown := np.flatnonzero(summary.detail)):
         return summary
@@ -167,11 +167,11 @@ async def _search_quartiles(
     return [*found.values()]
 
 
-def _counts(own: OwnRows, groups: list[Floats]) -> dict[str, Input]:
-    width = own.group_count
+def _counts(rows: OwnRows, groups: list[Floats]) -> dict[str, Input]:
+    width = rows.group_count
     cells = [
-        np.bincount(places * width + own.groups, minlength=count * width).reshape(count, width)
-        for places, count in zip(own.levels, own.level_counts, strict=True)
+        np.bincount(places * width + rows.groups, minlength=count * width).reshape(count, width)
+        for places, count in zip(rows.levels, rows.level_counts, strict=True)
     ]
     supports = [
         [(~np.isnan(part) & (part != code)).sum(axis=0) for code in (np.nan, 0, 1, 2)]
@@ -183,9 +183,9 @@ def _counts(own: OwnRows, groups: list[Floats]) -> dict[str, Input]:
     }
 
 
-async def _moments(party: Party[DescribeStudy], own: Floats) -> Floats:
+async def _moments(party: Party[DescribeStudy], figures: Floats) -> Floats:
     """In the clear, by two masked sums. Only the first party learns the counts."""
-    scope, count, local = party.next_round(), own[0], Moments(*own)
+    scope, count, local = party.next_round(), figures[0], Moments(*figures)
 
     async def divided(tag: str, terms: Floats, less: int, about: str) -> Floats:
         release = ColumnTotals(np.append(terms, count))

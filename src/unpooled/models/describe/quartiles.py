@@ -19,9 +19,10 @@ from unpooled.protocols.decisions.joint import Step, Sums, whole
 from unpooled.stats.numbers import (
     Numbers,
     below_zero,
+    reused,
 )
 
-_EDGES = 1000
+_EDGES, _BLOCK = 1000, 25  # of a grid, and of each block in which it is searched
 _COARSER = 7  # steps to choose from
 _PERIOD = 200  # in fine steps; each coarser one divides it
 _STEPS_IN_RANGE = 20  # of the quartiles
@@ -154,10 +155,10 @@ class Quartiles(Step, frozen=True, kw_only=True):
 
         names = ("below", "ratios", "inverse ratios", "offsets")
         counts, ratios, inverses, offsets = map(of_finest_grid, names)
-        # In quarters, the part of the interpolation that lies above each edge.
-        ranks = (counts[:, -1:] - 1) * np.arange(1, 4).reshape(3, 1, 1) + 4 - 4 * counts[:, :-1]
-        some, full = below_zero(np.stack([0.5 - ranks, 4.5 - ranks]))
-        positions = ((some - full) * ranks + 4 * full).sum(axis=2) * 0.25
+        # To interpolate between two ranks is to average over four steps of a quarter rank.
+        quarters = (counts[:, -1:] - 1) * np.repeat([1, 2, 3], 4) + np.tile([0.5, 1.5, 2.5, 3.5], 3)
+        passed = _edges_below(4 * counts[:, :-1], quarters)
+        positions = passed.reshape(-1, 3, 4).sum(axis=2).T * 0.25
 
         spans = (positions[2] - positions[0])[:, np.newaxis]
         reached = below_zero(_STEPS_IN_RANGE * ratios - spans - 0.1)
@@ -168,3 +169,16 @@ class Quartiles(Step, frozen=True, kw_only=True):
         shown = steps * (np.array(self.detail)[sought] >= np.array([[3], [2], [3]])).astype(float)
         choices = np.stack([zooms.sum(axis=1), reached.sum(axis=1)])
         return Figure(BASELINE_TABLE, np.concatenate([choices, shown, ties.T]).T)
+
+
+def _edges_below(counts: Numbers, limits: Numbers) -> Numbers:
+    """Count, for each of a window's limits, the edges whose rising `counts` lie below it.
+
+    It finds the block in which they pass the limit, and then compares only within that block.
+    """
+    blocks, limits = reused(counts.reshape(len(counts), -1, _BLOCK)), limits[..., np.newaxis]
+    passed = below_zero(blocks[:, np.newaxis, :-1, -1] - limits)
+    steps = [1 - passed[..., :1], passed[..., :-1] - passed[..., 1:], passed[..., -1:]]
+    is_sought = reused(np.concatenate(steps, axis=2))
+    sought = np.stack([is_sought[k] @ blocks[k] for k in range(len(counts))])
+    return _BLOCK * passed.sum(axis=2) + below_zero(sought - limits).sum(axis=2)

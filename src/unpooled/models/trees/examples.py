@@ -35,14 +35,14 @@ class Examples(NamedTuple):
     storage: Storage = MEMORY
 
     @classmethod
-    def of(cls, own: PartyTable, schema: Schema, study: TreeStudy, warn: Warn) -> "Examples":
+    def of(cls, table: PartyTable, schema: Schema, study: TreeStudy, warn: Warn) -> "Examples":
         """Without the rows whose class no party could name."""
-        labels, weights = labels_of(own, schema.label, study, warn), own.weights
+        labels, weights = labels_of(table, schema.label, study, warn), table.weights
         kept = labels >= 0 if study.classifies else np.ones(len(labels), bool)
         if not kept.all():
-            own, labels = own.keep(kept), labels[kept]
+            table, labels = table.keep(kept), labels[kept]
             weights = None if weights is None else weights[kept]
-        values = ordinal(own.table, schema, warn)
+        values = ordinal(table.table, schema, warn)
         return cls(values, labels, weights, storage_of(values))
 
     @classmethod
@@ -56,7 +56,7 @@ class Examples(NamedTuple):
 
 
 def for_trees(schema: Schema) -> Schema:
-    width = sum(own.width if isinstance(own, Block) else 1 for own in schema.features)
+    width = sum(feature.width if isinstance(feature, Block) else 1 for feature in schema.features)
     if width > MAX_COLUMNS:
         raise InputError(
             f"The table has {width:,} columns, and trees take {MAX_COLUMNS:,}. Choose some with "
@@ -81,12 +81,12 @@ class TakeCensus(Step, frozen=True, kw_only=True):
         )
 
 
-async def take_census(party: Party[TreeStudy], own: Examples) -> Census:
-    missing, fewest = np.zeros(own.values.shape[1]), party.study.min_count
-    for chunk in own.storage.chunks(*own.values.shape):
-        if (gaps := np.isnan(own.values[chunk])).any():
+async def take_census(party: Party[TreeStudy], examples: Examples) -> Census:
+    missing, fewest = np.zeros(examples.values.shape[1]), party.study.min_count
+    for chunk in examples.storage.chunks(*examples.values.shape):
+        if (gaps := np.isnan(examples.values[chunk])).any():
             missing += gaps.sum(axis=0)
-    sums = {"rows": whole([len(own.labels)]), "missing": whole(missing)}
+    sums = {"rows": whole([len(examples.labels)]), "missing": whole(missing)}
     about = "the number of rows, and of missing cells in each column"
     census = await jointly(party, TakeCensus(min_count=fewest), sums, Census, about)
     if census.rows < fewest:

@@ -50,7 +50,7 @@ class HasStalled(Step, frozen=True, kw_only=True):
 
 async def boost(
     party: Party[TreeStudy],
-    own: Examples,
+    examples: Examples,
     held_out: Examples | None,
     schema: Schema,
     bins: Bins,
@@ -60,17 +60,17 @@ async def boost(
     outputs = classes if classes > 2 else 1
     _check_size(party, schema, bins.width * outputs, census.rows)
     if study.weights is not None:
-        weights = np.ones(len(own.labels)) if own.weights is None else own.weights
+        weights = np.ones(len(examples.labels)) if examples.weights is None else examples.weights
         weight = await magnitude(party, float(weights.sum()), census.rows, "the weights")
-        own = own._replace(weights=weights / weight)
-    start = await find_start(party, own, classes, census.rows)
-    grower, scores = Grower(party, own, bins, census, outputs), _scores(own, start)
+        examples = examples._replace(weights=weights / weight)
+    start = await find_start(party, examples, classes, census.rows)
+    grower, scores = Grower(party, examples, bins, census, outputs), _scores(examples, start)
     watch = _Watch(held_out, start, weight) if study.patience and held_out else None
     trees: list[Tree] = []
     for number in range(1, study.trees + 1):
         grown, recalled = await checkpointed(party, list[Tree], grower.grow(scores, start.unit))
         if recalled:
-            add_leaves(grown, own.values, scores.T, own.storage)
+            add_leaves(grown, examples.values, scores.T, examples.storage)
         trees += grown
         party.report(Progress(number))
         if not (recalled or party.shares_a_terminal):
@@ -83,27 +83,29 @@ async def boost(
 class _Watch:
     """The loss on this party's held-out rows, round by round."""
 
-    def __init__(self, own: Examples, start: Start, weight: float) -> None:
-        self._own, self._unit, self._scores, self._weight = (
-            own,
+    def __init__(self, examples: Examples, start: Start, weight: float) -> None:
+        self._examples, self._unit, self._scores, self._weight = (
+            examples,
             start.unit,
-            _scores(own, start),
+            _scores(examples, start),
             weight,
         )
         self._losses: list[float] = []
 
     async def has_stalled(self, party: Party[TreeStudy], grown: list[Tree], patience: int) -> bool:
         """Whether none of the last rounds did better than the one before them."""
-        own, loss = self._own, 0.0
-        add_leaves(grown, own.values, self._scores.T, own.storage)
-        for chunk in own.storage.chunks(len(own.labels), 4 * len(self._scores)):
-            scores, labels = self._scores[:, chunk].T, own.labels[chunk]
+        examples, loss = self._examples, 0.0
+        add_leaves(grown, examples.values, self._scores.T, examples.storage)
+        for chunk in examples.storage.chunks(len(examples.labels), 4 * len(self._scores)):
+            scores, labels = self._scores[:, chunk].T, examples.labels[chunk]
             if party.study.classifies:
                 losses = -LOGIT.log_inverse(scores)[range(len(labels)), labels.astype(np.intp)]
             else:
                 losses = ((scores[:, 0] - labels) / self._unit) ** 2
             loss += float(
-                losses.sum() if own.weights is None else losses @ own.weights[chunk] / self._weight
+                losses.sum()
+                if examples.weights is None
+                else losses @ examples.weights[chunk] / self._weight
             )
         self._losses.append(loss)
         if len(self._losses) <= patience:
@@ -113,18 +115,18 @@ class _Watch:
         return await jointly(party, HasStalled(), sums, bool, "the loss on held-out rows")
 
 
-def _scores(own: Examples, start: Start) -> Floats:
-    scores = own.storage.array((len(start.scores), len(own.labels)))
-    for chunk in own.storage.chunks(*scores.shape[::-1]):
+def _scores(examples: Examples, start: Start) -> Floats:
+    scores = examples.storage.array((len(start.scores), len(examples.labels)))
+    for chunk in examples.storage.chunks(*scores.shape[::-1]):
         scores[:, chunk] = np.array(start.scores)[:, np.newaxis]
     return scores
 
 
 def check_levels(schema: Schema) -> None:
-    for own in schema.features:
-        if isinstance(own, Category) and len(own.keys) > MAX_SECURE_LEVELS:
+    for feature in schema.features:
+        if isinstance(feature, Category) and len(feature.keys) > MAX_SECURE_LEVELS:
             raise BeyondEngine(
-                f"Column {quoted(own.name)} has {len(own.keys):,} levels, and boosting in "
+                f"Column {quoted(feature.name)} has {len(feature.keys):,} levels, and boosting in "
                 f"secret takes {MAX_SECURE_LEVELS}. Raise --min-count, declare its "
                 "commonest --levels, or --drop it."
             )

@@ -72,11 +72,13 @@ def best_splits(
         histograms, slots.starts, bins.counts, bins.categorical, handicaps(bins.width), settings
     )
     splits: list[Split | None] = []
-    for own, (code, smaller) in zip(histograms, found.tolist(), strict=True):
+    for histogram, (code, smaller) in zip(histograms, found.tolist(), strict=True):
         slot, rest_left = divmod(code - 1, 2)
         column, levels = slots.owners[slot], np.zeros(0, bool)
         if code and bins.categorical[column]:
-            slopes, curvatures, rows = own[:, slots.starts[column] :][:, : bins.counts[column]]
+            slopes, curvatures, rows = histogram[:, slots.starts[column] :][
+                :, : bins.counts[column]
+            ]
             ranks = np.argsort(np.argsort(slopes / (curvatures + _SMOOTHING * unit), kind="stable"))
             levels = (
                 np.where(rows < rule.support, rest_left, ranks <= ranks[slots.places[slot]]) > 0

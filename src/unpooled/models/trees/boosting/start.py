@@ -49,18 +49,20 @@ async def magnitude(party: Party[TreeStudy], total: float, rows: int, of: str) -
     return float(_POWERS[min(place, len(_POWERS) - 1)])
 
 
-async def find_start(party: Party[TreeStudy], own: Examples, classes: int, rows: int) -> Start:
+async def find_start(party: Party[TreeStudy], examples: Examples, classes: int, rows: int) -> Start:
     """`classes` is 0 for a number. The weights are about 1 on average."""
-    weight = float(len(own.labels) if own.weights is None else own.weights.sum())
+    weight = float(len(examples.labels) if examples.weights is None else examples.weights.sum())
     if classes:
-        sizes = np.bincount(own.labels.astype(np.intp), own.weights, classes).astype(np.float64)
+        sizes = np.bincount(examples.labels.astype(np.intp), examples.weights, classes).astype(
+            np.float64
+        )
         shares = await joint_ratios(party, sizes, np.array([weight]), "the size of each class")
         logs = np.log(np.maximum(shares, _RAREST))
         scores = np.diff(logs) if classes == 2 else logs - logs.mean()
         return Start((np.rint(scores * 2**20) / 2**20).tolist())  # alike on every machine
     mean, unit = 0.0, 1.0
     for _ in range(_MOST_REFINEMENTS):  # each gives a few more bits, however large the mean is
-        total, size = _residual_sums(own, mean)
+        total, size = _residual_sums(examples, mean)
         unit = await magnitude(party, size, rows, "the labels' distances from their mean")
         above, below = np.array([total / unit]), np.array([weight])
         (step,) = await joint_ratios(party, above, below, "the sum of the labels")
@@ -77,9 +79,11 @@ def check_labels(labels: Floats, source: str) -> None:
         )
 
 
-def _residual_sums(own: Examples, mean: float) -> tuple[float, float]:
+def _residual_sums(examples: Examples, mean: float) -> tuple[float, float]:
     total = size = 0.0
-    for chunk in own.storage.chunks(len(own.labels), 4):
-        residuals = (own.labels[chunk] - mean) * (1 if own.weights is None else own.weights[chunk])
+    for chunk in examples.storage.chunks(len(examples.labels), 4):
+        residuals = (examples.labels[chunk] - mean) * (
+            1 if examples.weights is None else examples.weights[chunk]
+        )
         total, size = total + float(residuals.sum()), size + float(np.abs(residuals).sum())
     return total, size

@@ -18,9 +18,9 @@ from unpooled.protocols.party import Party
 
 
 async def learn_tree(
-    party: Party[TreeStudy], own: Examples, bins: Bins, classes: int, rows: int
+    party: Party[TreeStudy], examples: Examples, bins: Bins, classes: int, rows: int
 ) -> Tree:
-    grower = Grower(party, own, bins, classes)
+    grower = Grower(party, examples, bins, classes)
     await grower.grow(rows)
     nodes, weights = grower.nodes, grower.class_weights
     step = Prune(
