@@ -122,7 +122,7 @@ class Summarise(Step, frozen=True, kw_only=True):
 async def summarise(party: Party[DescribeStudy], rows: OwnRows) -> Summary | None:
     groups = rows.by_group()
     parts = (rows.numbers, *groups)
-    samples = [part[:, k] for k in range(len(rows.ranges)) for part in parts]
+    samples = [sample for k in range(len(rows.ranges)) for sample in _sorted_samples(groups, k)]
     declared = [Window.over(*span) for span in rows.ranges if span for _ in parts]
     at_once = len(declared) == len(samples)
     moments = np.stack([moments_of(part) for part in parts], 2).reshape(3, -1)
@@ -141,6 +141,13 @@ async def summarise(party: Party[DescribeStudy], rows: OwnRows) -> Summary | Non
         sought = np.flatnonzero(np.ravel(summary.detail) > 1)
         found = [declared[k].read(row)[0] for k, row in zip(sought, summary.quartiles, strict=True)]
     return msgspec.structs.replace(summary, quartiles=np.array(found))
+
+
+def _sorted_samples(groups: list[Floats], column: int) -> list[Floats]:
+    """Sort a column's values, without the missing ones: those of all rows, then each group's."""
+    ordered = [np.sort(group[:, column]) for group in groups]
+    ordered = [values[: values.searchsorted(np.nan)] for values in ordered]
+    return [np.sort(np.concatenate(ordered), kind="stable"), *ordered]  # which only merges them
 
 
 async def _search_quartiles(

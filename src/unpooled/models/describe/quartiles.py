@@ -7,6 +7,7 @@ too coarse for that, the search can go on round the median that it gave.
 """
 
 import math
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -47,8 +48,8 @@ class Grid(NamedTuple):
 
     @property
     def ratios(self) -> Floats:
-        steps = np.array([_step(self.rung + k) for k in range(_COARSER)])
-        return np.asarray(np.rint(2 * steps / steps[0]) / 2)
+        """The sizes of the steps that can be opened, in units of this grid's step."""
+        return _ratios(self.rung % 3)
 
     def counts(self, ordered: Floats) -> Floats:
         """Count the sorted values up to each edge, and then all."""
@@ -63,8 +64,14 @@ class Grid(NamedTuple):
         return float(f"{(start + steps) * self.step(coarser):.14g}")
 
 
+@cache
 def _step(rung: int) -> float:
     return float(f"{(1, 2, 5)[rung % 3]}e{rung // 3}")
+
+
+@cache
+def _ratios(rung: int) -> Floats:
+    return np.array([_step(rung + k) / _step(rung) for k in range(_COARSER)])
 
 
 class Window(NamedTuple):
@@ -116,10 +123,9 @@ class Window(NamedTuple):
         return [q1, median, q3, grid.step(coarser)], None if is_final else narrower
 
 
-def quartile_inputs(windows: list[Window], samples: list[Floats], leads: bool) -> dict[str, Input]:
-    """Count each sample in its window. A helper is not to know the grids, so they are inputs."""
+def quartile_inputs(windows: list[Window], ordered: list[Floats], leads: bool) -> dict[str, Input]:
+    """Count each sorted sample in its window. The grids are inputs, to keep them from a helper."""
     grids = [window.grids for window in windows]
-    ordered = [np.sort(sample[~np.isnan(sample)]) for sample in samples]
     ratios = np.array([[grid.ratios for grid in nested] for nested in grids])
     return {
         "below": whole(
