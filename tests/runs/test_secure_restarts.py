@@ -14,7 +14,7 @@ from consortium import Consortium, Hub, finish, transport_for
 from support import clinic, command, divided, sample, saved, slow
 from unpooled.models.plan_file import load_plan
 from unpooled.runs.journal import Journal
-from unpooled.runs.post import Post
+from unpooled.runs.mailbox import Mailbox
 from unpooled.runs.sessions import Offers
 
 STUDY = ["--label", "y", "--privacy", "mpc", "--model", "logistic", "--holdout", 0.2]
@@ -107,15 +107,15 @@ def test_no_key_comes_twice_even_from_a_copy_of_a_journal(tmp_path):
     group, seen = consortium(tmp_path, helper=True), []
     plan = load_plan(group.plan)
 
-    def post(name, file):
+    def mailbox(name, file):
         journal = Journal(tmp_path / file)
         journal.note(run="1" * 24, nonce=name * 24)
-        return Post(journal, plan, group.identity(name))
+        return Mailbox(journal, plan, group.identity(name))
 
     def meet(*offers):
-        for sender in posts:
+        for sender in mailboxes:
             for entry in sender.journal.outgoing(0):
-                recipient = posts["abh".index(entry.recipient)]
+                recipient = mailboxes["abh".index(entry.recipient)]
                 if not recipient.journal.has_received(entry.name):
                     recipient.accept(entry.name, entry.envelope)
         sessions = {(session := each.session()).name: session for each in offers}
@@ -125,19 +125,19 @@ def test_no_key_comes_twice_even_from_a_copy_of_a_journal(tmp_path):
                 assert sessions[peer].keys[name][1] == out
                 seen.append(out)
 
-    posts = [post(name, f"{name}.journal") for name in "abh"]
-    a, b, h = (Offers(each, 1, "abh") for each in posts)
+    mailboxes = [mailbox(name, f"{name}.journal") for name in "abh"]
+    a, b, h = (Offers(each, 1, "abh") for each in mailboxes)
     assert (a.session(), a.missing) == (None, ["b", "h"])
     meet(a, b, h)
     b.renew()
     meet(a, b, h)
-    posts[0].journal.commit()
-    posts[0].journal.close()
+    mailboxes[0].journal.commit()
+    mailboxes[0].journal.close()
     for copy in ("first", "second"):
         shutil.copy(tmp_path / "a.journal", tmp_path / copy)
-        posts[0] = post("a", copy)
-        with closing(posts[0].journal):
-            meet(Offers(posts[0], 1, "abh"), b, h)
-    for each in posts[1:]:
+        mailboxes[0] = mailbox("a", copy)
+        with closing(mailboxes[0].journal):
+            meet(Offers(mailboxes[0], 1, "abh"), b, h)
+    for each in mailboxes[1:]:
         each.journal.close()
     assert len(set(seen)) == len(seen) == 24

@@ -110,7 +110,7 @@ class Store:
             return blob.read(_READ_BYTES)
 
     def drop(self, plan: bytes, recipient: str, names: Sequence[str]) -> None:
-        """Free delivered envelopes. A knock stays: it may be meant for the recipient's next run."""
+        """Free delivered envelopes. A start-up notice stays, for the recipient's next run."""
         which = "WHERE plan = ? AND recipient = ? AND name = ? AND run != ?"
         freed = 0
         with self._db:

@@ -21,13 +21,13 @@ from unpooled.protocols.secure import help_out
 from unpooled.runs.analyses import OwnTables, checked_tables, take_part_in_all, unless_one_fails
 from unpooled.runs.capacity import Capacity
 from unpooled.runs.consent import helper_terms, terms_of
-from unpooled.runs.courier import Courier
+from unpooled.runs.delivery import Delivery
 from unpooled.runs.journal import locked
 from unpooled.runs.log import Sent
 from unpooled.runs.loop import Loop
+from unpooled.runs.mailbox import JournalLink, Mailbox
 from unpooled.runs.openings import openings_of
 from unpooled.runs.participant import Participant
-from unpooled.runs.post import JournalLink, Post
 from unpooled.runs.presence import Presence
 from unpooled.runs.protocol import OwnTable, checked_table, take_part
 from unpooled.runs.result import Outcome, Result, StudyResult
@@ -106,33 +106,38 @@ def join(
             closing(current_journal(state, plan, identity, joining.source, joining.skip))
         )
         stack.enter_context(journal.storage())
-        post = Post(journal, plan, identity)
-        watermark = stack.enter_context(closing(Watermark(joining.ledger_path, post)))
-        courier = Courier(post, transport, watermark, listener)
-        stack.callback(_clear_streams, post, transport)
+        mailbox = Mailbox(journal, plan, identity)
+        watermark = stack.enter_context(closing(Watermark(joining.ledger_path, mailbox)))
+        delivery = Delivery(mailbox, transport, watermark, listener)
+        stack.callback(_clear_streams, mailbox, transport)
         if journal.fact("ended") == "finished":
-            result = _finished_before(post, courier, state, listener)
+            result = _finished_before(mailbox, delivery, state, listener)
         else:
             check_can_compute(plan, identity.name, joining.wait)
             if plan.study.privacy.adds_noise:
                 opendp()  # so that its absence is found before anything is sent
-            host = stack.enter_context(closing(SecureHost(post, transport, listener)))
-            run = _Run(joining, post, courier, host, listener, consent)
+            host = stack.enter_context(closing(SecureHost(mailbox, transport, listener)))
+            run = _Run(joining, mailbox, delivery, host, listener, consent)
             result = run.as_party(joining.source) if joining.source else run.as_helper()
-        return Joined(identity.name, result, journal.log(), _outgoing(joining, post), state)
+        return Joined(identity.name, result, journal.log(), _outgoing(joining, mailbox), state)
 
 
 @dataclass(frozen=True)
 class _Run:
     joining: Joining
-    post: Post
-    courier: Courier
+    mailbox: Mailbox
+    delivery: Delivery
     host: SecureHost
     listener: Listener
     consent: Callable[[str], None]
 
     def as_party(self, source: Source) -> Outcome:
-        joining, post, listener, plan = self.joining, self.post, self.listener, self.post.plan
+        joining, mailbox, listener, plan = (
+            self.joining,
+            self.mailbox,
+            self.listener,
+            self.mailbox.plan,
+        )
         is_frame = source.path is None
         ledger = Ledger(joining.ledger_path, source.name, source.digest, is_frame=is_frame)
         storage = joining.capacity.storage(plan.study_file or plan.study)
@@ -147,66 +152,66 @@ class _Run:
         except (InputError, PrivacyError) as error:
             table = error  # even to say that this party cannot start needs its consent
         own = table if isinstance(table, PartyTable | Mapping) else None
-        self._ask(lambda: terms_of(plan, post.identity.name, source.name, own))
-        party = Party(plan.parties, plan.study, JournalLink(post), listener, plan.helper)
+        self._ask(lambda: terms_of(plan, mailbox.identity.name, source.name, own))
+        party = Party(plan.parties, plan.study, JournalLink(mailbox), listener, plan.helper)
         if plan.study_file is None:  # else each analysis has its own
             party.openings = openings_of(plan.study, len(plan.parties))
 
         def charge() -> bool:
             if released := any(own.has_released for own in (party, *party.analyses)):
-                ledger.admit(post.journal.nonce, plan.study, charge=True)
+                ledger.admit(mailbox.journal.nonce, plan.study, charge=True)
             return released
 
         with (
             joining.capacity.executor(plan.study_file or plan.study, listener) as party.executor,
-            _telling_others_of_failure(post, self.courier, joining, listener),
+            _telling_others_of_failure(mailbox, self.delivery, joining, listener),
         ):
             if isinstance(table, Exception):
                 raise table
-            post.journal.note(data=source.digest, reading=source.settings, table=source.name)
+            mailbox.journal.note(data=source.digest, reading=source.settings, table=source.name)
             if not isinstance(table, Mapping):
                 return self._drive(_confirmed_part(party, table), charge)
             assert plan.study_file is not None
-            post.journal.note(skipped=",".join(sorted(set(joining.skip))))
+            mailbox.journal.note(skipped=",".join(sorted(set(joining.skip))))
             return self._drive(take_part_in_all(party, table, plan.study_file), charge)
 
     def as_helper(self) -> Outcome:
-        post = self.post
-        self._ask(lambda: helper_terms(post.plan))
-        with _telling_others_of_failure(post, self.courier, self.joining, self.listener):
-            post.journal.note(data="", helper="yes")
-            return self._drive(help_out(JournalLink(post), post.plan.names[0]), lambda: True)
+        mailbox = self.mailbox
+        self._ask(lambda: helper_terms(mailbox.plan))
+        with _telling_others_of_failure(mailbox, self.delivery, self.joining, self.listener):
+            mailbox.journal.note(data="", helper="yes")
+            return self._drive(help_out(JournalLink(mailbox), mailbox.plan.names[0]), lambda: True)
 
     def _read(self, source: Source, ledger: Ledger, storage: Storage) -> OwnTable | OwnTables:
-        study, warn = self.post.plan.study, self.listener.warn
+        study, warn = self.mailbox.plan.study, self.listener.warn
         if self.joining.dp_cap is not None:
             ledger.set_cap(self.joining.dp_cap)
-        spent = ledger.admit(self.post.journal.nonce, study, charge=False)
+        spent = ledger.admit(self.mailbox.journal.nonce, study, charge=False)
         if warning := repetition_warning(ledger.name, spent, study):
             warn(warning)
-        table, study_file = source.read(study, storage), self.post.plan.study_file
-        name, skip = self.post.identity.name, self.joining.skip
+        table, study_file = source.read(study, storage), self.mailbox.plan.study_file
+        name, skip = self.mailbox.identity.name, self.joining.skip
         if study_file is None:
             return checked_table(table, study, warn, name)
         return unless_one_fails(checked_tables(table, study_file, self.listener, name, skip))
 
     def _ask(self, terms: Callable[[], str]) -> None:
-        journal, plan = self.post.journal, self.post.plan
+        journal, plan = self.mailbox.journal, self.mailbox.plan
         if journal.fact("plan") is None:
             self.consent(terms())
-            journal.note(plan=plan.digest.hex(), party=self.post.identity.name)
+            journal.note(plan=plan.digest.hex(), party=self.mailbox.identity.name)
             journal.note(privacy=plan.study.privacy, parties=",".join(plan.parties))
         journal.note(nonce=journal.nonce)
         journal.commit()
 
     def _drive(self, part: Coroutine[Any, Any, Outcome], charge: Callable[[], bool]) -> Outcome:
-        joining, journal = self.joining, self.post.journal
-        used = self.courier.watermark.used_journals()
-        with closing(Participant(self.post, part, self.listener, charge, used)) as participant:
+        joining, journal = self.joining, self.mailbox.journal
+        used = self.delivery.watermark.used_journals()
+        with closing(Participant(self.mailbox, part, self.listener, charge, used)) as participant:
             journal.note(wire=str(envelope.VERSION))
-            participant.presence.knock(True, self.courier.watermark.last_ended())
+            participant.presence.announce_start(True, self.delivery.watermark.last_ended())
             journal.commit()
-            loop = Loop(participant, self.courier, self.listener, joining.timeout, self.host)
+            loop = Loop(participant, self.delivery, self.listener, joining.timeout, self.host)
             try:
                 return loop.run() if joining.wait else loop.run_without_waiting()
             except Waiting as waiting:
@@ -219,49 +224,53 @@ async def _confirmed_part(party: Party[Any], table: OwnTable) -> Result:
     return result
 
 
-def _clear_streams(post: Post, transport: Transport) -> None:
-    if post.identity.name in post.plan.roles and post.run:
-        transport.clear_streams(post.run)
+def _clear_streams(mailbox: Mailbox, transport: Transport) -> None:
+    if mailbox.identity.name in mailbox.plan.roles and mailbox.run:
+        transport.clear_streams(mailbox.run)
 
 
 @contextlib.contextmanager
 def _telling_others_of_failure(
-    post: Post, courier: Courier, joining: Joining, listener: Listener
+    mailbox: Mailbox, delivery: Delivery, joining: Joining, listener: Listener
 ) -> Iterator[None]:
     try:
         yield
     except (InputError, PrivacyError, Diverged) as error:
         if isinstance(error, Diverged):
-            courier.hold_back()
-            Presence(post).say_diverged(error)
-            if (error.cause, error.party) == ("forked", post.identity.name):
-                post.journal.note(forked="yes")
-            post.journal.end("failed")
-        elif post.journal.fact("data") is None:
-            Presence(post).knock(False, courier.watermark.last_ended())
-            post.journal.commit()
+            delivery.hold_back()
+            Presence(mailbox).say_diverged(error)
+            if (error.cause, error.party) == ("forked", mailbox.identity.name):
+                mailbox.journal.note(forked="yes")
+            mailbox.journal.end("failed")
+        elif mailbox.journal.fact("data") is None:
+            Presence(mailbox).announce_start(False, delivery.watermark.last_ended())
+            mailbox.journal.commit()
         try:
-            courier.put_outgoing() if isinstance(error, Diverged) else courier.deliver()
+            delivery.put_outgoing() if isinstance(error, Diverged) else delivery.deliver()
         except (Unreachable, PeerError):
             listener.warn("The other parties could not be told that this party has stopped.")
         else:
-            if not joining.wait and (outgoing := to_carry(post.journal, joining.via)):
+            if not joining.wait and (outgoing := to_carry(mailbox.journal, joining.via)):
                 files = ", ".join(name for names in outgoing.values() for name in names)
                 listener.warn(f"To tell the others that this party has stopped, carry {files}.")
         raise
 
 
-def _finished_before(post: Post, courier: Courier, state: Path, listener: Listener) -> Outcome:
+def _finished_before(
+    mailbox: Mailbox, delivery: Delivery, state: Path, listener: Listener
+) -> Outcome:
     try:
-        courier.put_outgoing()  # the process may have died between its last commit and sending
+        delivery.put_outgoing()  # the process may have died between its last commit and sending
     except Unreachable as trouble:
         listener.warn(f"If another party still waits, run this again: {trouble}.")
-    stored = post.journal.fact("result")
+    stored = mailbox.journal.fact("result")
     listener.warn(
         f"The run in {state} had already finished{', and this is its result' if stored else ''}. "
         "To run the plan again, every party passes a new --state; releases from one table add up."
     )
-    return (StudyResult if post.plan.study_file else Result).from_json(stored) if stored else None
+    return (
+        (StudyResult if mailbox.plan.study_file else Result).from_json(stored) if stored else None
+    )
 
 
 def _plan_and_identity(joining: Joining, listener: Listener) -> tuple[Plan, Identity]:
@@ -302,8 +311,8 @@ def _check_skipped(skip: Sequence[str], plan: Plan, name: str) -> None:
     refuse_unknown(skip, plan.study_file.analyses if plan.study_file else (), "analysis")
 
 
-def _outgoing(joining: Joining, post: Post) -> dict[str, list[str]]:
+def _outgoing(joining: Joining, mailbox: Mailbox) -> dict[str, list[str]]:
     """What must still be carried when this party has finished."""
     if joining.carried:
-        return to_carry_back(post.journal, joining.carried, post.plan)
-    return {} if joining.wait or post.is_input_party else to_carry(post.journal, joining.via)
+        return to_carry_back(mailbox.journal, joining.carried, mailbox.plan)
+    return {} if joining.wait or mailbox.is_input_party else to_carry(mailbox.journal, joining.via)

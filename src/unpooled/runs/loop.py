@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from unpooled.errors import PeerError, Waiting
 from unpooled.listener import Listener
-from unpooled.runs.courier import Courier
+from unpooled.runs.delivery import Delivery
 from unpooled.runs.participant import Participant
 from unpooled.runs.result import Outcome
 from unpooled.runs.secure import SecureHost
@@ -38,14 +38,14 @@ _LOOK_EVERY = 0.25, 1.0  # at the mail, while a stream awaits a role and while i
 @dataclass
 class Loop:
     participant: Participant
-    courier: Courier
+    delivery: Delivery
     listener: Listener
     timeout: float
     secure: SecureHost
 
     def __post_init__(self) -> None:
         self._presence = self.participant.presence
-        self._journal = self.participant.post.journal
+        self._journal = self.participant.mailbox.journal
         self._since = time.monotonic()  # when the present wait began
         self._said: list[str] = []  # whom the others have been told that this party awaits
         self._failure_seen: float | None = None
@@ -115,16 +115,16 @@ class Loop:
     def _turn(self, wait: float) -> bool:
         """Says whether anything arrived, or the run became known."""
         participant, incoming = self.participant, []
-        before, run = (participant.awaited, participant.round), participant.post.run
+        before, run = (participant.awaited, participant.round), participant.mailbox.run
         try:
-            self.courier.deliver()
+            self.delivery.deliver()
             if not participant.finished:
-                incoming = self.courier.collect(self._give_way_to_job(wait))
+                incoming = self.delivery.collect(self._give_way_to_job(wait))
                 participant.advance(incoming)
                 if (participant.awaited, participant.round) != before:
                     self._since, self._said = time.monotonic(), []
                 self.secure.attend(participant.step)
-                self.courier.deliver()
+                self.delivery.deliver()
             self._trouble = None
         except Unreachable as trouble:
             waited = time.monotonic() - self._since
@@ -134,7 +134,7 @@ class Loop:
                 time.sleep(min(wait, 0.05 + waited / 10, 5.0))
             self._trouble = trouble
             return False
-        return bool(incoming) or run != participant.post.run
+        return bool(incoming) or run != participant.mailbox.run
 
     def _give_way_to_job(self, wait: float) -> float:
         """Wait for an open attempt in place of the mail. Gives the time left for the mail."""
@@ -155,7 +155,7 @@ class Loop:
             self._presence.pass_on_failure(failed[0])
             self._journal.end("failed")
             with suppress(Unreachable, PeerError):  # the next call sends it again
-                self.courier.put_outgoing()
+                self.delivery.put_outgoing()
             raise PeerError(
                 f"{listed(failed, quote=False)} could not go on, so this run has ended; only that "
                 "party sees why. When it is put right, all run the same command for a new run."
@@ -165,20 +165,20 @@ class Loop:
         raise PeerError(" ".join([*absent.values(), _RESUME]))
 
     def _not_started(self) -> dict[str, str]:
-        """Why parties cannot take part, by their knocks' tags.
+        """Return why parties cannot take part, by the tags of their start-up notices.
 
-        Each knock stops this party once. Run again, it waits for the other's correction.
+        Each peer's failure is reported once. Run again, this party waits for the correction.
         """
         reasons = {}
-        for name, (notice, knock) in self._presence.not_started().items():
+        for name, (notice, start_up) in self._presence.not_started().items():
             why = f"{name} could not read or use its table; only that party sees why."
-            if knock.version != VERSION:
-                age = "an older" if knock.version < VERSION else "a newer"
+            if start_up.version != VERSION:
+                age = "an older" if start_up.version < VERSION else "a newer"
                 why = (
-                    f"{name} last joined with {age} unpooled (envelope version {knock.version}; "
+                    f"{name} last joined with {age} unpooled (envelope version {start_up.version}; "
                     f"this one has {VERSION}). All parties need the same version."
                 )
-                left_over = self.courier.watermark.has_run_since(notice.sent)
+                left_over = self.delivery.watermark.has_run_since(notice.sent)
                 if self._journal.fact(notice.tag) or left_over:
                     self.listener.warn(why)
                     continue
@@ -189,7 +189,9 @@ class Loop:
     def _timeout_error(self) -> PeerError:
         if trouble := self._trouble or self.secure.trouble:
             return PeerError(f"The transport failed for {self.timeout:g} s: {trouble}. {_RESUME}")
-        awaited = self._awaited or self.participant.post.others  # if all came at this very moment
+        awaited = (
+            self._awaited or self.participant.mailbox.others
+        )  # if all came at this very moment
         missing = listed(self._presence.missing(self.participant.round, awaited), quote=False)
         said = [f"Nothing came from {missing} for {self.timeout:g} s.", *self._hints()]
         return PeerError(" ".join(said if _AFRESH in said else [*said, _RESUME]))
@@ -200,19 +202,19 @@ class Loop:
         ]
         if stale := self.participant.roster.stale:
             hints.append(_STALE.format(listed(stale, quote=False)))
-        alone = not self._journal.last_heard(self.participant.post.run or "")
-        if alone and self.courier.watermark.left_a_run_open():
-            hints.append(_AGAIN if self.participant.post.is_input_party else _AFRESH)
-        elif self.courier.sees_another_run:
+        alone = not self._journal.last_heard(self.participant.mailbox.run or "")
+        if alone and self.delivery.watermark.left_a_run_open():
+            hints.append(_AGAIN if self.participant.mailbox.is_input_party else _AFRESH)
+        elif self.delivery.sees_another_run:
             hints.append(
                 "Envelopes of another run of this plan are there. If this party was also started "
                 "with another --state, the others may be in that run."
             )
         if self.participant.round == 0 and (
-            others := self.courier.other_plans & set(self._awaited)
+            others := self.delivery.other_plans & set(self._awaited)
         ):
             hints.append(
                 f"{listed(sorted(others), quote=False)} has written under another plan; check that "
-                f"its plan's fingerprint is {self.participant.post.plan.fingerprint}."
+                f"its plan's fingerprint is {self.participant.mailbox.plan.fingerprint}."
             )
         return hints

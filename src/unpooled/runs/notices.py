@@ -14,7 +14,9 @@ from unpooled.wire.envelope import VERSION
 Nonce = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{24}\Z")]
 
 
-class Knock(msgspec.Struct, frozen=True):
+class StartUp(msgspec.Struct, frozen=True):
+    """A party has started, or has failed to. On the wire its tag is "knock"."""
+
     nonce: Nonce
     ready: bool  # False: it could not start, and has sent nothing else
     version: int = VERSION
@@ -35,7 +37,7 @@ class Failure(msgspec.Struct, frozen=True):
 
 
 class Offer(msgspec.Struct, frozen=True):
-    """Of an attempt at the secure job of a round."""
+    """A role offers to make an attempt at the secure job of a round."""
 
     round: int
     nonce: Annotated[bytes, msgspec.Meta(min_length=16, max_length=16)]

@@ -7,7 +7,7 @@ from unpooled.errors import InputError, PrivacyError
 from unpooled.listener import Listener
 from unpooled.protocols.link import Slot
 from unpooled.protocols.secure import SecureStep
-from unpooled.runs.post import Post
+from unpooled.runs.mailbox import Mailbox
 from unpooled.runs.presence import Presence
 from unpooled.runs.result import Outcome
 from unpooled.runs.roster import Roster
@@ -17,7 +17,7 @@ from unpooled.wire.envelope import Incomplete, Rejected
 class Participant:
     def __init__(
         self,
-        post: Post,
+        mailbox: Mailbox,
         part: Coroutine[Any, Any, Outcome],
         listener: Listener,
         charge: Callable[[], bool],
@@ -27,8 +27,8 @@ class Participant:
 
         `used` are the journals of input parties whose files earlier runs have taken up.
         """
-        self.post, self.presence, self.roster = post, Presence(post), Roster(post, used)
-        self.awaited = [Slot(post.plan.first, 0, "welcome")]
+        self.mailbox, self.presence, self.roster = mailbox, Presence(mailbox), Roster(mailbox, used)
+        self.awaited = [Slot(mailbox.plan.first, 0, "welcome")]
         self.incomplete: set[str] = set()  # names of envelopes that have only partly arrived
         self.step: SecureStep | None = None  # the job that it awaits, in place of any slot
         self.finished = False
@@ -43,11 +43,11 @@ class Participant:
 
     def advance(self, incoming: Iterable[tuple[str, bytes]]) -> None:
         """Take in envelopes, do what can be done, and commit. Only then may the outbox leave."""
-        journal = self.post.journal
+        journal = self.mailbox.journal
         for name, envelope in incoming:
             self.incomplete.discard(name)
             try:
-                self.post.accept(name, envelope)
+                self.mailbox.accept(name, envelope)
             except Incomplete:
                 self.incomplete.add(name)
             except Rejected as why:
@@ -56,7 +56,7 @@ class Participant:
             found = self.presence.find_run()
             if diverged := self.presence.divergence():
                 raise diverged
-            if found and (absent := self.roster.awaited(self.presence.last_knocks)):
+            if found and (absent := self.roster.awaited(self.presence.last_start_ups)):
                 self.awaited = absent
             elif found:
                 self._step()
@@ -72,7 +72,7 @@ class Participant:
 
     def give_up(self) -> None:
         self.presence.say_failed()
-        self.post.journal.end("failed")
+        self.mailbox.journal.end("failed")
 
     def close(self) -> None:
         self._part.close()
@@ -90,21 +90,21 @@ class Participant:
         finally:
             self._enter_in_ledger()
         # A helper's calls and the offers of attempts are in round 0, however far the run has come.
-        if not self.post.plan.study.privacy.uses_engine:
-            self.post.journal.forget_delivered(self.round)
+        if not self.mailbox.plan.study.privacy.uses_engine:
+            self.mailbox.journal.forget_delivered(self.round)
 
     def _answer(self) -> bytes | None:
         """What the awaited job gives this role, once its leader has finished it."""
         if self.step is None:
             return None
         if self.step.until is None:
-            return self.post.journal.recorded_job(self.step.round)
-        return b"" if self.post.journal.holds(self.step.until) else None
+            return self.mailbox.journal.recorded_job(self.step.round)
+        return b"" if self.mailbox.journal.holds(self.step.until) else None
 
     def _enter_in_ledger(self) -> None:
         try:
             if self._charge is not None and self._charge():
                 self._charge = None
         except BaseException:
-            self.post.journal.rollback()
+            self.mailbox.journal.rollback()
             raise

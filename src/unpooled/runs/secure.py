@@ -16,7 +16,7 @@ from unpooled.mpc.spu.host import require_spu
 from unpooled.protocols.link import malformed
 from unpooled.protocols.secure import SecureStep
 from unpooled.runs.journal import Journal
-from unpooled.runs.post import Post
+from unpooled.runs.mailbox import Mailbox
 from unpooled.runs.sessions import Offers
 from unpooled.runs.stream_log import StreamLog
 from unpooled.study.plan import Plan
@@ -80,8 +80,8 @@ class _Attempt:
 
 
 class SecureHost:
-    def __init__(self, post: Post, transport: Transport, listener: Listener) -> None:
-        self._post, self._transport, self._listener = post, transport, listener
+    def __init__(self, mailbox: Mailbox, transport: Transport, listener: Listener) -> None:
+        self._mailbox, self._transport, self._listener = mailbox, transport, listener
         self._step: SecureStep | None = None
         self._offers: Offers | None = None
         self._attempt: _Attempt | None = None
@@ -112,7 +112,7 @@ class SecureHost:
         """For the open attempt to end. The leader records its result."""
         assert self._attempt is not None and self._step is not None
         self._attempt.thread.join(seconds)
-        journal, result = self._post.journal, self._attempt.outcome
+        journal, result = self._mailbox.journal, self._attempt.outcome
         leads, round_ = self._step.until is None, self._step.round
         if leads and isinstance(result, bytes) and journal.recorded_job(round_) is None:
             journal.record_job(round_, result)
@@ -122,9 +122,9 @@ class SecureHost:
         if step is not self._step:
             self._stop()
             self._step, self._failures = step, 0
-            if step and not set(step.job.roles) <= set(self._post.plan.names):
-                raise malformed(self._post.plan.names[0])
-            self._offers = step and Offers(self._post, step.round, step.job.roles)
+            if step and not set(step.job.roles) <= set(self._mailbox.plan.names):
+                raise malformed(self._mailbox.plan.names[0])
+            self._offers = step and Offers(self._mailbox, step.round, step.job.roles)
         if step is None or self._offers is None:
             return
         outcome = self._attempt.outcome if self._attempt else None
@@ -140,11 +140,11 @@ class SecureHost:
             self._stop()
             stream = self._transport.stream(session)
             self._used.add(session.id)
-            path = self._post.journal.path
+            path = self._mailbox.journal.path
             self._attempt = _Attempt(session.id, stream, step, path, self._listener)
 
     def close(self) -> None:
-        self._post.journal.rollback()  # what an interruption left open would hold up the log
+        self._mailbox.journal.rollback()  # what an interruption left open would hold up the log
         self._stop()
 
     def _is_spent(self, attempt: _Attempt) -> bool:

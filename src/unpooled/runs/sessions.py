@@ -16,8 +16,8 @@ from collections.abc import Sequence
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from unpooled.runs.mailbox import Mailbox
 from unpooled.runs.notices import Offer, decoded, fresh_tag
-from unpooled.runs.post import Post
 from unpooled.transports.stream import Session
 from unpooled.wire import codec
 
@@ -27,9 +27,9 @@ _KEY_BYTES = 32
 class Offers:
     """This role's own offer is kept only in memory, so no journal can bring its keys back."""
 
-    def __init__(self, post: Post, round_: int, roles: Sequence[str]) -> None:
-        self._post, self._round, self._roles = post, round_, tuple(roles)
-        self._name = post.identity.name
+    def __init__(self, mailbox: Mailbox, round_: int, roles: Sequence[str]) -> None:
+        self._mailbox, self._round, self._roles = mailbox, round_, tuple(roles)
+        self._name = mailbox.identity.name
         self._peers = [role for role in roles if role != self._name]
         self.renew()
 
@@ -39,8 +39,8 @@ class Offers:
         about = "a key for the live stream of secure computation"
         for peer, key in self._keys.items():
             offer = codec.encode(Offer(self._round, self._nonce, key))
-            self._post.send([peer], 0, fresh_tag("attempt"), offer, about)
-        self._post.journal.commit()
+            self._mailbox.send([peer], 0, fresh_tag("attempt"), offer, about)
+        self._mailbox.journal.commit()
 
     @property
     def missing(self) -> list[str]:
@@ -56,10 +56,10 @@ class Offers:
         keys = {
             p: (_derived(self._keys[p], id_), _derived(offers[p].key, id_)) for p in self._peers
         }
-        return Session(self._post.run or "", id_, name, self._roles, keys)
+        return Session(self._mailbox.run or "", id_, name, self._roles, keys)
 
     def _latest(self) -> dict[str, Offer]:
-        offers = ((n.sender, decoded(n, Offer)) for n in self._post.journal.notices("attempt"))
+        offers = ((n.sender, decoded(n, Offer)) for n in self._mailbox.journal.notices("attempt"))
         return {sender: offer for sender, offer in offers if offer.round == self._round}
 
 

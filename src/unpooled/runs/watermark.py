@@ -9,7 +9,7 @@ from pathlib import Path
 
 from unpooled.errors import Diverged
 from unpooled.privacy.dp.ledger import LAYOUT
-from unpooled.runs.post import Post
+from unpooled.runs.mailbox import Mailbox
 from unpooled.system.database import open_database, storage_errors
 
 _TABLE = """
@@ -20,10 +20,10 @@ _ROSTERS = "CREATE TABLE IF NOT EXISTS rosters (journal TEXT PRIMARY KEY, plan B
 
 
 class Watermark:
-    def __init__(self, path: Path, post: Post) -> None:
-        self._path, self._post, self._journal = path, post, post.journal
-        self._own = {"plan": post.plan.digest, "party": post.identity.name}
-        self.last_to_leave = post.journal.last_sent()[0]
+    def __init__(self, path: Path, mailbox: Mailbox) -> None:
+        self._path, self._mailbox, self._journal = path, mailbox, mailbox.journal
+        self._own = {"plan": mailbox.plan.digest, "party": mailbox.identity.name}
+        self.last_to_leave = mailbox.journal.last_sent()[0]
         self._checked = False
         self._db = open_database(path, LAYOUT)
         with storage_errors(path, LAYOUT):
@@ -35,7 +35,7 @@ class Watermark:
         place, last = self._journal.last_sent()
         if self._checked and place == self.last_to_leave:
             return False
-        entry = {**self._own, "journal": self._journal.nonce, "run": self._post.run}
+        entry = {**self._own, "journal": self._journal.nonce, "run": self._mailbox.run}
         with storage_errors(self._path, LAYOUT), self._db:
             self._db.execute("BEGIN IMMEDIATE")  # of two processes, only one may go on
             marks = self._db.execute(
@@ -45,8 +45,10 @@ class Watermark:
             )
             for run, name, sent in marks.fetchall():
                 if self._journal.sent_at(name) != sent:
-                    self._journal.note(run=self._post.run or run)  # so that the others can be told
-                    raise Diverged("forked", self._post.identity.name)
+                    self._journal.note(
+                        run=self._mailbox.run or run
+                    )  # so that the others can be told
+                    raise Diverged("forked", self._mailbox.identity.name)
             if last is not None:
                 self._db.execute(
                     "REPLACE INTO watermarks "
@@ -55,7 +57,10 @@ class Watermark:
                 )
             self._db.executemany(
                 "INSERT OR IGNORE INTO rosters VALUES (?, ?, ?)",
-                [(nonce, self._own["plan"], entry["run"]) for nonce in self._post.roster.values()],
+                [
+                    (nonce, self._own["plan"], entry["run"])
+                    for nonce in self._mailbox.roster.values()
+                ],
             )
         moved, self.last_to_leave, self._checked = place != self.last_to_leave, place, True
         return moved
@@ -64,7 +69,9 @@ class Watermark:
         """Those of input parties whose files an earlier run of the plan has taken up."""
         query = "SELECT journal FROM rosters WHERE plan = ? AND run IS NOT ?"
         with storage_errors(self._path, LAYOUT):
-            return {row[0] for row in self._db.execute(query, (self._own["plan"], self._post.run))}
+            return {
+                row[0] for row in self._db.execute(query, (self._own["plan"], self._mailbox.run))
+            }
 
     def last_ended(self) -> dict[str, str]:
         """This party's latest run of the plan that has ended, and how."""
@@ -94,4 +101,4 @@ class Watermark:
         with storage_errors(self._path, LAYOUT), closing(self._db), self._db:
             if ended := self._journal.fact("ended"):
                 query = "UPDATE watermarks SET ended = :ended WHERE run = :run AND party = :party"
-                self._db.execute(query, {**self._own, "ended": ended, "run": self._post.run})
+                self._db.execute(query, {**self._own, "ended": ended, "run": self._mailbox.run})

@@ -2,18 +2,18 @@
 
 from unpooled.errors import Diverged
 from unpooled.listener import Listener
-from unpooled.runs.post import Post
+from unpooled.runs.mailbox import Mailbox
 from unpooled.runs.watermark import Watermark
 from unpooled.transports.base import Arrival, SlotTaken, Transport
 from unpooled.wire.envelope import MAX_BYTES, parse_name
 
 
-class Courier:
+class Delivery:
     def __init__(
-        self, post: Post, transport: Transport, watermark: Watermark, listener: Listener
+        self, mailbox: Mailbox, transport: Transport, watermark: Watermark, listener: Listener
     ) -> None:
         self.watermark = watermark
-        self._post, self._transport, self._listener = post, transport, listener
+        self._mailbox, self._transport, self._listener = mailbox, transport, listener
         self._delivered = 0  # a new process sends again all that may not have arrived
         self._unread: dict[str, Arrival] = {}
         self._handed: list[str] = []
@@ -21,8 +21,8 @@ class Courier:
 
     @property
     def sees_another_run(self) -> bool:
-        """Whether envelopes wait here for a run that this journal has not been let into."""
-        return bool(self._unread) and not self._post.run
+        """Say whether envelopes wait here for a run that this journal has not been let into."""
+        return bool(self._unread) and not self._mailbox.run
 
     def deliver(self) -> None:
         """Send what the journal has committed, unless another journal has gone further."""
@@ -30,50 +30,52 @@ class Courier:
         try:
             self.put_outgoing()
         except SlotTaken:
-            raise Diverged("forked", self._post.identity.name) from None
+            raise Diverged("forked", self._mailbox.identity.name) from None
         # A hub drops what is taken. So that a journal which has gone back in time never waits for
         # a dropped envelope unnoticed, it keeps each until an answer has left, and the welcome.
         if answered:
-            safe = filter(self._post.journal.has_received, self._handed)
+            safe = filter(self._mailbox.journal.has_received, self._handed)
             self._transport.taken([name for name in safe if ".welcome-" not in name])
             self._handed = []
 
     def put_outgoing(self) -> None:
         if self._transport.lost_its_store():
             self._delivered = 0
-        if outgoing := self._post.journal.outgoing(self._delivered):
+        if outgoing := self._mailbox.journal.outgoing(self._delivered):
             self._transport.put([(entry.name, entry.envelope) for entry in outgoing])
             self._delivered = outgoing[-1].id
 
     def hold_back(self) -> None:
-        """Nothing that is in the outbox now will leave."""
-        self._post.journal.hold_back(self.watermark.last_to_leave)
+        """Withdraw the messages in the outbox that have not left yet."""
+        self._mailbox.journal.hold_back(self.watermark.last_to_leave)
         self._delivered = 0
 
     def collect(self, wait: float) -> list[tuple[str, bytes]]:
-        """The envelopes that belong in the journal and are not in it yet."""
-        ready = any(map(self._post.is_for_now, self._unread))
+        """Fetch the envelopes that belong in the journal and are not in it yet."""
+        ready = any(map(self._mailbox.is_for_now, self._unread))
         self._unread |= {a.name: a for a in self._transport.arrivals(0 if ready else wait)}
-        due = [arrival for arrival in self._unread.values() if self._post.is_for_now(arrival.name)]
+        due = [
+            arrival for arrival in self._unread.values() if self._mailbox.is_for_now(arrival.name)
+        ]
         incoming = []
         for name, size, read in due:
             if size > MAX_BYTES:
                 self._listener.warn(f"Rejected {name}: it is over {MAX_BYTES >> 20} MiB.")
-            elif not self._post.journal.has_received(name):
+            elif not self._mailbox.journal.has_received(name):
                 incoming.append((name, read()))
         for arrival in due:
             del self._unread[arrival.name]
             self._handed.append(arrival.name)
-        self._set_aside_strangers()
+        self._set_aside_foreign()
         return incoming
 
-    def _set_aside_strangers(self) -> None:
-        """Until the run is known, an envelope of any run may turn out to be wanted."""
+    def _set_aside_foreign(self) -> None:
+        """Set aside the envelopes of other plans, and of other runs once this one is known."""
         for name in list(self._unread):
             claim = parse_name(name)
-            if claim and claim.plan != self._post.plan.digest[:4].hex():
+            if claim and claim.plan != self._mailbox.plan.digest[:4].hex():
                 self.other_plans.add(claim.sender)
-            elif claim and self._post.run and not self._awaits_roster(claim.sender):
+            elif claim and self._mailbox.run and not self._awaits_roster(claim.sender):
                 self._listener.warn(
                     "Envelopes from another run of this plan are there; they were ignored."
                 )
@@ -83,4 +85,4 @@ class Courier:
             self._handed.append(name)
 
     def _awaits_roster(self, sender: str) -> bool:
-        return sender in self._post.plan.input_parties and not self._post.run_with(sender)
+        return sender in self._mailbox.plan.input_parties and not self._mailbox.run_with(sender)

@@ -1,4 +1,4 @@
-"""A party's side of the post: sealing into its journal's outbox, and opening into its inbox."""
+"""A party's envelopes: sealing them into its journal's outbox, and opening them into its inbox."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ import msgspec
 from unpooled.errors import Diverged
 from unpooled.protocols.link import Link, Slot
 from unpooled.runs.journal import Journal
-from unpooled.runs.notices import Knock
+from unpooled.runs.notices import StartUp
 from unpooled.study.plan import Plan
 from unpooled.wire import codec
 from unpooled.wire.envelope import (
@@ -27,7 +27,7 @@ from unpooled.wire.keys import Identity
 T = TypeVar("T")
 
 
-class Post:
+class Mailbox:
     def __init__(self, journal: Journal, plan: Plan, identity: Identity) -> None:
         self.journal, self.plan, self.identity = journal, plan, identity
         self.everyone = [name for name in plan.names if name != identity.name]
@@ -40,13 +40,15 @@ class Post:
 
     @property
     def roster(self) -> dict[str, str]:
-        """The journal that speaks for each input party. Empty until the leader has said."""
+        """Return the nonce of each input party's journal, once the leader has named them."""
         nonces = {name: self.journal_of(name) for name in self.plan.input_parties}
         return {name: nonce for name, nonce in nonces.items() if nonce}
 
     def run_with(self, party: str) -> str | None:
-        """What binds envelopes to and from this party. An input party writes before there is a
-        run, so the nonce of its journal stands in for the run's id."""
+        """Return the id that binds envelopes to and from this party.
+
+        An input party writes before there is a run, so the nonce of its journal stands in.
+        """
         return self.journal_of(party) if party in self.plan.input_parties else self.run
 
     def send(
@@ -69,14 +71,14 @@ class Post:
                 self.journal.send(address, seal(address, content, self.identity, self.plan), about)
 
     def journal_of(self, party: str, run: str | None = None) -> str | None:
-        """The nonce of the journal that speaks for a party in the run."""
+        """Return the nonce of the journal that a party uses in the run."""
         return self.journal.fact(f"journal {run or self.run} {party}")
 
     def note_journal(self, party: str, nonce: str, run: str | None = None) -> None:
         self.journal.note(**{f"journal {run or self.run} {party}": nonce})
 
     def is_for_now(self, name: str) -> bool:
-        """Whether a name claims an envelope that belongs in this journal."""
+        """Say whether a name claims an envelope that belongs in this journal."""
         claim = parse_name(name)
         if claim is None or claim.plan != self.plan.digest[:4].hex():
             return False
@@ -97,14 +99,14 @@ class Post:
         if (version := version_of(envelope)) != VERSION:
             if not address.tag.startswith("knock-"):
                 raise Rejected(f"it has format version {version}; all need the same unpooled")
-            content = codec.encode(Knock(NO_RUN, ready=False, version=version))
+            content = codec.encode(StartUp(NO_RUN, ready=False, version=version))
         run = address.run
         if run != NO_RUN:
             self._check_history(address, run := self.run or run)
         self.journal.receive(address, content, run)
 
     def _check_history(self, address: Address, run: str) -> None:
-        """One journal speaks for each party, and this one has sent all that was heard from it."""
+        """Stop if the sender has changed journals, or has heard what this journal never sent."""
         if (known := self.journal_of(address.sender, run)) is None:
             self.note_journal(address.sender, address.journal, run)
         elif known != address.journal:
@@ -116,9 +118,9 @@ class Post:
 class JournalLink(Link):
     """After a restart a protocol runs again from its top, and finds its earlier results here."""
 
-    def __init__(self, post: Post) -> None:
-        super().__init__(post.identity.name)
-        self._mail, self._journal = post, post.journal
+    def __init__(self, mailbox: Mailbox) -> None:
+        super().__init__(mailbox.identity.name)
+        self._mailbox, self._journal = mailbox, mailbox.journal
 
     def record(self, slot: Slot, kind: type[T], compute: Callable[[], T]) -> T:
         content = self._journal.recorded(slot.round, slot.tag)
@@ -133,7 +135,7 @@ class JournalLink(Link):
         return None if content is None else codec.decode(content, kind)
 
     def _post(self, recipients: Sequence[str], slot: Slot, content: bytes, about: str) -> None:
-        self._mail.send(recipients, slot.round, slot.tag, content, about)
+        self._mailbox.send(recipients, slot.round, slot.tag, content, about)
 
     def _holds(self, slot: Slot) -> bool:
         return self._journal.holds(slot)
