@@ -7,7 +7,7 @@ import pyarrow as pa
 
 
 def release_unused() -> None:
-    """Arrow keeps what it frees for later, and glibc keeps the gaps that growing columns leave."""
+    """Give back the freed memory that Arrow and glibc would keep for later."""
     pa.default_memory_pool().release_unused()
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)

@@ -92,7 +92,7 @@ class Cells:
         return kept
 
     def runs(self) -> Iterator[tuple[range, DistinctCells | Arrow]]:
-        """Each run, with the numbers of its chunks."""
+        """Yield each run, with the numbers of its chunks."""
         start, count = 0, len(self._chunks)
         while start < count:
             stop, size = start + 1, self._text_bytes[start]
@@ -109,7 +109,7 @@ class Cells:
         return (run for _, run in self.runs() if isinstance(run, DistinctCells))
 
     def where(self, test: Callable[[DistinctCells], Mask]) -> Mask:
-        """The rows whose text passes the test."""
+        """Mark the rows whose text passes the test."""
         found = np.zeros(len(self), np.bool_)
         for chunks, run in self.runs() if self.has_text else ():
             if isinstance(run, DistinctCells):
@@ -124,7 +124,7 @@ class Cells:
         return found
 
     def run_at(self, row: int) -> DistinctCells | Arrow:
-        """A run of this row alone."""
+        """Return a run that holds only this row."""
         index = bisect_right(self._starts, row) - 1
         cell = _decoded(self._chunk(index).slice(row - self._starts[index], 1))
         return DistinctCells(dictionary_of(cell)) if self._text_bytes[index] else cell
@@ -134,14 +134,14 @@ class Cells:
         return run.values[0].as_py() if isinstance(run, DistinctCells) else stored_spellings(run)[0]
 
     def strings(self) -> list[str]:
-        """A whole column of text, just as it was appended."""
+        """Return a whole column of text, just as it was appended."""
         chunks = map(self._chunk, range(len(self._chunks)))
         return [text for chunk in chunks for text in _decoded(chunk).to_pylist()]
 
     def read(
         self, rows: Rows, dtype: DTypeLike, convert: Callable[[Arrow], NDArray[Any]] = stored_values
     ) -> NDArray[Any]:
-        """These rows of a column without text, as a new array."""
+        """Return these rows of a column without text, as a new array."""
         wanted = range(len(self))[rows] if isinstance(rows, slice) else rows
         values = np.empty(len(wanted), dtype)
         parts = self._slices(wanted) if isinstance(wanted, range) else self._selections(wanted)

@@ -48,7 +48,7 @@ class CellRules(NamedTuple):
     drops: bool = False  # a missing cell costs its row, which cannot wait for agreement
 
     def format(self, options: ReadOptions, kind: Kind) -> "CellwiseFormat":
-        """`kind` serves only to describe the column to its own party."""
+        """Return the format by these rules. `kind` only describes the column to its party."""
         mark = options.decimal or "point"
         return CellwiseFormat(options, kind, self._missing(options), mark=mark, rules=self)
 
@@ -128,6 +128,6 @@ class CellwiseFormat(ColumnFormat):
         days = np.where(np.isnan(usual), np.fmin(*dates.values()), usual)[chosen]
         forms = (text.numerals.spellings(each, chosen) for each in (mark, OTHER_MARK[mark]))
         return [
-            own or other or ("" if np.isnan(day) else iso(day))
-            for own, other, day in zip(*forms, days, strict=True)
+            usual_form or other or ("" if np.isnan(day) else iso(day))
+            for usual_form, other, day in zip(*forms, days, strict=True)
         ]

@@ -32,7 +32,7 @@ class Codebook:
 
     @cached_property
     def labels(self) -> dict[str, str]:
-        """Each code's label. One that several codes share gets the code, as in `Other (4)`."""
+        """Map each code to its label. A shared label gets the code too, as in `Other (4)`."""
         uses = Counter(map(level_key, self.written.values()))
         repeated = {key for key, count in uses.items() if count > 1} - self.joined
         return {
@@ -42,16 +42,16 @@ class Codebook:
 
     @cached_property
     def keys(self) -> dict[str, str]:
-        """The key of each code's label."""
+        """Map each code to the key of its label."""
         return {code: level_key(label) for code, label in self.labels.items()}
 
     @property
     def is_recoding(self) -> bool:
-        """Whether any label differs from its code, which is never so in a factor."""
+        """Say whether any label differs from its code, which is never so in a factor."""
         return any(code != key for code, key in self.keys.items())
 
     def level(self, key: str, spelling: str) -> tuple[str, str]:
-        """The key and the spelling of the level that a cell stands for."""
+        """Return the key and the spelling of the level that a cell stands for."""
         return self.keys.get(key, key), self.labels.get(key, spelling)
 
     def places(self, levels: Iterable[str]) -> list[float]:
@@ -77,7 +77,7 @@ class Codebook:
         return replace(self, written={c: text for c, text in self.written.items() if c not in gone})
 
     def in_words(self, codes: Iterable[str] | None = None) -> str:
-        """`1 = "male" and 2 = "female"`."""
+        """List the codes with their labels, as in `1 = "male" and 2 = "female"`."""
         chosen = self.written if codes is None else codes
         pairs = (f"{quoted(code)[1:-1]} = {quoted(self.written[code])}" for code in chosen)
         return listed(pairs, quote=False, most=6)

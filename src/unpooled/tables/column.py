@@ -72,14 +72,14 @@ class Column:
 
     @property
     def title(self) -> str:
-        """How a message names the whole column."""
+        """Return the words by which a message names the whole column."""
         return f"{self.subset or self.source}, column {quoted(self.name)}"
 
     def __len__(self) -> int:
         return len(self.locations)
 
     def kind(self) -> Kind:
-        """What the column holds. Raises InputError for stray cells among numbers or dates."""
+        """Say what the column holds. Raise InputError for stray cells among numbers or dates."""
         if self._kind is None:
             self.check("missing")
             empty = self._values("missing", slice(100)).all() and self.missing().all()
@@ -92,7 +92,7 @@ class Column:
         return self._kind
 
     def is_labelled(self) -> bool:
-        """Whether most of its values have labels. An age with one for 99 stays a number."""
+        """Say whether most values have labels. An age with a label for 99 stays a number."""
         if not self.codebook.labels or self.codebook.is_factor:
             return bool(self.codebook.labels)
         conversion = self._conversions(self.rules, self.missing_codes, self._sure_levels)
@@ -111,7 +111,7 @@ class Column:
             raise InputError(f"{where}: {quoted(cell)} {fault.problem}. {advice}")
 
     def faults(self, target: Target) -> Iterator[tuple[NDArray[np.intp], Fault]]:
-        """All rows that cannot be converted, by their fault."""
+        """Yield all rows that cannot be converted, grouped by their fault."""
         severities = self._conversion.severities(target, self._rows())
         for severity in np.unique(severities[severities > 0])[::-1]:
             rows = np.flatnonzero(severities == severity)
@@ -120,7 +120,7 @@ class Column:
             yield rows, found[2]
 
     def as_written(self) -> list[str]:
-        """Each cell, missing or not, as it is written or as its label."""
+        """Return each cell, missing or not, as it is written or as its label."""
         texts, labels = list[str](), self.codebook.labels
         for _, run in self._conversion.cells.runs():
             if isinstance(run, DistinctCells):
@@ -132,29 +132,29 @@ class Column:
 
     @property
     def doubt(self) -> str:
-        """A warning about how its numbers were read; empty if there is none."""
+        """Return a warning about how its numbers were read, or "" if there is none."""
         doubt = self._conversion.format.doubt
         return doubt and f"{self.title} {doubt.format(name=quoted(self.name))}"
 
     def cell(self, row: int) -> str:
-        """As it is written."""
+        """Return one cell as it is written."""
         rows = self.locations.rows
         return self._conversion.cells.cell(row if rows is None else int(rows[row]))
 
     def numbers(self, part: slice = _ALL) -> NDArray[np.float64]:
-        """NaN is missing. Raises InputError for any other cell that is not a finite number."""
+        """Return floats, with NaN for missing. Raise InputError for any other odd cell."""
         return self.as_codes()._values("number", part)
 
     def dates(self, part: slice = _ALL) -> NDArray[np.float64]:
-        """Days since 1970-01-01; NaN is missing."""
+        """Return days since 1970-01-01, with NaN for a missing cell."""
         return self._values("date", part)
 
     def missing(self) -> NDArray[np.bool_]:
-        """Raises InputError only for an `NA` or `None` that --na has to settle."""
+        """Mark the missing cells. Raise InputError for an `NA` or `None` that needs --na."""
         return self._values("missing", _ALL)
 
     def spellings(self) -> dict[tuple[str, str], int]:
-        """How many cells hold each level's key in each of its spellings."""
+        """Count the cells that hold each level's key in each of its spellings."""
         codes, keys, spellings = self._dictionary()
         counts = np.zeros(len(keys) + 1, np.int64)
         for chunk in MEMORY.chunks(len(self), 16 if len(keys) < 10_000 else 1):
@@ -177,7 +177,7 @@ class Column:
         return Levels(self._recoded(lambda key: places.get(key, -1), -1, np.int32), *tally)
 
     def recoded(self, place: Callable[[str], int], missing: int, dtype: DTypeLike) -> NDArray[Any]:
-        """`place` of the key of each row's level, and `missing` where it has none."""
+        """Return `place(key)` for each row's level, and `missing` for a row that has none."""
         if not self.rules or self.rules.declared:
             return self._recoded(place, missing, dtype)
 
@@ -187,12 +187,12 @@ class Column:
         return self._recoded(place_or_missing, missing, dtype)
 
     def texts(self) -> list[str]:
-        """Each cell as it is written, less its padding; a missing one is empty."""
+        """Return each cell as it is written, without padding, and "" for a missing one."""
         codes, _, spellings = self._dictionary()
         return list(np.array([*spellings.strings(), ""], object)[codes.read(self._rows(), np.intp)])
 
     def notes(self) -> list[str]:
-        """How the column was read, in plain words."""
+        """Describe in plain words how the column was read."""
         notes, book = (
             self._conversion.format.notes(sample_of(self._conversion.cells)),
             self.codebook,
@@ -204,15 +204,15 @@ class Column:
         return f"{self.locations.in_source(self.source, row)}, column {quoted(self.name)}"
 
     def take(self, rows: NDArray[np.intp]) -> "Column":
-        """These rows, with their line numbers and the format of the whole column."""
+        """Select rows. They keep their line numbers and the format of the whole column."""
         return replace(self, locations=self.locations.take(rows))
 
     def read_by(self, rules: CellRules | None) -> "Column":
-        """The same cells, each read by itself; or for None, by what the whole column shows."""
+        """Return the column with each cell read by itself, or for None, by the whole column."""
         return replace(self, rules=rules)
 
     def with_missing(self, codes: Iterable[str]) -> "Column":
-        """The same cells, of which these too are missing. A label stands for its code."""
+        """Return the column with these codes missing too. A label stands for its code."""
         codes = (*self.missing_codes, *codes)
         codes += tuple(self.codebook.codes_for(codes))
         return replace(self, missing_codes=codes, codebook=self.codebook.without(codes))
@@ -221,14 +221,14 @@ class Column:
         return replace(self, codebook=codebook)
 
     def as_codes(self) -> "Column":
-        """The same cells, without their labels. A code that is labelled `N/A` is then missing."""
+        """Return the column without its labels. A code labelled `N/A` is then missing."""
         if not (book := self.codebook).labels:
             return self
         column = self.with_missing(book.codes_for(_NO_ANSWER))
         return replace(column, codebook=Codebook(), unused_labels=column.codebook)
 
     def in_terms_of(self, levels: Iterable[str]) -> "Column":
-        """The same cells, as a study or a model names them: by their codes, or by their labels."""
+        """Return the column by its codes or by its labels, whichever these levels use."""
         keys, book = frozenset(map(level_key, levels)), self.codebook
         if keys & book.keys.keys() and not book.codes_for(keys):
             column = replace(self, codebook=Codebook(), unused_labels=book)
@@ -240,20 +240,20 @@ class Column:
         return column.with_levels([*self.sure_levels, *kept]) if kept else column
 
     def limited_to(self, levels: Sequence[str]) -> "Column":
-        """As `in_terms_of`, for a list of all its levels. An `N/A` that it lacks is missing."""
+        """Do as `in_terms_of` for a full list of levels. An unlisted `N/A` is missing."""
         book = self.codebook
         named = {*book.codes_for(levels), *map(level_key, levels)}
         unnamed = [code for code in book.codes_for(_NO_ANSWER) if code not in named]
         return (self.with_missing(unnamed) if unnamed else self).in_terms_of(levels)
 
     def with_levels(self, levels: Iterable[str]) -> "Column":
-        """The same cells, of which these are levels, even if they are spelt like `None` or `NA`."""
+        """Return the column with these as levels, even if they are spelt like `None` or `NA`."""
         keys = (level.strip().lower() for level in levels)
         return replace(self, sure_levels=tuple(k for k in keys if k in (*MISSING, *MAYBE_MISSING)))
 
     @property
     def _sure_levels(self) -> tuple[str, ...]:
-        """With the codes that have a label, and so are levels however they are spelt."""
+        """Return the spellings that look missing but are levels, by declaration or label."""
         labels = self.codebook.labels
         return (*self.sure_levels, *(k for k in (*MISSING, *MAYBE_MISSING) if k in labels))
 
@@ -302,7 +302,7 @@ class Column:
 def make_column(
     name: str, source: str, locations: RowLocations, cells: Cells, formats: TableFormat
 ) -> Column:
-    """All selections of the column's rows share its conversions."""
+    """Make a column whose conversions are shared by all selections of its rows."""
 
     @cache
     def conversion(

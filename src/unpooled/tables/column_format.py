@@ -67,7 +67,7 @@ class ColumnFormat:
     doubt: str = ""  # to follow the column's name in a warning
 
     def with_levels(self, levels: tuple[str, ...]) -> "ColumnFormat":
-        """In which these spellings, in lower case, are neither missing nor in doubt."""
+        """Return a format in which these lower-case spellings are levels, and not missing."""
         if not levels:
             return self
         missing = tuple(text for text in self.missing if text not in levels)
@@ -80,7 +80,7 @@ class ColumnFormat:
         return self._as_numbers(text) if target == "number" else self._as_dates(text)
 
     def values(self, chunk: Arrow) -> NDArray[Any]:
-        """Stored numbers or dates, with NaN for those that --missing-values names."""
+        """Return stored numbers or dates, with NaN for those that --missing-values names."""
         values = stored_values(chunk)
         for code in self._missing_days if holds_dates(chunk) else self._missing_numbers:
             values = np.where(values == code, np.nan, values)
@@ -104,7 +104,7 @@ class ColumnFormat:
         return RunLevels(codes, present, keys, spellings)
 
     def notes(self, sample: DistinctCells) -> list[str]:
-        """How the column is read, in plain words."""
+        """Describe in plain words how the column is read."""
         notes = self._number_notes(sample) if self.kind == "number" else []
         dmy, mdy = sample.dates.values.values()
         if self.kind == "date" and self.order and not np.array_equal(dmy, mdy, equal_nan=True):
@@ -171,12 +171,12 @@ class ColumnFormat:
         return missing | self._is_missing_number(text)
 
     def _is_filled(self, text: DistinctCells) -> Mask:
-        """The cells that must be a number or a date, if the column is read as such."""
+        """Mark the cells that must be a number or a date, if the column is read as such."""
         filled = ~text.spelt(*MISSING, *MAYBE_MISSING, *self.options.missing_values)
         return filled | (self._is_doubtful(text) & (self.options.na == "text"))
 
     def _is_missing_number(self, text: DistinctCells) -> Mask:
-        """Any spelling of the numbers that --missing-values names: -999,0 for -999."""
+        """Mark any spelling of a number that --missing-values names, as -999,0 for -999."""
         if not self._missing_numbers:
             return np.zeros(len(text.values), np.bool_)
         return np.isin(self._numbers(text), self._missing_numbers)
@@ -196,7 +196,7 @@ class ColumnFormat:
         return text.numerals.values(self.mark or "point")
 
     def _standard_spellings(self, text: DistinctCells, chosen: Mask) -> list[str]:
-        """Numbers and dates as every party would write them, and "" for any other cell."""
+        """Spell numbers and dates as every party would, and give "" for any other cell."""
         if self.kind == "date" and self.order:
             days = text.dates.values[self.order][chosen].tolist()
             return ["" if np.isnan(day) else iso(day) for day in days]

@@ -45,7 +45,7 @@ class Compactor:
         self.large = self._bytes > LARGE_BYTES
 
     def holds_fractions(self, sample: Sequence[str]) -> bool:
-        """Whether a column starts with numbers that prove the table's mark, or a first one."""
+        """Say whether a sample proves the table's decimal mark. The first such one sets it."""
         cells = set(map(str.strip, sample)).difference(self.nulls)
         for mark in [self.mark] if self.mark else MARKS:
             if any(map(_PROOF[mark].fullmatch, cells)) and all(map(_PLAIN.fullmatch, cells)):
@@ -54,7 +54,7 @@ class Compactor:
         return False
 
     def as_fractions(self, strings: Arrow) -> Arrow:
-        """Floats, if each cell is a plain finite number or is missing. Else the same strings."""
+        """Convert strings to floats, but only if each is a plain finite number or missing."""
         cells = arrow.trim(strings)
         filled = ~arrow.among(cells, self.nulls)
         if self.mark == "comma":
@@ -66,7 +66,7 @@ class Compactor:
         return arrow.from_numpy(values) if np.isfinite(values[filled]).all() else strings
 
     def as_integers(self, chunk: Arrow) -> Arrow:
-        """Integers, if each cell is spelt as its number is or is missing. Else the same strings."""
+        """Convert strings to integers, but only if each is spelt as its number or missing."""
         chunk = arrow.whole(chunk)
         if not all(map(_INTEGER.fullmatch, set(chunk[:8].to_pylist()).difference(self._missing))):
             return chunk

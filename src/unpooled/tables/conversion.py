@@ -42,7 +42,7 @@ class Conversion:
         self._converted: dict[Target, _Converted] = {}
 
     def first_fault(self, target: Target, rows: Rows) -> tuple[int, str, Fault] | None:
-        """Of these rows' most severe faults, the first: its place among them, and its cell."""
+        """Find the first of the gravest faults in these rows, with its place and its cell."""
         if not (found := self.severities(target, rows)).any():
             return None
         at = int(found.argmax())
@@ -51,7 +51,7 @@ class Conversion:
         return at, self.cells.cell(row), next(fault for fault in faults if fault.cells[0])
 
     def severities(self, target: Target, rows: Rows) -> NDArray[np.uint8]:
-        """Of each row's fault, and 0 for none. It is empty if no row of the column has one."""
+        """Return each row's severity, or 0. The array is empty if the column has no fault."""
         severity = self._convert(target).severity
         return (
             np.zeros(0, np.uint8) if severity is None else severity.read(rows, np.uint8, _or_zero)
@@ -66,7 +66,7 @@ class Conversion:
         return values.read(rows, np.float64, self._days if parsed_dates else self.format.values)
 
     def codes(self, code: Callable[[str, str], int], missing: int) -> Cells:
-        """For each row, the `code` of its level's key and spelling."""
+        """Return `code(key, spelling)` for each row's level, or `missing` if it has none."""
         codes = Cells(self.cells.spill)
         for _, run in self.cells.runs():
             levels = self.format.levels(run)
@@ -78,7 +78,7 @@ class Conversion:
 
     @cached_property
     def dictionary(self) -> Dictionary | None:
-        """None if the distinct cells are too many to hold under a memory limit."""
+        """List the distinct cells, or give None if they are too many for the memory limit."""
         known: dict[tuple[str, str], int] = {}
         size = 0
 

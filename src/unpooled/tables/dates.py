@@ -66,14 +66,14 @@ def has_short_year(cell: str) -> bool:
 
 
 def date_like(lower: Arrow) -> Mask:
-    """Which lower-case cells have the shape of a date, whether or not that day exists."""
+    """Mark the lower-case cells that have the shape of a date, even if there is no such day."""
     digits = arrow.matches(lower, ".*[0-9].*[-/. a-z].*[0-9].*")
     # Compiling the full pattern takes longer than converting a short column.
     return arrow.matches(lower, _DATE_LIKE) if digits.any() else digits
 
 
 def iso(days: float) -> str:
-    """The date, and the time of day if it is not midnight."""
+    """Spell a date as ISO 8601 does, with the time of day unless it is midnight."""
     moment = str(np.datetime64(round(float(days) * 86_400_000), "ms"))
     return moment.removesuffix(".000").removesuffix("T00:00:00")
 
@@ -92,7 +92,7 @@ class Dates:
         self.ambiguous: Mask = ~np.isnan(both).any(axis=1) & (both[:, 0] != both[:, 1])
 
     def proves(self, order: Order) -> Mask:
-        """The cells that are dates in this order and not in the other."""
+        """Mark the cells that are dates in this order and not in the other."""
         other: Order = "mdy" if order == "dmy" else "dmy"
         return ~np.isnan(self.values[order]) & np.isnan(self.values[other])
 
@@ -124,7 +124,7 @@ def _days(year: str, month: str, day: str) -> float:
 
 
 def _time_of_day(text: str) -> float:
-    """As a fraction of a day, in UTC where an offset is given."""
+    """Return a time as a fraction of a day, in UTC where an offset is given."""
     found = _TIME.fullmatch(text)
     if found is None:
         return np.nan

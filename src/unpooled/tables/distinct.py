@@ -19,7 +19,7 @@ _EXACT_NUMBER = r"\x00-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
 
 
 def dictionary_of(strings: Arrow) -> Arrow:
-    """The form in which text is stored: dictionary-encoded, with an empty cell for a null."""
+    """Dictionary-encode strings for storage, with an empty cell for a null."""
     strings = arrow.whole(strings.cast(pa.large_string()))
     if strings.null_count:
         strings = strings.fill_null(arrow.from_strings([""])[0])
@@ -50,14 +50,14 @@ class DistinctCells:
         return list(arrow.select(self.values, chosen).to_pylist())
 
     def rows(self, chosen: Mask) -> int:
-        """How many rows hold one of the chosen values."""
+        """Count the rows that hold one of the chosen values."""
         return int(self._counts @ chosen)
 
     def matches(self, pattern: str) -> Mask:
         return arrow.matches(self.values, pattern)
 
     def spelt(self, *spellings: str) -> Mask:
-        """The values that are one of these, whatever their letter case."""
+        """Mark the values that are one of these, whatever their letter case."""
         return arrow.among(self.lower, [spelling.strip().lower() for spelling in spellings])
 
     @cached_property

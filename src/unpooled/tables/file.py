@@ -90,7 +90,7 @@ class InputFile:
         self._warning = ""
 
     def binary(self) -> BinaryIO:
-        """The unpacked bytes, for formats that are not read from front to back."""
+        """Open the unpacked bytes, for formats that are not read from front to back."""
         storage = self.job.storage
         if self._compression is None:
             return self._open()
@@ -130,7 +130,7 @@ class InputFile:
             yield self._clean(rest + b"\n")
 
     def remark_on_encoding(self) -> None:
-        """Called once all the text has been read."""
+        """Note the encoding, or warn of it, once all the text has been read."""
         if self._warning:
             self.remarks.warn(self._warning)
         else:
@@ -240,7 +240,7 @@ class InputFile:
 
 
 def _read_pipe(path: Path, name: str, storage: Storage) -> bytes:
-    """A pipe can be read only once."""
+    """Take in all of a pipe, since it can be read only once."""
     held = io.BytesIO()
     with path.open("rb") as stream:
         while chunk := stream.read(BLOCK_BYTES):

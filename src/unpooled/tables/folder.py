@@ -36,7 +36,7 @@ _MOST_ALIKE = 3
 
 
 def table_files(folder: Path) -> list[Path]:
-    """In natural order, part-2 before part-10, with each sub-folder's files in its place."""
+    """List the files in natural order, part-2 before part-10, going into sub-folders."""
     try:
         files = list(_walk(folder, {folder.resolve(): folder}))
     except OSError as error:
@@ -97,14 +97,14 @@ class Concatenation:
 
     def _add_constant(self, part: RawTable, name: str, value: str, remarks: Remarks) -> None:
         n_rows = len(part.rows.numbers)
-        own = next((c for n, c in part.columns.items() if name_key(n) == name_key(name)), None)
-        if own is None:
+        held = next((c for n, c in part.columns.items() if name_key(n) == name_key(name)), None)
+        if held is None:
             part.columns[name] = column = Cells(self._job.spill)
             cell = arrow.from_strings([value])[0]
             for start in range(0, n_rows, cells.RUN_ROWS):
                 column.append(pa.repeat(cell, min(cells.RUN_ROWS, n_rows - start)))
             remarks.note(f"column {quoted(name)} from the names of sub-folders")
-        elif len(own) and level_key(first := own.cell(0)) != level_key(value):
+        elif len(held) and level_key(first := held.cell(0)) != level_key(value):
             remarks.warn(
                 f"used the file's own column {quoted(name)}, which starts with "
                 f"{quoted(first)} where its folder's name says {quoted(value)}"
@@ -128,7 +128,7 @@ class Concatenation:
 
 
 def _partition_of(file: Path, folder: Path) -> list[tuple[str, str]]:
-    """The columns that Hive-style `key=value` sub-folders give all the rows of a file."""
+    """Return the columns that Hive-style `key=value` sub-folders give all the rows of a file."""
     pairs = [name.partition("=") for name in file.relative_to(folder).parts[:-1]]
     return [
         (unquote(key), "" if value == _HIVE_NULL else unquote(value))

@@ -32,7 +32,7 @@ _SCALARS = (str, bytes, bool, np.bool_, dt.date, dt.time, np.datetime64, *_NUMBE
 
 
 def is_frame(obj: object) -> bool:
-    """Whether this is a pandas or polars DataFrame, or an Arrow table or record batch."""
+    """Say whether this is a pandas or polars DataFrame, or an Arrow table or record batch."""
     return _library(obj) is not None
 
 
@@ -42,7 +42,7 @@ def from_frame(
     options: ReadOptions = ReadOptions(),  # noqa: B008
     partial: bool = False,
 ) -> Table:
-    """The columns of a frame. The index of a pandas frame is not among them."""
+    """Make a table of a frame's columns. The index of a pandas frame is not among them."""
     library = _library(frame)
     if library is None:
         raise InputError(
@@ -72,7 +72,7 @@ def from_frame(
 
 
 def column_from_values(values: ArrayLike, name: str, source: str) -> Column:
-    """A column of a one-dimensional array. `None` as text, and `NA` among codes, are levels."""
+    """Make a column of a flat array. `None` as text, and `NA` among codes, are levels."""
     if isinstance(values, list | tuple) and len(set(map(type, values))) > 1:
         array = np.array(values, object)  # NumPy would turn NaN among strings into "nan"
     elif isinstance(values, np.ma.MaskedArray):
@@ -87,7 +87,7 @@ def column_from_values(values: ArrayLike, name: str, source: str) -> Column:
 
 
 def as_table(matrix: Matrix, names: Iterable[str] | None = None) -> Table:
-    """A dense matrix as columns, named x0, x1 and so on unless names are given."""
+    """Turn a dense matrix into columns, named x0, x1 and so on unless names are given."""
     names = names or (f"x{index}" for index in range(matrix.values.shape[1]))
     columns = [
         column_from_values(values, name, matrix.source)
@@ -103,7 +103,7 @@ def as_table(matrix: Matrix, names: Iterable[str] | None = None) -> Table:
 def named_columns(
     given: Iterable[object], cells_at: Callable[[int], Cells], remarks: Remarks
 ) -> dict[str, Cells]:
-    """The columns by their names, less those that have none."""
+    """Return the columns by their names, less those that have none."""
     names = [_name(name) for name in given]
     check_names(names, remarks.source)
     usable = {}
@@ -167,7 +167,7 @@ def append_in_zone(cells: Cells, instants: Arrow, zone: str) -> None:
 
 
 def append_objects(cells: Cells, items: Sequence[object]) -> None:
-    """None is missing. Numbers stay exact, also where they stand among text."""
+    """Add Python objects. None is missing, and numbers stay exact even among text."""
     kinds = set(map(type, items)) - {type(None)}
     odd = [k.__name__ for k in kinds if not issubclass(k, _SCALARS) and k.__name__ != "NAType"]
     if odd:
@@ -182,7 +182,7 @@ def append_objects(cells: Cells, items: Sequence[object]) -> None:
 
 
 def spell(item: object) -> str:
-    """The text that reads back as this value."""
+    """Return the text that reads back as this value."""
     if isinstance(item, str):
         return item
     if item is None or type(item).__name__ in ("NAType", "NaTType"):

@@ -32,7 +32,7 @@ class Layout(NamedTuple):
 def find_layout(
     head: list[Record], hints: Hints, header_line: int | None, remarks: Remarks, word: str
 ) -> Layout:
-    """`head` holds the first records that are not empty; `word` is "line" or "row"."""
+    """Find the header among the first records that are not empty. `word` is "line" or "row"."""
     if not head:
         after = f" from {word} {header_line} on" if header_line else ""
         raise InputError(f"{remarks.source} is empty{after}.")
@@ -69,7 +69,7 @@ def find_layout(
 
 
 def is_index_name(name: str) -> bool:
-    """Whether pandas made this name up for the row index."""
+    """Say whether pandas made this name up for the row index."""
     return re.fullmatch(r"unnamed: 0(?:\.\d+)?|__index_level_\d+__", name_key(name)) is not None
 
 
@@ -81,7 +81,7 @@ def check_names(names: Sequence[str], place: str) -> None:
 
 
 def by_name(names: Mapping[int, str], cells_at: Callable[[int], Cells]) -> dict[str, Cells]:
-    """The columns at these places. A repeated name is an error only once it is used."""
+    """Map names to the columns at their places. A repeated name is an error once it is used."""
     places: dict[str, list[int]] = {}
     for index, name in names.items():
         places.setdefault(name_key(name), []).append(index)
@@ -104,7 +104,7 @@ def _check_given(names: Sequence[str]) -> None:
 
 
 def _header_by_names(rows: "_Head", hints: Hints, place: str) -> int | None:
-    """The first line that holds the wanted names. The rows below it are not looked at."""
+    """Find the first line that holds the wanted names, without looking at the rows below."""
     if hints.columns:
         at = _comments(rows, hints)
         return at if at < len(rows.cells) and hints.is_header(rows.cells[at]) else None
@@ -119,7 +119,7 @@ def _header_by_names(rows: "_Head", hints: Hints, place: str) -> int | None:
 
 
 def _comments(rows: "_Head", hints: Hints) -> int:
-    """How many lines at the top are marked as comments and are too short to be rows."""
+    """Count the lines at the top that are marked as comments and are too short to be rows."""
     count = 0
     for row in rows.cells:
         if len(row) >= len(hints.columns) or not row[0].startswith(_COMMENT_MARKS):
@@ -187,7 +187,7 @@ def _is_word(cell: str) -> bool:
 
 
 def _counts_from_zero(row: list[str]) -> bool:
-    """The header that pandas writes for columns without names."""
+    """Say whether this is 0, 1, 2, ..., which pandas writes for columns without names."""
     return len(row) > 2 and row == [str(number) for number in range(len(row))]
 
 
@@ -214,7 +214,7 @@ class _Head:
         self._width = max(sum(map(bool, row)) for row in self.cells if len(row) == fields)
 
     def named_header(self) -> int | None:
-        """The record that holds most of the wanted names, with no row of data above it."""
+        """Find the record that holds most of the wanted names, with no row of data above it."""
         best, best_count = None, 0
         for at, row in enumerate(self.cells[:_MAX_TITLES] if self._wanted else []):
             count = len(self._wanted & set(map(name_key, row)))
@@ -226,7 +226,7 @@ class _Head:
         return best
 
     def likely_header(self) -> int:
-        """The first wide record, or a wider one soon after it that is clearly a header."""
+        """Find the first wide record, or a wider one soon after it that is clearly a header."""
         count = min(len(self.cells), _MAX_TITLES)
         first = next((at for at in range(count) if not self.is_narrow(at)), 0)
         if first and self.is_data(first) and self.heads_values(first - 1) >= 2:
@@ -250,7 +250,7 @@ class _Head:
         return values > 0 or 2 * self._recurring(at) >= len(row)
 
     def heads_values(self, at: int) -> int:
-        """In how many columns this record has a word and those below have numbers or dates."""
+        """Count the columns in which this record has a word above numbers or dates."""
         count = 0
         for index, cell in enumerate(self.cells[at][:200]):
             below = [c for c in self._below(at, index, 20) if c.lower() not in _NO_VALUE]
@@ -258,7 +258,7 @@ class _Head:
         return count
 
     def cannot_be_data(self, at: int) -> bool:
-        """Whether this is a title in a file without a header, and not a row that is too short."""
+        """Say whether this is a title in a file without a header, rather than a short row."""
         first = self.cells[at][0]
         if len(self._hints.columns) < 2 or self._filled[at] >= self._width or not _is_word(first):
             return False
@@ -269,7 +269,7 @@ class _Head:
         return self._filled[at] == 1 and over_values and first[0].isalpha()
 
     def _holds_names(self, at: int) -> bool:
-        """Whether wanted names stand here as names: `y` can also be an answer, and `1` a number."""
+        """Say whether wanted names stand here as names. A `y` can also be an answer."""
         row = self.cells[at]
         found = [index for index, cell in enumerate(row) if name_key(cell) in self._wanted]
         others = [index for index, cell in enumerate(row) if cell and index not in found]
@@ -306,9 +306,9 @@ class _Head:
         return sum(self._recurs(at, index) for index, cell in enumerate(row) if cell)
 
     def _recurs(self, at: int, index: int) -> bool:
-        """Whether another row, which is no copy of this one, has the same cell in this column."""
-        own = self.cells[at]
-        return any(row[index : index + 1] == [own[index]] and row != own for row in self.cells)
+        """Say whether a different row has the same cell in this column."""
+        cells = self.cells[at]
+        return any(row[index : index + 1] == [cells[index]] and row != cells for row in self.cells)
 
     def _below(self, at: int, index: int, count: int) -> list[str]:
         rows = self.cells[at + 1 : at + 1 + count]

@@ -85,7 +85,7 @@ class FormatClues:
             self.units[unit] += text.rows(numerals.with_unit(unit) & filled & numerals.like)
 
     def _kind(self, sample: DistinctCells, filled: Mask) -> Kind:
-        """What most of the filled cells are. The rest are then mistakes, and not categories."""
+        """Say what most of the filled cells are. The rest are then mistakes, not categories."""
         numbers, like = self.rows["number"], sample.numerals.like
         if not filled.any():
             return "empty"
@@ -114,7 +114,7 @@ class TableFormat:
         self._evidence: dict[tuple[Cells, tuple[str, ...]], FormatClues] = {}
 
     def options_with(self, codes: tuple[str, ...]) -> ReadOptions:
-        """The options for a column that has these spellings of missing of its own."""
+        """Return the options for a column that has these further spellings of missing."""
         every = (*self.options.missing_values, *codes)
         return replace(self.options, missing_values=every) if codes else self.options
 
@@ -145,23 +145,25 @@ class TableFormat:
         return (self._is_thinly_proven(seen) and self.options.decimal) or self._mark
 
     def _is_thinly_proven(self, seen: FormatClues) -> bool:
-        """Whether fewer cells prove the table's mark than it makes into thousands here."""
+        """Say whether fewer cells prove the table's mark than it makes into thousands here."""
         if self._mark is None or any(cells.mark for cells in self._columns):
             return False
         commas = seen.rows["open comma"]
         thousands = commas if self._mark == "point" else seen.rows["open mark"] - commas
-        proofs = sum(own.rows[self._mark] for own in self._of_kind("number"))
+        proofs = sum(clues.rows[self._mark] for clues in self._of_kind("number"))
         return 0 < proofs < min(thousands, _MANY_NUMBERS)
 
-    def _doubt(self, seen: FormatClues, own: Mark | None) -> str:
-        if own is None and seen.rows["open mark"] and self._is_thinly_proven(seen):
+    def _doubt(self, seen: FormatClues, column_mark: Mark | None) -> str:
+        if column_mark is None and seen.rows["open mark"] and self._is_thinly_proven(seen):
             cell, other = ("1.100", "point") if self._mark == "comma" else ("1,100", "comma")
             return (
                 f"has cells like {cell}, which were read as 1100, since a few cells elsewhere have "
                 f"a decimal {self._mark}. If they are 1.1, pass --decimal {other}."
             )
         stored = any(cells.mark == "point" for cells in self._columns)
-        if own == "comma" and (stored or any(c.rows["point"] for c in self._of_kind("number"))):
+        if column_mark == "comma" and (
+            stored or any(c.rows["point"] for c in self._of_kind("number"))
+        ):
             return (
                 'has cells like "1,2", which were read as 1.2, though other cells have decimal '
                 "points. If they list ticked boxes, pass --categorical {name}."
@@ -190,7 +192,7 @@ class TableFormat:
 
 
 def sample_of(cells: Cells) -> DistinctCells:
-    """The first distinct cells of a column, and any later ones that tell what is missing."""
+    """Return a column's first distinct cells, and any later ones that tell what is missing."""
     sample, full = None, False
     for _, run in cells.runs():
         if not isinstance(run, DistinctCells):

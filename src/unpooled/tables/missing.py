@@ -29,13 +29,13 @@ _COUNTS = "[1-9](?:[^0-9.,].*)?|[^0-9.,].*"
 
 
 def among_levels(sample: DistinctCells) -> tuple[str, ...]:
-    """The spellings of missing in a column of categories. Beside a plus, a dash is a level."""
+    """Return the spellings of missing among categories. Beside a plus, a dash is a level."""
     dashes = () if sample.matches(SIGNS).any() else DASHES
     return *MISSING, *NOT_AVAILABLE, *dashes, *(() if sample.matches(SUFFIX).any() else EXTENDED)
 
 
 def doubtful(text: DistinctCells, kind: str, filled: Mask) -> Mask:
-    """The distinct cells that could as well be a level as missing."""
+    """Mark the distinct cells that could as well be a level as missing."""
     cells = text.spelt("none")
     if cells.any() and not _none_could_answer(text, kind, filled):
         cells = np.zeros_like(cells)
@@ -51,7 +51,7 @@ def doubtful(text: DistinctCells, kind: str, filled: Mask) -> Mask:
 
 
 def _none_could_answer(text: DistinctCells, kind: str, filled: Mask) -> bool:
-    """Beside True and False, dates or measurements, `None` is what Python writes for missing."""
+    """Say whether `None` could be an answer here, rather than Python's word for missing."""
     if kind == "yesno":
         return not text.spelt("true", "false")[filled].all()
     if kind == "number":  # children: None, 1, 2, 3+

@@ -30,7 +30,7 @@ def check_cells(file: InputFile, what: str, cells: int) -> None:
 def number_cells(
     values: Floats, labels: Mapping[float, str], missing: Sequence[tuple[float, float]]
 ) -> Cells:
-    """`missing` has the lowest and the highest code of each range, which may be the same."""
+    """Store numbers with their labels. `missing` has the two ends of each range of codes."""
     codes = [code for code in labels if any(low <= code <= high for low, high in missing)]
     for low, high in missing:
         whole = high - low <= _WIDEST_LISTED and low % 1 == 0 == high % 1
@@ -48,7 +48,7 @@ def without_missing(values: Floats, missing: Sequence[tuple[float, float]]) -> F
 
 
 def text_cells(values: Sequence[Any], labels: Mapping[str, str], missing: Sequence[str]) -> Cells:
-    """What is not a string is missing."""
+    """Store strings with their labels. Any value that is not a string is missing."""
     gone = {code.strip() for code in missing}
     kept = [text if isinstance(text, str) and text.strip() not in gone else "" for text in values]
     cells = Cells.of(arrow.from_strings(kept))
@@ -57,7 +57,7 @@ def text_cells(values: Sequence[Any], labels: Mapping[str, str], missing: Sequen
 
 
 def factor_cells(codes: Floats, levels: Sequence[str]) -> Cells:
-    """From each row's place among the levels, which counts from 1 and is NaN for a missing cell."""
+    """Store a factor from each row's place among the levels, from 1, or NaN if it is missing."""
     texts = np.array(["", *levels], object)[np.nan_to_num(codes).astype(np.intp)]
     cells = Cells.of(arrow.from_strings(texts.tolist()))
     cells.codebook = Codebook.of_factor(levels)
@@ -65,7 +65,7 @@ def factor_cells(codes: Floats, levels: Sequence[str]) -> Cells:
 
 
 def date_cells(days: Floats, zone: str | None = None) -> Cells:
-    """From days since 1970, with NaN for a missing one. With a `zone`, they count in UTC."""
+    """Store dates from days since 1970, or NaN. With a `zone`, the days count in UTC."""
     absent, (first, last) = np.isnan(days), _YEARS_1_TO_9999
     if ((days < first) | (days >= last)).any():
         return Cells.refused("dates outside the years 1 to 9999")

@@ -65,12 +65,12 @@ class Numerals:
             self.ambiguous = grouped & ~exact
             return
         self.like = arrow.matches(cells, NUMBER_LIKE) | exact
-        if not arrow.matches(cells, "[-+0-9.,eE]*")[self.like].all():
+        if self.like.any() and not arrow.matches(cells, "[-+0-9.,eE]*")[self.like].all():
             self._set_units_aside()
         self.fits = {mark: arrow.matches(self._bare, rule) for mark, rule in GRAMMAR.items()}
         self.readable = self.fits["point"] | self.fits["comma"]
-        marked = arrow.matches(self._bare, ".*[.,].*")
-        self.ambiguous = self.fits["point"] & self.fits["comma"] & marked & ~exact
+        both = self.fits["point"] & self.fits["comma"] & ~exact
+        self.ambiguous = both & arrow.matches(self._bare, ".*[.,].*") if both.any() else both
 
     def _set_units_aside(self) -> None:
         cells = arrow.replace(self._bare, "\u2212|^\u2013", "-")
@@ -79,7 +79,7 @@ class Numerals:
         self._units = arrow.replace(cells, f"(?s)^.*?{_UNIT}.*$|^.*$", r"\1")
 
     def proves(self, mark: Mark) -> Mask:
-        """The cells that are numbers with this decimal mark and not with the other."""
+        """Mark the cells that are numbers with this decimal mark and not with the other."""
         return self.fits[mark] & ~self.fits[OTHER_MARK[mark]] & ~self._exact
 
     def with_unit(self, unit: str) -> Mask:
@@ -93,7 +93,7 @@ class Numerals:
         return list(arrow.select(self._units, cells & self.like).unique().to_pylist())
 
     def spellings(self, mark: Mark, cells: Mask) -> list[str]:
-        """Those of these cells that are numbers without a unit, written plainly; else ""."""
+        """Spell these cells plainly if they are numbers without a unit, and else as ""."""
         fits = self.like & self.fits[mark] & self.with_unit("") & cells
         plain = np.full(len(fits), "", object)
         if fits.any():
@@ -101,7 +101,7 @@ class Numerals:
         return list(plain[cells])
 
     def _plain(self, mark: Mark) -> Arrow:
-        """The cells with a decimal point and nothing between their digits."""
+        """Return the cells with a decimal point and nothing between their digits."""
         group = "," if mark == "point" else "."
         cells = self._bare
         if self._units is not None or pc.any(pc.match_substring(cells, group)).as_py():
@@ -111,7 +111,7 @@ class Numerals:
         return pc.if_else(arrow.from_numpy(self._exact), self._bare, cells)
 
     def values(self, mark: Mark) -> Floats:
-        """NaN where a cell is no number."""
+        """Return the numbers as read with this mark, and NaN where a cell is no number."""
         if mark not in self._values:
             values = arrow.parse_floats(self._plain(mark), self.fits[mark] | self._exact)
             values[self.with_unit("%")] /= 100

@@ -35,7 +35,7 @@ class ReadOptions:
         object.__setattr__(self, "blank_as_no", _entries(self.blank_as_no))
 
     def missing_by_column(self, names: Iterable[str]) -> dict[str | None, list[str]]:
-        """--missing-values by the key of each column that it names, and by None for all.
+        """Group --missing-values by the key of each column that it names, and None for all.
 
         >>> ReadOptions(missing_values=("-9", "Drinks=98,99")).missing_by_column(["drinks"])
         {None: ['-9'], 'drinks': ['98', '99']}
@@ -60,7 +60,7 @@ class ReadOptions:
 
 
 def _entries(given: Any) -> tuple[str, ...]:
-    """From Python the option may also be one value, or a dict from a column to its values."""
+    """Turn an option into its entries. In Python it may also be one value, or a dict."""
     if isinstance(given, Mapping):
         return tuple(
             f'{column}="' + value.replace('"', '""') + '"'
@@ -72,7 +72,7 @@ def _entries(given: Any) -> tuple[str, ...]:
 
 
 def _scoped(entry: str, keys: Collection[str]) -> Iterator[tuple[str | None, str]]:
-    """Each value, with the column that was last named before it. A name may hold "=" and ","."""
+    """Yield each value with the column last named before it. A name may hold "=" and ","."""
     column = None
     for sign in re.finditer("=", entry):
         if (key := name_key(entry[: sign.start()].strip(' "'))) in keys:
@@ -103,12 +103,12 @@ class Hints:
         return {name_key(name) for name in (*self.columns, *self.expect)}
 
     def is_header(self, cells: Sequence[str]) -> bool:
-        """Whether this line, taken by itself, is the header."""
+        """Say whether this line, taken by itself, is the header."""
         found = self.wanted() & {name_key(form) for c in cells for form in (c, c.lstrip("#"))}
         return 2 * len(found) > len(self.columns) if self.columns else found == self.wanted()
 
     def names_for(self, width: int) -> list[str]:
-        """The names of a file without a header, whose rows have this many cells."""
+        """Return the names of a file without a header, whose rows have this many cells."""
         optional = name_key(self.optional or "")
         fewer = [name for name in self.columns if name_key(name) != optional]
         return fewer if width == len(fewer) else list(self.columns)

@@ -24,7 +24,7 @@ ANSWERS = {
 
 
 def names_in(text: str) -> list[str]:
-    """A list with commas. A name that holds a comma goes in double quotes, as in a CSV file."""
+    """Split a list at its commas. A name that holds one goes in double quotes, as in CSV."""
     line = text.replace("\r", " ").replace("\n", " ")
     return [
         name.strip() for name in next(csv.reader([line], skipinitialspace=True)) if name.strip()
@@ -46,7 +46,7 @@ def name_key(text: str) -> str:
 
 
 def level_key(text: str) -> str:
-    """Like `name_key`, and one key for every plain spelling of a number.
+    """Fold text as `name_key` does, and give every plain spelling of a number one key.
 
     >>> [level_key(text) for text in ("1.0", "+1", "0042", " Bern ")]
     ['1', '1', '0042', 'bern']
@@ -61,16 +61,16 @@ def level_key(text: str) -> str:
 
 
 def is_number(key: str) -> bool:
-    """Whether a level key spells a number. One with a leading zero is a code, and does not."""
+    """Say whether a level key spells a number. One with a leading zero is a code, and does not."""
     return re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", key) is not None
 
 
 def label_key(text: str) -> str:
-    """Like `level_key`, without a final full stop: `>50K.` and `>50K` are one class."""
+    """Return the `level_key` without a final full stop: `>50K.` and `>50K` are one class."""
     key = name_key(text)
     return level_key(key.removesuffix(".") or key)
 
 
 def yes_no(key: str) -> bool | None:
-    """The answer that a level key spells, or None if it is neither yes nor no."""
+    """Return the answer that a level key spells, or None if it is neither yes nor no."""
     return ANSWERS.get(key)

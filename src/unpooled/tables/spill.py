@@ -25,7 +25,7 @@ class SpillFile:
         weakref.finalize(self, _discard, self._file)
 
     def write(self, array: Arrow) -> int:
-        """The offset by which `read` finds the array."""
+        """Append an array, and return the offset by which `read` finds it."""
         batch, sink = pa.RecordBatch.from_arrays([array], [""]), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.schema) as writer:
             writer.write_batch(batch)
@@ -54,7 +54,7 @@ class SpillFile:
 
 
 def spill_file(storage: Storage) -> SpillFile | None:
-    """A new file if the storage has a memory limit."""
+    """Open a new file if the storage has a memory limit."""
     return SpillFile(storage) if isinstance(storage, DiskStorage) else None
 
 

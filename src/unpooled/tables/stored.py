@@ -22,7 +22,7 @@ def holds_infinity(chunk: Arrow) -> bool:
 
 
 def stored_values(chunk: Arrow) -> NDArray[Any]:
-    """The numbers, or days since 1970, with NaN for a null. This may be the chunk's own memory."""
+    """Return numbers or days since 1970, with NaN for a null. This may not be a copy."""
     kind, types = chunk.type, pa.types
     if types.is_null(kind):
         return np.full(len(chunk), np.nan)
@@ -34,7 +34,7 @@ def stored_values(chunk: Arrow) -> NDArray[Any]:
 
 
 def stored_spellings(chunk: Arrow) -> list[str]:
-    """Each cell as text that reads back as its value, and "" for a missing one."""
+    """Spell each cell so that it reads back as its value, with "" for a missing one."""
     if pa.types.is_integer(chunk.type):  # as floats, long ones would be rounded
         return ["" if value is None else str(value) for value in chunk.to_pylist()]
     spell = iso if holds_dates(chunk) else _spell_number

@@ -69,7 +69,7 @@ class Table:
         return self._columns.get(name_key(name))
 
     def require(self, name: str, flag: str) -> Column:
-        """The column that an option names."""
+        """Return the column that an option names."""
         if (column := self.find(name)) is None:
             raise InputError(
                 f"{self.source} has no column {quoted(name)}, which {flag} names. "
@@ -82,7 +82,7 @@ class Table:
 
     @property
     def gaps(self) -> int:
-        """How many lines between a file's first row and its last begin no row."""
+        """Count the lines between a file's first row and its last that begin no row."""
         return sum(file.gaps() for file in self._locations.files)
 
     def take(self, rows: NDArray[np.intp]) -> "Table":
@@ -94,7 +94,7 @@ class Table:
         return Table(columns, taken[id(self._locations)], self._remarks(), self.storage)
 
     def with_column(self, column: Column) -> "Table":
-        """A table with this column added, or put in the place of the one with its name."""
+        """Return a table with this column added, or put in the place of the one with its name."""
         if len(column) != self.n_rows:
             raise InputError(
                 f"{self.source} has {self.n_rows} rows; {quoted(column.name)} has {len(column)}."
@@ -102,16 +102,16 @@ class Table:
         return self.with_columns([column])
 
     def with_columns(self, columns: Sequence[Column]) -> "Table":
-        """A table with these columns in the places of those with their names."""
+        """Return a table with these columns in the places of those with their names."""
         merged = self._columns | {name_key(column.name): column for column in columns}
         return Table(list(merged.values()), self._locations, self._remarks(), self.storage)
 
     def without(self, name: str) -> "Table":
-        kept = [own for key, own in self._columns.items() if key != name_key(name)]
+        kept = [column for key, column in self._columns.items() if key != name_key(name)]
         return Table(kept, self._locations, self._remarks(), self.storage)
 
     def with_missing(self, codes: Mapping[str, Sequence[str]]) -> "Table":
-        """A table in which these values are missing, in each of the named columns that it has."""
+        """Return a table in which these values are missing, in the named columns that it has."""
         found = ((self.find(name), values) for name, values in codes.items())
         return self.with_columns([c.with_missing(values) for c, values in found if c is not None])
 
@@ -187,7 +187,7 @@ def _ticks(column: Column, formats: TableFormat, hints: Hints) -> Column:
 def _report_absent(
     name: str, value: str, columns: Mapping[str, Cells], remarks: Remarks, hints: Hints
 ) -> None:
-    """--missing-values has `name=value`, and the table has no such column."""
+    """Refuse or warn of `name=value` in --missing-values, where there is no such column."""
     texts = (text for cells in columns.values() for text in cells.texts())
     if not hints.rowwise and any(text.spelt(f"{name}={value}").any() for text in texts):
         return

@@ -55,7 +55,7 @@ class Grid:
 
 
 def tidy(grid: Grid, has_header: bool, remarks: Remarks, rowwise: bool) -> RawTable:
-    """Units and footers are known by the rows round them, so `rowwise` only warns of them."""
+    """Drop what is not data. Under `rowwise`, only warn of what other rows give away."""
     if has_header:
         grid = _without_units(_without_repeated_headers(grid, remarks), remarks, rowwise)
     grid = _without_footer(grid, remarks, rowwise)
@@ -80,7 +80,7 @@ def _named_columns(grid: Grid, remarks: Remarks) -> dict[str, Cells]:
 
 
 def _without_repeated_headers(grid: Grid, remarks: Remarks) -> Grid:
-    """Files that were joined end to end keep their headers."""
+    """Drop the headers that files keep when they are joined end to end."""
     named = [(n, c) for n, c in zip(grid.names, grid.columns, strict=True) if name_key(n)]
     texts, spellings = [column for _, column in named], [name for name, _ in named]
     suspect = np.full(len(grid), bool(named))
@@ -113,7 +113,7 @@ def _say_skipped(place: str, what: str, remarks: Remarks, kept: bool) -> None:
 
 
 def _without_units(grid: Grid, remarks: Remarks, keep: bool) -> Grid:
-    """A row under the header with only dashes, or units in brackets, is part of the header."""
+    """Drop a row under the header that has only dashes, or units in brackets."""
     if len(grid) < 2:
         return grid
     cells = [column.cell(0) for column in grid.columns]
@@ -132,7 +132,7 @@ def _without_footer(grid: Grid, remarks: Remarks, keep: bool) -> Grid:
 
 
 def _footer(grid: Grid, row: int, remarks: Remarks) -> str | None:
-    """What this last row is, if it is no data. A row that is only suspect stays, with a warning."""
+    """Say what this last row is, if it is no data. A doubtful row stays, with a warning."""
     cells = [column.cell(row) for column in grid.columns]
     filled = [index for index, cell in enumerate(cells) if cell]
     if not filled or len(cells) < 2:
@@ -162,7 +162,7 @@ def _count(column: Cells, cell: str) -> int:
 
 
 def _sums_columns(grid: Grid, row: int, filled: list[int], at_least: int) -> bool:
-    """Whether this row's numbers are the sums of those above: all, or any if it says "total"."""
+    """Say whether this row's numbers, or any if it says "total", add up those above."""
     sums = 0
     for index in filled[:50]:
         column = grid.columns[index]
@@ -183,7 +183,7 @@ def _sums_columns(grid: Grid, row: int, filled: list[int], at_least: int) -> boo
 
 
 def _last_and_sum(column: Cells, row: int) -> tuple[float, float, int, bool]:
-    """This row's number; of those above, the sum, how many are not 0, and whether one equals it."""
+    """Return this row's number, the sum above, how many of those are not 0, and if it recurs."""
     comma = any(text.numerals.proves("comma").any() for text in column.texts())
     value = float(_rough_numbers(column.run_at(row), comma)[0])
     total, nonzero, recurs = 0.0, 0, False
@@ -205,7 +205,7 @@ def _rough_numbers(run: DistinctCells | arrow.Arrow, comma: bool) -> Floats:
 
 
 def _warn_of_subtotals(grid: Grid, remarks: Remarks) -> None:
-    """A row that says "total" and leaves empty a column which every other row fills."""
+    """Warn of a row that says "total" and leaves empty a column which all others fill."""
     for column in grid.columns[:3]:
         rows = column.where(lambda text: text.matches(f"(?i){_TOTAL}(?:[ :].*)?|.* total"))
         if not rows[:-1].any():

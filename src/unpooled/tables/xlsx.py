@@ -47,7 +47,7 @@ def _workbook_part(archive: zipfile.ZipFile) -> str:
 
 
 def hidden_faults(archive: zipfile.ZipFile, sheet: str, place: str) -> dict[tuple[int, int], str]:
-    """The error cells and uncomputed formulas of an .xlsx sheet, by row and column from 0.
+    """Find the error cells and uncomputed formulas of a sheet, by row and column from 0.
 
     calamine gives both as empty cells. It also allocates the whole rectangle round the filled
     cells, and ends the process if it cannot, so that size is checked here first.
@@ -72,7 +72,7 @@ def hidden_faults(archive: zipfile.ZipFile, sheet: str, place: str) -> dict[tupl
 
 
 def _sheet_xml(archive: zipfile.ZipFile, sheet: str) -> Iterator[bytes]:
-    """The sheet in pieces that end after a row. Nothing for a format other than .xlsx."""
+    """Yield the sheet in pieces that end after a row, or nothing unless it is .xlsx."""
     if not (part := _workbook_part(archive)):
         return
     folder, name = posixpath.split(part)

@@ -95,7 +95,7 @@ def _read_rows(
 
 
 def _opening(file: InputFile) -> tuple[str, int, str]:
-    """The first part of the text that matters, the line that it starts on, and the separator."""
+    """Return the start of the text from the header on, its first line, and the separator."""
     options, hints, opening = file.options, file.hints, b""
     with closing(file.blocks(_OPENING_BYTES)) as blocks:
         first = next(blocks, b"")
@@ -114,7 +114,7 @@ def _opening(file: InputFile) -> tuple[str, int, str]:
 
 
 def _separator_of_header(text: str, hints: Hints) -> str:
-    """What divides the first line that holds the wanted names. Without a header, a comma."""
+    """Find what divides the first line with the wanted names, or else take a comma."""
     lines = [line for line in text.split("\n", HEAD_RECORDS)[:HEAD_RECORDS] if line.strip()]
     for line in lines[: 1 if hints.columns else None]:
         widths = {}
@@ -156,7 +156,7 @@ def _line_after(head: list[Record], layout: Layout) -> int:
 
 
 def _names_of_fields(layout: Layout, sample: list[Record], text: str) -> list[str]:
-    """One name for each field of a row; header and rows may differ in empty fields at the end."""
+    """Give each field of a row a name. Header and rows may differ in empty last fields."""
     names = layout.names
     if not sample:
         return names
@@ -173,7 +173,7 @@ def _names_of_fields(layout: Layout, sample: list[Record], text: str) -> list[st
 
 
 def _has_r_row_names(rows: list[list[str]], text: str) -> bool:
-    """R's write.table starts each row with a quoted row number that has no field in the header."""
+    """Say whether rows start with the quoted row numbers of R's write.table."""
     if not text.startswith('"') or not all(re.fullmatch("[0-9]{1,12}", row[0]) for row in rows):
         return False
     rising = all(int(a[0]) < int(b[0]) for a, b in pairwise(rows))
@@ -181,7 +181,7 @@ def _has_r_row_names(rows: list[list[str]], text: str) -> bool:
 
 
 def _check_unnamed(grid: Grid, remarks: Remarks) -> None:
-    """A value under no name is what a stray separator earlier in its row leaves behind."""
+    """Refuse a value under no name, which a stray separator earlier in its row leaves."""
     first = next((index for index, name in enumerate(grid.names) if name), 0)
     for index in range(first, len(grid.names)):
         if not grid.names[index] and not (blank := grid.columns[index].blank()).all():

@@ -40,7 +40,7 @@ class _Rows(NamedTuple):
 
 
 def recognises(file: InputFile) -> bool:
-    """Whether the first line that holds more than a label holds `index:value` pairs."""
+    """Say whether the first line that holds more than a label holds `index:value` pairs."""
     # A label and a time of day look like LIBSVM, so the options for a header have the last word.
     options, hints = file.options, file.hints
     if options.header_line or options.separator is not None or (hints.rowwise and hints.columns):

@@ -26,7 +26,7 @@ def recognises(file: InputFile) -> bool:
 
 
 def read(file: InputFile) -> RawTable:
-    """Arrow holds a page of each column that it is reading, so it is given one at a time."""
+    """Read one column at a time, since Arrow holds a page of each column that it is reading."""
     from pyarrow import parquet
 
     file.remarks.note("Parquet")
@@ -63,7 +63,7 @@ def _column(opened: Any, field: Any, column: Cells) -> Cells:
 
 
 def _text_rows(opened: Any, name: str) -> int:
-    """A batch size for cells of unknown length; the metadata give only their packed size."""
+    """Choose a batch size for text from its first cells. Metadata give only a packed size."""
     if opened.metadata.num_rows <= _FIRST_TEXT_ROWS:
         return cells.RUN_ROWS
     first = next(opened.iter_batches(_FIRST_TEXT_ROWS, columns=[name], use_threads=False), None)

@@ -94,7 +94,7 @@ def _frames(found: RObject, name: str = "") -> Iterator[tuple[str, RObject]]:
 
 
 def _count_rows(frame: RObject) -> int:
-    """R stores the row names 1 to n as NA and n."""
+    """Count a data frame's rows. R stores the row names 1 to n as NA and n."""
     names = frame.attributes["row.names"]
     is_count = names.type == INTEGER and len(names.values) == 2 and np.isnan(names.numbers()[0])
     return abs(int(names.numbers()[1])) if is_count else len(names.values)
@@ -115,7 +115,7 @@ def _choose(frames: dict[str, RObject], file: InputFile) -> RObject:
     if wanted is not None:
         names = [wanted] if wanted in frames else []
     else:
-        holding = [n for n, own in frames.items() if expected <= _name_keys(own)]
+        holding = [n for n, frame in frames.items() if expected <= _name_keys(frame)]
         names = holding or list(frames)
     if len(names) != 1:
         lack = "several data frames" if wanted is None else f"no data frame {quoted(wanted)}"

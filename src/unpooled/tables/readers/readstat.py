@@ -145,7 +145,7 @@ def _damaged(source: str) -> InputError:
 
 
 def _check_transport(content: bytes, source: str) -> None:
-    """The library would take the headers of a second table for rows of the first."""
+    """Refuse a file that is cut off, or whose second table would be read as rows."""
     if (members := content.count(_MEMBER)) > 1:
         raise InputError(f"{source} holds {members} tables. Export the one that is needed alone.")
     if len(content) % _TRANSPORT_RECORD:
@@ -153,7 +153,7 @@ def _check_transport(content: bytes, source: str) -> None:
 
 
 def _add_sas_labels(columns: list[_Column], file: InputFile) -> None:
-    """SAS keeps labels in a catalogue of formats, which a column refers to by name."""
+    """Give the columns their labels from SAS's catalogue of formats, if it is there."""
     stem = re.sub(r"(?i)\.(gz|bz2|xz)$", "", file.path.name)
     names = (Path(stem).with_suffix(".sas7bcat").name, "formats.sas7bcat")
     beside = map(file.path.with_name, names)
@@ -170,7 +170,7 @@ def _add_sas_labels(columns: list[_Column], file: InputFile) -> None:
 
 
 def _format_name(shown: str) -> str:
-    """Without the width and the full stop that may follow it, as in `SEX8.`."""
+    """Strip the width and the full stop that may follow a format's name, as in `SEX8.`."""
     return shown.rstrip("0123456789.").upper()
 
 
@@ -197,7 +197,7 @@ def _cells(column: _Column, form: _Format) -> Cells:
 
 
 def _days(values: Floats, shown: str, form: _Format) -> Floats | None:
-    """Days since 1970, if the column is shown as dates. A week or a month becomes its first day."""
+    """Return days since 1970 if the column is shown as dates. A period becomes its first day."""
     for pattern, per_day in form.dates.items():
         if re.fullmatch(pattern, shown):
             return values / per_day + int(np.datetime64(form.epoch).astype(np.int64))

@@ -17,11 +17,11 @@ import pyreadstat
 def parse(
     content: bytes, function: str, most_cells: int, options: dict[str, Any]
 ) -> dict[str, Any]:
-    """The library sets aside memory for all the rows that a header claims, so that comes first."""
+    """Parse a file, but first check its size, since the library allocates all it claims."""
     read = getattr(pyreadstat, function)
     if function == "read_sas7bcat":
         formats = read(io.BytesIO(content), **options)[1].value_labels
-        return {"formats": {name: [*own.items()] for name, own in formats.items()}}
+        return {"formats": {name: [*labels.items()] for name, labels in formats.items()}}
     options |= {"output_format": "dict"}
     about = read(io.BytesIO(content), metadataonly=True, **options)[1]
     rows, width = about.number_rows or 0, about.number_columns
@@ -45,8 +45,8 @@ def _column(name: str, values: Any, about: Any) -> dict[str, Any]:
         "kind": kind,
         "shown": about.original_variable_types[name] or "",
         "labels": [*about.variable_value_labels.get(name, {}).items()],
-        "missing": [(own["lo"], own["hi"]) for own in about.missing_ranges.get(name, ())],
-        "texts": [own or "" for own in values] if kind == "string" else [],
+        "missing": [(span["lo"], span["hi"]) for span in about.missing_ranges.get(name, ())],
+        "texts": [text or "" for text in values] if kind == "string" else [],
         "numbers": b"" if kind == "string" else np.array(values, np.float64).tobytes(),
     }
 

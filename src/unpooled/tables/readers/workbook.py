@@ -88,7 +88,7 @@ def _cells(items: list[Any]) -> Cells:
 
 
 def _load(file: InputFile, wanted: str | None) -> list[_Sheet]:
-    """The wanted sheet, or else every visible one."""
+    """Load the wanted sheet, or else every visible one."""
     file.check_unstreamed("a workbook")
     with file.binary() as stream:
         data = stream.read()
