@@ -63,6 +63,17 @@ def from_strings(items: Iterable[str | bytes]) -> Arrow:
     return builder.finish().cast(pa.large_string())
 
 
+def to_bytes(strings: Arrow) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    """Return the offsets, from 0, and the bytes of strings that have no nulls."""
+    strings = whole(strings)
+    dtype = np.int64 if strings.type == pa.large_string() else np.int32
+    _, ends, data = strings.buffers()
+    if data is None or not len(strings):
+        return np.zeros(len(strings) + 1, dtype), np.empty(0, np.uint8)
+    offsets = np.frombuffer(ends, dtype, strings.offset + len(strings) + 1)[strings.offset :]
+    return offsets - offsets[0], np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]]
+
+
 def is_text(kind: Any) -> bool:
     return bool(kind in (pa.string(), pa.large_string(), pa.string_view()))
 

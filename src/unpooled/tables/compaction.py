@@ -27,6 +27,7 @@ _PROOF = {
 }
 _PLAIN = re.compile("(?!0[0-9])[-+.,0-9eE]+")
 _INTEGER = re.compile("-?[0-9]+")
+_MINUS, _ZERO, _NINE = b"-09"
 
 
 class Compactor:
@@ -70,15 +71,23 @@ class Compactor:
         chunk = arrow.whole(chunk)
         if not all(map(_INTEGER.fullmatch, set(chunk[:8].to_pylist()).difference(self._missing))):
             return chunk
-        is_code = arrow.to_mask(pc.starts_with(chunk, "0")) & (arrow.lengths(chunk) > 1)
-        unusual = is_code | ~arrow.to_mask(pc.ascii_is_decimal(chunk))
-        others, absent = arrow.select(chunk, unusual), np.zeros_like(unusual)
-        absent[unusual] = arrow.among(others, self._missing)
-        if not (absent[unusual] | arrow.matches(others, "-[1-9][0-9]*")).all():
+        # Arrow's tests of each string would add a quarter to the time of reading such a file.
+        offsets, data = arrow.to_bytes(chunk)
+        absent = offsets[1:] == offsets[:-1]
+        if len(data) and (data.min() < _MINUS or data.max() > _NINE):
+            absent = arrow.among(chunk, self._missing)
+        filled = arrow.select(chunk, ~absent)
+        offsets, data = arrow.to_bytes(filled)
+        zeros = (data[offsets[:-1]] == _ZERO) & (np.diff(offsets) > 1)  # they mark a code
+        if (
+            zeros.any()
+            or data.max(initial=0) > _NINE
+            or (data[1:][data[:-1] == _MINUS] == _ZERO).any()
+        ):
             return chunk
         try:
-            found = arrow.to_numpy(arrow.select(chunk, ~absent).cast(pa.int64()), np.int64)
-        except pa.ArrowInvalid:  # a number has over 63 bits
+            found = arrow.to_numpy(filled.cast(pa.int64()), np.int64)
+        except pa.ArrowInvalid:
             return chunk
         greatest = max(int(found.max(initial=0)), -int(found.min(initial=0)) - 1)
         values = np.zeros(len(chunk), np.min_scalar_type(-greatest - 1))
