@@ -8,7 +8,7 @@ from typing import Any
 def main(way: str, path: str) -> None:
     if way == "ours":
         from unpooled.models.linear.fit import prepare
-        from unpooled.models.penalised.models import SVM
+        from unpooled.models.penalised.support_vectors import SVM
         from unpooled.models.registry import make_study
         from unpooled.runs.protocol import begin
         from unpooled.runs.simulation import Simulation

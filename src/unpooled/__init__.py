@@ -26,7 +26,12 @@ if TYPE_CHECKING:
         OneClassSVM,
         Perceptron,
     )
-    from unpooled.estimators.regression import CoxPH, LinearRegression, PoissonRegressor
+    from unpooled.estimators.regression import (
+        CoxPH,
+        LinearRegression,
+        NegativeBinomialRegressor,
+        PoissonRegressor,
+    )
     from unpooled.estimators.simulating import simulate
     from unpooled.estimators.splitter import PartyKFold
     from unpooled.estimators.trees import (
@@ -48,6 +53,7 @@ __all__ = [
     "InputError",
     "LinearRegression",
     "LogisticRegression",
+    "NegativeBinomialRegressor",
     "OneClassSVM",
     "PartyKFold",
     "PeerError",
@@ -67,7 +73,9 @@ _HOMES = {
     "join": "joining",
     "load": "loading",
     "simulate": "simulating",
-    **dict.fromkeys(("CoxPH", "LinearRegression", "PoissonRegressor"), "regression"),
+    **dict.fromkeys(
+        ("CoxPH", "LinearRegression", "NegativeBinomialRegressor", "PoissonRegressor"), "regression"
+    ),
     **dict.fromkeys(
         ("C45Classifier", "GradientBoostingClassifier", "GradientBoostingRegressor"), "trees"
     ),

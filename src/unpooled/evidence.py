@@ -58,6 +58,7 @@ class Training(msgspec.Struct, frozen=True, kw_only=True):
     unvaried: tuple[str, ...] = ()  # the levels in which the outcome never varies
     events: int | None = None  # of a survival model
     clusters: int | None = None
+    dispersion: float | None = None  # of a negative binomial: the variance is mean + this * mean**2
     collinear: tuple[str, ...] = ()  # the columns whose weights cannot be told apart
 
 

@@ -97,6 +97,10 @@ class Rows:
         features = self.features
         return features if isinstance(features, np.ndarray) else np.asarray(features.toarray())
 
+    def with_ones(self) -> Floats:
+        """Return the dense table with a last column for the intercept."""
+        return np.column_stack([self.dense(), np.ones(len(self))])
+
     def with_executor(self, executor: Executor) -> "Rows":
         return self if executor is self.executor else replace(self, executor=executor)
 

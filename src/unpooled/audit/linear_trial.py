@@ -128,7 +128,11 @@ class LinearTrial(Trial):
         final = cast(LinearPredictor, self.outcome.model.predictor) if self.outcome else None
         rounds = self.outcome.model.training.rounds if self.outcome else 0
         own = [self._trained[name] for name in members]
-        return View(links, self.names, self.design, final.weights if final else None, own, rounds)
+        solver, weights = (
+            self.family.solver(self.design.task.study),
+            final.weights if final else None,
+        )
+        return View(links, self.names, self.design, solver, weights, own, rounds)
 
     def _knowledge(self, members: Sequence[str]) -> Knowledge:
         own = [self.truths[name] for name in members]

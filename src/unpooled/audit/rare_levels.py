@@ -126,7 +126,8 @@ class _Problem:
     def _derivatives(self, unknowns: Floats) -> Floats:
         """By output, start, row and round."""
         scores = unknowns @ self.gains.transpose(0, 2, 1)[:, np.newaxis] + self.base_scores
-        return self.loss.terms(scores, self.targets, self.widths).derivatives * self.sample_weights
+        derivatives: Floats = self.loss.terms(scores, self.targets, self.widths).derivatives
+        return derivatives * self.sample_weights
 
     def _misfit(self, derivatives: Floats) -> Floats:
         sums = derivatives.sum(axis=2).transpose(1, 0, 2).reshape(derivatives.shape[1], -1)

@@ -2,7 +2,7 @@
 
 from unpooled.audit.trial import Trial
 from unpooled.errors import InputError
-from unpooled.models.linear.cures import has_dates
+from unpooled.models.linear.other_levels import has_dates
 from unpooled.study.privacy import Privacy
 from unpooled.text import listed
 

@@ -14,16 +14,19 @@ import numpy as np
 from unpooled.arrays import Floats, Indices
 from unpooled.arrays.rows import Rows
 from unpooled.evidence import Bins
+from unpooled.models.linear.base import Solver
 from unpooled.models.linear.design import Design
-from unpooled.models.linear.likelihood import Curve
-from unpooled.models.penalised.intervals import Inference, hessian_in
+from unpooled.models.penalised.intervals import Inference
 from unpooled.models.penalised.summed_gradients import Step
-from unpooled.models.regression.protocol import Step as NewtonStep
+from unpooled.models.regression.newton import Step as NewtonStep
+from unpooled.models.regression.solver import NewtonSolver
 from unpooled.models.relays.online import LearnerState, OnlineLearner
 from unpooled.models.relays.protocol import Handover, RoundEnd
+from unpooled.models.relays.solvers import Relay
 from unpooled.protocols.link import Slot
 from unpooled.runs.simulation import MemoryLink
 from unpooled.schema.types import Block, Category, Schema
+from unpooled.stats.clear_newton import Sums
 from unpooled.wire import codec
 
 T = TypeVar("T")
@@ -87,6 +90,7 @@ class View:
     members: Sequence[MemoryLink]
     names: Sequence[str]
     design: Design  # only its public parts are used
+    solver: Solver
     weights: Floats | None  # the final model
     own: Sequence[Rows]  # those that each member trained on
     last_round: int
@@ -121,7 +125,7 @@ class View:
 
     @cached_property
     def streams(self) -> list[Stream]:
-        if self.design.task.study.relays:
+        if isinstance(self.solver, Relay):
             return [_stream(group) for group in self._relay_updates()]
         seen = [one for training in self._trainings for one in training]
         return [_stream(seen)] if seen else []
@@ -130,7 +134,7 @@ class View:
     def training(self) -> Stream | None:
         """The exact summed gradients of one training on all rows, and not on a fold."""
         study = self.design.task.study
-        if study.relays or study.privacy.adds_noise or not self._trainings:
+        if isinstance(self.solver, Relay) or study.privacy.adds_noise or not self._trainings:
             return None
         seen = self._trainings[0 if study.privacy.has_guard else -1]
         return _stream(seen) if seen else None
@@ -155,15 +159,14 @@ class View:
 
     @cached_property
     def curvature(self) -> HessianShare | None:
-        if self.design.task.study.solver == "newton":
+        if isinstance(self.solver, NewtonSolver):
             rounds = list(self._newton_rounds())
             return HessianShare(rounds[-1][0], *rounds[-1][2][2:]) if rounds else None
         number, inference = self._told("intervals", Inference)
         if inference is None or inference.total is None:
             return None
         rest = self._outsiders(inference.total, number, "hessian")
-        size = self.design.schema.inputs + 1
-        return HessianShare(number, rest[1 : 1 + size], hessian_in(rest, size))
+        return HessianShare(number, *Sums.unflatten(rest, self.design.schema.inputs + 1)[2:])
 
     @cached_property
     def score_bins(self) -> ScoreBins | None:
@@ -186,7 +189,7 @@ class View:
     @cached_property
     def _trainings(self) -> list[list[_Seen]]:
         """The summed gradients of each training."""
-        if self.design.task.study.solver == "newton":
+        if isinstance(self.solver, NewtonSolver):
             seen = self._newton_rounds()
             return [[_Seen(k, own.gradient[None], at[None], _SHARP) for k, at, own in seen]]
         trainings: list[list[_Seen]] = []
@@ -204,7 +207,7 @@ class View:
             proposal = step.proposal
         return trainings
 
-    def _newton_rounds(self) -> Iterator[tuple[int, Floats, Curve]]:
+    def _newton_rounds(self) -> Iterator[tuple[int, Floats, Sums]]:
         """Each round with its weights, and the outsiders' sums there."""
         weights, size = None, self.design.schema.inputs + 1
         for number in self._rounds[1:]:
@@ -214,7 +217,9 @@ class View:
                 break
             if weights is not None and step.total is not None:
                 rest = self._outsiders(step.total, number, "newton")
-                yield number, weights, Curve.unflatten(rest, size)
+                weight, loss, gradient, hessian = Sums.unflatten(rest, len(weights))
+                sums = Sums(weight, loss, gradient[:size], hessian[:size, :size])
+                yield number, weights[:size], sums
             weights = step.weights
 
     def _relay_updates(self) -> list[list[_Seen]]:

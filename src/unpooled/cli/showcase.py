@@ -24,8 +24,9 @@ from unpooled.models.linear.objective import class_targets
 from unpooled.models.linear.predictor import LinearPredictor
 from unpooled.models.model import Model
 from unpooled.models.model_file import load_model
-from unpooled.models.penalised.models import LOGISTIC, SVM
+from unpooled.models.penalised.support_vectors import SVM
 from unpooled.models.registry import make_study
+from unpooled.models.regression.logistic import LOGISTIC
 from unpooled.study.base import Study
 from unpooled.study.plan import plan_text
 from unpooled.system.files import save_file

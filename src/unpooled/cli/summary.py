@@ -40,6 +40,7 @@ def summary_fields(model: Model) -> dict[str, Any]:
         "left_out": msgspec.to_builtins(training.left_out),
         "events": training.events,
         "clusters": training.clusters,
+        "dispersion": training.dispersion,
         "objective": training.objective,
         "gap_bound": training.gap_bound,
         "privacy": model.study.privacy,

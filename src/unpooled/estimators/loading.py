@@ -24,6 +24,7 @@ _ESTIMATORS = (
     models.ElasticNet,
     regression.LinearRegression,
     regression.PoissonRegressor,
+    regression.NegativeBinomialRegressor,
     regression.CoxPH,
     trees.C45Classifier,
     trees.GradientBoostingClassifier,

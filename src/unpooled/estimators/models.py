@@ -19,7 +19,10 @@ from unpooled.evaluation.predict import inliers
 from unpooled.models.linear.family import chosen_study
 from unpooled.models.linear.predictor import LinearPredictor
 from unpooled.models.model import Model
-from unpooled.models.penalised import models as linear
+from unpooled.models.penalised import support_vectors
+from unpooled.models.penalised.elastic_net import ELASTIC_NET
+from unpooled.models.regression.logistic import LOGISTIC
+from unpooled.models.relays.perceptron import PERCEPTRON
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -91,7 +94,7 @@ class SVC(_Classifier):
     metric: str | None = None
     solver: str = DEFAULT_SOLVER
 
-    _family = linear.SVM
+    _family = support_vectors.SVM
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -105,7 +108,7 @@ class Perceptron(_Classifier):
 
     average: bool = False
 
-    _family = linear.PERCEPTRON
+    _family = PERCEPTRON
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -125,7 +128,7 @@ class LogisticRegression(Weighted, Probabilistic, Terms, _Classifier):
     l1_ratio: float = 0.0
     intervals: bool | None = None
 
-    _family = linear.LOGISTIC
+    _family = LOGISTIC
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -143,7 +146,7 @@ class SVR(LinearRegressor):
     epsilon: float = DEFAULTS.epsilon
     solver: str = DEFAULT_SOLVER
 
-    _family = linear.SVR
+    _family = support_vectors.SVR
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -162,7 +165,7 @@ class ElasticNet(LinearRegressor):
     solver: str = DEFAULT_SOLVER
     intervals: bool = False
 
-    _family = linear.ELASTIC_NET
+    _family = ELASTIC_NET
 
     def _adopt(self, model: Model, y: Any) -> Self:
         super()._adopt(model, y)
@@ -181,10 +184,10 @@ class OneClassSVM(OutlierMixin, Linear):  # type: ignore[misc]
     """
 
     nu: float = DEFAULTS.nu
-    kernel: str = linear.ONE_CLASS.defaults["kernel"]
+    kernel: str = support_vectors.ONE_CLASS.defaults["kernel"]
     solver: str = DEFAULT_SOLVER
 
-    _family = linear.ONE_CLASS
+    _family = support_vectors.ONE_CLASS
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"parties": True}
 
     def fit(self, X: Any, y: Any = None, *, parties: Any = None) -> Self:

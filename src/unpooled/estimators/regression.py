@@ -13,7 +13,10 @@ from unpooled.estimators.kinds import Weighted
 from unpooled.estimators.models import Linear, LinearRegressor, Terms
 from unpooled.evaluation.metrics import metrics_of, truth_of
 from unpooled.models.model import Model
-from unpooled.models.penalised import models as linear
+from unpooled.models.regression.family import STATISTICAL
+from unpooled.models.regression.least_squares import LINEAR
+from unpooled.models.regression.negative_binomial import NEGATIVE_BINOMIAL
+from unpooled.models.regression.poisson import POISSON
 from unpooled.models.survival.family import COX
 from unpooled.tables.frames import from_frame, is_frame
 from unpooled.tables.table import Matrix, Table
@@ -21,7 +24,7 @@ from unpooled.tables.table import Matrix, Table
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class _Statistical(Terms, Linear):
-    missing: str = str(linear.STATISTICAL["missing"])
+    missing: str = str(STATISTICAL["missing"])
     alpha: float | Sequence[float] | None = None
     intervals: bool | None = None
 
@@ -49,7 +52,7 @@ class LinearRegression(_Generalised):
     [2.0, 0.092]
     """
 
-    _family = linear.LINEAR
+    _family = LINEAR
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -63,7 +66,31 @@ class PoissonRegressor(_Generalised):
 
     positive: Sequence[Any] | None = None
 
-    _family = linear.POISSON
+    _family = POISSON
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class NegativeBinomialRegressor(_Generalised):
+    """Overdispersed counts: statsmodels' `NegativeBinomial` (NB2) on all rows.
+
+    The variance is mean + `dispersion_` * mean**2. `predict` gives the expected count.
+
+    >>> X, y = [[0]] * 6 + [[1]] * 6, [0, 0, 1, 1, 2, 8, 0, 1, 3, 4, 8, 20]
+    >>> fitted = NegativeBinomialRegressor().fit(X, y)
+    >>> round(fitted.intervals_[0]["rate_ratio"], 3), round(fitted.dispersion_, 2)
+    (3.0, 1.38)
+    """
+
+    _family = NEGATIVE_BINOMIAL
+
+    def _adopt(self, model: Model, y: Any) -> Self:
+        self.dispersion_ = model.training.dispersion
+        return super()._adopt(model, y)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -137,6 +137,11 @@ class Model(ModelRecord):
                 f"There are only {counted(training.clusters, 'cluster')}. With under "
                 f"{_MANY_CLUSTERS}, clustered errors tend to be too small."
             )
+        if training.dispersion == 0:
+            said.append(
+                "The counts show no overdispersion, so the dispersion is 0 and this is Poisson's "
+                "fit."
+            )
         if training.collinear:
             said.append(
                 f"There is collinearity among {listed(training.collinear)}, so their coefficients "

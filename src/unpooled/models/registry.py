@@ -11,7 +11,13 @@ from unpooled.errors import BeyondEngine, InputError
 from unpooled.models.describe.family import DESCRIBE
 from unpooled.models.family import Family
 from unpooled.models.migrations import with_older_defaults
-from unpooled.models.penalised import models as linear
+from unpooled.models.penalised.elastic_net import ELASTIC_NET
+from unpooled.models.penalised.support_vectors import ONE_CLASS, SVM, SVR
+from unpooled.models.regression.least_squares import LINEAR
+from unpooled.models.regression.logistic import LOGISTIC
+from unpooled.models.regression.negative_binomial import NEGATIVE_BINOMIAL
+from unpooled.models.regression.poisson import POISSON
+from unpooled.models.relays.perceptron import PERCEPTRON
 from unpooled.models.survival.family import COX
 from unpooled.models.trees import family as trees
 from unpooled.study.base import Study
@@ -21,18 +27,16 @@ from unpooled.study.privacy import Privacy, offer_of
 
 FAMILIES: dict[str, Family[Any]] = {}
 
-_MODES = (
-    "vertical",
-    "joint_scoring",
-    "leave_party_out",
-)  # to say that one is off is to say nothing
+_MODES = ("vertical", "joint_scoring", "leave_party_out")  # False is treated as not given
 
 
 def register(*families: Family[Any]) -> None:
     FAMILIES.update({family.name: family for family in families})
 
 
-register(*linear.MODELS, COX, *trees.MODELS, DESCRIBE)
+register(SVM, SVR, ONE_CLASS, PERCEPTRON, LOGISTIC, ELASTIC_NET, LINEAR, POISSON)
+register(NEGATIVE_BINOMIAL)
+register(COX, *trees.MODELS, DESCRIBE)
 
 
 def family_of(study: Study) -> Family[Any]:

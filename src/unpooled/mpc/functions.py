@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from unpooled.arrays import Floats
-from unpooled.mpc import arithmetic
+from unpooled.mpc import arithmetic, floating
 from unpooled.mpc.floating import HIGHEST, Exponent, inverse_sqrt
 from unpooled.mpc.ranges import UNIT, Range
 from unpooled.mpc.secret import (
@@ -97,6 +97,7 @@ NUMPY_CALLS.update(
     broadcast_to=_rearrangement(np.broadcast_to),
     diagonal=_rearrangement(np.diagonal),
     flip=_rearrangement(np.flip),
+    reshape=lambda x, shape: x.reshape(*shape),
     zeros_like=lambda x: 0 * x,
     ones_like=lambda x: 0 * x + 1,
 )
@@ -214,6 +215,17 @@ def logistic(x: Secret) -> tuple[Secret, Secret]:
         _ranged(chance.as_factor(), x, lambda range: UNIT),
         _ranged(softplus, x, lambda range: Range(0.0, max(range.high, 0.0) + 1)),
     )
+
+
+def softmax(scores: Secret) -> tuple[Secret, Secret]:
+    """Return the probabilities of the classes along the first axis, and minus their logarithms."""
+    behind = arithmetic.largest(scores) - scores
+    odds = arithmetic.decay(behind - arithmetic.ramps(behind - arithmetic.FLAT, rough=True)[0])
+    total = odds.rounded().sum(axis=0)[np.newaxis]
+    # The rough maximum lets the total stray a little beyond 1 and the number of classes.
+    bits = (len(scores) + 1).bit_length()
+    share = arithmetic.reciprocal(total.scaled(-bits), 0.99 * 2.0**-bits).scaled(-bits)
+    return odds * share, behind + floating.log(total, -1, bits)
 
 
 @answers("expit")

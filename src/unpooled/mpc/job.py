@@ -36,6 +36,10 @@ class Program(msgspec.Struct, frozen=True, kw_only=True):
         """Work out the figures, and leave them secret."""
         raise NotImplementedError
 
+    def modules(self) -> list[str]:
+        """List the modules that a fresh process must import in order to run it."""
+        return [type(self).__module__]
+
     def forecast(self, layouts: Sequence[Layout], engine: EngineName, roles: int) -> str:
         """Say the expected time and traffic in words, if they are worth a mention."""
         return ""

@@ -54,6 +54,8 @@ def summary(model: Model) -> dict[str, object]:
     for name, count in {"Events": training.events, "Clusters": training.clusters}.items():
         if count is not None:
             lines[name] = f"{count:,}"
+    if training.dispersion is not None:
+        lines["Dispersion"] = f"{training.dispersion:.4g}"
     if (ending := model.family.ending(model)) is None:
         lines["Columns"] = counted(schema.width, "encoded column")
     if classes := schema.label.classes:

@@ -24,9 +24,9 @@ class Hinge(Loss):
     kinked = True
     name = "hinge_loss"
 
-    def terms(self, scores: Floats, targets: Floats, width: Floats) -> Terms:
-        ramp = _ramp(self.margin - targets * scores, width)
-        return ramp._replace(derivatives=-targets * ramp.derivatives)
+    def terms(self, scores: Floats, labels: Floats, width: Floats) -> Terms:
+        ramp = _ramp(self.margin - labels * scores, width)
+        return ramp._replace(derivatives=-labels * ramp.derivatives)
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class EpsilonInsensitive(Loss):
     epsilon: float
     kinked = True
 
-    def terms(self, scores: Floats, targets: Floats, width: Floats) -> Terms:
-        over = _ramp(scores - targets - self.epsilon, width)
-        under = _ramp(targets - scores - self.epsilon, width)
+    def terms(self, scores: Floats, labels: Floats, width: Floats) -> Terms:
+        over = _ramp(scores - labels - self.epsilon, width)
+        under = _ramp(labels - scores - self.epsilon, width)
         return Terms(
             over.exact + under.exact,
             over.smooth + under.smooth,

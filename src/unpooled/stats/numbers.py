@@ -67,6 +67,21 @@ def logistic(x: Numbers) -> tuple[Numbers, Numbers]:
     return np.where(x < 0, odds, 1.0) / (1.0 + odds), np.log1p(odds) + np.maximum(x, 0.0)
 
 
+def softmax(scores: Numbers) -> tuple[Numbers, Numbers]:
+    """Return the probabilities of the classes along the first axis, and minus their logarithms."""
+    if isinstance(scores, Secret):
+        return functions.softmax(scores.unbounded)
+    behind = scores.max(axis=0) - scores
+    odds = np.exp(-behind)
+    total = odds.sum(axis=0)
+    return odds / total, behind + np.log(total)
+
+
+def divisor(x: Numbers) -> Numbers:
+    """Prepare a sum of terms above 0 to be divided by. A secret needs 20 binary digits for that."""
+    return x.checked(2.0**-20, 1e12) if isinstance(x, Secret) else x.clip(min=1e-100)
+
+
 def smooth(
     edges: Sequence[float],
 ) -> Callable[[Callable[[Floats], Sequence[Floats]]], Callable[[Numbers], Sequence[Numbers]]]:

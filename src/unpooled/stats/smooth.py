@@ -1,62 +1,48 @@
-"""The losses of least squares, and of logistic and Poisson regression."""
+"""The losses of least squares and of logistic regression, which penalised models share."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from unpooled.arrays import Flags, Floats
-from unpooled.stats.base import Loss, SmoothLoss, Terms
-from unpooled.stats.links import LOG, LOGIT
+from unpooled.arrays import Floats
+from unpooled.stats.base import Likelihood, Loss, Terms
+from unpooled.stats.links import LOGIT
+from unpooled.stats.numbers import Numbers, logistic, reused, softmax
 
 
-class Squared(SmoothLoss):
-    """(y - score)^2 / 2."""
+class Squared(Likelihood):
+    """Half the squared error."""
 
-    has_dispersion = True
+    has_scale = True
 
-    def derivatives(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats, Floats]:
-        residuals = scores - targets
-        return 0.5 * residuals**2, residuals, np.ones(residuals.shape)
-
-
-class Logistic(SmoothLoss):
-    """log(1 + exp(-y * score)), for y = +1 or -1."""
-
-    link, most_curvature, name = LOGIT, 0.25, "log_loss"
-    ratio = "odds"
-
-    def start(self, targets: Floats, mean: float) -> Floats:
-        return math.log(3) * targets
-
-    def derivatives(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats, Floats]:
-        margins = targets * scores
-        decay = np.exp(-np.abs(margins))
-        wrong = np.where(margins > 0, decay, 1.0) / (1.0 + decay)
-        return np.log1p(decay) - np.minimum(margins, 0.0), -targets * wrong, wrong * (1 - wrong)
+    def derivatives(self, scores: Numbers, labels: Numbers) -> tuple[Numbers, ...]:
+        residuals = reused(scores - labels)
+        return 0.5 * residuals**2, residuals, np.ones_like(residuals)
 
 
-class Poisson(SmoothLoss):
-    """Half the deviance of a count whose mean is exp(score)."""
+class Logistic(Likelihood):
+    """Minus the log of the probability of the row's class."""
 
-    link, name, ratio = LOG, "half_deviance", "rate"
+    link, most_curvature, name, ratio = LOGIT, 0.25, "log_loss", "odds"
 
-    def derivatives(self, scores: Floats, targets: Floats) -> tuple[Floats, Floats, Floats]:
-        means, logs = np.exp(scores), np.log(np.where(targets > 0, targets, 1.0))
-        return means - targets + targets * (logs - scores), means - targets, means
+    def derivatives(self, scores: Numbers, labels: Numbers) -> tuple[Numbers, ...]:
+        # By the chance of the other class, so that a row that is predicted well stays precise.
+        against = -labels
+        wrong, loss = logistic(against * scores)
+        return loss, against * wrong, wrong - wrong * wrong
 
-    def check_target(self, y: Floats) -> tuple[Flags, str]:
-        return y >= 0, "counts of 0 or more"
+    def start(self, labels: Floats, mean: Floats | float) -> Floats:
+        return math.log(3) * labels
 
 
 class Multinomial(Loss):
-    """Minus the log of the softmax at the row's class, which is the output where y = +1."""
+    """Minus the log of the softmax at the row's class, which is the output whose label is +1."""
 
     link, most_curvature, name, ties_outputs = LOGIT, 0.25, "log_loss", True
 
-    def terms(self, scores: Floats, targets: Floats, width: Floats) -> Terms:
-        own = targets > 0
-        shifted = scores - scores.max(axis=0)
-        odds = np.exp(shifted)
-        total = odds.sum(axis=0)
-        value = (np.log(total) - (shifted * own).sum(axis=0))[np.newaxis]
-        return Terms(value, value, value, odds / total - own)
+    def terms(self, scores: Numbers, labels: Numbers, width: Any) -> Terms:
+        is_class = 0.5 * (labels + 1)
+        chances, surprises = softmax(scores)
+        loss = (surprises * is_class).sum(axis=0)[np.newaxis]
+        return Terms(loss, loss, loss, chances - is_class)

@@ -12,7 +12,6 @@ import numpy as np
 from unpooled.arrays import Floats, Indices
 from unpooled.arrays.storage import storage_of
 from unpooled.stats.links import LinkFunction, LogLink, ProbabilityLink
-from unpooled.stats.smooth import Poisson
 
 LARGEST_LOSS = 36.0  # of one row, as in scikit-learn: a probability of 2e-16
 
@@ -65,7 +64,8 @@ def row_losses(scored: Scored, classes: int, link: LinkFunction) -> Floats:
     if not loss_names(classes, link):
         return np.zeros((0, len(truth)))
     if not isinstance(link, ProbabilityLink):
-        return 2 * Poisson().derivatives(np.log(scores.clip(1e-300)), truth)[0]
+        logs = np.log(np.where(truth > 0, truth, 1.0)) - np.log(scores.clip(1e-300))
+        return np.asarray(2 * (scores - truth + truth * logs))  # Poisson's deviance
     logs, is_class = link.log_inverse(scores.T).T, truth == np.arange(classes)[:, np.newaxis]
     log_loss = np.where(is_class, -logs, np.inf).min(axis=0).clip(max=LARGEST_LOSS)
     squares = np.square(np.exp(logs) - is_class).sum(axis=0) + (truth < 0)

@@ -9,28 +9,28 @@ import statsmodels.api as sm
 from scipy.special import xlogy
 
 from support import GUARDED, clinic, command, divided, error_of, result_of, saved
-from unpooled.models.penalised.models import GeneralisedLinear
 from unpooled.models.registry import FAMILIES, register
-from unpooled.stats.base import SmoothLoss
+from unpooled.models.regression.family import Regression
+from unpooled.stats.base import Likelihood
 from unpooled.stats.links import LOG
 
-STUDY = ["--label", "y", "--model", "counts", *GUARDED]
+STUDY = ["--label", "y", "--model", "counts", "--solver", "lbfgs", *GUARDED]
 
 
-class Poisson(SmoothLoss):
+class Poisson(Likelihood):
     link = LOG
 
     def derivatives(self, scores, targets):
         mean = np.exp(scores)
         return mean - targets * scores + xlogy(targets, targets) - targets, mean - targets, mean
 
-    def check_target(self, y):
+    def check_labels(self, y):
         return y >= 0, "labels of 0 or more"
 
 
 @pytest.fixture(autouse=True)
 def registered():
-    register(GeneralisedLinear("counts", Poisson()))
+    register(Regression("counts", Poisson()))
     yield
     del FAMILIES["counts"]
 

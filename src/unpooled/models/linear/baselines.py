@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -11,15 +11,13 @@ from unpooled.arrays import Features, Floats
 from unpooled.arrays.rows import Rows
 from unpooled.evidence import Metrics
 from unpooled.models.family import Contender
+from unpooled.models.linear.base import LinearModel, fit_alone
 from unpooled.models.linear.design import labelled_rows, outputs_of, statistics_of
-from unpooled.models.linear.objective import FeatureStatistics, Objective
+from unpooled.models.linear.gradient_steps import FEDAVG_ROUNDS, fedavg
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.predictor import LinearPredictor
-from unpooled.models.linear.solo import fit_alone
-from unpooled.models.linear.sums import summarise
 from unpooled.models.linear.task import Task
 from unpooled.models.model import Model
-from unpooled.models.penalised.momentum import proximal_step, stable_rate
 from unpooled.models.predictor import Predictor
 from unpooled.schema.encode import encode, unscaled
 from unpooled.schema.labels import class_weights
@@ -31,12 +29,7 @@ from unpooled.stats.links import IDENTITY
 from unpooled.stats.scoring import exact_metrics
 from unpooled.study.base import Study
 
-if TYPE_CHECKING:
-    from unpooled.models.linear.family import LinearFamily
-
-FEDAVG_ROUNDS = 100
 FEDAVG_RATES = (0.1, 0.3, 1.0, 3.0, 10.0)  # times a step that is stable for any table
-_BATCHES = 10
 
 
 class LinearBaselines:
@@ -44,12 +37,13 @@ class LinearBaselines:
 
     def __init__(
         self,
-        family: "LinearFamily",
+        family: LinearModel,
         model: Model,
         tables: Mapping[str, PartyTable],
         fedavg_rate: float | None,
     ) -> None:
         study = cast(LinearStudy, model.study)
+        self._solver = family.solver(study)
         self._schema = schema = _unrounded(model.schema, study, tables)
         objective = family.objective(study, outputs_of(model.schema))
         labelled = {name: _labelled(own, schema, study) for name, own in tables.items()}
@@ -71,7 +65,10 @@ class LinearBaselines:
         self.fedavg_rate = fedavg_rate or min(FEDAVG_RATES, key=self._fedavg_objective)
 
     def others(self) -> Iterator[tuple[str, Contender]]:
-        alone = {n: fit_alone(self._task, r) if len(r) else None for n, r in self._parts.items()}
+        alone = {
+            name: fit_alone(self._solver, self._task, rows) if len(rows) else None
+            for name, rows in self._parts.items()
+        }
         trained = {name: weights for name, weights in alone.items() if weights is not None}
         traffic = 2 * 8 * self.pooled.weights.size * (len(alone) - 1)
         weighings: dict[str, Callable[[str], float]] = {
@@ -117,14 +114,12 @@ class LinearBaselines:
     def _predictor(self, weights: Floats) -> LinearPredictor:
         return LinearPredictor(schema=self._schema, weights=weights)
 
-    def _reference(self, family: "LinearFamily", class_weights: Floats | None) -> Floats:
+    def _reference(self, family: LinearModel, class_weights: Floats | None) -> Floats:
         task, study, features = self._task, self._task.study, self._task.rows.features
         estimator, labels = family.reference(study, task.total_rows), task.truth_of(task.rows)
         lacks_a_class = study.classifies and 1 < len(np.unique(labels)) < task.objective.outputs
         if estimator is None or lacks_a_class:
-            weights = fit_alone(task, task.rows)
-            assert weights is not None
-            return weights
+            return self._solver.train_alone(task, task.rows)
         shared: dict[str, Any] = {"fit_intercept": study.intercept, "random_state": study.seed}
         if class_weights is not None:
             shared["class_weight"] = dict(enumerate(class_weights))
@@ -199,35 +194,3 @@ def pooled_rows(parts: Sequence[Rows]) -> Rows:
         np.hstack(sample_weights) if sample_weights else None,
         np.hstack(offsets) if offsets else None,
     )
-
-
-def fedavg(
-    objective: Objective,
-    statistics: FeatureStatistics,
-    parts: Sequence[Rows],
-    rate: float,
-    seed: int,
-) -> Floats:
-    """McMahan and others (2017): a local pass of minibatch steps, then the mean by size."""
-    random = np.random.default_rng(seed)
-    batches = [
-        [
-            part.take(rows)
-            for rows in np.array_split(random.permutation(len(part)), _BATCHES)
-            if len(rows)
-        ]
-        for part in parts
-    ]
-    weights = np.zeros((objective.outputs, len(statistics.mean) + 1))
-    widths = np.full(objective.problems, 1e-3 * statistics.score_scale)
-    for number in range(FEDAVG_ROUNDS):
-        step = rate * stable_rate(objective, statistics) * (1 - number / FEDAVG_ROUNDS)
-        models = []
-        for own in batches:
-            local = weights
-            for place in random.permutation(len(own)):
-                gradient = summarise(objective, own[place], local, widths)[0].gradient
-                local = proximal_step(objective, local - step * gradient / len(own[place]), step)
-            models.append(local)
-        weights = np.average(models, axis=0, weights=[len(part) for part in parts])
-    return weights

@@ -15,11 +15,12 @@ from unpooled.arrays import Floats, Indices
 from unpooled.arrays.rows import Rows
 from unpooled.errors import InputError
 from unpooled.evidence import Search
-from unpooled.models.linear.advice import cures
+from unpooled.models.linear.base import Solver
 from unpooled.models.linear.design import Design
+from unpooled.models.linear.objective import goes_by_loss
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.task import Fit, Task
-from unpooled.models.linear.training import train
+from unpooled.privacy.guard.advice import guard_at, what_would_work
 from unpooled.privacy.releases import Budget, ColumnTotals, HeldOutTotals, Release
 from unpooled.protocols.masked_sum import gather, masked_sum
 from unpooled.protocols.party import Party
@@ -30,6 +31,7 @@ from unpooled.protocols.validation import MOST_LOSS, Measured, measure
 from unpooled.schema.encode import Warn
 from unpooled.schema.types import Schema
 from unpooled.stats.base import Loss
+from unpooled.stats.cross_validation import CrossValidation, is_beaten
 from unpooled.stats.links import IDENTITY
 from unpooled.stats.scoring import binned_metrics
 from unpooled.text import counted, listed
@@ -39,20 +41,34 @@ _GRID = 2.0**20
 _COSTS = ("brier", "rmse")  # the metrics of which less is better
 
 
-async def search_and_train(party: Party[LinearStudy], design: Design) -> tuple[Fit, Search]:
+async def train(
+    party: Party[LinearStudy], solver: Solver, task: Task, budget: Budget | None = None
+) -> Fit:
+    """Train once, with a fresh history of rounds."""
+    party.history = []
+    return await solver.train(party, task, budget)
+
+
+async def search_and_train(
+    party: Party[LinearStudy], solver: Solver, design: Design
+) -> tuple[Fit, Search]:
     study, task = party.study, design.task
     check_metric(study, design.schema)
     metric = search_metric(study, task.objective.loss)
     alphas = study.alphas or (study.alpha,)
-    first = await train(party, task) if party.gate.withholds else None
+    first = await train(party, solver, task) if party.gate.withholds else None
     history = party.history
     scores: list[float] = []
     refused_by = first.refused_by if first else ()
     if not refused_by:
-        scores, refused_by = await _cross_validate(party, design, alphas)
+        scores, refused_by = await _cross_validate(party, solver, design, alphas)
     if not refused_by:
-        best = alphas[int(np.argmax(np.round(scores, 12)))]
-        fit = first if first and best == study.alpha else await train(party, task.with_alpha(best))
+        best = alphas[int(is_beaten(np.round(scores, 12)).argmin())]
+        fit = (
+            first
+            if first and best == study.alpha
+            else await train(party, solver, task.with_alpha(best))
+        )
         if fit.stopped != "guard":
             party.history = history if fit is first else party.history
             search = Search(best, metric, alphas, tuple(scores))
@@ -62,22 +78,18 @@ async def search_and_train(party: Party[LinearStudy], design: Design) -> tuple[F
     assert first is not None
     party.history = history
     party.listener.warn(
-        f"The guard at {listed(refused_by, quote=False)} cannot afford --cv, whose every fold and "
+        f"{guard_at(refused_by)} cannot afford --cv, whose every fold and "
         f"alpha is one more training on the same rows. This model has the first alpha, "
-        f"{study.alpha:g}. {cures(design.mpc_cure, 'fewer folds or alphas')}"
+        f"{study.alpha:g}. {what_would_work(design.mpc_cure, 'fewer folds or alphas')}"
     )
     return first, Search(study.alpha, metric, alphas, tuple(scores))
 
 
 def search_metric(study: LinearStudy, loss: Loss) -> str:
     """By default not accuracy: with a rare class, every alpha predicts the common one."""
-    if _goes_by_loss(study, loss):
+    if goes_by_loss(study, loss):
         return f"neg_{loss.name}"
     return f"neg_{study.metric}" if study.metric in _COSTS else study.metric or "r2"
-
-
-def _goes_by_loss(study: LinearStudy, loss: Loss) -> bool:
-    return study.metric in (None, loss.name) if study.classifies else loss.link is not IDENTITY
 
 
 def check_metric(study: LinearStudy, schema: Schema) -> None:
@@ -95,9 +107,9 @@ def warn_of_ties(search: Search, warn: Warn) -> None:
 
 
 async def _cross_validate(
-    party: Party[LinearStudy], design: Design, alphas: tuple[float, ...]
+    party: Party[LinearStudy], solver: Solver, design: Design, alphas: tuple[float, ...]
 ) -> tuple[list[float], tuple[str, ...]]:
-    """Each alpha's mean score over the folds, or the parties whose guards refused."""
+    """Return each alpha's mean score over the folds, or the parties whose guards refused."""
     task, count = design.task, party.study.cv or 0
     scope = party.next_round()
     folds = choose_folds(scope, len(task.rows)).astype(np.min_scalar_type(count))
@@ -106,32 +118,38 @@ async def _cross_validate(
     if party.study.privacy.adds_noise:
         purposes = zip(("fold gradients", "fold counts"), _SEARCH_SHARES, strict=True)
         budgets = [Budget(purpose, share, count * len(alphas)) for purpose, share in purposes]
-    scores = np.zeros((len(alphas), count))
-    for fold in range(count):
-        part = task.part(np.flatnonzero(folds != fold), task.total_rows - round(sizes[fold]))
-        held = task.rows.take(np.flatnonzero(folds == fold))
-        for place, alpha in enumerate(alphas):
-            fit = await train(party, part.with_alpha(alpha), budgets[0])
+    validation = CrossValidation(folds, count)
+    for size, (training, held_out) in zip(sizes, validation.splits(), strict=True):
+        part, held = task.part(training, task.total_rows - round(size)), task.rows.take(held_out)
+        scores = []
+        for alpha in alphas:
+            fit = await train(party, solver, part.with_alpha(alpha), budgets[0])
             if fit.weights is None or fit.stopped == "guard":
                 return [], fit.refused_by
             scope = party.next_round("fold")
-            if _goes_by_loss(task.study, task.objective.loss):
-                measured = await _measure_loss(
-                    scope, task, held, fit.weights, sizes[fold], budgets[1]
-                )
-                score = -(measured.metrics.get("loss") or 0.0)
-            else:
-                own, binning = design.task.scored(held, fit.weights), design.binning(fit.weights)
-                measured = await measure(scope, binning, own, budgets[1])
-                metrics, name = measured.metrics, task.study.metric or "r2"
-                if name == "auc" and not measured.refused_by:
-                    bins = await score_bins(scope, binning, own, own.scores[:, :0], None)
-                    metrics = binned_metrics(bins, IDENTITY, 1)
-                score = (metrics.get(name) or 0.0) * (-1 if name in _COSTS else 1)
-            if measured.refused_by:
-                return [], measured.refused_by
-            scores[place, fold] = score
-    return scores.mean(axis=1).tolist(), ()
+            score, refused_by = await _score(scope, design, held, fit.weights, size, budgets[1])
+            if refused_by:
+                return [], refused_by
+            scores.append(score)
+        validation.record(scores)
+    return validation.mean_scores().tolist(), ()
+
+
+async def _score(
+    scope: Scope, design: Design, held: Rows, weights: Floats, rows: float, budget: Budget | None
+) -> tuple[float, tuple[str, ...]]:
+    """Return the score on every party's `held` rows, and the parties whose guards refused."""
+    task = design.task
+    if goes_by_loss(task.study, task.objective.loss):
+        measured = await _measure_loss(scope, task, held, weights, rows, budget)
+        return -(measured.metrics.get("loss") or 0.0), measured.refused_by
+    scored, binning = task.scored(held, weights), design.binning(weights)
+    measured = await measure(scope, binning, scored, budget)
+    metrics, name = measured.metrics, task.study.metric or "r2"
+    if name == "auc" and not measured.refused_by:
+        bins = await score_bins(scope, binning, scored, scored.scores[:, :0], None)
+        metrics = binned_metrics(bins, IDENTITY, 1)
+    return (metrics.get(name) or 0.0) * (-1 if name in _COSTS else 1), measured.refused_by
 
 
 async def _fold_sizes(scope: Scope, task: Task, folds: Indices, count: int) -> Floats:

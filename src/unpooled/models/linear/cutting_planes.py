@@ -10,8 +10,8 @@ from collections import deque
 import numpy as np
 
 from unpooled.arrays import Floats
+from unpooled.models.linear.history import memory_length
 from unpooled.models.linear.objective import Objective
-from unpooled.models.penalised.curvature import memory_length
 
 _ROUNDING = 1e-12  # added to a relative bound, to cover floating-point error in its sums
 _FREE_RIDGE = 1e-3  # stands in for a free intercept's ridge, which makes the bound an estimate

@@ -12,6 +12,7 @@ from unpooled.arrays.rows import Rows
 from unpooled.arrays.storage import storage_of
 from unpooled.errors import InputError
 from unpooled.models.linear.extras import Extras, extras_of
+from unpooled.models.linear.messages import ONE_CLASS_ONLY
 from unpooled.models.linear.objective import (
     FeatureStatistics,
     Objective,
@@ -27,7 +28,7 @@ from unpooled.schema.party_table import PartyTable
 from unpooled.schema.scaling import transform
 from unpooled.schema.targets import labels_of
 from unpooled.schema.types import Fourier, Schema
-from unpooled.stats.base import SmoothLoss
+from unpooled.stats.base import Likelihood
 from unpooled.stats.binning import Binning
 from unpooled.stats.contrasts import Contrasts
 from unpooled.stats.links import IDENTITY
@@ -70,10 +71,7 @@ class Design:
         """The features of `own` are overwritten, unless they are the caller's."""
         total_rows, class_sizes, columns, label_moments = pooled
         if study.classifies and np.count_nonzero(class_sizes) < 2:
-            raise InputError(
-                "The rows that take part hold only one class, and a classifier needs two. "
-                "Check --label and --positive."
-            )
+            raise InputError(ONE_CLASS_ONLY)
         objective = objective_of(study, outputs_of(schema))
         schema = _completed(schema, study, objective, float(label_moments[0]))
         weights = class_weights(study, schema.label, class_sizes) if study.classifies else None
@@ -191,8 +189,8 @@ def statistics_of(
         return FeatureStatistics(mean, variance, 0.1 * float(np.sum(variance + mean**2)) or 1.0)
     statistics = FeatureStatistics(mean, variance, float(np.sqrt(label[1])) or 1.0)
     loss = objective.loss
-    if not (study.regresses and isinstance(loss, SmoothLoss)) or loss.link is IDENTITY:
+    if not (study.regresses and isinstance(loss, Likelihood)) or loss.link is IDENTITY:
         return statistics
     start = loss.link.link(label[0]) if objective.has_intercept else 0.0
-    curvature = loss.derivatives(np.array([start]), np.array([label[0]]))[2]
+    curvature = loss.in_the_clear(np.array([start]), np.array([label[0]]))[2]
     return replace(statistics, label_mean=label[0], start=start, curvature=float(curvature[0]))

@@ -4,36 +4,31 @@ Who sends what, who learns what, and what is assumed: see each protocol that thi
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from unpooled.errors import InputError, PrivacyError
 from unpooled.evidence import Evidence, Search, Training
 from unpooled.models.family import FittedModel
-from unpooled.models.linear.advice import advice_on, column_names, no_model_error, refusal
-from unpooled.models.linear.cross_validation import search_and_train
-from unpooled.models.linear.cures import dp_cure, mpc_cure
+from unpooled.models.linear.advice import advice_on, no_model_error
+from unpooled.models.linear.base import LinearModel
+from unpooled.models.linear.cross_validation import search_and_train, train
 from unpooled.models.linear.design import Design
+from unpooled.models.linear.messages import column_names
 from unpooled.models.linear.noisy_statistics import agree_on_noisy_statistics
 from unpooled.models.linear.options import LinearStudy
+from unpooled.models.linear.other_levels import dp_cure, mpc_cure
 from unpooled.models.linear.predictor import LinearPredictor
 from unpooled.models.linear.statistics import agree_on_statistics
 from unpooled.models.linear.task import Fit
-from unpooled.models.linear.training import train
 from unpooled.models.model import Model
-from unpooled.models.penalised.intervals import check_intervals, check_newton, intervals
-from unpooled.models.penalised.separation import separating
-from unpooled.models.regression.intervals import newton_intervals
+from unpooled.privacy.guard.advice import guard_error
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
 from unpooled.stats.contrasts import reference_error
 
-if TYPE_CHECKING:
-    from unpooled.models.linear.family import LinearFamily
 
-
-async def prepare(party: Party[LinearStudy], family: "LinearFamily", table: AgreedTable) -> Design:
+async def prepare(party: Party[LinearStudy], family: LinearModel, table: AgreedTable) -> Design:
     if party.study.privacy.adds_noise:
         design = await agree_on_noisy_statistics(party, table, family.objective)
     elif party.gate.withholds:
@@ -41,63 +36,57 @@ async def prepare(party: Party[LinearStudy], family: "LinearFamily", table: Agre
     else:
         design = await agree_on_statistics(party, table, family.objective)
     task = replace(design.task, rows=design.task.rows.with_executor(party.executor))
-    design = replace(design, task=task)
-    if party.study.solver == "newton":
-        check_newton(party, design)
-    elif party.study.intervals:
-        check_intervals(party, design)
+    design = await family.solver(party.study).prepare(party, replace(design, task=task))
     held = table.held_out
     return design if held is None else design.holding_out(held, party.listener.warn)
 
 
 async def _agree_under_guard(
-    party: Party[LinearStudy], family: "LinearFamily", table: AgreedTable
+    party: Party[LinearStudy], family: LinearModel, table: AgreedTable
 ) -> Design:
     study, schema, own = party.study, table.schema, table.own.table
     try:
         design = await agree_on_statistics(party, table, family.objective)
     except PrivacyError as error:
         mpc = mpc_cure(family, study, schema, own.n_rows, own, party.executor)
-        raise refusal(str(error), mpc, dp_cure(family, study, schema)) from None
+        raise guard_error(str(error), mpc, dp_cure(family, study, schema)) from None
     cure = mpc_cure(family, study, schema, design.task.total_rows, own, party.executor)
     return replace(design, mpc_cure=cure)
 
 
 async def train_and_conclude(
-    party: Party[LinearStudy], family: "LinearFamily", design: Design
+    party: Party[LinearStudy], family: LinearModel, design: Design
 ) -> FittedModel:
+    solver = family.solver(party.study)
     if not party.study.cv:
-        return await conclude(party, family, design, await train(party, design.task))
-    fit, search = await search_and_train(party, design)
+        return await _conclude(party, family, design, await train(party, solver, design.task))
+    fit, search = await search_and_train(party, solver, design)
     design = replace(design, task=design.task.with_alpha(search.alpha))
-    return await conclude(party, family, design, fit, search)
+    return await _conclude(party, family, design, fit, search)
 
 
-async def conclude(
+async def _conclude(
     party: Party[LinearStudy],
-    family: "LinearFamily",
+    family: LinearModel,
     design: Design,
     fit: Fit,
     search: Search | None = None,
 ) -> FittedModel:
-    """All that follows training."""
-    study, weights = party.study, fit.weights
+    """Validate the model, find its intervals, and say how training went."""
+    study, weights, solver = party.study, fit.weights, family.solver(party.study)
     if fit.unfit:
         unfit = np.isin(range(design.schema.width), fit.unfit)
         raise reference_error(design.schema, unfit, study.min_count)
     if weights is None:
-        raise no_model_error(fit, study, design.mpc_cure, dp_cure(family, study, design.schema))
+        raise no_model_error(fit, solver, design.mpc_cure, dp_cure(family, study, design.schema))
     if not np.isfinite(weights).all():
         raise InputError("The weights overflowed. Standardise the columns, or raise --alpha.")
-    validation = estimates = None
+    validation = None
     if design.held_out is not None:
         trained = LinearPredictor(schema=design.schema, weights=weights)
         validation = await family.validate(party, design, trained)
-    if study.intervals and study.solver == "newton":
-        estimates = newton_intervals(design, fit, party.listener.warn)
-    elif study.intervals:
-        fit, estimates = await intervals(party, design, fit)
-        weights = weights if fit.weights is None else fit.weights
+    fit, estimates, separating, collinear = await solver.conclude(party, design, fit)
+    weights = weights if fit.weights is None else fit.weights
     names = design.schema.encoded_names() if fit.aside else []
     training = Training(
         rows=design.task.total_rows,
@@ -106,10 +95,12 @@ async def conclude(
         objective=fit.objective,
         gap_bound=fit.gap_bound,
         settled=fit.settled,
-        separating=column_names(design.schema, separating(design, fit)),
+        separating=column_names(design.schema, separating),
         unvaried=tuple(names[k] for k in fit.aside if k not in design.rare),
-        collinear=column_names(design.schema, fit.collinear) if study.solver == "newton" else (),
+        collinear=column_names(design.schema, collinear),
         clusters=fit.optimum.clusters if fit.optimum else None,
+        events=fit.events,
+        dispersion=fit.dispersion,
         withheld=design.withheld,
         withheld_cells=design.withheld_cells,
     )
@@ -122,6 +113,6 @@ async def conclude(
         predictor,
         training,
         evidence,
-        tuple(advice_on(model, fit, design.task.statistics.score_scale, design.mpc_cure)),
+        tuple(advice_on(family, model, fit, design.task.statistics.score_scale, design.mpc_cure)),
         family.look_locally(design, weights) if party.looks_locally else None,
     )

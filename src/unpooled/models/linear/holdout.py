@@ -4,10 +4,10 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.evidence import Local, Validation
+from unpooled.models.linear.base import Solver, fit_alone
 from unpooled.models.linear.design import Design
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.predictor import LinearPredictor
-from unpooled.models.linear.solo import fit_alone
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure_validation import validate_in_secret
 from unpooled.protocols.validation import validate
@@ -29,7 +29,7 @@ async def joint_metrics(
     return await validate(party, design.binning(weights), own, sample.scores(weights))
 
 
-def own_metrics(design: Design, weights: Floats) -> Local | None:
+def local_metrics(solver: Solver, design: Design, weights: Floats) -> Local | None:
     """The joint model beside this party's own on held-out rows; else alone, on training rows."""
     task, study = design.task, design.task.study
     held = design.held_out if design.held_out is not None and len(design.held_out) else None
@@ -37,7 +37,7 @@ def own_metrics(design: Design, weights: Floats) -> Local | None:
         return None
     own = task.scored(held or task.rows, weights, held.targets[0] if held else None)
     binning, alone = design.binning(weights), None
-    if held and len(task.rows) and (solo := fit_alone(task, task.rows)) is not None:
+    if held and len(task.rows) and (solo := fit_alone(solver, task, task.rows)) is not None:
         alone = exact_metrics(task.scored(held, solo, own.truth), binning.classes, binning.link)
     joint = exact_metrics(own, binning.classes, binning.link) if held else {}
     return Local(len(own.truth), bool(held), joint, alone, binning.own_bins(own, study.min_count))

@@ -1,79 +1,57 @@
-"""What Newton's method asks of a party's rows: a loss, with its gradient and its Hessian."""
+"""A likelihood added up over a party's rows, with its gradient and its Hessian."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Self, cast
 
 import numpy as np
 
 from unpooled.arrays import Flags, Floats, Indices
 from unpooled.arrays.rows import Rows
 from unpooled.arrays.threads import shared, without_blas_threads
-from unpooled.stats.base import SmoothLoss
+from unpooled.models.linear.task import Task
+from unpooled.stats.base import DispersedLikelihood, Likelihood
+from unpooled.stats.clear_newton import Sums
 
 _BLOCK_CELLS = 2**16  # so that a block and its weighted copy stay in the cache
 
 
-class Curve(NamedTuple):
-    """The loss about some weights, added up over rows. The intercept comes last."""
-
-    weight: float  # of the rows
-    loss: float
-    gradient: Floats
-    hessian: Floats
-
-    def flatten(self) -> Floats:
-        upper = self.hessian[np.triu_indices(len(self.gradient))]
-        return np.concatenate([[self.weight, self.loss], self.gradient, upper])
-
-    @classmethod
-    def unflatten(cls, flat: Floats, size: int) -> Self:
-        return cls(flat[0], flat[1], flat[2 : 2 + size], symmetric(flat[2 + size :], size))
-
-
-def symmetric(upper: Floats, size: int) -> Floats:
-    """From the first of these values, which are its upper triangle row by row."""
-    matrix = np.zeros((size, size))
-    matrix[np.triu_indices(size)] = upper[: size * (size + 1) // 2]
-    return matrix + np.triu(matrix, 1).T
-
-
-def with_ones(rows: Rows) -> Floats:
-    return np.column_stack([rows.dense(), np.ones(len(rows))])
-
-
 @dataclass(frozen=True)
-class Likelihood(ABC):
-    """Weights of None ask for the first step, which may start from the labels."""
+class TableLikelihood(ABC):
+    """The weights end with the intercept, and then with any further parameter.
+
+    Weights of None ask for the first step, which may start from the labels.
+    """
 
     rows: Rows
 
     @abstractmethod
-    def curve(self, weights: Floats | None) -> Curve: ...
+    def sums(self, weights: Floats | None) -> Sums: ...
 
     @abstractmethod
     def row_weights(self, weights: Floats | None) -> Floats:
-        """Each row's weight in the gradient, and under that its weight in the Hessian."""
+        """Return each row's weight in the gradient, and under that its weight in the Hessian."""
 
     @abstractmethod
     def score_residuals(self, weights: Floats) -> Iterator[Floats]:
-        """Each row's part of the gradient, for some rows at a time."""
+        """Yield each row's part of the gradient, for some rows at a time."""
 
     def without(self, levels: Flags) -> Self:
-        """With no weight for the rows that hold any of these levels."""
+        """Give no weight to the rows that hold any of these levels."""
         held = replace(self.rows, offsets=None).scores(np.append(levels, 0.0)[np.newaxis])
         given = 1.0 if self.rows.sample_weights is None else self.rows.sample_weights
         return replace(self, rows=replace(self.rows, sample_weights=given * (held == 0)))
 
     def outcomes(self) -> Floats:
-        """1 for each row with an event, and under that 1 for each without."""
+        """Return 1 for each row with an event, and under that 1 for each without."""
         events = np.vstack([self.rows.targets > 0, self.rows.targets <= 0])
         given = self.rows.sample_weights
         return np.asarray(events if given is None else events & (given > 0), np.float64)
 
-    def cluster_sums(self, weights: Floats, clusters: Indices) -> Floats:
+    def sum_by_cluster(self, weights: Floats, clusters: Indices) -> Floats:
+        """Sum the score residuals within each cluster."""
         sums, start = np.zeros((clusters.max(initial=-1) + 1, len(weights))), 0
         for part in self.score_residuals(weights):
             np.add.at(sums, clusters[start : (start := start + len(part))], part)
@@ -81,60 +59,72 @@ class Likelihood(ABC):
 
 
 @dataclass(frozen=True)
-class RowLikelihood(Likelihood):
-    """That of a generalised linear model. Its first step is that of IRLS."""
+class RowLikelihood(TableLikelihood):
+    """The likelihood of a generalised linear model. Its first step is that of IRLS."""
 
-    loss: SmoothLoss
+    loss: Likelihood
     label_mean: float
 
-    def curve(self, weights: Floats | None) -> Curve:
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        return cls(task.rows, cast(Likelihood, task.objective.loss), task.statistics.label_mean)
+
+    def sums(self, weights: Floats | None) -> Sums:
         work = partial(_summed, self.loss, self.label_mean, weights)
-        size = self.rows.features.shape[1] + 1
+        size = self.rows.features.shape[1] + 1 + self.loss.has_parameter
         flat = np.zeros(2 + size + size * (size + 1) // 2)
-        return Curve.unflatten(flat + self.rows.executor.total(self.rows, work, 1), size)
+        return Sums.unflatten(flat + self.rows.executor.total(self.rows, work, 1), size)
 
     def row_weights(self, weights: Floats | None) -> Floats:
         found, start = self.rows.storage.array((2, len(self.rows))), 0
         for part in self.rows.in_chunks(self.rows.width + 8):
             terms = _derivatives(self.loss, self.label_mean, weights, part)
-            found[:, start : (start := start + len(part))] = terms[1:]
+            found[:, start : (start := start + len(part))] = terms[1:3]
         return found
 
     def score_residuals(self, weights: Floats) -> Iterator[Floats]:
         for part in self.rows.in_chunks(2 * len(weights) + 8):
-            first = _derivatives(self.loss, self.label_mean, weights, part)[1]
-            yield with_ones(part) * first[:, np.newaxis]
+            terms = _derivatives(self.loss, self.label_mean, weights, part)
+            yield np.hstack([part.with_ones() * terms[1:2].T, terms[3:4].T])
 
 
-def _derivatives(loss: SmoothLoss, mean: float, weights: Floats | None, rows: Rows) -> Floats:
+def _derivatives(loss: Likelihood, mean: float, weights: Floats | None, rows: Rows) -> Floats:
+    """Return the likelihood's `derivatives` at these weights, times the rows' weights."""
     labels, offsets = rows.targets[0], 0.0 if rows.offsets is None else rows.offsets[0]
+    width = rows.features.shape[1]
+    if isinstance(loss, DispersedLikelihood):
+        loss = loss.at(0.0 if weights is None else weights[-1], mean)
     if weights is None:  # the slope at zero weights, of the parabola about the starting scores
         scores = loss.start(labels, mean)
-        value, first, second = loss.derivatives(scores, labels)
-        first = first - second * (scores - offsets)
+        terms = np.array(loss.in_the_clear(scores, labels))
+        terms[1] -= terms[2] * (scores - offsets)
     else:
-        scores = rows.features @ weights[:-1] + weights[-1] + offsets
-        value, first, second = loss.derivatives(loss.bounded(scores), labels)
-    terms = np.array([value, first, second])
+        scores = rows.features @ weights[:width] + weights[width] + offsets
+        terms = np.array(loss.in_the_clear(scores, labels))
     return terms if rows.sample_weights is None else np.asarray(terms * rows.sample_weights)
 
 
-def _summed(loss: SmoothLoss, mean: float, weights: Floats | None, rows: Rows) -> Floats:
-    size = rows.features.shape[1] + 1
+def _summed(loss: Likelihood, mean: float, weights: Floats | None, rows: Rows) -> Floats:
+    width = rows.features.shape[1]
+    size = width + 1 + loss.has_parameter
     step = max(_BLOCK_CELLS // size, 4 * size)
 
     def work(first: int, last: int) -> Floats:
         value, gradient, hessian = 0.0, np.zeros(size), np.zeros((size, size))
         for start in range(first * step, last * step, step):
             part = rows.view(slice(start, min(start + step, len(rows))))
-            values, slopes, curvatures = _derivatives(loss, mean, weights, part)
+            values, slopes, curvatures, *in_parameter = _derivatives(loss, mean, weights, part)
             table = part.dense()
-            scaled = table * np.sqrt(curvatures)[:, np.newaxis]
+            scaled = table * np.sqrt(curvatures.clip(min=0))[:, np.newaxis]
             value += values.sum()
-            gradient += np.append(slopes @ table, slopes.sum())
-            hessian[:-1, :-1] += scaled.T @ scaled
-            hessian[:, -1] += np.append(curvatures @ table, curvatures.sum())
-        return Curve(0.0, value, gradient, hessian).flatten()
+            gradient[: width + 1] += np.append(slopes @ table, slopes.sum())
+            hessian[:width, :width] += scaled.T @ scaled
+            hessian[: width + 1, width] += np.append(curvatures @ table, curvatures.sum())
+            if in_parameter:
+                slope, curvature, cross = in_parameter
+                gradient[-1] += slope.sum()
+                hessian[:, -1] += np.append(cross @ table, [cross.sum(), curvature.sum()])
+        return Sums(0.0, value, gradient, hessian).flatten()
 
     with without_blas_threads():
         total = np.sum(shared(work, -(-len(rows) // step), len(rows) * size), axis=0)

@@ -13,6 +13,7 @@ from unpooled.arrays import Floats, Indices
 from unpooled.arrays.rows import Rows
 from unpooled.models.linear.options import LinearStudy
 from unpooled.stats.base import Loss, Terms
+from unpooled.stats.links import IDENTITY
 
 Intercept = Literal["none", "penalised", "free", "absorbed"]  # the last, by a baseline hazard
 
@@ -127,3 +128,8 @@ def class_targets(codes: Indices, classes: int) -> Floats:
     """+1 where a row is of the output's class and -1 elsewhere; two classes need one output."""
     own = np.arange(classes) if classes > 2 else np.array([1])
     return np.asarray(2.0 * (codes == own[:, np.newaxis]) - 1.0)
+
+
+def goes_by_loss(study: LinearStudy, loss: Loss) -> bool:
+    """Whether --cv scores a fold by the model's own loss."""
+    return study.metric in (None, loss.name) if study.classifies else loss.link is not IDENTITY

@@ -20,6 +20,7 @@ WHOLE_WEIGHTS = Opening(
     "whole weights", "With `--weights` and no `--errors`, whether all weights are whole numbers."
 )
 CLUSTER_COUNT = Opening("cluster count", "With `--cluster`, the number of clusters in all.")
+DISPERSION = Opening("dispersion", "For `negative-binomial`, the estimated dispersion.")
 FOLD_SCORES = Opening("fold scores", "With `--cv`, each alpha's mean score over the folds.")
 
 

@@ -7,13 +7,6 @@ from unpooled.study.base import EXACT_ROWS, Study
 from unpooled.study.options import ABOVE_ZERO, FROM_ZERO, About, Rule
 from unpooled.tables.table import Table
 
-SOLVERS = {
-    "lbfgs": "summed gradients with L-BFGS",
-    "newton": "Newton's method on summed gradients and Hessians",
-    "pegasos": "the Pegasos relay",
-    "pegasos-dual": "the dual Pegasos relay",
-}
-RELAYS = ("pegasos", "pegasos-dual")
 MAX_COMPONENTS = 65_536
 
 _RBF: Rule = (lambda study: study.kernel == "rbf", "--kernel rbf")
@@ -22,8 +15,8 @@ _RBF: Rule = (lambda study: study.kernel == "rbf", "--kernel rbf")
 class LinearStudy(Study, frozen=True, kw_only=True):
     # fmt: off
     solver: Annotated[Literal["lbfgs", "newton", "pegasos", "pegasos-dual"], About(
-        tuple(SOLVERS), "Summed gradients (lbfgs), Hessians too (newton), or a relay.",
-        selective=True,
+        ("lbfgs", "newton", "pegasos", "pegasos-dual"),
+        "Summed gradients (lbfgs), Hessians too (newton), or a relay.", selective=True,
     )] = "lbfgs"
     alpha: Annotated[float, About(
         "numbers", "Strength of the penalty on the weights; with --cv, a list.", selective=True,
@@ -83,9 +76,20 @@ class LinearStudy(Study, frozen=True, kw_only=True):
     alphas: tuple[float, ...] = ()  # the list that `alpha` was given as; `alpha` is its first
 
     @property
-    def relays(self) -> bool:
-        """A model that has no choice of solver is an online learner."""
-        return self.solver in RELAYS or "solver" not in self.takes
+    def hessian_option(self) -> str:
+        """The option for whose sake a Hessian has to be inverted; empty if there is none."""
+        if self.intervals:
+            return "--intervals"
+        return "--solver newton" if self.solver == "newton" else ""
+
+    @property
+    def how_often(self) -> str:
+        """The most rounds, in words."""
+        return "once" if self.max_rounds == 1 else f"{self.max_rounds:,} times"
+
+    @property
+    def how_to_drop_intervals(self) -> str:
+        return "pass --no-intervals" if self.solver == "newton" else "leave out --intervals"
 
     @property
     def needs_event(self) -> bool:

@@ -4,28 +4,25 @@ import numpy as np
 
 from unpooled.arrays import Floats, Indices
 from unpooled.models.linear.design import Design
+from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.task import Task
+from unpooled.privacy.guard.advice import rare_level_warning
+from unpooled.privacy.guard.hessians import rare_columns
+from unpooled.protocols.party import Party
 
 
 def rare_here(task: Task) -> Indices:
-    """The levels that a few of this party's rows hold, and the numbers in which a few differ."""
-    rows, fewest = task.rows, task.study.min_count
-    if not len(rows):
-        return np.empty(0, np.intp)
-    # A value that all but a few rows share is the commonest among twice that few.
-    head = rows.view(slice(0, min(2 * fewest, len(rows)))).dense()
-    usual = np.where(
-        task.contrasts.levels(head.shape[1]), 0.0, [_mode(column) for column in head.T]
-    )
-    differing = np.zeros(len(usual), np.intp)
-    for part in rows.in_chunks(2 * len(usual)):
-        differing += np.count_nonzero(part.dense() != usual, axis=0)
-    return np.flatnonzero((differing > 0) & (differing < fewest))
+    """Find the columns for whose sake this party's guard would let no Hessian out."""
+    levels = task.contrasts.levels(task.rows.features.shape[1])
+    return rare_columns(task.rows, levels, task.study.min_count)
 
 
-def _mode(values: Floats) -> float:
-    distinct, counts = np.unique(values, return_counts=True)
-    return float(distinct[counts.argmax()])
+def warn_of_rare_columns(party: Party[LinearStudy], design: Design, lost: str) -> None:
+    """Tell this party before training if its guard will refuse the Hessian."""
+    if party.gate.withholds and not design.schema.fourier and len(rare := rare_here(design.task)):
+        names = [design.schema.encoded_names()[k] for k in rare]
+        fewest = party.study.min_count
+        party.listener.warn(rare_level_warning(party.name, names, fewest, lost, design.mpc_cure))
 
 
 def rare_in_all(design: Design, nonzero: Floats) -> tuple[int, ...]:

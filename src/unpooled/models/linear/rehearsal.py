@@ -1,18 +1,17 @@
 """What the guard or the engine would make of one party's table, found before anything is sent."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from msgspec.structs import replace
 
 from unpooled.errors import PrivacyError
-from unpooled.models.linear.advice import refusal
-from unpooled.models.linear.cures import dp_cure, mpc_cure
+from unpooled.models.linear.base import LinearModel
 from unpooled.models.linear.options import LinearStudy
-from unpooled.models.linear.screening import screen
+from unpooled.models.linear.other_levels import dp_cure, mpc_cure
 from unpooled.models.linear.unscaled import UnscaledRows
+from unpooled.privacy.guard.advice import guard_error
 from unpooled.privacy.guard.exposure import Exposure, exposure
 from unpooled.privacy.guard.gate import Guard
+from unpooled.privacy.guard.screening import screen
 from unpooled.schema.encode import Warn, unscaled
 from unpooled.schema.expansion import expanded
 from unpooled.schema.labels import class_codes
@@ -25,12 +24,9 @@ from unpooled.stats.secure_moments import check_range
 from unpooled.study.base import Study
 from unpooled.tables.spelling import label_key
 
-if TYPE_CHECKING:
-    from unpooled.models.linear.family import LinearFamily
-
 
 def rehearse_guard(
-    family: "LinearFamily", party_table: PartyTable, study: LinearStudy, warn: Warn
+    family: LinearModel, party_table: PartyTable, study: LinearStudy, warn: Warn
 ) -> Exposure:
     table, schema = party_table.table, _own_schema(party_table, study, warn)
     labels = np.zeros(table.n_rows)
@@ -42,11 +38,11 @@ def rehearse_guard(
     try:
         own = screen(Guard(table.source, "The table"), own, schema, study, warn)
     except PrivacyError as error:
-        raise refusal(str(error), mpc, dp) from None
+        raise guard_error(str(error), mpc, dp) from None
     return exposure(own.features, schema)._replace(cure=mpc or dp)
 
 
-def rehearse_engine(family: "LinearFamily", party_table: PartyTable, study: LinearStudy) -> None:
+def rehearse_engine(family: LinearModel, party_table: PartyTable, study: LinearStudy) -> None:
     table, schema = party_table.table, _own_schema(party_table, study, _quiet)
     rows = table.n_rows - round((study.holdout or 0) * table.n_rows)
     family.check_size(study, schema, rows)

@@ -17,13 +17,13 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.errors import InputError
-from unpooled.models.linear.advice import NO_EVENTS
 from unpooled.models.linear.design import Design, PooledStatistics
+from unpooled.models.linear.messages import NO_EVENTS
 from unpooled.models.linear.objective import ObjectiveOf
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.rare_columns import rare_in_all
-from unpooled.models.linear.screening import screen
 from unpooled.models.linear.unscaled import UnscaledRows, drift_warnings
+from unpooled.privacy.guard.screening import screen
 from unpooled.privacy.releases import ColumnTotals, Release
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.masked_sum import masked_sum
@@ -70,11 +70,6 @@ async def agree_on_statistics(
         raise InputError(f"--where leaves {counted(rows, 'row')} in all, too few. Widen it.")
     if study.regresses and objective_of(study, 1).loss.link is LOG and not label[0]:
         raise InputError(NO_EVENTS)
-    if study.weights and study.solver != "newton":  # which goes by their total itself
-        weights = own.extras["weights"]
-        weight = ColumnTotals(weights.sum(keepdims=True))
-        (whole,) = await masked_sum(scope, "weights", lambda: weight, "the total of the weights")
-        own = replace(own, extras={**own.extras, "weights": weights * (rows / whole)})
     nonzero = await _nonzero_terms(party, schema, own)
     schema, used = _without_empty_columns(schema, joint, nonzero, warn)
     own = own.only_columns(used)

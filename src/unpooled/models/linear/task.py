@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 import numpy as np
 
-from unpooled.arrays import Floats, Indices
+from unpooled.arrays import Flags, Floats, Indices
 from unpooled.arrays.chunks import stored
 from unpooled.arrays.rows import Rows
 from unpooled.evidence import Stopped
@@ -73,10 +73,10 @@ class Task:
 
 
 class Optimum(msgspec.Struct, frozen=True):
-    """What intervals need of Newton's method."""
+    """What intervals need to know of the optimum."""
 
     loss: float  # added up over the rows
-    covariance: Floats  # robust, or else before any dispersion
+    covariance: tuple[Floats, Floats]  # a `Covariance` of the weights: robust, or before any scale
     free: tuple[int, ...]  # the weights that were estimated
     clusters: int | None = None
 
@@ -95,3 +95,9 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True):
     aside: tuple[int, ...] = ()  # the levels in which the outcome never varies
     unfit: tuple[int, ...] = ()  # the reference levels that leave no weights
     optimum: Optimum | None = None
+    events: int | None = None
+    dispersion: float | None = None
+
+
+def places_of(columns: Flags) -> tuple[int, ...]:
+    return tuple(np.flatnonzero(columns).tolist())

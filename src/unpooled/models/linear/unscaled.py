@@ -16,6 +16,7 @@ from unpooled.models.linear.options import LinearStudy
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.schema.drift import Whole, drift_warning
 from unpooled.schema.encode import Warn, unscaled
+from unpooled.schema.scaling import has_gaps
 from unpooled.schema.targets import labels_of
 from unpooled.schema.types import Feature, Number, Schema, Term
 from unpooled.stats import moments
@@ -52,9 +53,24 @@ class UnscaledRows:
     def sums(self) -> Floats:
         return moments.plain_sums(self.features)
 
-    @property
-    def has_gaps(self) -> bool:
-        return bool((self.sums[0] < len(self.labels)).any())
+    def filled_cells(self) -> Floats:
+        """Count the cells of each column that have a value."""
+        return np.asarray(self.sums[0])
+
+    def without_gaps(self) -> Features:
+        """Return the features with a stand-in for each missing cell."""
+        gaps = (self.filled_cells() < len(self.labels)).any() and has_gaps(self.features)
+        return moments.with_stand_ins(self.features) if gaps else self.features
+
+    def emptied(self, columns: Flags) -> "UnscaledRows":
+        """Return the rows with every cell of these columns missing."""
+        features = self.features if self.disposable else self.features.copy()
+        for chunk in storage_of(features).chunks(*features.shape):
+            features[chunk, columns] = np.nan
+        return UnscaledRows(self.table, features, self.labels, extras=self.extras)
+
+    def withholding(self, rows: int, cells: int) -> "UnscaledRows":
+        return replace(self, withheld=rows, withheld_cells=cells)
 
     def keep(self, rows: Flags) -> "UnscaledRows":
         if rows.all():

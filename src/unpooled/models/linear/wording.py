@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from unpooled.models.linear.base import Solver
 from unpooled.models.linear.objective import Objective
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.model import Model
@@ -9,14 +10,12 @@ from unpooled.schema.types import Block, Category, Number
 from unpooled.text import counted, quoted
 
 
-def releases(study: LinearStudy) -> Iterator[str]:
+def releases(study: LinearStudy, solver: Solver) -> Iterator[str]:
     if study.privacy.uses_engine:
         yield from _secure_releases(study)
         return
-    times = "once" if study.max_rounds == 1 else f"{study.max_rounds:,} times"
     if study.privacy.adds_noise:
         yield "In a masked sum: noisy counts, means and spreads."
-        yield f"Clipped gradients with noise, {times}."
     else:
         yield (
             "In masked sums: the number of rows, the class sizes, and each encoded column's "
@@ -24,36 +23,10 @@ def releases(study: LinearStudy) -> Iterator[str]:
         )
     if study.privacy.has_guard:
         yield "In a masked sum: how many rows and cells the guard withholds."
-    if study.relays:
-        yield (
-            f"To the next party, at most {times}: the model after a pass over the rows, with its "
-            "count of steps. Now and then all see the model, and the loss and a tally of the "
-            "updates go into a masked sum."
-        )
-    elif study.solver == "newton":
-        yield (
-            f"In masked sums, at most {times}: the loss, its gradient and its Hessian, a weighted "
-            "table of every column against every other. That tells more than gradients alone."
-        )
-        if study.sets_levels_aside:
-            yield "In the first of those: each level's rows with and without the outcome."
-    elif study.privacy.shows_training:
-        yield f"In masked sums, at most {times}: the loss and its gradient."
+    yield from solver.releases(study)
     if study.cv:
         count = study.cv * len(study.alphas or [0]) + 1
         yield f"For --cv: up to {count} more trainings of that kind, with held-out losses."
-    if study.weights and study.solver != "newton":
-        yield "In a masked sum: the total of the weights."
-    if study.errors is None:
-        yield "In a masked sum: whether any weight is not a whole number."
-    if study.errors != "model":
-        of = "the clusters' gradients, and their number" if study.cluster else "the rows' gradients"
-        yield f"For robust errors, in one masked sum: the products of {of}."
-    if study.intervals and study.solver != "newton":
-        yield (
-            "For --intervals, in one masked sum: the Hessian, a weighted table of every column "
-            "against every other. It tells more than all the gradients."
-        )
 
 
 def _secure_releases(study: LinearStudy) -> Iterator[str]:
@@ -63,7 +36,9 @@ def _secure_releases(study: LinearStudy) -> Iterator[str]:
         yield "The kernel needs the means and spreads, so those are opened before training."
 
 
-def details(model: Model, study: LinearStudy, objective: Objective) -> Iterator[str]:
+def details(
+    model: Model, study: LinearStudy, objective: Objective, solver: Solver
+) -> Iterator[str]:
     if study.formula:
         yield f"The model formula was {study.formula}."
     if study.offset:
@@ -79,8 +54,7 @@ def details(model: Model, study: LinearStudy, objective: Objective) -> Iterator[
     if not study.intercept and "intercept" in study.takes:
         yield "No intercept was fitted."
     yield from _encoding(model)
-    if study.relays and len(model.training.parties) > 1:
-        yield "The model was handed from party to party."
+    yield from solver.details(model)
     if model.evidence.intervals:
         yield _intervals(model, study, objective)
 
@@ -89,7 +63,7 @@ def _intervals(model: Model, study: LinearStudy, objective: Objective) -> str:
     if study.errors == "model":
         unopened = ", which was inverted in secret" if study.privacy.uses_engine else ""
         return (
-            f"The 95% {'t' if objective.loss.has_dispersion else 'Wald'} intervals come from the "
+            f"The 95% {'t' if objective.loss.has_scale else 'Wald'} intervals come from the "
             f"Hessian summed over all parties{unopened}, and treat rows as independent."
         )
     independent, kind = "rows", "Wald intervals"

@@ -6,16 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unpooled.arrays import Floats
-
-# A round costs far more than arithmetic, so the memory is long, up to this many stored numbers.
-_STORED_NUMBERS = 20_000_000
-_MOST_PAIRS = 200
-_FEWEST_PAIRS = 5
-
-
-def memory_length(size: int) -> int:
-    """How many pairs of vectors of this size are worth their memory."""
-    return max(_FEWEST_PAIRS, min(_MOST_PAIRS, _STORED_NUMBERS // (2 * size)))
+from unpooled.models.linear.history import memory_length
 
 
 @dataclass(frozen=True)

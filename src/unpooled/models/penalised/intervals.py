@@ -1,4 +1,4 @@
-"""Confidence intervals, from one masked Hessian after training.
+"""Confidence intervals after summed gradients, from one masked Hessian.
 
 Who sends what: every party adds its loss, gradient and Hessian at the final weights to a masked
 sum, and the first party tells everyone the sum and the intervals.
@@ -11,50 +11,37 @@ finished, and only if its party holds no rows or `min_count` rows of every level
 Assumes: parties follow the protocol, and chose this in the plan.
 """
 
-from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import msgspec
 import numpy as np
 
-from unpooled.arrays import Floats
+from unpooled.arrays import Flags, Floats
 from unpooled.errors import InputError
 from unpooled.evidence import Estimate, Stopped
-from unpooled.models.linear.advice import column_names, cures
 from unpooled.models.linear.design import Design
-from unpooled.models.linear.inference import NoIntervals, check_references, estimates
-from unpooled.models.linear.likelihood import Curve, symmetric
+from unpooled.models.linear.estimates import MOST_COLUMNS, check_classes, estimates_at
+from unpooled.models.linear.likelihood import RowLikelihood
+from unpooled.models.linear.messages import column_names, why_no_intervals
 from unpooled.models.linear.options import LinearStudy
-from unpooled.models.linear.rare_columns import rare_here
-from unpooled.models.linear.task import Fit
-from unpooled.privacy.guard.leverage import weighted_leverage
+from unpooled.models.linear.rare_columns import rare_here, warn_of_rare_columns
+from unpooled.models.linear.task import Fit, Optimum, places_of
+from unpooled.privacy.guard.advice import refused_hessian, what_would_work
+from unpooled.privacy.guard.hessians import hessian_leverage
 from unpooled.privacy.releases import Hessian, Release
 from unpooled.protocols.masked_sum import gather
 from unpooled.protocols.party import Party
-from unpooled.schema.types import Schema
-from unpooled.stats.base import SmoothLoss
-from unpooled.text import counted, listed
+from unpooled.stats.clear_newton import Sums, whitening
+from unpooled.stats.contrasts import reference_error
+from unpooled.stats.inference import Covariance
+from unpooled.stats.links import ProbabilityLink
 
-MOST_COLUMNS = 1000
-
+_COLLINEAR = 1e-13  # an eigenvalue of the Hessian, scaled to a unit diagonal
+_LAST_STEP = 0.01  # the most that the finishing step may measure, in squared standard errors
 _SEPARATED = (
     " If a column separates the classes, no --privacy gives intervals; `unpooled simulate` on your "
     "own file alone names such a column."
 )
-_RARE_CURES = (
-    "merging such a level with a common one in every party's file",
-    "taking those rows out of this party's file",
-    "leaving the column out with --drop",
-)
-_CURES = {
-    "rows": "There are no more rows than coefficients. Use fewer columns.",
-    "separation": "{separation}{by}: some rows are predicted perfectly, so those "
-    "coefficients have no finite estimate. Drop the column, or merge the level with another in "
-    "every party's file.",
-    "collinearity": "There is collinearity{among}: one is constant or follows from the others, so "
-    "their effects cannot be told apart. Leave one out {how}.",
-    "unfinished": "Training stopped short of the optimum, where intervals are not valid. "
-    "Raise --max-rounds, or lower --tol.",
-}
 
 
 class Inference(msgspec.Struct, frozen=True):
@@ -65,110 +52,55 @@ class Inference(msgspec.Struct, frozen=True):
     unfinished: bool = False
 
 
-def why_none(cause: str, columns: Sequence[str], study: LinearStudy) -> str:
-    named, words = listed(columns), {"separation": study.separation, "how": study.how_to_drop}
-    return _CURES[cause].format(by=named and f" by {named}", among=f" among {named}", **words)
-
-
-def check_classes(schema: Schema) -> None:
-    if len(schema.label.classes) > 2:
-        raise InputError(
-            f"The outcome has {len(schema.label.classes)} classes, and intervals need two, as does "
-            "--solver newton. Name the event with --positive. For a penalised model of all "
-            "classes, pass --alpha 0.001 and leave out --intervals and --solver."
-        )
-
-
-def check_newton(party: Party[LinearStudy], design: Design) -> None:
-    check_classes(design.schema)
-    if design.schema.inputs > MOST_COLUMNS:
-        raise InputError(
-            f"--solver newton serves at most {MOST_COLUMNS:,} encoded columns. Use fewer, or "
-            "--solver lbfgs without intervals."
-        )
-    _warn_of_rare(party, design, "model")
+@dataclass
+class _NoIntervals(Exception):
+    cause: str
+    columns: Flags | None = None  # those at fault
 
 
 def check_intervals(party: Party[LinearStudy], design: Design) -> None:
     """Refuse before training what could not be done after it."""
-    check_classes(design.schema)
-    check_references(design.schema, design.rare, party.study)
-    if design.schema.width > MOST_COLUMNS:
+    schema = design.schema
+    check_classes(schema)
+    if (unfit := design.task.contrasts.unfit(np.isin(range(schema.width), design.rare))).any():
+        raise reference_error(schema, unfit, party.study.min_count)
+    if schema.width > MOST_COLUMNS:
         raise InputError(f"--intervals serves at most {MOST_COLUMNS:,} encoded columns. Use fewer.")
-    _warn_of_rare(party, design, "intervals")
+    warn_of_rare_columns(party, design, "intervals")
 
 
-def _warn_of_rare(party: Party[LinearStudy], design: Design, lost: str) -> None:
-    if party.gate.withholds and not design.schema.fourier and len(rare := rare_here(design.task)):
-        names = design.schema.encoded_names()
-        party.listener.warn(
-            f"The guard at {party.name} will refuse the Hessian, so there will be no {lost}: "
-            f"fewer than {counted(party.study.min_count, 'row')} there hold the level, or differ "
-            f"from the usual value, in {listed(names[k] for k in rare)}, and the Hessian would "
-            f"give those rows away. {cures(design.mpc_cure, *_RARE_CURES)}"
-        )
-
-
-async def intervals(
+async def find_intervals(
     party: Party[LinearStudy], design: Design, fit: Fit
 ) -> tuple[Fit, tuple[Estimate, ...] | None]:
-    """Also gives the fit as the Hessian leaves it: with its last step taken, or found wanting."""
+    """Return the fit after one Newton step and its intervals, or mark it unconverged."""
     assert fit.weights is not None
+    task, weights = design.task, fit.weights[0]
     if party.gate.withholds and not fit.settled:
         cure = "They will follow once it converges."
         if fit.stopped == "guard":
-            cure = cures(design.mpc_cure, "fewer columns")
-            cure += _SEPARATED if design.task.study.classifies else ""
+            cure = what_would_work(design.mpc_cure, "fewer columns")
+            cure += _SEPARATED if task.study.classifies else ""
         party.listener.warn(
             "There are no intervals. Training is unfinished, so they would not be valid, and the "
             f"guard lets no Hessian out. {cure}"
         )
         return fit, None
-    task, weights, size = design.task, fit.weights, fit.weights.size
-    loss = task.objective.loss
-    assert isinstance(loss, SmoothLoss)
-
-    def chunks() -> Iterator[tuple[Floats, Floats]]:
-        """For some rows at a time: their loss and gradient, and a table whose square is their
-        Hessian."""
-        for rows in task.rows.in_chunks(size + 8):
-            values, first, second = loss.derivatives(rows.scores(weights), rows.targets)
-            table = np.column_stack([rows.dense(), np.ones(len(rows))]) * np.sqrt(second).T
-            yield np.append(values.sum(), rows.weighted_sum(first, True)[0]), table
 
     def answer() -> Release[Floats]:
-        if party.gate.withholds and len(rare_here(task)):
-            return Hessian(np.zeros(1))
-        upper = np.triu_indices(size)
-        total = np.zeros(1 + size + len(upper[0]))
-        for sums, table in chunks():
-            total += np.append(sums, (table.T @ table)[upper])
+        likelihood = RowLikelihood.of(task)
         if not party.gate.withholds:
-            return Hessian(total)
+            return Hessian(likelihood.sums(weights).flatten())
+        if len(rare_here(task)):
+            return Hessian(np.zeros(1))
         # The gradient at these weights has left already, so only the Hessian is new.
-        parts = weighted_leverage(lambda: (table for _, table in chunks()))
-        return Hessian(total, row_weights=np.concatenate(list(parts)))
+        leverage = hessian_leverage(task.rows, likelihood.row_weights(weights)[1])
+        return Hessian(likelihood.sums(weights).flatten(), row_weights=leverage)
 
     scope = party.next_round()
     total, refused_by = await gather(scope, "hessian", answer, "the Hessian of the loss")
-    decided = Inference(
-        problem=f"The guard at {listed(refused_by, quote=False)} refused the Hessian, from which "
-        "rows could be worked out: a few rows there hold a rare level or value, or stand apart "
-        "from all others. A party with such a level is told which. "
-        + cures(design.mpc_cure, "merging that level with another", "fewer columns")
-    )
+    decided = Inference(problem=refused_hessian(refused_by, design.mpc_cure))
     if total is not None:
-        curve = Curve(task.total_rows, total[0], total[1 : 1 + size], hessian_in(total, size))
-        try:
-            spreads = np.sqrt(np.where(design.schema.one_hot(), 1.0, task.statistics.variance))
-            found, finished = estimates(
-                design.schema, weights[0], curve, spreads, loss, design.rare
-            )
-            decided = Inference(total, found, weights=finished[np.newaxis])
-        except NoIntervals as fault:
-            named = fault.columns or column_names(design.schema, fit.diverging)
-            said = why_none(fault.cause, named, task.study)
-            decided = Inference(total, problem=said, unfinished=fault.cause == "unfinished")
+        decided = _infer(design, fit, total)
     about = "the Hessian added over all parties, and the confidence intervals"
     inference = await scope.announce("intervals", Inference, decided, about)
     if inference.estimates is None:
@@ -181,5 +113,54 @@ async def intervals(
     return fit, inference.estimates
 
 
-def hessian_in(values: Floats, size: int) -> Floats:
-    return symmetric(values[1 + size :], size)
+def _infer(design: Design, fit: Fit, total: Floats) -> Inference:
+    assert fit.weights is not None
+    task, weights = design.task, fit.weights[0]
+    rare, absent = (np.isin(range(len(weights)), places) for places in task.scarce)
+    references, free = task.contrasts.references(rare, absent), ~absent
+    free[references] = False
+    try:
+        step, optimum = _last_step(design, weights, Sums.unflatten(total, len(weights)), free, rare)
+    except _NoIntervals as fault:
+        places = [] if fault.columns is None else np.flatnonzero(fault.columns).tolist()
+        names = [*design.schema.encoded_names(), "(intercept)"]
+        named = [names[k] for k in places] or column_names(design.schema, fit.diverging)
+        said = why_no_intervals(fault.cause, named, task.study)
+        return Inference(total, problem=said, unfinished=fault.cause == "unfinished")
+    measured = weights + step  # every level has a weight, so the references' go to the intercept
+    for levels, reference in zip(task.contrasts.categories, references, strict=True):
+        measured[-1] += measured[reference]
+        measured[levels.start : levels.stop] -= measured[reference]
+    estimates = estimates_at(design, measured, optimum)
+    return Inference(total, estimates, weights=(weights + step)[np.newaxis])
+
+
+def _last_step(
+    design: Design, weights: Floats, sums: Sums, free: Flags, rare: Flags
+) -> tuple[Floats, Optimum]:
+    """Take one Newton step, and check that it ends at the optimum."""
+    loss, rows = design.task.objective.loss, design.task.total_rows
+    if (freedom := rows - int(free.sum())) < 1:
+        raise _NoIntervals("rows")
+    if isinstance(loss.link, ProbabilityLink) and sums.loss < 1e-6 * rows:
+        raise _NoIntervals("separation")
+    sizes = np.sqrt(np.diag(sums.hessian))
+    sizes = np.where(sizes > 1e-10 * sizes.max(), sizes, np.inf)
+    basis, collinear = whitening(sums.hessian, sizes, free, _COLLINEAR)
+    if collinear.any():
+        raise _NoIntervals("collinearity", collinear)
+    covariance = Covariance(basis, np.eye(basis.shape[1]))
+    step = -basis @ (basis.T @ sums.gradient)
+    if not loss.has_scale:
+        # Towards a separation the Newton steps do not shrink, and the errors explode.
+        variances = np.where(design.schema.one_hot(), 1.0, design.task.statistics.variance)
+        variances = np.append(variances, 1.0)
+        runaway = ~rare & (step**2 * variances > 1e-4) & (covariance.variances() * variances > 25)
+        if runaway.any():
+            raise _NoIntervals("separation", runaway[:-1])
+    decrement = float(-step @ sums.gradient)
+    least_loss = max(float(sums.loss) - decrement / 2, 0.0)
+    scale = 2 * least_loss / freedom if loss.has_scale else 1.0
+    if decrement > _LAST_STEP * max(scale, 1e-12 * float(weights @ weights)):
+        raise _NoIntervals("unfinished")
+    return step, Optimum(least_loss, covariance, places_of(free))

@@ -9,34 +9,13 @@ near the optimum, carries the weights far past it. The number of steps is fixed 
 import numpy as np
 
 from unpooled.arrays import Floats
+from unpooled.models.linear.gradient_steps import proximal_step, stable_rate, typical_length
 from unpooled.models.linear.objective import FeatureStatistics, Objective
 
 _MOMENTUM = 0.9
 _GROWTH = 1.25  # of the rate, in one step
 _CLEAR = 3.0  # standard deviations of the noise
 _DRIFT = 2.5  # how far the noise of all the steps may move a score, in score scales
-
-
-def typical_length(objective: Objective, statistics: FeatureStatistics) -> float:
-    """The root mean square length of an encoded row, its constant included."""
-    return float(
-        np.sqrt(np.sum(statistics.variance + statistics.mean**2) + objective.has_intercept)
-    )
-
-
-def stable_rate(objective: Objective, statistics: FeatureStatistics) -> float:
-    """A length of step that cannot diverge, even if all columns are alike."""
-    loss = objective.loss
-    curvature = 1 / statistics.score_scale if loss.kinked else loss.most_curvature
-    return 2 / (curvature * typical_length(objective, statistics) ** 2)
-
-
-def proximal_step(objective: Objective, moved: Floats, rate: float) -> Floats:
-    """Apply the penalty to weights that have just followed the loss downhill."""
-    moved[:, -1] = (moved[:, -1] - rate * objective.nu) * objective.has_intercept
-    if objective.lasso:
-        moved = np.sign(moved) * np.maximum(np.abs(moved) - rate * objective.lassos(moved), 0.0)
-    return moved / (1 + rate * objective.ridges(moved))
 
 
 class Momentum:

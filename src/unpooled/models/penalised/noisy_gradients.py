@@ -24,10 +24,11 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.arrays.rows import Rows
 from unpooled.listener import Progress
+from unpooled.models.linear.gradient_steps import typical_length
 from unpooled.models.linear.objective import Objective
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.task import Fit, Task
-from unpooled.models.penalised.momentum import Momentum, typical_length
+from unpooled.models.penalised.momentum import Momentum
 from unpooled.models.penalised.summed_gradients import Proposal, Step
 from unpooled.privacy.dp.clipping import BOUND, ClippedRows
 from unpooled.privacy.releases import Budget, Release, WeightedSum

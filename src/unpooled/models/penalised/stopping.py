@@ -12,8 +12,9 @@ from collections import deque
 import numpy as np
 
 from unpooled.arrays import Flags, Floats
+from unpooled.models.linear.history import memory_length
 from unpooled.models.linear.objective import Objective
-from unpooled.models.penalised.curvature import Geometry, memory_length
+from unpooled.models.penalised.curvature import Geometry
 from unpooled.stats.links import IDENTITY
 
 _FLATTEST = 1e-16  # a valley's curvature, beside that of uncorrelated columns

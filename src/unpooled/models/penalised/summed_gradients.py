@@ -15,13 +15,12 @@ give a row away; that is for each party's gate to prevent.
 from functools import partial
 
 import msgspec
-import numpy as np
 
-from unpooled.arrays import Flags, Floats
+from unpooled.arrays import Floats
 from unpooled.listener import Progress
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.sums import summarise
-from unpooled.models.linear.task import Fit, Task
+from unpooled.models.linear.task import Fit, Task, places_of
 from unpooled.models.penalised.lbfgs import Descents
 from unpooled.privacy.releases import Release
 from unpooled.protocols.masked_sum import Gathered, gather
@@ -35,7 +34,7 @@ class Proposal(msgspec.Struct, frozen=True):
 
 
 class Step(msgspec.Struct, frozen=True):
-    """The first party's word between rounds."""
+    """What the first party announces between rounds."""
 
     total: Floats | None = None  # of the round just ended
     objective: float | None = None
@@ -95,11 +94,7 @@ def _decide(
         gap_bound=descents.gap_bound,
         refused_by=refused_by,
         settled=settled,
-        diverging=_places(descents.diverging) if settled else (),
-        collinear=() if settled else _places(descents.collinear),
+        diverging=places_of(descents.diverging) if settled else (),
+        collinear=() if settled else places_of(descents.collinear),
     )
     return Step(total, fit.objective, fit.gap_bound, fit=fit)
-
-
-def _places(columns: Flags) -> tuple[int, ...]:
-    return tuple(np.flatnonzero(columns).tolist())

@@ -2,29 +2,28 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.evidence import Metrics
 from unpooled.models.family import Contender
+from unpooled.models.linear.base import LinearModel
 from unpooled.models.linear.baselines import pooled_rows
 from unpooled.models.linear.design import labelled_rows, statistics_of, with_extras
 from unpooled.models.linear.extras import extras_of
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.predictor import LinearPredictor
-from unpooled.models.linear.solo import newton_alone
 from unpooled.models.linear.task import Task
 from unpooled.models.model import Model
 from unpooled.models.predictor import Predictor
+from unpooled.models.regression.solver import NewtonSolver
 from unpooled.schema.encode import encode
 from unpooled.schema.labels import class_weights
 from unpooled.schema.party_table import PartyTable
 from unpooled.schema.targets import labels_of
-
-if TYPE_CHECKING:
-    from unpooled.models.linear.family import LinearFamily
+from unpooled.stats.clear_newton import Sums
 
 _FLAT = 1e-10  # an eigenvalue of a Hessian, beside the largest
 
@@ -33,7 +32,11 @@ class NewtonBaselines:
     """Every method gets the joint model's encoding, and no guard."""
 
     def __init__(
-        self, family: "LinearFamily", model: Model, tables: Mapping[str, PartyTable]
+        self,
+        family: LinearModel,
+        solver: NewtonSolver,
+        model: Model,
+        tables: Mapping[str, PartyTable],
     ) -> None:
         study, schema = cast(LinearStudy, model.study), model.schema
         self._schema, self._objective = schema, family.objective(study, 1)
@@ -58,20 +61,16 @@ class NewtonBaselines:
         statistics = statistics_of(study, self._objective, *moments)
         joined = {key: np.concatenate([own[key] for own in extras.values()]) for key in some}
         task = Task(study, self._objective, family.objective, rows, len(rows), statistics)
-        self._whole = family.likelihood(replace(task, extras=joined))
-        self._parts = {
-            name: family.likelihood(replace(task, rows=own, extras=extras[name]))
-            for name, own in parts.items()
-        }
-        self.pooled = self._predictor(newton_alone(self._whole, self._objective).weights)
+        self._solver, whole = solver, replace(task, extras=joined)
+        self._parts = {name: replace(task, rows=parts[name], extras=extras[name]) for name in parts}
+        weights, steps = solver.newton_alone(whole)
+        self.pooled, self._whole = self._predictor(weights), solver.likelihood(whole)
+        self._parameter = steps.weights[len(weights) :]
 
     def others(self) -> Iterator[tuple[str, Contender]]:
-        alone = {
-            name: newton_alone(own, self._objective)
-            for name, own in self._parts.items()
-            if len(own.rows)
-        }
-        trained = {name: own.weights for name, own in alone.items() if own.converged}
+        parts = {name: part for name, part in self._parts.items() if len(part.rows)}
+        alone = {name: self._solver.newton_alone(part) for name, part in parts.items()}
+        trained = {name: weights for name, (weights, steps) in alone.items() if steps.converged}
         size, peers = self.pooled.weights.size, len(self._parts) - 1
         note = f"of the {len(trained)} that can train alone" if len(trained) <= peers else ""
         average = meta = Contender(None, note="no party can train alone")
@@ -79,7 +78,12 @@ class NewtonBaselines:
             sizes = [len(self._parts[name].rows) for name in trained]
             mean = np.average(list(trained.values()), 0, sizes)
             average = Contender(self._predictor(mean), 1, 16 * size * peers, note)
-            hessians = [self._parts[name].curve(own).hessian for name, own in trained.items()]
+            hessians = [
+                self._solver.likelihood(parts[name])
+                .sums(alone[name][1].weights)
+                .hessian[:size, :size]
+                for name in trained
+            ]
             pulls = np.einsum("pij,pj->i", hessians, list(trained.values()))
             mean = np.linalg.pinv(np.sum(hessians, axis=0), _FLAT, hermitian=True) @ pulls
             meta = Contender(self._predictor(mean), 1, 4 * size * (size + 5) * peers, note)
@@ -91,7 +95,7 @@ class NewtonBaselines:
     def distance(self, predictor: Predictor) -> Metrics:
         """Weights that differ only in the choice of reference levels are no distance apart."""
         weights, best = cast(LinearPredictor, predictor).weights[0], self.pooled.weights[0]
-        values, vectors = np.linalg.eigh(self._whole.curve(best).hessian)
+        values, vectors = np.linalg.eigh(self._sums(best).hessian[: len(best), : len(best)])
         seen = vectors[:, values > _FLAT * values.max()]
         apart, length = (np.linalg.norm(own @ seen) for own in (weights - best, best))
         optimum = self._value(best)
@@ -101,8 +105,12 @@ class NewtonBaselines:
         }
 
     def _value(self, weights: Floats) -> float:
-        curve, ridges = self._whole.curve(weights), self._objective.ridges(weights[np.newaxis])[0]
-        return float(curve.loss / curve.weight + weights @ (ridges * weights) / 2)
+        sums, ridges = self._sums(weights), self._objective.ridges(weights[np.newaxis])[0]
+        return float(sums.loss / sums.weight + weights @ (ridges * weights) / 2)
+
+    def _sums(self, weights: Floats) -> Sums:
+        """Add up over the pooled rows, with any further parameter at its pooled estimate."""
+        return self._whole.sums(np.append(weights, self._parameter))
 
     def _predictor(self, weights: Floats) -> LinearPredictor:
         return LinearPredictor(schema=self._schema, weights=weights[np.newaxis])

@@ -36,7 +36,7 @@ class Handover(msgspec.Struct, frozen=True):
 
 
 class RoundEnd(msgspec.Struct, frozen=True):
-    """The first party's word at the end of a round."""
+    """What the first party announces at the end of a round."""
 
     complete: bool  # whether every party took its turn
     measure: LearnerState | None = None  # a model whose loss is to be added up

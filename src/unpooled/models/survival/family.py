@@ -1,6 +1,7 @@
 """The Cox model as a family."""
 
 from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, cast
 
 import msgspec
@@ -9,28 +10,27 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.errors import InputError
 from unpooled.evidence import Local, Metrics, Validation
-from unpooled.models.family import FittedModel
-from unpooled.models.linear.advice import few_events
 from unpooled.models.linear.design import Design
-from unpooled.models.linear.family import BY_NEWTON, ITERATIVE, VALIDATED, LinearFamily
-from unpooled.models.linear.fit import conclude
+from unpooled.models.linear.family import ITERATIVE, VALIDATED
+from unpooled.models.linear.likelihood import TableLikelihood
+from unpooled.models.linear.messages import few_events
 from unpooled.models.linear.objective import Objective
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.predictor import LinearPredictor
 from unpooled.models.linear.secure.settings import Settings
-from unpooled.models.linear.solo import newton_alone
-from unpooled.models.linear.task import Task
+from unpooled.models.linear.task import Fit, Task
 from unpooled.models.model import Model
-from unpooled.models.penalised.models import STATISTICAL, ridge_title
-from unpooled.models.regression.protocol import newton
-from unpooled.models.survival.likelihood import PartialLikelihood, PartialLoss
+from unpooled.models.regression.family import BY_NEWTON, NewtonFamily
+from unpooled.models.regression.solver import NewtonSolver
+from unpooled.models.survival.likelihood import LocalPartialLikelihood
 from unpooled.models.survival.openings import COX_OPENINGS
 from unpooled.models.survival.options import CoxStudy
+from unpooled.models.survival.partial_likelihood import PartialLoss
 from unpooled.models.survival.risk_sets import rounded_times
 from unpooled.models.survival.secure import CoxTraining
 from unpooled.models.survival.validation import joint_concordance
 from unpooled.mpc.opened import Opening
-from unpooled.privacy.releases import ColumnTotals
+from unpooled.privacy.releases import Budget, ColumnTotals
 from unpooled.protocols.masked_sum import masked_sum
 from unpooled.protocols.party import Party
 from unpooled.schema.party_table import PartyTable, among
@@ -39,36 +39,35 @@ from unpooled.schema.types import Schema
 from unpooled.stats.concordance import concordance
 from unpooled.stats.links import LOG
 from unpooled.study.base import PARTY
-from unpooled.study.privacy import Privacy
 from unpooled.text import counted, listed, quoted
 
 
-class Cox(LinearFamily):
+class _CoxSolver(NewtonSolver):
+    def likelihood(self, task: Task) -> TableLikelihood:
+        return LocalPartialLikelihood(task.rows, task.extras["time"], task.extras["stratum"])
+
+    async def train(self, party: Party[LinearStudy], task: Task, budget: Budget | None) -> Fit:
+        here = ColumnTotals(task.rows.targets.sum(axis=1))
+        total = await masked_sum(party.opening, "events", lambda: here, "the number of events")
+        if (events := round(total[0])) < party.study.min_count:
+            raise InputError(few_events(party.study))
+        return msgspec.structs.replace(await super().train(party, task, budget), events=events)
+
+
+_SOLVER = _CoxSolver()
+
+
+class Cox(NewtonFamily):
     name, estimator_type, Options, link = "cox", "survival", CoxStudy, LOG
+    what = "Cox proportional hazards regression"
     takes = ITERATIVE | VALIDATED | BY_NEWTON | {"solver", "alpha", "positive"}
-    levels = (Privacy.MPC, Privacy.GUARDED, Privacy.BASIC)
-    defaults = STATISTICAL
+    solvers = MappingProxyType({"newton": _SOLVER})
 
     def objective(self, study: LinearStudy, outputs: int) -> Objective:
         return Objective(PartialLoss(), 1, study.alpha, "absorbed")
 
-    def title(self, study: LinearStudy) -> str:
-        return ridge_title("Cox proportional hazards regression", study)
-
     def program(self, study: LinearStudy, settings: Settings) -> CoxTraining:
         return CoxTraining(settings=settings, merges=not cast(CoxStudy, study).has_local_risk_sets)
-
-    def likelihood(self, task: Task) -> PartialLikelihood:
-        return PartialLikelihood(task.rows, task.extras["time"], task.extras["stratum"])
-
-    async def train(self, party: Party[LinearStudy], design: Design) -> FittedModel:
-        own = ColumnTotals(design.task.rows.targets.sum(axis=1))
-        total = await masked_sum(party.opening, "events", lambda: own, "the number of events")
-        if (events := round(total[0])) < party.study.min_count:
-            raise InputError(few_events(party.study))
-        fit = await newton(party, design.task, self.likelihood(design.task))
-        fitted = await conclude(party, self, design, fit)
-        return fitted._replace(training=msgspec.structs.replace(fitted.training, events=events))
 
     async def validate(
         self, party: Party[LinearStudy], design: Design, predictor: LinearPredictor
@@ -83,8 +82,8 @@ class Cox(LinearFamily):
             return None
         truth, alone = np.column_stack([design.held_extras["time"], held.targets[0]]), None
         if design.task.rows.targets.any():
-            steps = newton_alone(self.likelihood(design.task), design.task.objective)
-            scores = held.scores(steps.weights[np.newaxis]).T
+            found, steps = _SOLVER.newton_alone(design.task)
+            scores = held.scores(found[np.newaxis]).T
             alone = self.measure(scores, truth, design.schema) if steps.converged else None
         return Local(
             len(held), True, self.measure(held.scores(weights).T, truth, design.schema), alone, None
@@ -108,8 +107,8 @@ class Cox(LinearFamily):
 
     def conflicts(self, study: LinearStudy) -> Iterator[str]:
         study = cast(CoxStudy, study)
-        if study.solver != "newton" or study.kernel != "linear":
-            yield "--model cox is linear, and is fitted by newton. Leave out --solver and --kernel."
+        if study.kernel != "linear":
+            yield "--model cox is linear. Leave out --kernel."
         if not (study.privacy.uses_engine or study.has_local_risk_sets):
             yield (
                 "One baseline hazard for all parties needs their event times merged, which only "

@@ -13,21 +13,24 @@ import numpy as np
 
 from unpooled.arrays import Indices
 from unpooled.models.linear.secure.inputs import OwnPart, pooled_inputs
-from unpooled.models.linear.secure.likelihood import Curve, SecureLikelihood
+from unpooled.models.linear.secure.likelihood import Evaluation, SecureLikelihood
 from unpooled.models.linear.secure.problem import Problem, Refusal
 from unpooled.models.linear.secure.training import Trainer
-from unpooled.models.regression.secure import RegressionTrainer, RegressionTraining, column
+from unpooled.models.regression.secure.training import RegressionTrainer, RegressionTraining, column
+from unpooled.models.survival.openings import EVENT_COUNT, HAZARD_RANGE
+from unpooled.models.survival.partial_likelihood import Events, PartialLikelihood, PartialLoss
 from unpooled.models.survival.risk_sets import RiskSets, risk_order
 from unpooled.mpc import functions
 from unpooled.mpc.arithmetic import exponential
 from unpooled.mpc.engine import Engine
+from unpooled.mpc.exit import Figure, decide
 from unpooled.mpc.job import Inputs
-from unpooled.mpc.matrices import gram, inner
-from unpooled.mpc.secret import PRODUCT_BITS, Secret, concatenate, stack
+from unpooled.mpc.opened import REFUSAL
+from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input
 from unpooled.mpc.sorting import merged, repeats, running_maximum
+from unpooled.stats.newton import Curve
 
-_LEAST_AT_RISK = 2.0**-20  # under this, a risk set's sums have too few digits
 _PLAIN_SCORE = 8  # up to this size, the hazards of all rows can share one unit
 _STRATUM_STEP_BITS = 40  # sets each stratum's scores above all of the one before
 
@@ -38,18 +41,18 @@ class CoxTraining(RegressionTraining, frozen=True, kw_only=True):
     def trainer(self, engine: Engine, inputs: Inputs) -> Trainer:
         return _CoxTrainer(engine, self, inputs)
 
-    def order(self, own: OwnPart) -> Indices:
-        assert own.labels is not None
-        return risk_order(own.extras["stratum"], own.extras["time"], own.labels)
+    def order(self, part: OwnPart) -> Indices:
+        assert part.labels is not None
+        return risk_order(part.extras["stratum"], part.extras["time"], part.labels)
 
-    def row_inputs(self, own: OwnPart) -> dict[str, Input]:
-        assert own.labels is not None
+    def row_inputs(self, part: OwnPart) -> dict[str, Input]:
+        assert part.labels is not None
         # Floats from 0 up have the order of their bits, so times of any size compare exactly.
-        halves = np.divmod(~own.extras["time"].view(np.uint64), np.uint64(2**32))
-        keys = np.column_stack([own.extras["stratum"], *halves, own.labels])
-        inputs = super().row_inputs(own) | {"keys": Input(keys, 0)}
+        halves = np.divmod(~part.extras["time"].view(np.uint64), np.uint64(2**32))
+        keys = np.column_stack([part.extras["stratum"], *halves, part.labels])
+        inputs = super().row_inputs(part) | {"keys": Input(keys, 0)}
         if "cluster" in inputs:
-            inputs["cluster"] = column(own.extras["cluster"], 0)
+            inputs["cluster"] = column(part.extras["cluster"], 0)
         return inputs
 
 
@@ -58,9 +61,9 @@ class _CoxTrainer(RegressionTrainer):
         super().__init__(engine, program.settings, inputs)
         parts, sizes = pooled_inputs(inputs, "keys"), self._moments.sizes
         strata, events = parts[:, :1], parts[:, 3:]
-        if engine.decide("refusal", events.sum() < self._settings.min_count):
+        if decide(REFUSAL, events.sum() < self._settings.min_count):
             raise Refusal("few events")
-        self.events = round(engine.open("event count", events.sum()).item())
+        self._counts["events"] = Figure(EVENT_COUNT, events.sum())
         keys = strata.scaled(65) + parts[:, 1:2].scaled(33) + parts[:, 2:3].scaled(1) + events
         owners = np.repeat(np.arange(len(sizes)), sizes)[:, np.newaxis]
         rows = {"keys": keys, "strata": strata, "events": events, "table": self._table}
@@ -79,51 +82,30 @@ class _CoxTrainer(RegressionTrainer):
 
     def _likelihood(self, problem: Problem) -> SecureLikelihood:
         log_unit = 0 if self._unit is None else self._unit.value * math.log(2)
-        return _PartialLikelihood(problem, self._sets, log_unit)
+        return _SecurePartialLikelihood(problem, self._sets, log_unit)
 
-    def _independent(self, residuals: Secret) -> Secret:
+    def _sum_by_cluster(self, residuals: Secret) -> Secret:
         if (clusters := self._extras.get("cluster")) is not None:
             clusters, residuals = merged([clusters, residuals], [1] * len(residuals))
             self._extras = {"cluster": repeats(clusters)}
-        return super()._independent(residuals)
+        return super()._sum_by_cluster(residuals)
 
 
-class _PartialLikelihood(SecureLikelihood):
-    bounded, least = False, -64.0
+class _SecurePartialLikelihood(SecureLikelihood):
+    least = -64.0
 
     def __init__(self, problem: Problem, sets: RiskSets, log_unit: Secret | int) -> None:
-        super().__init__(problem)
-        self._sets, self._log_unit, self._is_wide = sets, log_unit, False
-        self._counts = self._observed = problem.weighted(problem.targets).as_factor()
-        if self._observed.bits:  # each of the tied events counts with their mean weight
-            self._counts = sets.tie_means(self._observed).as_factor()
+        """`log_unit` is the logarithm of what the rows' weights have been divided by."""
+        super().__init__(problem, PartialLoss())
+        self._sets, self._is_wide = sets, False
+        self._events = Events.of(sets, problem.targets, problem.sample_weights)
+        self._constant = self._events.counts.sum() * log_unit
 
-    def curve(self, table: Secret, weights: Secret) -> Curve:
-        problem, counts, observed = self.problem, self._counts, self._observed
-        sets, scores = self._in_range(self.scores(table, weights))
-        hazards, beyond = exponential(scores)
-        risks = problem.weighted(hazards).as_factor()
-        totals = sets.totals(concatenate([risks, (risks * table).rounded()], axis=1)).rounded()
-        at_risk = totals[:, :1] + (1 - problem.targets)
-        inverse, log = 1 / at_risk, functions.log(at_risk)
-        means, jumps = (totals[:, 1:] * inverse).as_factor(), (counts * inverse).rounded()
-        expected = (risks * sets.cumulative(jumps)).as_factor()
-        residuals = expected - observed
-        loss = inner(counts, log + self._log_unit) - inner(observed, scores)
-
-        def score_residuals() -> Secret:
-            spread = risks * sets.cumulative((jumps * means).rounded())
-            found: Secret = residuals * table + observed * sets.tie_means(means) - spread
-            return found
-
-        return Curve(
-            loss.rounded(PRODUCT_BITS),
-            table.T @ residuals,
-            lambda: gram(table, expected) - gram(means, counts),
-            residuals,
-            score_residuals,
-            beyond.sum() + (at_risk < _LEAST_AT_RISK).sum(),
-        )
+    def at(self, table: Secret, variables: Secret) -> Evaluation:
+        sets, scores = self._in_range(self.scores(table, variables))
+        found = PartialLikelihood(sets, self._events, table, scores)
+        curve = Curve(found.loss + self._constant, found.gradient, found.hessian)
+        return Evaluation(curve, found.residuals, found.score_residuals)
 
     def _in_range(self, scores: Secret) -> tuple[RiskSets, Secret]:
         """Return risk sets and scores whose exponentials fit the fixed point.
@@ -134,7 +116,7 @@ class _PartialLikelihood(SecureLikelihood):
         sets = self._sets
         if not self._is_wide:
             far = stack([_PLAIN_SCORE - scores, _PLAIN_SCORE + scores]).roughly_negative()
-            self._is_wide = bool(scores.engine.decide("hazard range", far.sum() > 0))  # type: ignore[attr-defined]
+            self._is_wide = bool(decide(HAZARD_RANGE, far.sum() > 0))
         if not self._is_wide:
             return sets, scores
         floors = functions.cumsum(1 - sets.same_stratum).scaled(_STRATUM_STEP_BITS)

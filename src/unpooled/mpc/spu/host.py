@@ -104,9 +104,9 @@ class _Host:
         for peer in self._peers:
             threading.Thread(target=self._listen, args=(peer,), daemon=True).start()
         try:
-            module = type(job.program).__module__
+            modules = job.program.modules()
             with suppress(OSError):  # if the process has gone, the next read says so
-                self._pipe.write(FrameKind.JOB, encode((self._channel.name, module, job)))
+                self._pipe.write(FrameKind.JOB, encode((self._channel.name, modules, job)))
             done = self._relay(progress)
         except PeerError:
             raise  # the others hear of it from the channel, which names the right party

@@ -68,8 +68,9 @@ def _work(pipe: Pipe, inbox: _Inbox) -> None:
     from unpooled.mpc.spu.aby3 import Aby3
     from unpooled.mpc.spu.cheetah import Cheetah
 
-    name, module, job = decode(inbox.take(None), tuple[str, str, Job])
-    importlib.import_module(module)  # named by this party's own process, and never by a peer
+    name, modules, job = decode(inbox.take(None), tuple[str, list[str], Job])
+    for module in modules:  # named by this party's own process, and never by a peer
+        importlib.import_module(module)
     engine = (Cheetah if len(job.roles) == 2 else Aby3)(_PipeChannel(name, job.roles, pipe, inbox))
     engine.opened.log = lambda name: pipe.write(FrameKind.OPENING, name.encode())
     engine.progress = lambda steps: pipe.write(FrameKind.PROGRESS, encode(steps))

@@ -48,15 +48,10 @@ def estimate(settings: Settings, rows: int, engine: EngineName, roles: int) -> E
             [80, 3 * rows, products, 4 * cells, (rows + 20 * width) * width**2],
         )
     else:
-        turns, products = (
-            (100, 30)
-            if settings.loss == "Multinomial"
-            else (50, 22)
-            if settings.smooth
-            else (19, 2)
-        )
+        turns, products, steps = (19, 2, _HINGE_STEPS)
+        if (loss := settings.smooth_loss) is not None:
+            turns, products, steps = *((100, 30) if loss.ties_outputs else (50, 22)), _SMOOTH_STEPS
         comparisons = 4 if settings.regresses else 2
-        steps = _SMOOTH_STEPS if settings.smooth else _HINGE_STEPS
         step = [turns, comparisons * scores, products * scores, 2 * cells, 2 * scores * width]
     training += min(steps, settings.max_steps) * np.array([0, *step])
     training *= settings.effort

@@ -3,13 +3,12 @@
 Who sends what, who learns what, and what is assumed: see each protocol that this calls.
 """
 
-from typing import TYPE_CHECKING
-
 import msgspec
 import numpy as np
 
 from unpooled.models.family import FittedModel
 from unpooled.models.linear.advice import advice_on
+from unpooled.models.linear.base import LinearModel
 from unpooled.models.linear.design import Design, PooledStatistics
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.secure.inputs import OwnPart
@@ -22,12 +21,9 @@ from unpooled.protocols.party import Party
 from unpooled.stats import moments
 from unpooled.stats.links import IDENTITY
 
-if TYPE_CHECKING:
-    from unpooled.models.linear.family import LinearFamily
-
 
 async def fit_in_secret(
-    party: Party[LinearStudy], family: "LinearFamily", table: AgreedTable
+    party: Party[LinearStudy], family: LinearModel, table: AgreedTable
 ) -> FittedModel:
     study, warn = party.study, party.listener.warn
     own = UnscaledRows.of(table, study, warn)
@@ -48,7 +44,7 @@ async def fit_in_secret(
 
 
 def concluded(
-    party: Party[LinearStudy], family: "LinearFamily", fit: SecureFit, label_spread: float
+    party: Party[LinearStudy], family: LinearModel, fit: SecureFit, label_spread: float
 ) -> FittedModel:
     predictor, training, evidence, _ = fit
     model = Model(
@@ -61,13 +57,15 @@ def concluded(
         objective=training.objective,
         gap_bound=training.gap_bound,
     )
-    return FittedModel(predictor, training, evidence, tuple(advice_on(model, ending, label_spread)))
+    return FittedModel(
+        predictor, training, evidence, tuple(advice_on(family, model, ending, label_spread))
+    )
 
 
 def _own_design(
     party: Party[LinearStudy],
     study: LinearStudy,
-    family: "LinearFamily",
+    family: LinearModel,
     own: UnscaledRows,
     fit: SecureFit,
 ) -> Design:

@@ -2,16 +2,14 @@
 
 import numpy as np
 
-from unpooled.models.linear.secure.losses import SMOOTH
 from unpooled.models.linear.secure.problem import Problem
 from unpooled.models.linear.secure.settings import Settings
-from unpooled.models.penalised.secure.hinges import hinge_losses
 from unpooled.mpc.secret import Secret
 from unpooled.mpc.sorting import merged
 from unpooled.stats import metrics
 from unpooled.stats.numbers import Numbers, inner
+from unpooled.stats.smooth import Logistic, Multinomial
 
-CLASS_SCORES = ("brier", "auc", "accuracy")  # in which classes are not weighted
 _LEAST_VARIATION = 1e-5  # keeps r2 finite in a fold whose labels are all equal
 _TIE = 1e-4  # by which rounding may put a score behind itself
 
@@ -38,9 +36,6 @@ def _score(held: Problem, scores: Secret, settings: Settings) -> Numbers:
             return (held.signs * scores > 0).mean()
         of_true_class = (scores * targets).sum(axis=1)
         return np.all(of_true_class + _TIE > scores.T, axis=0).mean()
-    if (loss := SMOOTH.get(settings.loss)) is None:
-        return -hinge_losses(held, scores).sum() / held.rows
-    terms = loss.derivatives(scores, targets)
-    if settings.metric == "brier":  # the derivative of a log loss is the probability's error
-        return -inner(terms.first, terms.first) / held.rows
-    return -held.weighted(terms.value).sum() / held.rows
+    # Brier's score. The derivative of a log loss is the error of the probability.
+    misses = held.terms(Multinomial() if scores.shape[1] > 1 else Logistic(), scores)[1]
+    return -inner(misses, misses) / held.rows

@@ -1,111 +1,122 @@
-"""What secure Newton asks of the rows: a loss, with its gradient and its Hessian."""
+"""A likelihood added up over secret rows, with its gradient and its Hessian."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
-from unpooled.models.linear.secure.losses import SecureLoss
-from unpooled.models.linear.secure.problem import Problem
-from unpooled.mpc.arithmetic import exponential
+import numpy as np
+
+from unpooled.models.linear.secure.problem import Problem, stiffness_of
 from unpooled.mpc.matrices import gram
-from unpooled.mpc.secret import FRACTION_BITS, PRODUCT_BITS, Secret
+from unpooled.mpc.secret import FRACTION_BITS, PRODUCT_BITS, Secret, concatenate
+from unpooled.stats.base import DispersedLikelihood, Likelihood, Loss
+from unpooled.stats.newton import Curve, InParameter
+from unpooled.stats.numbers import Numbers
 
 TABLE_BITS = 36  # of a whitened row
 _CURVATURE_BITS = 51  # what two such factors leave of the ring, for a curvature and a sum over rows
-UNKNOWN_LOSS = 2.0**42  # of a start that any first step improves on
+_UNKNOWN_LOSS = 2.0**42  # of a start that any first step improves on
 
 
-class Curve(NamedTuple):
-    """Added up over the rows of a whitened table."""
+class Evaluation(NamedTuple):
+    """A likelihood at one point."""
 
-    loss: Secret
-    gradient: Secret
-    hessian: Callable[[], Secret] | None = None  # None: the identity, once it is averaged
-    residuals: Secret | None = None  # each row's derivative in its score
-    score_residuals: Callable[[], Secret] | None = None  # each row's part of the gradient
-    beyond: Secret | int = 0  # how many rows are outside the range in which the rest is right
+    curve: Curve
+    residuals: Secret  # each row's derivative in its score
+    score_residuals: Callable[[], Secret]  # each row's part of the gradient
 
 
 class SecureLikelihood(ABC):
     stiffness = 0  # its curvature at the start is at most 2 to this power, times `start_weights`
-    has_dispersion = False  # and so a constant Hessian
-    bounded = True  # whether the curvature is nowhere greater than at the start
-    has_fine_errors = False  # whether robust errors can be finer than its approximations
+    bounded = False  # whether the curvature is nowhere greater than at the start
     least = 0.0  # a bound on the loss of a row
-    separated_under = -1.0  # a loss over all rows that proves that there is no optimum
+    slack: Numbers = 1e-3  # by which rounding may seem to have raised the loss of all rows
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self.start_weights = problem.sample_weights
+    def __init__(self, problem: Problem, loss: Loss) -> None:
+        self.problem, self.loss, self.start_weights = problem, loss, problem.sample_weights
 
     @abstractmethod
-    def curve(self, table: Secret, weights: Secret) -> Curve: ...
+    def at(self, table: Secret, variables: Secret) -> Evaluation:
+        """Evaluate it for a whitened table. The variables end with any further parameter."""
 
     def start(self, table: Secret) -> Curve:
-        """Where Newton's first step comes from, at zero weights."""
-        return self.curve(table, self.problem.zeros(table.shape[1], 1))
+        """Return the curve that Newton's first step comes from, at zero weights."""
+        return self.at(table, self.problem.zeros(table.shape[1], 1)).curve
 
-    def scores(self, table: Secret, weights: Secret) -> Secret:
-        return table @ weights + self.problem.extras.get("offset", 0)
+    def scores(self, table: Secret, variables: Secret) -> Secret:
+        return table @ variables[: table.shape[1]] + self.problem.extras.get("offset", 0)
 
-    def total(self, losses: Secret) -> Secret:
-        return self.problem.weighted(losses).sum().rounded(PRODUCT_BITS)
+    def dispersion(self, variables: Secret) -> Secret:
+        raise NotImplementedError
 
 
-class RowLikelihood(SecureLikelihood):
-    def __init__(self, problem: Problem, loss: SecureLoss) -> None:
-        super().__init__(problem)
-        self._loss, self.stiffness, self.has_dispersion = loss, loss.stiffness, loss.has_dispersion
-        if not problem.alpha and problem.sample_weights is None:
-            self.separated_under = loss.separated_under
+class SecureRowLikelihood(SecureLikelihood):
+    """The likelihood of a generalised linear model.
+
+    For counts the parties hand in the start of IRLS. Any other model starts from zero scores.
+    """
+
+    loss: Likelihood
+
+    def __init__(self, problem: Problem, loss: Likelihood) -> None:
+        super().__init__(problem, loss)
+        if "start curvature" in problem.extras:
+            self.start_weights = problem.weighted(problem.extras["start curvature"])
+        else:
+            self.stiffness, self.bounded = stiffness_of(loss), True
+        if loss.has_parameter:
+            labels = problem.labels.known_range
+            self._label_mean = problem.labels.unbounded.mean().within(1 / problem.rows, labels.high)
+            # A logarithm is good to 1e-7, and is multiplied by the counts.
+            self.slack += problem.weighted(problem.labels.unbounded).sum().scaled(-20)
 
     def start(self, table: Secret) -> Curve:
-        value, first, _ = self._loss.at_zero(self.problem.targets)
-        loss = self.total(value)
-        if (offsets := self.problem.extras.get("offset")) is not None:
-            loss, first = 0 * loss + UNKNOWN_LOSS, first + offsets.scaled(self.stiffness)
-        return Curve(loss, table.T @ self.problem.weighted(first))
-
-    def curve(self, table: Secret, weights: Secret) -> Curve:
         problem = self.problem
-        value, first, second = self._loss.derivatives(self.scores(table, weights), problem.targets)
+        if (slopes := problem.extras.get("start slope")) is None:
+            slopes = self._slopes_at_zero()
+            if "offset" in problem.extras:
+                slopes += problem.extras["offset"].scaled(self.stiffness)
+        return Curve(problem.zeros() + _UNKNOWN_LOSS, table.T @ problem.weighted(slopes))
+
+    def at(self, table: Secret, variables: Secret) -> Evaluation:
+        problem, scores = self.problem, self.scores(table, variables)
+        # Where the labels have a range, all that follows from them is kept within one.
+        scores = scores.bounded if problem.labels.range else scores
+        loss = self._at_parameter(variables) if len(variables) > table.shape[1] else self.loss
+        values, first, second, *further = (
+            x.unbounded for x in loss.derivatives(scores, problem.labels)
+        )
         first = problem.weighted(first)
+        total = problem.weighted(values - problem.extras.get("saturated", 0)).sum()
+        in_parameter, slopes = None, []
+        if further:
+            both = problem.weighted(concatenate(further, axis=1)).rounded()
+            slopes, sums = [both[:, :1]], both.sum(axis=0)
+            in_parameter = InParameter(sums[0], sums[1], (table.T @ both[:, 2:]).rounded())
 
         def hessian() -> Secret:
-            if second is None:
+            if self.loss.has_scale:
                 return gram(table, problem.sample_weights)
+            if not self.bounded:
+                return gram(table, problem.weighted(second))
             bits = min(_CURVATURE_BITS - problem.row_bits, FRACTION_BITS)
             return gram(table, problem.weighted(second).rounded(bits), exact=True)
 
-        return Curve(self.total(value), table.T @ first, hessian, first, lambda: table * first)
+        curve = Curve(total.rounded(PRODUCT_BITS), table.T @ first, hessian, in_parameter)
+        return Evaluation(curve, first, lambda: concatenate([table * first, *slopes], axis=1))
 
+    def dispersion(self, variables: Secret) -> Secret:
+        found: Secret = self._at_parameter(variables).dispersion.unbounded
+        return found
 
-class PoissonLikelihood(SecureLikelihood):
-    """The counts have a mean near 1. Their unit and the rows' weights are in the offsets."""
+    def _at_parameter(self, variables: Secret) -> DispersedLikelihood:
+        assert isinstance(self.loss, DispersedLikelihood)
+        return self.loss.at(variables[-1, 0].bounded, self._label_mean)
 
-    bounded, has_fine_errors = False, True
-
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem)
-        self.start_weights = problem.weighted(problem.extras["start means"])
-
-    def start(self, table: Secret) -> Curve:
-        problem = self.problem
-        gradient = table.T @ problem.weighted(problem.extras["start slopes"])
-        return Curve(problem.zeros() + UNKNOWN_LOSS, gradient)
-
-    def curve(self, table: Secret, weights: Secret) -> Curve:
-        problem, counts = self.problem, self.problem.targets
-        means, beyond = exponential(scores := self.scores(table, weights))
-        means = means.rounded()
-        deviances = means - counts + counts * (problem.extras["log counts"] - scores)
-        first, second = problem.weighted(means - counts), problem.weighted(means)
-        return Curve(
-            self.total(deviances),
-            table.T @ first,
-            partial(gram, table, second),
-            first,
-            lambda: table * first,
-            beyond.sum(),
-        )
+    def _slopes_at_zero(self) -> Secret:
+        targets = self.problem.targets
+        if self.loss.has_scale:
+            return -targets
+        # Rounded, since machines differ in the last bits and must multiply by the same numbers.
+        slopes = self.loss.derivatives(np.zeros(2), np.array([-1.0, 1.0]))[1].astype(np.float32)
+        return targets * float(slopes[1] - slopes[0]) + float(slopes[0])

@@ -4,18 +4,20 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
 from unpooled.arrays import Flags, Floats, Indices
 from unpooled.mpc.engine import Engine
 from unpooled.mpc.secret import PRODUCT_BITS, Secret, together
+from unpooled.stats.base import Loss
+from unpooled.stats.inference import Covariance
 
 Cause = Literal[
     "size", "few rows", "one class", "too fine", "penalty", "fold",
     "collinearity", "separation", "exact fit", "unfinished", "precision",
-    "reference", "no events", "few events", "tiny weights", "huge weights",
+    "reference", "no events", "few events", "tiny weights", "huge weights", "huge counts",
 ]  # fmt: skip
 
 
@@ -24,14 +26,13 @@ class Refusal(Exception):
     """Raised by all computing roles alike, in place of a result that could be wrong."""
 
     cause: Cause
-    columns: Flags | None = None  # those at fault, among the problem's
-    of_all: bool = False  # or else among all that were handed in
+    columns: Flags | None = None  # those at fault; a solver counts only its problem's
     rows: int = 0
 
 
 @dataclass(frozen=True)
 class Problem:
-    """The least of `mean loss + ridges * weights**2 / 2 + lassos * |weights|`.
+    """The problem of minimising `mean loss + ridges * weights**2 / 2 + lassos * |weights|`.
 
     Each column of the table has a mean square of at most 1, and so has a label that is a number.
     """
@@ -41,6 +42,7 @@ class Problem:
     sample_weights: Secret | None  # one column, or one for each output
     tol: float
     max_steps: int
+    used: Flags  # the table's columns, among all that were handed in
     ridges: Secret | None = None  # a row for each column of the table; times `fill`, as are these
     lassos: Secret | None = None
     plain_ridge: Secret | None = None  # that of a standardised column
@@ -50,10 +52,11 @@ class Problem:
     nu: float = 0.0
     widest: int = 0  # the most columns whose curvature is inverted
     extras: Mapping[str, Secret] = field(default_factory=dict)  # further columns, such as offsets
+    classifies: bool = False
 
     @property
     def engine(self) -> Engine:
-        return self.table.engine  # type: ignore[return-value]
+        return cast(Engine, self.table.engine)
 
     @property
     def rows(self) -> int:
@@ -73,6 +76,22 @@ class Problem:
         return 2 * self.targets - 1
 
     @property
+    def labels(self) -> Secret:
+        """The labels as a loss takes them."""
+        return self.signs.within(-1, 1) if self.classifies else self.targets
+
+    def terms(self, loss: Loss, scores: Secret) -> tuple[Secret, Secret]:
+        """Return a smooth loss at each row, and its derivatives in the scores."""
+        found = loss.terms(scores.T, self.labels.T, None)
+        return found.exact.T, found.derivatives.T
+
+    def among_all(self, marked: Flags) -> Flags:
+        """Turn flags for the table's columns and any intercept into flags for all columns."""
+        among = np.zeros(len(self.used), bool)
+        among[self.used] = marked[: int(self.used.sum())]
+        return among
+
+    @property
     def row_bits(self) -> int:
         return math.ceil(math.log2(self.rows))
 
@@ -85,7 +104,7 @@ class Problem:
         return total.scaled(-self.row_bits)
 
     def mean(self, terms: Secret) -> Secret:
-        """Over the rows, added up over the outputs, and times `fill`."""
+        """Return the mean over the rows, added up over the outputs, times `fill`."""
         return self.averaged(terms.sum()).rounded(PRODUCT_BITS)
 
     def weighted(self, terms: Secret) -> Secret:
@@ -111,12 +130,9 @@ class Problem:
         return replace(part, **changes)
 
 
-class Covariance(NamedTuple):
-    """Of the weights: factor @ middle @ factor.T / 2**row_bits, times any dispersion."""
-
-    factor: Secret
-    middle: Secret
-    exponent: Secret | None = None  # of a robust one, a power of two in the place of a dispersion
+def stiffness_of(loss: Loss) -> int:
+    """Return a power of two that the curvature of a smooth loss in the scores does not exceed."""
+    return math.ceil(math.log2(loss.most_curvature)) + loss.ties_outputs
 
 
 class Solution(NamedTuple):
@@ -126,5 +142,7 @@ class Solution(NamedTuple):
     converged: bool  # to within `tol`
     settled: bool  # near enough to be used, if not to within `tol`
     excess: Secret | None = None  # the most by which the objective is proven to exceed its least
-    covariance: Covariance | None = None
+    covariance: Covariance | None = None  # of the weights, times 2**row_bits
+    sandwich_exponent: Secret | None = None  # for robust errors, the power of two that it lacks
     collinear: Flags | None = None
+    dispersion: Secret | None = None

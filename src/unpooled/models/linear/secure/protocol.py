@@ -3,12 +3,12 @@
 Who sends what: each party hands in its rows, or its columns, with their own counts, means and
 spreads. With a kernel it does so twice, since the kernel needs the joint scaling first.
 
-Who learns what: the model, and what `secure.opened` lists.
+Who learns what: the model, and what `linear/openings.py` declares.
 
 Assumes: as for `protocols.secure`.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,14 +16,15 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.errors import InputError
 from unpooled.evidence import Estimate, Evidence, Search, Training
-from unpooled.models.linear.advice import column_names
+from unpooled.models.linear.base import LinearModel
 from unpooled.models.linear.cross_validation import (
     check_metric,
     search_metric,
     warn_of_ties,
 )
 from unpooled.models.linear.design import outputs_of, with_kernel
-from unpooled.models.linear.inference import check_clusters, cluster_freedom, estimate_table
+from unpooled.models.linear.estimates import check_classes, check_clusters, named_estimates
+from unpooled.models.linear.messages import column_names
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.predictor import LinearPredictor
 from unpooled.models.linear.secure.inputs import OwnPart, training_inputs
@@ -31,7 +32,6 @@ from unpooled.models.linear.secure.refusals import refusal_error
 from unpooled.models.linear.secure.results import Outcome, Scaling, Trained
 from unpooled.models.linear.secure.settings import Settings
 from unpooled.models.linear.secure.training import LinearTraining, Standardisation
-from unpooled.models.penalised.intervals import check_classes
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import securely
 from unpooled.schema.scaling import transform
@@ -39,11 +39,9 @@ from unpooled.schema.types import Category, Number, Schema, Term
 from unpooled.stats import moments
 from unpooled.stats.base import Loss
 from unpooled.stats.contrasts import ASIDE_SCORE
+from unpooled.stats.inference import Sampling, wald_table
 from unpooled.stats.secure_moments import flags
 from unpooled.text import counted, quoted
-
-if TYPE_CHECKING:
-    from unpooled.models.linear.family import LinearFamily
 
 
 class SecureFit(NamedTuple):
@@ -54,10 +52,10 @@ class SecureFit(NamedTuple):
 
 
 async def train_in_secret(
-    party: Party[LinearStudy], family: "LinearFamily", schema: Schema, form: str, own: OwnPart
+    party: Party[LinearStudy], family: LinearModel, schema: Schema, form: str, own: OwnPart
 ) -> SecureFit:
     study = party.study
-    if study.intervals or study.solver == "newton":
+    if study.hessian_option:
         check_classes(schema)
     check_metric(study, schema)
     settings = Settings.of(study, schema, form, family.objective)
@@ -97,6 +95,7 @@ async def train_in_secret(
         unvaried=tuple(names[k] for k in np.flatnonzero(trained.signs)),
         events=trained.events,
         clusters=trained.clusters,
+        dispersion=trained.dispersion,
     )
     support, loss = scaling.support, family.objective(study, outputs_of(schema)).loss
     levels = flags(settings.columns, "level")
@@ -189,10 +188,12 @@ def _estimates(
 ) -> tuple[Estimate, ...]:
     """`schema` is that of the columns as they were handed in."""
     assert trained.variances is not None
-    variances, freedom = np.abs(trained.variances), cluster_freedom(trained.clusters)
-    if loss.has_dispersion and not trained.robust:
-        freedom = scaling.rows - sum(trained.used) - settings.has_intercept
-        variances *= 2 * trained.objective * scaling.rows / max(freedom, 1)
+    squared_error = 2 * trained.objective * scaling.rows
+    sampling = Sampling(
+        scaling.rows - sum(trained.used) - settings.has_intercept,
+        squared_error if loss.has_scale and not trained.robust else None,
+        trained.clusters,
+    )
     values = np.append(trained.weights[0, :-1], predictor.coefficients()[1])
     absent = np.logical_and(scaling.support.constant, scaling.support.few_nonzero)
     hidden = scaling.support.rare[: schema.width] | (trained.signs != 0)
@@ -200,6 +201,6 @@ def _estimates(
     references = (
         settings.contrasts.names(schema, hidden, absent[: schema.width]) if measured else {}
     )
-    shown = np.flatnonzero(variances)
-    errors = np.sqrt(variances[shown])
-    return estimate_table(schema, shown, references, values[shown], errors, freedom, loss.ratio)
+    shown = np.flatnonzero(trained.variances)
+    table = wald_table(values[shown], np.abs(trained.variances[shown]), sampling)
+    return named_estimates(schema, shown, references, table, loss.ratio)

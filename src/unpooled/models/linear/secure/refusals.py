@@ -3,7 +3,7 @@
 import numpy as np
 
 from unpooled.errors import BeyondEngine, InputError
-from unpooled.models.linear.advice import NO_EVENTS, column_names, few_events
+from unpooled.models.linear.messages import NO_EVENTS, ONE_CLASS_ONLY, column_names, few_events
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.secure.inputs import SMALLER
 from unpooled.models.linear.secure.results import Outcome
@@ -12,7 +12,8 @@ from unpooled.schema.types import Schema
 from unpooled.stats.contrasts import reference_error
 from unpooled.text import counted, listed
 
-_ONLY_IN_SECRET = ("size", "too fine", "penalty", "precision")  # other levels have no such limit
+# Other levels have no such limits.
+_ONLY_IN_SECRET = ("size", "too fine", "penalty", "precision", "huge counts")
 
 
 def refusal_error(
@@ -25,14 +26,12 @@ def refusal_error(
     if outcome.cause == "reference":
         return reference_error(schema, np.isin(range(schema.width), places), study.min_count)
     penalise = study.how_to_penalise if 0 in (study.alpha, *study.alphas) else "a larger --alpha"
-    no_intervals = "pass --no-intervals" if study.solver == "newton" else "leave out --intervals"
     said = {
         "size": f"{settings.too_large(outcome.rows)} {SMALLER}",
         "few rows": f"No column is filled in {fewest} or more, and secure computation opens "
         f"nothing that rests on fewer. {'Widen --where' if study.where else 'Add rows'}, or lower "
         "--min-count.",
-        "one class": "The rows that take part hold only one class, and a classifier needs two. "
-        "Check --label and --positive.",
+        "one class": ONE_CLASS_ONLY,
         "too fine": f"The values of {named} differ by too little for the fixed point of secure "
         "computation: by under 1e-11, or by under 3e-11 of their size. Give them in smaller units, "
         "subtract a round number, or leave the column out with --drop.",
@@ -48,13 +47,16 @@ def refusal_error(
         "take the logarithm of a skewed number, merge any level in which the outcome never "
         f"varies, drop the column, or use {penalise}.",
         "exact fit": "The columns give the label exactly, or too nearly so for secure computation "
-        f"to measure the errors. Drop any column that follows from the label, or {no_intervals}.",
+        "to measure the errors. Drop any column that follows from the label, or "
+        f"{study.how_to_drop_intervals}.",
         "no events": NO_EVENTS,
         "few events": few_events(study),
         "tiny weights": "The weights are too small for the fixed point of secure computation. "
         "Multiply them all by one number, so that they are near 1.",
         "huge weights": "The counts or weights add up to over 4e9, so the model's own errors would "
         "be finer than secure computation can measure. Pass --errors robust.",
+        "huge counts": "The counts, times any weights, add up to over 4e9, so the errors could be "
+        "finer than secure computation can measure.",
         "unfinished": "Training stopped short of the optimum, where intervals are not valid. "
         "Raise --max-rounds.",
         "precision": "The result failed its check: this table is beyond the precision of secure "

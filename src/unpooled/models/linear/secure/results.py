@@ -1,17 +1,31 @@
-"""Opening a trained model. Each figure is put in its original units and rounded while secret."""
+"""The figures of a trained model, put in their original units while they are secret."""
 
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from unpooled.arrays import Flags, Floats
-from unpooled.models.linear.secure.problem import Cause, Covariance, Problem, Refusal, Solution
+from unpooled.models.linear.openings import (
+    DISPERSION,
+    GAP_BOUND,
+    MEANS,
+    OBJECTIVE,
+    SPREADS,
+    STANDARD_ERRORS,
+    WEIGHTS,
+)
+from unpooled.models.linear.secure.problem import Cause, Problem, Refusal, Solution
 from unpooled.models.linear.secure.settings import Settings
+from unpooled.models.linear.task import places_of
+from unpooled.mpc.engine import Engine
+from unpooled.mpc.exit import Figure, Findings
 from unpooled.mpc.floating import Exponent, Floating
 from unpooled.mpc.matrices import inner
-from unpooled.mpc.secret import Secret, concatenate
-from unpooled.stats.secure_moments import Moments, Support, flags, precision
+from unpooled.mpc.secret import RangeTests, Secret, concatenate
+from unpooled.stats.inference import Covariance
+from unpooled.stats.secure_moments import Moments, RoundedMeans, Support, flags, precision
 
 _WEIGHT_BITS, _FIGURE_BITS, _EXCESS_BITS = 36, 24, 8
 _HEADROOM_BITS = 14  # a variance can be 2**72 times another
@@ -37,11 +51,12 @@ class Trained(msgspec.Struct, frozen=True, kw_only=True):
     collinear: list[int]
     variances: Floats | None  # of the weights and of the score at 0, before any dispersion
     penalty: int
-    fold_scores: Floats | None
     signs: Floats  # of the infinite weights of the levels that were set aside
     robust: bool  # whether the variances are the sandwich's
-    clusters: int | None
-    events: int | None
+    fold_scores: Floats | None = None
+    clusters: int | None = None
+    events: int | None = None
+    dispersion: float | None = None
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -50,13 +65,6 @@ class Outcome(msgspec.Struct, frozen=True):
     cause: Cause | None = None
     columns: list[int] = []
     rows: int = 0
-
-    @classmethod
-    def refused(cls, refusal: Refusal, used: Flags | None = None) -> Self:
-        columns = np.zeros(0, bool) if refusal.columns is None else refusal.columns
-        if refusal.columns is not None and used is not None and not refusal.of_all:
-            columns = _among_all(columns, used)
-        return cls(cause=refusal.cause, columns=np.flatnonzero(columns).tolist(), rows=refusal.rows)
 
 
 class Costs(NamedTuple):
@@ -75,26 +83,32 @@ class Costs(NamedTuple):
 
 class Units(NamedTuple):
     moments: Moments
-    used: Flags
     score: Floating
     costs: Costs
 
 
-def open_scaling(moments: Moments) -> Outcome:
-    opened = _open({"spreads": _spreads(moments)})
-    return Outcome(_scaling(moments, moments.rounded_means().means, opened["spreads"]))
+def refusal_findings(engine: Engine, refusal: Refusal) -> Findings:
+    engine.range_tests = RangeTests()  # no figure rests on them
+    columns = [] if refusal.columns is None else np.flatnonzero(refusal.columns).tolist()
+    outcome = Outcome(cause=refusal.cause, columns=columns, rows=refusal.rows)
+    return Findings({}, lambda opened: outcome)
 
 
-def open_result(
+def scaling_findings(moments: Moments) -> Findings:
+    figures = _scaling_figures(moments, moments.rounded_means())
+    return Findings(figures, lambda opened: Outcome(_scaling(moments, opened)))
+
+
+def model_findings(
     settings: Settings,
     problem: Problem,
     solution: Solution,
     units: Units,
-    fold_scores: Floats | None,
-    **found: Any,
-) -> Outcome:
-    """`found` are those fields of the result that have been opened already."""
-    moments, used, score, costs = units
+    further: Mapping[str, Figure],
+    public: Mapping[str, Any],
+) -> Findings:
+    """`public` has those fields of `Trained` that all roles know, and `further` other figures."""
+    (moments, score, costs), used = units, problem.used
     places, support = np.flatnonzero(used), moments.support
     # A column that hardly any row fills is fitted, and then left out of the model.
     kept, hidden = ~np.array(support.seldom)[places], support.rare[places]
@@ -108,60 +122,68 @@ def open_result(
     weights = Floating.plain(slopes).times(per_unit.at((slice(None), np.newaxis))).at(kept)
     weights = Floating.joined([weights, Floating.plain(at_means)]).times(score)
 
-    unit = score.times(score) if settings.smooth and settings.regresses else score
+    unit = score.times(score) if settings.loss and settings.regresses else score
     unit = costs.from_engine(unit.times(settings.cost_unit / problem.fill))
-    figures = {
-        "spreads": _spreads(moments),
-        "weights": (weights, _WEIGHT_BITS),
-        "objective": (_in_unit(solution.objective, unit), _FIGURE_BITS),
+    figures = _scaling_figures(moments, rounded) | {
+        "weights": Figure(WEIGHTS, weights, _WEIGHT_BITS),
+        "objective": Figure(OBJECTIVE, _in_unit(solution.objective, unit), _FIGURE_BITS),
+        **further,
     }
     if solution.excess is not None:
-        figures["gap bound"] = (_in_unit(solution.excess, unit), _EXCESS_BITS)
+        figures["excess"] = Figure(GAP_BOUND, _in_unit(solution.excess, unit), _EXCESS_BITS)
+    if solution.dispersion is not None:
+        dispersion = Floating.plain(solution.dispersion)
+        figures["dispersion"] = Figure(DISPERSION, dispersion, _FIGURE_BITS)
     shows_intercept = settings.has_intercept and not (
         (hidden.all() and hidden.any())
-        or (support.rare[: len(used)] & _is_reference(settings, units)).any()
+        or (support.rare[: len(used)] & _is_reference(settings, moments, used)).any()
     )
     shown = np.append(~hidden, shows_intercept)
-    if settings.intervals:
-        covariance = solution.covariance
-        assert covariance is not None
+    if (covariance := solution.covariance) is not None:
         variances = _variances(covariance, per_unit, moments.zeros[places])
-        if covariance.exponent is not None:
-            variances = variances.times(score.times(score)).shifted(covariance.exponent)
+        if solution.sandwich_exponent is not None:
+            variances = variances.times(score.times(score)).shifted(solution.sandwich_exponent)
         elif settings.regresses:
             variances = costs.to_engine(variances)
         else:
             variances = variances.shifted(-costs.exponent)
-        figures["standard errors"] = (variances.shifted(-problem.row_bits).at(shown), _FIGURE_BITS)
-    opened = _open(figures)
+        variances = variances.shifted(-problem.row_bits).at(shown)
+        figures["variances"] = Figure(STANDARD_ERRORS, variances, _FIGURE_BITS)
 
-    model = np.zeros((len(used) + 1, settings.outputs))
-    model[[*places[kept], -1]] = opened["weights"].reshape(-1, settings.outputs)
-    spread = None
-    if settings.intervals:
-        spread = np.zeros(len(used) + 1)
-        spread[np.append(places, -1)[shown]] = opened["standard errors"]
-    excess = opened.get("gap bound")
-    collinear = used & False if solution.collinear is None else _among_all(solution.collinear, used)
-    trained = Trained(
-        weights=model.T,
-        used=used.tolist(),
-        objective=opened["objective"].item() + settings.nu,
-        excess=None if excess is None else excess.item() * (1 + 2.0 ** (1 - _EXCESS_BITS)),
-        steps=solution.steps,
-        converged=solution.converged,
-        settled=solution.settled,
-        collinear=np.flatnonzero(collinear).tolist(),
-        variances=spread,
-        fold_scores=fold_scores,
-        **found,
-    )
-    return Outcome(_scaling(moments, rounded.means, opened["spreads"]), trained)
+    def outcome(opened: Mapping[str, Floats]) -> Outcome:
+        model, variances = np.zeros((len(used) + 1, settings.outputs)), None
+        model[[*places[kept], -1]] = opened["weights"].reshape(-1, settings.outputs)
+        if "variances" in opened:
+            variances = np.zeros(len(used) + 1)
+            variances[np.append(places, -1)[shown]] = opened["variances"]
+        excess, fold_scores = opened.get("excess"), opened.get("fold_scores")
+        loss_unit = settings.cost_unit if settings.metric is None else 1.0
+        counts: dict[str, Any] = {
+            name: round(opened[name].item()) for name in ("clusters", "events") if name in opened
+        }
+        trained = Trained(
+            weights=model.T,
+            used=used.tolist(),
+            objective=opened["objective"].item() + settings.nu,
+            excess=None if excess is None else excess.item() * (1 + 2.0 ** (1 - _EXCESS_BITS)),
+            steps=solution.steps,
+            converged=solution.converged,
+            settled=solution.settled,
+            collinear=[] if solution.collinear is None else list(places_of(solution.collinear)),
+            variances=variances,
+            fold_scores=None if fold_scores is None else fold_scores * loss_unit,
+            dispersion=opened["dispersion"].item() if "dispersion" in opened else None,
+            **counts,
+            **public,
+        )
+        return Outcome(_scaling(moments, opened), trained)
+
+    return Findings(figures, outcome)
 
 
-def _is_reference(settings: Settings, units: Units) -> Flags:
-    levels = flags(settings.columns, "level") & ~np.array(units.moments.support.constant)
-    return np.asarray(levels[: settings.width] & ~units.used)
+def _is_reference(settings: Settings, moments: Moments, used: Flags) -> Flags:
+    levels = flags(settings.columns, "level") & ~np.array(moments.support.constant)
+    return np.asarray(levels[: settings.width] & ~used)
 
 
 def _in_unit(value: Secret, unit: Floating) -> Floating:
@@ -171,8 +193,8 @@ def _in_unit(value: Secret, unit: Floating) -> Floating:
 
 
 def _variances(covariance: Covariance, per_unit: Floating, zeros: Secret) -> Floating:
-    """Of each slope, and of the score where all columns are 0, which may be very far away."""
-    engine, far, factor = zeros.engine, 24, covariance.factor
+    """Return the variance of each slope, and of the score at 0, which may be very far away."""
+    engine, far, factor = zeros.engine, 24, covariance.factor.rounded()
     if len(factor) == len(zeros):  # there is no intercept
         factor = concatenate([factor, 0 * factor[:1]])
     point = concatenate([zeros.rounded(), engine.constant(np.ones(1))])
@@ -181,9 +203,9 @@ def _variances(covariance: Covariance, per_unit: Floating, zeros: Secret) -> Flo
     length = Exponent(length.reaches, length.candidates + far)
     rows = per_unit.mantissa.reshape(-1, 1) * factor[:-1]
     rows = concatenate([rows, length.divide(point).reshape(1, -1) @ factor])
-    rows = rows.scaled(-_HEADROOM_BITS).as_factor()
+    variances = Covariance(rows.scaled(-_HEADROOM_BITS), covariance.middle).variances()
     exponents = concatenate([per_unit.exponent, length.value.reshape(1)]) + _HEADROOM_BITS
-    return Floating(((rows @ covariance.middle) * rows).sum(axis=1), 2 * exponents)
+    return Floating(variances, 2 * exponents)
 
 
 def _spread_is_shown(moments: Moments) -> Flags:
@@ -191,32 +213,15 @@ def _spread_is_shown(moments: Moments) -> Flags:
     return np.asarray(moments.shown & flags(moments.columns, "scaled") & varies)
 
 
-def _spreads(moments: Moments) -> tuple[Floating, int]:
-    return moments.spreads.at(_spread_is_shown(moments)), precision(moments.rows) + 1
-
-
-def _scaling(moments: Moments, means: Floating, spreads: Floats) -> Scaling:
-    figures = np.zeros((2, len(moments.columns)))
-    if moments.shown.any():
-        figures[0, moments.shown] = means.open("means")
-    figures[1, _spread_is_shown(moments)] = spreads
-    return Scaling(moments.rows, moments.support, figures[0], figures[1])
-
-
-def _open(figures: dict[str, tuple[Floating, int]]) -> dict[str, Floats]:
-    """Round them all in the messages of one."""
-    sizes = [own.mantissa.share.size for own, _ in figures.values()]
-    bits = np.repeat([bits for _, bits in figures.values()], sizes).astype(np.float64)
-    rounded = Floating.joined([own for own, _ in figures.values()]).significant(bits)
-    ends = np.cumsum(sizes).tolist()
+def _scaling_figures(moments: Moments, rounded: RoundedMeans) -> dict[str, Figure]:
+    spreads = moments.spreads.at(_spread_is_shown(moments))
     return {
-        name: rounded.at(slice(end - size, end)).open(name) if size else np.zeros(0)
-        for name, size, end in zip(figures, sizes, ends, strict=True)
+        "means": Figure(MEANS, rounded.means),
+        "spreads": Figure(SPREADS, spreads, precision(moments.rows) + 1),
     }
 
 
-def _among_all(marked: Flags, used: Flags) -> Flags:
-    """From a problem's columns, which may end with its intercept."""
-    among = np.zeros(len(used), bool)
-    among[used] = marked[: int(used.sum())]
-    return among
+def _scaling(moments: Moments, opened: Mapping[str, Floats]) -> Scaling:
+    means, spreads = np.zeros((2, len(moments.columns)))
+    means[moments.shown], spreads[_spread_is_shown(moments)] = opened["means"], opened["spreads"]
+    return Scaling(moments.rows, moments.support, means, spreads)

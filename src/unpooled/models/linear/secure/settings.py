@@ -8,14 +8,15 @@ import numpy as np
 
 from unpooled.errors import BeyondEngine
 from unpooled.models.linear.design import centres_label, outputs_of
-from unpooled.models.linear.objective import Intercept, ObjectiveOf
+from unpooled.models.linear.objective import Intercept, ObjectiveOf, goes_by_loss
 from unpooled.models.linear.options import LinearStudy
 from unpooled.schema.labels import class_weights
 from unpooled.schema.types import Schema, Term
-from unpooled.stats.base import SmoothLoss
+from unpooled.stats.base import LOSSES, Likelihood, Loss
 from unpooled.stats.contrasts import Contrasts
 from unpooled.stats.links import IDENTITY
 from unpooled.stats.secure_moments import Column
+from unpooled.wire.codec import MalformedError
 
 MAX_ROWS = 500_000
 MAX_WIDTH = 4096
@@ -34,8 +35,7 @@ class Penalty(msgspec.Struct, frozen=True):
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """It holds no name, so a helper may see it."""
 
-    loss: str
-    smooth: bool  # whether Newton's method serves that loss
+    loss: str | None  # the `key` of a smooth loss; None for a hinge
     columns: list[Column]  # the encoded ones, then the label if it is a number
     contrasts: Contrasts
     products: list[int]  # the terms that are 0 outside some levels, which no row may hold together
@@ -53,9 +53,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     intervals: bool
     errors: str | None  # None: robust, unless all weights are whole numbers
     sets_aside: bool  # the rows of levels in which the outcome never varies
-    only_newton: bool
+    hessian_option: str  # for whose sake Newton's method must train, however wide the table
     folds: int
-    metric: str | None
+    metric: str | None  # of --cv; None for the model's own loss
     seed: int
     min_count: int
     by_columns: bool
@@ -81,8 +81,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             centred = centres_label(study, objective)
             columns.append(Column(False, False, centred, scaled=False, shows_mean=centred))
         return cls(
-            loss=type(objective.loss).__name__,
-            smooth=isinstance(objective.loss, SmoothLoss),
+            loss=None if objective.loss.kinked else objective.loss.key,
             columns=columns,
             contrasts=contrasts,
             products=[] if schema.fourier else products,
@@ -100,13 +99,19 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             intervals=study.intervals,
             errors=study.errors,
             sets_aside=study.sets_levels_aside and not any(alphas) and bool(contrasts.categories),
-            only_newton=study.solver == "newton",
+            hessian_option=study.hessian_option,
             folds=study.cv or 0,
-            metric=study.metric,
+            metric=None if goes_by_loss(study, objective.loss) else study.metric or "r2",
             seed=study.seed,
             min_count=study.min_count,
             by_columns=study.vertical,
         )
+
+    @property
+    def smooth_loss(self) -> Loss | None:
+        if self.loss is not None and self.loss not in LOSSES:
+            raise MalformedError
+        return None if self.loss is None else LOSSES[self.loss]()
 
     @property
     def width(self) -> int:
@@ -122,20 +127,24 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def effort(self) -> int:
-        """Of time and memory, beside that of a loss that is a sum over rows."""
+        """Its time and memory, as a multiple of those of logistic regression."""
+        if (loss := self.smooth_loss) is not None and loss.has_parameter:
+            return 8
         return 4 if self.intercept == "absorbed" else 1
 
     def by_newton(self, width: int) -> bool:
-        return self.only_newton or (self.smooth and width <= MAX_NEWTON_WIDTH + 1)
+        serves = isinstance(self.smooth_loss, Likelihood) and width <= MAX_NEWTON_WIDTH + 1
+        return serves or bool(self.hessian_option)
 
     def too_large(self, rows: int) -> str:
-        """Why so many rows cannot be served; empty if they can."""
+        """Say why so many rows cannot be served. The text is empty if they can."""
         width = max(self.width, self.components)
         if rows > MAX_ROWS:
             return f"Secure computation takes {MAX_ROWS:,} rows at most, and there are {rows:,}."
-        if width > (most := MAX_NEWTON_WIDTH if self.intervals or self.only_newton else MAX_WIDTH):
-            what = "--intervals" if self.intervals else "--solver newton"
-            what = "Secure computation" if most == MAX_WIDTH else f"{what} under mpc"
+        if width > (most := MAX_NEWTON_WIDTH if self.hessian_option else MAX_WIDTH):
+            what = (
+                f"{self.hessian_option} under mpc" if self.hessian_option else "Secure computation"
+            )
             return f"{what} takes {most:,} encoded columns at most, and there are {width:,}."
         # A comparison takes far more memory than a cell, and there are some for each row and class.
         if rows * (width + 20 * self.outputs) * self.effort > MAX_CELLS:

@@ -6,8 +6,11 @@ Every few steps the objective is checked in secret, and one bit is opened: wheth
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+from unpooled.models.linear.openings import CONVERGENCE
 from unpooled.models.linear.secure.problem import Problem, Refusal, Solution
 from unpooled.mpc.arithmetic import all_of, negative
+from unpooled.mpc.exit import decide
+from unpooled.mpc.opened import FINISHED
 from unpooled.mpc.secret import Secret, stack
 
 _CHECK_EVERY = 10
@@ -56,11 +59,11 @@ class Descent(ABC):
             limits = (size * share + _NEGLIGIBLE for share in (self.converges_at, self.settles_at))
             ranges = (sign * own - _SOUND for own in (objective, excess) for sign in (1, -1))
             tests = negative(*(excess - limit for limit in limits), *ranges, *questions)
-            if steps == problem.max_steps or (problem.tol and engine.decide("finished", tests[0])):
+            if steps == problem.max_steps or (problem.tol and decide(FINISHED, tests[0])):
                 break
             self.adapt(steps, *tests[6:])
         verdict = stack([*tests[:2], all_of(stack(tests[2:6]))])
-        converged, settled, sound = engine.decide("convergence", verdict).tolist()
+        converged, settled, sound = decide(CONVERGENCE, verdict).tolist()
         if not sound:
             raise Refusal("precision")
         return Solution(

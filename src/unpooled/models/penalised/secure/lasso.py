@@ -5,12 +5,12 @@ wide. Any other loss takes one step under a fixed bound on its Hessian in the pl
 """
 
 from unpooled.models.linear.secure.basis import applied, preconditioner
-from unpooled.models.linear.secure.losses import SecureLoss
-from unpooled.models.linear.secure.problem import Problem
+from unpooled.models.linear.secure.problem import Problem, stiffness_of
 from unpooled.models.penalised.secure.descent import Check, Descent
 from unpooled.mpc.arithmetic import magnitude, ramps
 from unpooled.mpc.matrices import gram, inner
 from unpooled.mpc.secret import Secret
+from unpooled.stats.base import Loss
 
 _THRESHOLD = 1 / 16  # a modest weight, for a column and a label of spread 1
 _LOG_ODDS = 1 / 2  # and one of a classifier
@@ -20,23 +20,23 @@ _RELAXATION = 1.5
 class Lasso(Descent):
     settles_at = 1e-5
 
-    def __init__(self, problem: Problem, loss: SecureLoss) -> None:
+    def __init__(self, problem: Problem, loss: Loss) -> None:
         super().__init__(problem)
         assert problem.lassos is not None and problem.ridges is not None
-        self.converges_at = problem.tol**2 if loss.has_dispersion else problem.tol / 1000
+        self.converges_at = problem.tol**2 if loss.has_scale else problem.tol / 1000
         self._lassos, self._ridges, table = problem.lassos, problem.ridges, problem.table
         # The coupling follows the lasso up to 1, and beyond that the threshold does.
-        threshold = _THRESHOLD if loss.has_dispersion else _LOG_ODDS
+        threshold = _THRESHOLD if loss.has_scale else _LOG_ODDS
         beyond = ramps(self._lassos - threshold)[0]
         self._couplings = (self._lassos - beyond) * (1 / threshold)
         self._thresholds = beyond + threshold * problem.penalised
         self._loss, self._gram = loss, None
-        if loss.has_dispersion and not problem.is_wide:
+        if loss.has_scale and not problem.is_wide:
             self._gram = problem.averaged(gram(table)).as_factor()
             self._cross = problem.averaged(table.T @ problem.targets).rounded()
         diagonal = self._ridges + self._couplings
         factor = preconditioner(
-            problem, loss.stiffness, diagonal, problem.sample_weights
+            problem, stiffness_of(loss), diagonal, problem.sample_weights
         ).as_factor()
         self._inverse = applied(factor, factor if problem.is_wide else factor.T).as_factor()
         self._sparse = self._dense = self._debt = problem.zeros(
@@ -56,7 +56,7 @@ class Lasso(Descent):
     def check(self) -> Check:
         """The coupling times the debt is a subgradient of the lasso at the weights."""
         problem, weights = self.problem, self._sparse
-        losses = self._loss.derivatives(problem.table @ weights, problem.targets).value
+        losses = problem.terms(self._loss, problem.table @ weights)[0]
         gradient = (self._smooth(weights) + self._couplings * self._debt).as_factor()
         objective = (
             problem.mean(problem.weighted(losses)) + (self._lassos * magnitude(weights)).sum()
@@ -72,5 +72,5 @@ class Lasso(Descent):
         problem, pull = self.problem, self._ridges * weights
         if self._gram is not None:
             return self._gram @ weights - self._cross + pull
-        slopes = self._loss.derivatives(problem.table @ weights, problem.targets).first
+        slopes = problem.terms(self._loss, problem.table @ weights)[1]
         return problem.averaged(problem.table.T @ problem.weighted(slopes)) + pull

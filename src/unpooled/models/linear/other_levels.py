@@ -1,12 +1,11 @@
 """Which other privacy levels would serve a study that the guard stands in the way of."""
 
-from typing import TYPE_CHECKING
-
 import msgspec
 
 from unpooled.arrays.rows import LOCAL, Executor
 from unpooled.arrays.storage import MEMORY
 from unpooled.errors import BeyondEngine, InputError
+from unpooled.models.linear.base import LinearModel
 from unpooled.models.linear.design import with_kernel
 from unpooled.models.linear.objective import ObjectiveOf
 from unpooled.models.linear.options import LinearStudy
@@ -18,9 +17,6 @@ from unpooled.study.privacy import Privacy
 from unpooled.tables.table import Matrix, Table
 from unpooled.text import listed
 
-if TYPE_CHECKING:
-    from unpooled.models.linear.family import LinearFamily
-
 
 def check_size(study: LinearStudy, schema: Schema, rows: int, objective_of: ObjectiveOf) -> None:
     """Raise what the engine would refuse of a table of this shape."""
@@ -31,7 +27,7 @@ def check_size(study: LinearStudy, schema: Schema, rows: int, objective_of: Obje
 
 
 def mpc_cure(
-    family: "LinearFamily",
+    family: LinearModel,
     study: LinearStudy,
     schema: Schema,
     rows: int,
@@ -51,8 +47,8 @@ def mpc_cure(
     return _cure(Privacy.MPC, "which needs no guard", changes) if changes else MPC_CURE
 
 
-def dp_cure(family: "LinearFamily", study: LinearStudy, schema: Schema) -> str:
-    if study.intervals or has_dates(schema) or study.where or study.solver == "newton":
+def dp_cure(family: LinearModel, study: LinearStudy, schema: Schema) -> str:
+    if study.intervals or has_dates(schema) or study.where or family.solver(study).rules_out_dp:
         return ""
     return _cure(Privacy.DP, "which adds noise", family.changes_for(Privacy.DP, study))
 

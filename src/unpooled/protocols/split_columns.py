@@ -1,53 +1,34 @@
-"""Parties that hold different columns of the same people.
+"""Joining the tables of parties that hold different columns of the same people.
 
 Who sends what: each party tells the others its column names and how many ids it holds. The engine
 finds the ids that all share. The label's holder says which of those are to be scored and not
-trained on. Each party tells the others the levels of its columns, which the model
-needs. The engine trains, and adds up the partial scores for the label's holder.
+trained on. Each party tells the others the levels of its columns, which a model needs.
 
-Who learns what: the shared ids, each party's levels, and the model. The label's
-holder also learns the joint scores. No residual or partial score is ever shown in training: clear
-residuals give away every label, and clear partial scores a party's columns.
+Who learns what: the shared ids, and each party's levels.
 
-Assumes: as for `secure`.
+Assumes: as for `protocols.secure`.
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from unpooled.arrays import Flags, Floats
+from unpooled.arrays import Flags
 from unpooled.errors import InputError
-from unpooled.evidence import Local
-from unpooled.models.family import FittedModel, JointScores
-from unpooled.models.linear.options import LinearStudy
-from unpooled.models.linear.predictor import LinearPredictor
-from unpooled.models.linear.secure.fit import concluded
-from unpooled.models.linear.secure.inputs import OwnPart
-from unpooled.models.linear.secure.protocol import train_in_secret
-from unpooled.models.linear.unscaled import UnscaledRows
-from unpooled.mpc.matching import Intersection, ScoreSum, partial_scores
+from unpooled.mpc.matching import Intersection
 from unpooled.privacy.releases import ColumnNames, SplitColumns
-from unpooled.protocols.agreement import agree
+from unpooled.protocols.agreement import AgreedTable, agree
 from unpooled.protocols.link import Unlinked, malformed
 from unpooled.protocols.party import Party
-from unpooled.protocols.secure import on_spu, securely_for
-from unpooled.schema.encode import encode
+from unpooled.protocols.secure import on_spu
 from unpooled.schema.folds import held_out
 from unpooled.schema.keyed import KeyedTable, format_hint, named_columns
 from unpooled.schema.party_table import PartyTable
-from unpooled.schema.targets import labels_of
-from unpooled.schema.types import Label, Schema
-from unpooled.stats.links import LinkFunction
-from unpooled.stats.scoring import exact_metrics
-from unpooled.stats.tallies import Scored
+from unpooled.schema.types import Schema
 from unpooled.tables.spelling import name_key
 from unpooled.text import counted, listed, quoted
-
-if TYPE_CHECKING:
-    from unpooled.models.linear.family import LinearFamily
 
 _FEWEST_MATCHES = 10
 _SMALLEST_SHARE = 0.02  # of the smallest party's ids
@@ -60,9 +41,18 @@ class _Offer(msgspec.Struct, frozen=True):
     found: tuple[str, ...]
 
 
-async def fit_split_columns(
-    party: Party[LinearStudy], keyed: KeyedTable, family: "LinearFamily"
-) -> FittedModel:
+class Joined(NamedTuple):
+    """One party's part of the joined table. Every party has the rows in the same order."""
+
+    holder: str  # of the label
+    schema: Schema  # of all parties' columns
+    span: slice  # where this party's lie among them
+    training: AgreedTable  # this party's columns of the rows to train on
+    to_score: PartyTable  # and of the other rows
+    ids_to_score: list[str]
+
+
+async def join_columns(party: Party[Any], keyed: KeyedTable) -> Joined:
     holder, smallest = await _agree_on_columns(party, keyed)
     about = "masked ids, from which the engine finds those that all parties share"
     ids = sorted({id_.encode("utf-8", "surrogatepass") for id_ in keyed.ids})
@@ -74,50 +64,15 @@ async def fit_split_columns(
         keyed.party_table, table=keyed.party_table.table.take(np.array([place[i] for i in shared]))
     )
     scored = await _choose_scored(party, aligned, holder)
-
-    alone = Party(
-        [party.name], cast(LinearStudy, keyed.study), Unlinked(party.name), party.listener
-    )
-    own = await agree(alone, aligned.keep(~scored))
-    schema, span = await _agree_on_schema(party, own.schema, holder)
-    rows = UnscaledRows.of(own, alone.study, party.listener.warn)
-    labels = rows.labels if party.name == holder else None
-    part = OwnPart(rows.table.source, rows.features, labels, span)
-    fit = await train_in_secret(party, family, schema, own.form, part)
-    result = concluded(party, family, fit, float(rows.labels.std()))
-    if not scored.any():
-        if party.study.joint_scoring:
-            party.listener.warn("Every shared id has a label, so none was left to score.")
-        return result
-
-    rest, schema, weights = aligned.keep(scored), fit.predictor.schema, fit.predictor.weights
-    partial = partial_scores(_own_scores(party, rest, own.schema, fit.predictor))
-    about = "secret shares of the partial scores, for the label's holder"
-    total = await securely_for(party, holder, ScoreSum(), partial, np.ndarray, about)
-    if total is None:
-        return result
-    total += weights[:, -1]
-    ids_scored = [id_ for id_, wanted in zip(shared, scored, strict=True) if wanted]
-    scores = JointScores(ids_scored, (total + schema.label.centre).tolist())
-    local = _validated(party, rest, schema.label, total, family.link)
-    return result._replace(scores=scores, local=local)
+    alone = Party([party.name], keyed.study, Unlinked(party.name), party.listener)
+    training = await agree(alone, aligned.keep(~scored))
+    schema, span = await _agree_on_schema(party, training.schema, holder)
+    ids_to_score = [id_ for id_, wanted in zip(shared, scored, strict=True) if wanted]
+    return Joined(holder, schema, span, training, aligned.keep(scored), ids_to_score)
 
 
-def _own_scores(
-    party: Party[LinearStudy], rest: PartyTable, own: Schema, predictor: LinearPredictor
-) -> Floats:
-    """The part of each score that comes from this party's columns."""
-    names, scores = own.features, np.zeros((rest.n_rows, len(predictor.weights)))
-    held = {getattr(feature, "name", None) for feature in names}
-    for feature, span in predictor.schema.spans():
-        if getattr(feature, "name", None) in held:
-            alone = Schema(features=(feature,), label=own.label)
-            scores += encode(rest.table, alone, party.listener.warn) @ predictor.weights[:, span].T
-    return scores
-
-
-async def _agree_on_columns(party: Party[LinearStudy], keyed: KeyedTable) -> tuple[str, int]:
-    """Gives the label's holder, and the fewest ids that a party has."""
+async def _agree_on_columns(party: Party[Any], keyed: KeyedTable) -> tuple[str, int]:
+    """Return the label's holder, and the fewest ids that a party has."""
     study, names = party.study, keyed.party_table.names
     mine = _Offer(names, keyed.study.label is not None, len(keyed.ids), keyed.found)
     own = party.opening.release("header", _Offer, lambda: ColumnNames(mine))
@@ -150,9 +105,7 @@ async def _agree_on_columns(party: Party[LinearStudy], keyed: KeyedTable) -> tup
     return (holders or party.names)[0], min(theirs.ids for theirs in told.values())
 
 
-def _check_matches(
-    party: Party[LinearStudy], keyed: KeyedTable, matches: int, smallest: int
-) -> None:
+def _check_matches(party: Party[Any], keyed: KeyedTable, matches: int, smallest: int) -> None:
     source = keyed.party_table.table.source
     said = (
         f"{source}: {matches:,} of its {counted(len(keyed.ids), 'id')} are shared by all parties."
@@ -162,8 +115,8 @@ def _check_matches(
     party.listener.note(said)
 
 
-async def _choose_scored(party: Party[LinearStudy], aligned: PartyTable, holder: str) -> Flags:
-    """The shared rows to score and not to train on: those without a label, and those held out."""
+async def _choose_scored(party: Party[Any], aligned: PartyTable, holder: str) -> Flags:
+    """Mark the shared rows that are scored: those without a label, and those held out."""
     study = party.study
     if not study.scores_jointly:
         return np.zeros(aligned.n_rows, bool)
@@ -186,10 +139,8 @@ async def _choose_scored(party: Party[LinearStudy], aligned: PartyTable, holder:
     return scored
 
 
-async def _agree_on_schema(
-    party: Party[LinearStudy], own: Schema, holder: str
-) -> tuple[Schema, slice]:
-    """The schema of all columns, and where this party's lie in it."""
+async def _agree_on_schema(party: Party[Any], own: Schema, holder: str) -> tuple[Schema, slice]:
+    """Return the schema of all columns, and where this party's lie in it."""
     sent = party.latest.release("schema", Schema, lambda: SplitColumns(own))
     about = "the levels of this party's columns, and any classes"
     told = await party.latest.exchange("schema", Schema, sent or own, about)
@@ -197,14 +148,3 @@ async def _agree_on_schema(
     features = tuple(feature for schema in told for feature in schema.features)
     label = told[party.names.index(holder)].label
     return Schema(features=features, label=label), slice(start, start + own.width)
-
-
-def _validated(
-    party: Party[LinearStudy], rest: PartyTable, label: Label, scores: Floats, link: LinkFunction
-) -> Local | None:
-    """The label's holder can measure the model on the held-out rows by itself."""
-    if rest.label is None or not (labelled := ~rest.label.missing()).any():
-        return None
-    truth = labels_of(rest.keep(labelled), label, party.study, party.listener.warn) - label.centre
-    found = exact_metrics(Scored(scores[labelled].T, truth), len(label.classes), link)
-    return Local(len(truth), True, found, {}, None)

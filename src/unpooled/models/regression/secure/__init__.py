@@ -1,0 +1,1 @@
+"""Regressions on secret shares."""

@@ -1,0 +1,53 @@
+"""From a covariance to standard errors, confidence intervals and p-values."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.stats.numbers import Numbers, reused
+
+
+class Covariance(NamedTuple):
+    """A covariance in the form factor @ middle @ factor.T, of floats or of secrets."""
+
+    factor: Numbers
+    middle: Numbers
+
+    def variances(self) -> Numbers:
+        """Return its diagonal."""
+        factor = reused(self.factor)
+        return ((factor @ self.middle) * factor).sum(axis=1)
+
+
+class Sampling(NamedTuple):
+    """What the distribution of the estimates depends on, besides their covariance."""
+
+    residual_freedom: int  # the rows, less the weights that were estimated
+    squared_error: float | None = None  # its sum, if the variances are multiples of its mean
+    clusters: int | None = None
+
+    @property
+    def scale(self) -> float:
+        """The factor of every variance."""
+        if self.squared_error is None:
+            return 1.0
+        return self.squared_error / max(self.residual_freedom, 1)
+
+    @property
+    def freedom(self) -> int | None:
+        """The degrees of freedom of Student's t, or None for the normal distribution."""
+        if self.clusters is not None:
+            return self.clusters - 1
+        return None if self.squared_error is None else self.residual_freedom
+
+
+def wald_table(estimates: Floats, variances: Floats, sampling: Sampling) -> Floats:
+    """Return a row for each estimate: itself, its error, its 95% interval and its p-value."""
+    from scipy import special
+
+    errors, freedom = np.sqrt(variances.clip(min=0) * sampling.scale), sampling.freedom
+    sizes = -np.abs(estimates) / np.maximum(errors, 1e-150)
+    tails = special.ndtr(sizes) if freedom is None else special.stdtr(freedom, sizes)
+    reach = errors * (special.ndtri(0.975) if freedom is None else special.stdtrit(freedom, 0.975))
+    return np.column_stack([estimates, errors, estimates - reach, estimates + reach, 2 * tails])
