@@ -61,14 +61,14 @@ class ClearEngine(Engine):
             shares = ring.subtract(shares, noise)
         return ring.from_words(ring.words(shares)[..., 1] >> 63, 0)
 
-    def open_all(self, figures):
-        values = super().open_all(figures)
+    def open(self, figures):
+        values = super().open(figures)
         self.shown += [(name, value) for (name, _), value in zip(figures, values, strict=True)]
         return values
 
     def decide(self, name, flags):
         assert flags.bits == 0
-        (value,) = self.open_all([(name, flags)])
+        (value,) = self.open([(name, flags)])
         assert np.isin(value, (0, 1)).all()
         return value > 0
 

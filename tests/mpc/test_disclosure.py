@@ -26,9 +26,11 @@ def test_the_privacy_page_names_all_that_may_be_opened():
 
 def test_nothing_unlisted_can_be_opened():
     engine = ClearEngine()
-    for show in (engine.open, engine.decide):
-        with pytest.raises(AssertionError, match="Hessian"):
-            show("Hessian", engine.constant(1, 0))
+    for name in ("Hessian", "weights"):  # even the name of a declaration is none
+        with pytest.raises(AssertionError, match=name):
+            engine.open([(name, engine.constant(1, 0))])
+        with pytest.raises(AssertionError, match=name):
+            engine.decide(name, engine.constant(1, 0))
 
 
 @pytest.mark.parametrize(

@@ -26,13 +26,6 @@ from unpooled.runs.simulation import Simulation
 from unpooled.wire.codec import encode
 
 VALUES = np.array([[0.75, -3.0], [1000.1, 0.0]])
-UNCONVERTED = (
-    "models/linear",
-    "models/penalised",
-    "models/regression",
-    "models/survival",
-    "mpc/floating",
-)
 
 
 class Shows(Program, frozen=True):
@@ -126,7 +119,7 @@ def test_a_run_cannot_open_what_its_study_has_not_declared(monkeypatch):
 def has_an_engine_show_something(path):
     return any(
         isinstance(node, ast.Attribute)
-        and node.attr in ("open", "open_all", "decide")
+        and node.attr in ("open", "decide")
         and "engine" in ast.unparse(node.value).lower()
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
     )
@@ -135,5 +128,4 @@ def has_an_engine_show_something(path):
 def test_only_the_exit_has_an_engine_show_anything():
     root = Path(unpooled.__file__).parent
     paths = filter(has_an_engine_show_something, root.rglob("*.py"))
-    callers = [path.relative_to(root).as_posix() for path in paths]
-    assert [path for path in callers if not path.startswith(UNCONVERTED)] == ["mpc/exit.py"]
+    assert [path.relative_to(root).as_posix() for path in paths] == ["mpc/exit.py"]

@@ -12,8 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg, special
 
 from mpc.clear import ENGINES, ClearEngine, evaluate_all, integers, numbers
+from unpooled.models.linear.openings import MEANS
 from unpooled.mpc import arithmetic, floating, matrices, ring
+from unpooled.mpc.exit import Figure, open_early
 from unpooled.mpc.floating import Exponent, Floating
+from unpooled.mpc.opened import FINISHED
 from unpooled.mpc.secret import ULP, Secret, concatenate, stack, together
 from unpooled.mpc.shares import Input
 
@@ -171,7 +174,7 @@ def test_signs(results):
 @case(Input(np.arange(6.0).reshape(2, 3) % 2, 0), [[1.5, -2.25]])
 def ways_out(flags, x):
     engine = x.engine
-    decided, opened = engine.decide("finished", flags), engine.open("weights", x * x - x)
+    decided, (opened,) = engine.decide(FINISHED, flags), engine.open([(MEANS, x * x - x)])
     assert decided.tolist() == [[False, True, False], [True, False, True]]
     assert opened.any() == engine.leads
     return engine.constant(decided), engine.constant(opened)
@@ -305,7 +308,7 @@ def floats(x, digits):
     small = own.at(np.s_[:-2]).times(own.at(8)).times(-1e-7)
     joined = Floating.joined([own.at(3), small.shifted(2)])
     rounded = Floating.plain(digits).significant(np.full(len(digits), 5.0))
-    opened = x.engine.constant(rounded.open("weights"))
+    opened = x.engine.constant(open_early(Figure(MEANS, rounded)))
     return *own, exponent.value, exponent.divide(x[:]), joined.fixed(20), own.fixed(3), opened
 
 

@@ -107,7 +107,7 @@ def train(study, kind, fixed=None, run=0):
             patch.setattr(simulation.MemoryLink, "record", seeded_record)
             patch.setattr(dealer, "new_key", lambda: key("ab"[(n := next(dealt)) % 2], n))
         patch.setattr(simulation, "run_job", lambda own, *rest: views[own.name].play(own, *rest))
-        patch.setattr(Engine, "open_all", showing(Engine.open_all))
+        patch.setattr(Engine, "open", showing(Engine.open))
         patch.setattr(Engine, "decide", showing(Engine.decide))
         options = make_study({"label": "y", "privacy": "mpc", **STUDIES[study]})
         tables = support.tables(support.divided(table(kind), 3))

@@ -14,7 +14,7 @@ from unpooled.arrays import Flags, Floats
 from unpooled.errors import PeerError
 from unpooled.mpc import functions, piecewise, ring  # noqa: F401  (they answer NumPy's calls)
 from unpooled.mpc.channel import Channel
-from unpooled.mpc.opened import OpenedValues
+from unpooled.mpc.opened import OpenedValues, Opening
 from unpooled.mpc.ring import Ring
 from unpooled.mpc.secret import FRACTION_BITS, Operations, RangeTests, Secret
 
@@ -41,11 +41,7 @@ class Engine(Operations):
         share = ring.encode(values, bits) if self.leads else self.zeros(np.shape(values))
         return Secret(self, share, bits)
 
-    def open(self, name: str, secret: Secret) -> Floats:
-        """Show one result to the leader."""
-        return self.open_all([(name, secret)])[0]
-
-    def open_all(self, figures: Sequence[tuple[str, Secret]]) -> list[Floats]:
+    def open(self, figures: Sequence[tuple[Opening, Secret]]) -> list[Floats]:
         """Show results to the leader, in one message from each holder. The others get zeros."""
         self.opened.enter(*(opening for opening, _ in figures))
         secrets = [secret for _, secret in figures]
@@ -63,10 +59,10 @@ class Engine(Operations):
             for part, secret in zip(parts, secrets, strict=True)
         ]
 
-    def decide(self, name: str, flags: Secret) -> Flags:
+    def decide(self, opening: Opening, flags: Secret) -> Flags:
         """Show every role some secret zeros and ones, so that all can act on them."""
         assert flags.bits == 0
-        self.opened.enter(name)
+        self.opened.enter(opening)
         if not self.holds:
             return self._receive(self.holders[0], flags.shape, np.dtype(np.uint8)) > 0
         parity = (ring.words(self._for_opening(flags.share))[..., 0] & 1).astype(np.uint8)

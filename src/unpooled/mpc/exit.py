@@ -114,7 +114,7 @@ def _open(engine: Engine, figures: Mapping[str, Figure]) -> dict[str, Floats]:
     if (strays := departures(engine)) is not None and decide(REFUSAL, strays > 0):
         raise OutOfRange
     filled = {key: secret for key, secret in secrets.items() if secret.share.size}
-    found = engine.open_all([(figures[key].opening, secret) for key, secret in filled.items()])
+    found = engine.open([(figures[key].opening, secret) for key, secret in filled.items()])
     opened = {key: np.zeros(secret.shape) for key, secret in secrets.items()}
     opened |= dict(zip(filled, found, strict=True))
     return {

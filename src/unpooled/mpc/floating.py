@@ -110,13 +110,6 @@ class Floating(NamedTuple):
         rounded = (1 - zero) * stack([sign * (digits - carried * least), exponent])
         return Floating(rounded[0], rounded[1])
 
-    def open(self, name: str) -> Floats:
-        """Show the leader both parts, so only of a value that has been rounded for it."""
-        mantissa, exponent = self.mantissa.engine.open(  # type: ignore[attr-defined]
-            name, stack(self)
-        )
-        return np.asarray(np.ldexp(mantissa, exponent.clip(-900, 900).astype(np.intc)))
-
 
 class InverseRoot(NamedTuple):
     mantissa: Secret  # from 1/2 to 1

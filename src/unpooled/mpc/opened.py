@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Collection
 
-_DECLARED: set[str] = set()
-
 
 class Opening(str):
     """The declaration of something that secure computation may show. As text, it is its name.
@@ -18,7 +16,6 @@ class Opening(str):
     def __new__(cls, name: str, meaning: str) -> "Opening":
         opening = super().__new__(cls, name)
         opening.meaning = meaning
-        _DECLARED.add(name)
         return opening
 
 
@@ -50,10 +47,10 @@ class OpenedValues:
         self.log: Callable[[str], None] = lambda name: None  # is told each name once
         self._entered: set[str] = set()
 
-    def enter(self, *openings: str) -> None:
+    def enter(self, *openings: Opening) -> None:
         """Log these before anything is shown under them."""
         for opening in openings:
-            if opening not in _DECLARED:
+            if not isinstance(opening, Opening):
                 raise AssertionError(f"{opening!r} has not been declared, and may not be opened")
             if self.permitted is not None and opening not in self.permitted:
                 raise AssertionError(f"{opening!r} is not among this study's openings")

@@ -16,6 +16,7 @@ from unpooled.mpc import ring
 from unpooled.mpc.builtin.groups import BITS, NUMBERS, WORDS, Group, unsliced
 from unpooled.mpc.channel import Channel
 from unpooled.mpc.engine import Engine
+from unpooled.mpc.opened import Opening
 from unpooled.mpc.randomness import RandomStream, new_key
 from unpooled.mpc.ring import Product, Ring, Shape
 from unpooled.mpc.secret import Secret
@@ -56,13 +57,13 @@ class Dealer(Engine):
         self._deal(NUMBERS, ring.from_words(mask, 0))
         return shares
 
-    def open_all(self, figures: Sequence[tuple[str, Secret]]) -> list[Floats]:
+    def open(self, figures: Sequence[tuple[Opening, Secret]]) -> list[Floats]:
         self.flush()
-        return super().open_all(figures)
+        return super().open(figures)
 
-    def decide(self, name: str, flags: Secret) -> Flags:
+    def decide(self, opening: Opening, flags: Secret) -> Flags:
         self.flush()
-        return super().decide(name, flags)
+        return super().decide(opening, flags)
 
     def flush(self) -> None:
         if self._unsent_bytes:
