@@ -75,7 +75,7 @@ class PoissonRegressor(_Generalised):
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class NegativeBinomialRegressor(_Generalised):
+class NegativeBinomialRegressor(PoissonRegressor):
     """Overdispersed counts: statsmodels' `NegativeBinomial` (NB2) on all rows.
 
     The variance is mean + `dispersion_` * mean**2. `predict` gives the expected count.
@@ -91,11 +91,6 @@ class NegativeBinomialRegressor(_Generalised):
     def _adopt(self, model: Model, y: Any) -> Self:
         self.dispersion_ = model.training.dispersion
         return super()._adopt(model, y)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = True
-        return tags
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -1,6 +1,6 @@
 """A regression as statisticians fit it: unpenalised, on complete rows, and with intervals."""
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, cast
 
@@ -112,13 +112,13 @@ class Regression(NewtonFamily):
         likelihood: Likelihood,
         what: str = "",
         levels: tuple[Privacy, ...] = (),
-        also_takes: Set[str] = frozenset(),
     ) -> None:
         self.name, self.likelihood, self.link = name, likelihood, likelihood.link
         self.what, self.levels = what or f"{name} regression", levels or self.levels
         classifies = isinstance(self.link, ProbabilityLink)
         self.estimator_type = "classifier" if classifies else "regressor"
-        self.takes = self.takes.union(also_takes, ["positive"] * classifies)
+        if self.link is not IDENTITY:  # its outcome is an event, or a count of events
+            self.takes |= {"positive"}
         if likelihood.has_parameter:  # which only Newton's method fits
             self.solvers = MappingProxyType({"newton": NEWTON})
 

@@ -36,6 +36,4 @@ class PoissonRegression(Regression):
         return RescaledCountTraining(settings=settings)
 
 
-POISSON = PoissonRegression(
-    "poisson", Poisson(), "Poisson regression with the log link", also_takes={"positive"}
-)
+POISSON = PoissonRegression("poisson", Poisson(), "Poisson regression with the log link")

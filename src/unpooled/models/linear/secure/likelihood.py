@@ -68,7 +68,7 @@ class SecureRowLikelihood(SecureLikelihood):
             labels = problem.labels.known_range
             self._label_mean = problem.labels.unbounded.mean().within(1 / problem.rows, labels.high)
             # A logarithm is good to 1e-7, and is multiplied by the counts.
-            self.slack += problem.weighted(problem.labels.unbounded).sum().scaled(-20)
+            self.slack += problem.weighted(problem.labels.unbounded).sum().scaled(-20).rounded()
 
     def start(self, table: Secret) -> Curve:
         problem = self.problem
