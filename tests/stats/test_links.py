@@ -40,7 +40,7 @@ def test_metrics_are_those_of_the_links_probabilities():
     assert exact == pytest.approx(
         exact_metrics(Scored(special.logit(chances)[None], labels), 2, LOGIT)
     )
-    bins = Binning(0.0, 1.0, 2, 0.0, 1.0, Probit()).own_bins(scored, 5)
+    bins = Binning(0.0, 1.0, 2, 0.0, 1.0, Probit()).local_bins(scored, 5)
     for name, value in binned_metrics(bins, Probit(), 5).items():
         assert value == pytest.approx(exact[name], abs=0.01)
 

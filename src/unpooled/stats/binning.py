@@ -78,7 +78,7 @@ class Binning(NamedTuple):
         negatives, positives = tally.clip(min=0).reshape(2, -1)
         return bins_of(negatives + positives, positives, means.round(3))
 
-    def own_bins(self, scored: Scored, fewest: int) -> Bins | None:
+    def local_bins(self, scored: Scored, fewest: int) -> Bins | None:
         """Bin this party's rows alone, if they have one score each and there are enough."""
         if len(scored.scores) > 1 or len(scored.truth) < fewest:
             return None

@@ -60,8 +60,8 @@ def _to_finish(model: Model, fit: Fit, study: LinearStudy, solver: Solver, mpc: 
         )
     if fit.stopped != "guard":
         faster = f", or use {solver.better}, which is far faster" if solver.better else ""
-        cure = flat or f"Raise --max-rounds{faster}."
-        return f"Training did not converge in {rounds}. {gap} {cure}"
+        remedy = flat or f"Raise --max-rounds{faster}."
+        return f"Training did not converge in {rounds}. {gap} {remedy}"
     others = {
         solver.better: bool(solver.better),
         "a larger --alpha": "alpha" in study.takes and not study.intervals,

@@ -47,7 +47,7 @@ class Solver(ABC):
 
     @abstractmethod
     def releases(self, study: LinearStudy) -> Iterator[str]:
-        """Say what `train` and `conclude` send."""
+        """Describe, one sentence at a time, what `train` and `conclude` send."""
 
     def program(self, settings: Settings) -> LinearTraining:
         """Return what the secure engine runs."""

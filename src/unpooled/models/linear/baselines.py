@@ -46,7 +46,7 @@ class LinearBaselines:
         self._solver = family.solver(study)
         self._schema = schema = _unrounded(model.schema, study, tables)
         objective = family.objective(study, outputs_of(model.schema))
-        labelled = {name: _labelled(own, schema, study) for name, own in tables.items()}
+        labelled = {name: _labelled(table, schema, study) for name, table in tables.items()}
         labels, weights = np.concatenate([y for _, y in labelled.values()]), None
         if study.classifies:
             sizes = np.bincount(labels.astype(np.intp), minlength=len(model.schema.label.classes))
@@ -74,7 +74,7 @@ class LinearBaselines:
         weighings: dict[str, Callable[[str], float]] = {
             "equal": lambda name: 1.0,
             "by size": lambda name: len(self._parts[name]),
-            "by accuracy": lambda name: self._own_score(self._parts[name], trained[name]),
+            "by accuracy": lambda name: self._training_score(self._parts[name], trained[name]),
         }
         some = f"{len(trained)} parties" if len(trained) != 1 else "only party"
         for how, weigh in weighings.items():
@@ -104,7 +104,7 @@ class LinearBaselines:
         }
 
     def _weights_of(self, predictor: Predictor) -> Floats:
-        """On this encoding's scale, of which a secure model holds only a rounding."""
+        """Return the weights on the unrounded scaling; a secure model holds a rounded one."""
         if (linear := cast(LinearPredictor, predictor)).schema == self._schema:
             return linear.weights
         (slopes, intercepts), (_, centre, scale) = linear.coefficients(), self._schema.scaling()
@@ -140,13 +140,16 @@ class LinearBaselines:
         return fedavg(task.objective, task.statistics, parts, rate, task.study.seed)
 
     def _fedavg_objective(self, rate: float) -> float:
-        """On the pooled rows, by which real parties could not tune as freely."""
+        """Return FedAvg's objective on the pooled rows.
+
+        Real parties could not tune the rate as freely.
+        """
         with np.errstate(all="ignore"):
             reached = self._task.objective.value(self._task.rows, self._fedavg(rate))
         return reached if np.isfinite(reached) else np.inf
 
-    def _own_score(self, rows: Rows, weights: Floats) -> float:
-        """Accuracy or R² on the party's own training rows; outlier models weigh the same."""
+    def _training_score(self, rows: Rows, weights: Floats) -> float:
+        """Return accuracy or R² on one party's training rows, or 1 for any outlier model."""
         if not self._task.study.supervised:
             return 1.0
         metrics = exact_metrics(
@@ -156,11 +159,13 @@ class LinearBaselines:
 
 
 def _unrounded(schema: Schema, study: LinearStudy, tables: Mapping[str, PartyTable]) -> Schema:
-    """With the exact means and spreads, as secure training has them unless it has a kernel."""
+    """Return the schema with the exact means and spreads that secure training uses, unless it
+    has a kernel.
+    """
     if not study.privacy.uses_engine or schema.fourier:
         return schema
     origin = schema.scaling().mean
-    parts = [unscaled(own.table, schema, lambda text: None) for own in tables.values()]
+    parts = [unscaled(table.table, schema, lambda text: None) for table in tables.values()]
     sums = np.sum([moments.sums_about(part, origin) for part in parts], axis=0)
     centres = study.standardize and isinstance(parts[0], np.ndarray)
     schema = moments.with_scaling(
@@ -168,15 +173,15 @@ def _unrounded(schema: Schema, study: LinearStudy, tables: Mapping[str, PartyTab
     )
     if not schema.label.centre:
         return schema
-    labels = [labels_of(own, schema.label, study, lambda text: None) for own in tables.values()]
+    labels = [labels_of(table, schema.label, study, lambda text: None) for table in tables.values()]
     label = msgspec.structs.replace(schema.label, centre=float(np.concatenate(labels).mean()))
     return msgspec.structs.replace(schema, label=label)
 
 
-def _labelled(own: PartyTable, schema: Schema, study: Study) -> tuple[Features, Floats]:
-    labels = labels_of(own, schema.label, study, lambda text: None)
+def _labelled(party_table: PartyTable, schema: Schema, study: Study) -> tuple[Features, Floats]:
+    labels = labels_of(party_table, schema.label, study, lambda text: None)
     known = labels >= 0 if study.classifies else np.ones(len(labels), bool)
-    return encode(own.keep(known).table, schema, lambda text: None), labels[known]
+    return encode(party_table.keep(known).table, schema, lambda text: None), labels[known]
 
 
 def pooled_rows(parts: Sequence[Rows]) -> Rows:

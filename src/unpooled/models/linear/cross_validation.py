@@ -80,13 +80,16 @@ async def search_and_train(
     party.listener.warn(
         f"{guard_at(refused_by)} cannot afford --cv, whose every fold and "
         f"alpha is one more training on the same rows. This model has the first alpha, "
-        f"{study.alpha:g}. {what_would_work(design.mpc_cure, 'fewer folds or alphas')}"
+        f"{study.alpha:g}. {what_would_work(design.mpc_advice, 'fewer folds or alphas')}"
     )
     return first, Search(study.alpha, metric, alphas, tuple(scores))
 
 
 def search_metric(study: LinearStudy, loss: Loss) -> str:
-    """By default not accuracy: with a rare class, every alpha predicts the common one."""
+    """Name the metric by which --cv chooses alpha.
+
+    The default is not accuracy: with a rare class, every alpha predicts the common one.
+    """
     if goes_by_loss(study, loss):
         return f"neg_{loss.name}"
     return f"neg_{study.metric}" if study.metric in _COSTS else study.metric or "r2"
@@ -156,10 +159,10 @@ async def _fold_sizes(scope: Scope, task: Task, folds: Indices, count: int) -> F
     if task.study.privacy.adds_noise:
         return np.full(count, task.total_rows / count)
 
-    def own() -> Release[Floats]:
+    def local_sizes() -> Release[Floats]:
         return ColumnTotals(np.bincount(folds, minlength=count).astype(np.float64))
 
-    sizes = await masked_sum(scope, "folds", own, "the number of rows in each fold")
+    sizes = await masked_sum(scope, "folds", local_sizes, "the number of rows in each fold")
     if sizes.min() < task.study.min_count:
         raise InputError(
             f"--cv {count} leaves a fold with under {counted(task.study.min_count, 'row')}. "
@@ -171,7 +174,7 @@ async def _fold_sizes(scope: Scope, task: Task, folds: Indices, count: int) -> F
 async def _measure_loss(
     scope: Scope, task: Task, held: Rows, weights: Floats, rows: float, budget: Budget | None
 ) -> Measured:
-    """The mean loss, class weights included, over every party's `held` rows: `rows` in all."""
+    """Return the class-weighted mean loss over all parties' `held` rows, `rows` in all."""
     unit = MOST_LOSS * task.heaviest_class / _GRID if budget else 1.0
 
     def add_up() -> Release[Floats]:

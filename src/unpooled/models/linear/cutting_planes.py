@@ -56,21 +56,21 @@ class CuttingPlanes:
 
 
 def relative_gap(value: float, lowest: float) -> float | None:
-    """The most by which `value` can exceed the optimum, as a share of the optimum."""
+    """Return the most by which `value` can exceed the optimum, as a share of the optimum."""
     if value == 0:
         return 0.0
     return float(max(value - lowest, 0.0) / lowest + _ROUNDING) if lowest > 0 else None
 
 
 def _minimum(height: float, slope: Floats, ridge: float) -> float:
-    """The least of plane plus penalty, with the plane first shrunk towards zero if that helps."""
+    """Return the minimum of plane plus penalty, shrinking the plane towards 0 if that helps."""
     dip = float(slope @ slope) / (2 * ridge)
     share = min(max(height, 0.0) / (2 * dip), 1.0) if dip else 1.0
     return share * height - share**2 * dip
 
 
 def _best_mix(slack: Floats, pulls: Floats) -> Floats:
-    """Shares that add up to 1 and make `shares . slack + |shares . pulls|^2` small.
+    """Find shares that add up to 1 and make `shares . slack + |shares . pulls|^2` small.
 
     The first term is at most `its square / (2 * level) + level / 2`, with equality when it equals
     `level`. That leaves the shortest vector in a convex hull, a non-negative least squares problem.

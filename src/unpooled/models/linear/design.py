@@ -37,7 +37,7 @@ from unpooled.study.base import Study
 
 
 class PooledStatistics(NamedTuple):
-    """Of the pooled, unscaled table."""
+    """The size and moments of the pooled table, before scaling."""
 
     rows: int
     class_sizes: Floats
@@ -57,33 +57,33 @@ class Design:
     # The pooled rows that hold each encoded column's level, or fill its number; None under noise.
     support: Floats | None = None
     rare: tuple[int, ...] = ()  # the encoded columns that rest on under `min_count` pooled rows
-    mpc_cure: str = ""  # under the guard: the first item of any list of cures
+    mpc_advice: str = ""  # under the guard: the first item of any list of suggested fixes
 
     @classmethod
     def of(
         cls,
         study: LinearStudy,
         schema: Schema,
-        own: UnscaledRows,
+        local: UnscaledRows,
         pooled: PooledStatistics,
         objective_of: ObjectiveOf,
     ) -> "Design":
-        """The features of `own` are overwritten, unless they are the caller's."""
+        """Scale this party's rows, in place unless their features are the user's own array."""
         total_rows, class_sizes, columns, label_moments = pooled
         if study.classifies and np.count_nonzero(class_sizes) < 2:
             raise InputError(ONE_CLASS_ONLY)
         objective = objective_of(study, outputs_of(schema))
         schema = _completed(schema, study, objective, float(label_moments[0]))
         weights = class_weights(study, schema.label, class_sizes) if study.classifies else None
-        features = transform(own.features, schema, own.disposable)
+        features = transform(local.features, schema, local.disposable)
         rows = with_extras(
-            labelled_rows(features, own.labels, schema, objective, weights), own.extras
+            labelled_rows(features, local.labels, schema, objective, weights), local.extras
         )
         statistics = _statistics(study, schema, objective, columns, label_moments)
         heaviest = 1.0 if weights is None else float(weights.max())
         task = Task(study, objective, objective_of, rows, total_rows, statistics, heaviest)
         return cls(
-            schema, replace(task, contrasts=Contrasts.of(schema), extras=own.extras), weights
+            schema, replace(task, contrasts=Contrasts.of(schema), extras=local.extras), weights
         )
 
     def holding_out(self, held: PartyTable, warn: Warn) -> "Design":
@@ -95,12 +95,12 @@ class Design:
         return replace(self, held_out=rows, held_extras=extras)
 
     def rows_of(self, features: Features, labels: Floats) -> Rows:
-        """Any encoded rows, labelled and weighted as in training."""
+        """Label and weight any encoded rows as in training."""
         objective = self.task.objective
         return labelled_rows(features, labels, self.schema, objective, self.class_weights)
 
     def binning(self, weights: Floats) -> Binning:
-        """Where the pooled statistics say that this model's scores will be."""
+        """Place the score bins where the pooled statistics say that the scores will lie."""
         statistics, label, first = self.task.statistics, self.schema.label, weights[0]
         centre = first[:-1] @ statistics.mean + first[-1]
         spread = math.sqrt(first[:-1] ** 2 @ statistics.variance) or 1.0
@@ -113,7 +113,7 @@ class Design:
 
 
 def outputs_of(schema: Schema) -> int:
-    """One for each class when there are more than two, else one."""
+    """Count the model's outputs: one for each class if there are more than two, else one."""
     classes = len(schema.label.classes)
     return classes if classes > 2 else 1
 
@@ -121,7 +121,7 @@ def outputs_of(schema: Schema) -> int:
 def labelled_rows(
     features: Features, labels: Floats, schema: Schema, objective: Objective, weights: Floats | None
 ) -> Rows:
-    """`labels` are class codes or numbers, and `weights` those of the classes."""
+    """Pair features with targets, from class codes or numbers and any class `weights`."""
     storage, outputs = storage_of(features), outputs_of(schema)
     targets, sample_weights = storage.array((outputs, len(labels))), None
     for chunk in storage.chunks(len(labels), 4 * outputs):
@@ -131,11 +131,13 @@ def labelled_rows(
         codes = labels[chunk].astype(np.intp)
         targets[:, chunk] = class_targets(codes, len(schema.label.classes))
         if weights is not None:
-            own = objective.sample_weights(codes, weights)
+            row_weights = objective.sample_weights(codes, weights)
             sample_weights = (
-                storage.array((len(own), len(labels))) if sample_weights is None else sample_weights
+                storage.array((len(row_weights), len(labels)))
+                if sample_weights is None
+                else sample_weights
             )
-            sample_weights[:, chunk] = own
+            sample_weights[:, chunk] = row_weights
     return Rows(features, targets, sample_weights)
 
 
@@ -184,7 +186,7 @@ def _statistics(
 def statistics_of(
     study: Study, objective: Objective, mean: Floats, variance: Floats, label: tuple[float, float]
 ) -> FeatureStatistics:
-    """From the moments of the inputs that the weights apply to, and those of the label."""
+    """Build the solver's statistics from the moments of the model's inputs and of the label."""
     if not study.supervised:  # its weights are a mean of rows, and its scores their products
         return FeatureStatistics(mean, variance, 0.1 * float(np.sum(variance + mean**2)) or 1.0)
     statistics = FeatureStatistics(mean, variance, float(np.sqrt(label[1])) or 1.0)

@@ -18,9 +18,9 @@ Extras: TypeAlias = Mapping[str, Floats]  # by the name of the option; only thos
 _LARGEST_OFFSET = 100
 
 
-def extras_of(own: PartyTable, schema: Schema, study: LinearStudy) -> Extras:
-    found = {"weights": own.weights, "offset": offsets_of(own.table, schema)}
-    keys = study.row_keys(own.table) if isinstance(own.table, Table) else {}
+def extras_of(party_table: PartyTable, schema: Schema, study: LinearStudy) -> Extras:
+    found = {"weights": party_table.weights, "offset": offsets_of(party_table.table, schema)}
+    keys = study.row_keys(party_table.table) if isinstance(party_table.table, Table) else {}
     return {name: values for name, values in found.items() if values is not None} | keys
 
 
@@ -29,11 +29,11 @@ def has_fractions(weights: Floats | None) -> bool:
     return weights is not None and bool((weights % 1).any())
 
 
-def refuse_far_offsets(own: PartyTable, schema: Schema) -> None:
-    """For a model of ratios, in which such an offset is an exposure without its logarithm."""
-    offsets = offsets_of(own.table, schema)
+def refuse_far_offsets(party_table: PartyTable, schema: Schema) -> None:
+    """Refuse an offset so large that it must be an exposure without its logarithm."""
+    offsets = offsets_of(party_table.table, schema)
     if offsets is not None and (np.abs(offsets) > _LARGEST_OFFSET).any():
         raise InputError(
-            f"{own.table.source}: --offset is beyond {_LARGEST_OFFSET} in some row. It is on the "
-            'scale of a logarithm, so write it as in "log(years)".'
+            f"{party_table.table.source}: --offset is beyond {_LARGEST_OFFSET} in some row. "
+            'It is on the scale of a logarithm, so write it as in "log(years)".'
         )

@@ -57,7 +57,7 @@ class LinearFamily(LinearModel):
 
     @abstractmethod
     def title(self, study: LinearStudy) -> str:
-        """What is fitted, with its settings, to follow "We fitted"."""
+        """Name the model and its settings, in words that follow "We fitted"."""
 
     async def fit(self, party: Party[LinearStudy], table: AgreedTable) -> FittedModel:
         if party.study.privacy.uses_engine:
@@ -121,8 +121,8 @@ class LinearFamily(LinearModel):
             )
         formula = study.parsed_formula
         if formula and formula.intercept != study.intercept:
-            cure = 'End --formula with "- 1" instead' if formula.intercept else 'Leave out "- 1"'
-            yield f"--formula and the model disagree about the intercept. {cure}."
+            remedy = 'End --formula with "- 1" instead' if formula.intercept else 'Leave out "- 1"'
+            yield f"--formula and the model disagree about the intercept. {remedy}."
         if study.vertical and (study.kernel == "rbf" or study.columns):
             yield (
                 "--vertical needs a linear model and files with headers. Pass --kernel linear, and "

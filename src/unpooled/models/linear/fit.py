@@ -17,7 +17,7 @@ from unpooled.models.linear.design import Design
 from unpooled.models.linear.messages import column_names
 from unpooled.models.linear.noisy_statistics import agree_on_noisy_statistics
 from unpooled.models.linear.options import LinearStudy
-from unpooled.models.linear.other_levels import dp_cure, mpc_cure
+from unpooled.models.linear.other_levels import dp_advice, mpc_advice
 from unpooled.models.linear.predictor import LinearPredictor
 from unpooled.models.linear.statistics import agree_on_statistics
 from unpooled.models.linear.task import Fit
@@ -44,14 +44,14 @@ async def prepare(party: Party[LinearStudy], family: LinearModel, table: AgreedT
 async def _agree_under_guard(
     party: Party[LinearStudy], family: LinearModel, table: AgreedTable
 ) -> Design:
-    study, schema, own = party.study, table.schema, table.own.table
+    study, schema, local = party.study, table.schema, table.own.table
     try:
         design = await agree_on_statistics(party, table, family.objective)
     except PrivacyError as error:
-        mpc = mpc_cure(family, study, schema, own.n_rows, own, party.executor)
-        raise guard_error(str(error), mpc, dp_cure(family, study, schema)) from None
-    cure = mpc_cure(family, study, schema, design.task.total_rows, own, party.executor)
-    return replace(design, mpc_cure=cure)
+        mpc = mpc_advice(family, study, schema, local.n_rows, local, party.executor)
+        raise guard_error(str(error), mpc, dp_advice(family, study, schema)) from None
+    remedy = mpc_advice(family, study, schema, design.task.total_rows, local, party.executor)
+    return replace(design, mpc_advice=remedy)
 
 
 async def train_and_conclude(
@@ -78,7 +78,9 @@ async def _conclude(
         unfit = np.isin(range(design.schema.width), fit.unfit)
         raise reference_error(design.schema, unfit, study.min_count)
     if weights is None:
-        raise no_model_error(fit, solver, design.mpc_cure, dp_cure(family, study, design.schema))
+        raise no_model_error(
+            fit, solver, design.mpc_advice, dp_advice(family, study, design.schema)
+        )
     if not np.isfinite(weights).all():
         raise InputError("The weights overflowed. Standardise the columns, or raise --alpha.")
     validation = None
@@ -113,6 +115,6 @@ async def _conclude(
         predictor,
         training,
         evidence,
-        tuple(advice_on(family, model, fit, design.task.statistics.score_scale, design.mpc_cure)),
+        tuple(advice_on(family, model, fit, design.task.statistics.score_scale, design.mpc_advice)),
         family.look_locally(design, weights) if party.looks_locally else None,
     )

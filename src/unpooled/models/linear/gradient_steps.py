@@ -14,14 +14,14 @@ _BATCHES = 10
 
 
 def typical_length(objective: Objective, statistics: FeatureStatistics) -> float:
-    """The root mean square length of an encoded row, its constant included."""
+    """Return the root mean square length of an encoded row, its constant included."""
     return float(
         np.sqrt(np.sum(statistics.variance + statistics.mean**2) + objective.has_intercept)
     )
 
 
 def stable_rate(objective: Objective, statistics: FeatureStatistics) -> float:
-    """A length of step that cannot diverge, even if all columns are alike."""
+    """Return a step size that cannot diverge, even if all columns are alike."""
     loss = objective.loss
     curvature = 1 / statistics.score_scale if loss.kinked else loss.most_curvature
     return 2 / (curvature * typical_length(objective, statistics) ** 2)
@@ -42,7 +42,10 @@ def fedavg(
     rate: float,
     seed: int,
 ) -> Floats:
-    """McMahan and others (2017): a local pass of minibatch steps, then the mean by size."""
+    """Train by federated averaging (McMahan and others, 2017).
+
+    In each round every party makes a pass of minibatch steps, and the models are averaged by size.
+    """
     random = np.random.default_rng(seed)
     batches = [
         [
@@ -57,11 +60,13 @@ def fedavg(
     for number in range(FEDAVG_ROUNDS):
         step = rate * stable_rate(objective, statistics) * (1 - number / FEDAVG_ROUNDS)
         models = []
-        for own in batches:
+        for party_batches in batches:
             local = weights
-            for place in random.permutation(len(own)):
-                gradient = summarise(objective, own[place], local, widths)[0].gradient
-                local = proximal_step(objective, local - step * gradient / len(own[place]), step)
+            for place in random.permutation(len(party_batches)):
+                gradient = summarise(objective, party_batches[place], local, widths)[0].gradient
+                local = proximal_step(
+                    objective, local - step * gradient / len(party_batches[place]), step
+                )
             models.append(local)
         weights = np.average(models, axis=0, weights=[len(part) for part in parts])
     return weights

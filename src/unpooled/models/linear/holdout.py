@@ -21,23 +21,30 @@ async def joint_metrics(
 ) -> Validation | None:
     task, held, weights = design.task, design.held_out, predictor.weights
     assert held is not None
-    own = task.scored(held, weights, held.targets[0])
+    scored = task.scored(held, weights, held.targets[0])
     if party.study.privacy.uses_engine:
         classes, link = len(predictor.schema.label.classes), task.objective.loss.link
-        return await validate_in_secret(party, own, classes, link)
+        return await validate_in_secret(party, scored, classes, link)
     sample = task.rows.take(np.arange(0, len(task.rows), len(task.rows) // _SAMPLE_ROWS + 1))
-    return await validate(party, design.binning(weights), own, sample.scores(weights))
+    return await validate(party, design.binning(weights), scored, sample.scores(weights))
 
 
 def local_metrics(solver: Solver, design: Design, weights: Floats) -> Local | None:
-    """The joint model beside this party's own on held-out rows; else alone, on training rows."""
+    """Score the joint model beside one trained alone, on this party's held-out rows.
+
+    With none held out, only the joint model's score bins on the training rows are given.
+
+    With none held out, only the joint model's score bins on the training rows are given.
+    """
     task, study = design.task, design.task.study
     held = design.held_out if design.held_out is not None and len(design.held_out) else None
     if not (study.supervised and len(held or task.rows)):
         return None
-    own = task.scored(held or task.rows, weights, held.targets[0] if held else None)
+    scored = task.scored(held or task.rows, weights, held.targets[0] if held else None)
     binning, alone = design.binning(weights), None
     if held and len(task.rows) and (solo := fit_alone(solver, task, task.rows)) is not None:
-        alone = exact_metrics(task.scored(held, solo, own.truth), binning.classes, binning.link)
-    joint = exact_metrics(own, binning.classes, binning.link) if held else {}
-    return Local(len(own.truth), bool(held), joint, alone, binning.own_bins(own, study.min_count))
+        alone = exact_metrics(task.scored(held, solo, scored.truth), binning.classes, binning.link)
+    joint = exact_metrics(scored, binning.classes, binning.link) if held else {}
+    return Local(
+        len(scored.truth), bool(held), joint, alone, binning.local_bins(scored, study.min_count)
+    )

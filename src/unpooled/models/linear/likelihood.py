@@ -20,7 +20,10 @@ _BLOCK_CELLS = 2**16  # so that a block and its weighted copy stay in the cache
 
 @dataclass(frozen=True)
 class TableLikelihood(ABC):
-    """The weights end with the intercept, and then with any further parameter.
+    """A negative log-likelihood of a party's rows, as a function of the weights.
+
+    The weights end with the intercept, and then with any further parameter. Weights of None ask for
+    the first step, which may start from the labels.
 
     Weights of None ask for the first step, which may start from the labels.
     """

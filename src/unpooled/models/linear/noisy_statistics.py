@@ -1,4 +1,4 @@
-"""The same as `statistics`, under differential privacy.
+"""Agreement on the statistics that scale the columns, under differential privacy.
 
 Who sends what: one masked sum, of noisy class sizes and a noisy count, sum and spread of each
 number within its bounds.
@@ -33,21 +33,21 @@ async def agree_on_noisy_statistics(
     party: Party[LinearStudy], table: AgreedTable, objective_of: ObjectiveOf
 ) -> Design:
     study, schema, warn = party.study, table.schema, party.listener.warn
-    own, classes = UnscaledRows.of(table, study, warn), len(schema.label.classes)
-    if classes and (unnamed := int((own.labels < 0).sum())):
+    local, classes = UnscaledRows.of(table, study, warn), len(schema.label.classes)
+    if classes and (unnamed := int((local.labels < 0).sum())):
         warn(
-            f"{own.table.source}: left out {counted(unnamed, 'row')} whose class was too "
+            f"{local.table.source}: left out {counted(unnamed, 'row')} whose class was too "
             "rare to name under noise. To keep them, declare the classes with --levels."
         )
-        own = own.keep(own.labels >= 0)
+        local = local.keep(local.labels >= 0)
     numbers = {span.start: f.bounds for f, span in schema.spans() if isinstance(f, Number)}
     places, label = list(numbers), [schema.label.bounds] if study.regresses else []
     ranges = np.array([*numbers.values(), *label]).reshape(-1, 2)
     cost = Cost("means and spreads", _GRID * math.sqrt(1 + 3 * len(ranges)), _SHARE)
 
     def add_up() -> Release[Floats]:
-        sizes = own.class_sizes(classes) if classes else np.array([len(own.labels)])
-        return ColumnTotals(np.append(_GRID * sizes, own.grid_sums(places, ranges, _GRID)), cost)
+        sizes = local.class_sizes(classes) if classes else np.array([len(local.labels)])
+        return ColumnTotals(np.append(_GRID * sizes, local.grid_sums(places, ranges, _GRID)), cost)
 
     about = "noisy class sizes, and a noisy count, sum and spread of each numeric column"
     total = await masked_sum(party.opening, "moments", add_up, about) / _GRID
@@ -72,4 +72,4 @@ async def agree_on_noisy_statistics(
     label_moments = (mean[-1], variance[-1]) if study.regresses else (0.0, 1.0)
     rows = round(float(sizes.sum()))
     pooled = PooledStatistics(rows, sizes[:classes], joint, label_moments)
-    return Design.of(study, schema, own, pooled, objective_of)
+    return Design.of(study, schema, local, pooled, objective_of)

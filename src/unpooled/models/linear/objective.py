@@ -53,7 +53,7 @@ class Objective:
 
     @property
     def problems(self) -> int:
-        """One class against the rest is a separate problem for each class; multinomial is one."""
+        """Count the separate problems: one for each class against the rest, or one in all."""
         return 1 if self.loss.ties_outputs else self.outputs
 
     @property
@@ -67,7 +67,7 @@ class Objective:
 
     @property
     def has_optimum(self) -> bool:
-        """The Perceptron's loss is least at zero weights, which are no use."""
+        """Whether the minimum is a useful model. The Perceptron's is at zero weights."""
         return self.ridge > 0 or not self.loss.kinked
 
     @property
@@ -92,7 +92,7 @@ class Objective:
         return float(total + self.nu * (1 + weights[0, -1]))
 
     def penalty_gradient(self, weights: Floats) -> Floats:
-        """Of all but the lasso, which has none."""
+        """Return the gradient of the penalty without its lasso part, which has none."""
         gradient = self.ridges(weights) * weights
         gradient[:, -1] += self.nu
         return gradient
@@ -107,7 +107,7 @@ class Objective:
         )
 
     def sample_weights(self, codes: Indices, class_weights: Floats) -> Floats:
-        """As in scikit-learn, "the rest" against one class is left unweighted."""
+        """Weight each row by its class, but not as one of "the rest", as in scikit-learn."""
         weights = class_weights[codes][np.newaxis]
         if self.problems == 1:
             return weights
@@ -125,9 +125,9 @@ ObjectiveOf = Callable[[LinearStudy, int], Objective]  # from a study and its nu
 
 
 def class_targets(codes: Indices, classes: int) -> Floats:
-    """+1 where a row is of the output's class and -1 elsewhere; two classes need one output."""
-    own = np.arange(classes) if classes > 2 else np.array([1])
-    return np.asarray(2.0 * (codes == own[:, np.newaxis]) - 1.0)
+    """Return +1 for a row of the output's class and -1 elsewhere; two classes share one output."""
+    output_classes = np.arange(classes) if classes > 2 else np.array([1])
+    return np.asarray(2.0 * (codes == output_classes[:, np.newaxis]) - 1.0)
 
 
 def goes_by_loss(study: LinearStudy, loss: Loss) -> bool:

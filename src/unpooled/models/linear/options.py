@@ -123,7 +123,7 @@ class LinearStudy(Study, frozen=True, kw_only=True):
         return super().named_columns | {"--cluster": tuple(filter(None, [self.cluster]))}
 
     def row_keys(self, table: Table) -> dict[str, Floats]:
-        """By the name of the option, the numbers by which rows are grouped or ordered."""
+        """Return the numbers by which rows are grouped or ordered, keyed by option name."""
         if self.cluster is None:
             return {}
         return {"cluster": table.require(self.cluster, "--cluster").levels().codes.astype(float)}

@@ -11,7 +11,7 @@ from unpooled.models.linear.objective import ObjectiveOf
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.secure.inputs import SMALLER
 from unpooled.models.linear.secure.settings import Settings
-from unpooled.privacy.guard.gate import MPC_CURE
+from unpooled.privacy.guard.gate import MPC_ADVICE
 from unpooled.schema.types import Number, Schema
 from unpooled.study.privacy import Privacy
 from unpooled.tables.table import Matrix, Table
@@ -26,37 +26,37 @@ def check_size(study: LinearStudy, schema: Schema, rows: int, objective_of: Obje
             raise BeyondEngine(f"{reason} {SMALLER}")
 
 
-def mpc_cure(
+def mpc_advice(
     family: LinearModel,
     study: LinearStudy,
     schema: Schema,
     rows: int,
-    own: Table | Matrix,
+    table: Table | Matrix,
     executor: Executor = LOCAL,
 ) -> str:
-    """The first item in a list of cures; empty if the engine cannot hold the table."""
+    """Suggest `mpc` as the first of a list of fixes, or return "" if the table is too large."""
     try:
         check_size(study, schema, rows, family.objective)
     except InputError:
         return ""
     changes = family.changes_for(Privacy.MPC, study)
-    if isinstance(own, Table) and own.storage is not MEMORY:
+    if isinstance(table, Table) and table.storage is not MEMORY:
         changes.append("leave out --memory")
     if executor is not LOCAL:
         changes.append("leave out --scheduler")
-    return _cure(Privacy.MPC, "which needs no guard", changes) if changes else MPC_CURE
+    return _suggestion(Privacy.MPC, "which needs no guard", changes) if changes else MPC_ADVICE
 
 
-def dp_cure(family: LinearModel, study: LinearStudy, schema: Schema) -> str:
+def dp_advice(family: LinearModel, study: LinearStudy, schema: Schema) -> str:
     if study.intervals or has_dates(schema) or study.where or family.solver(study).rules_out_dp:
         return ""
-    return _cure(Privacy.DP, "which adds noise", family.changes_for(Privacy.DP, study))
+    return _suggestion(Privacy.DP, "which adds noise", family.changes_for(Privacy.DP, study))
 
 
 def has_dates(schema: Schema) -> bool:
-    """`dp` takes none."""
+    """Whether any feature is a date, which `dp` does not support."""
     return any(isinstance(feature, Number) and feature.date for feature in schema.features)
 
 
-def _cure(level: Privacy, what: str, changes: list[str]) -> str:
+def _suggestion(level: Privacy, what: str, changes: list[str]) -> str:
     return f"--privacy {level}, {what} (for that, {listed(changes, quote=False)}); "

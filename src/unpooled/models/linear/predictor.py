@@ -46,7 +46,7 @@ class LinearPredictor(Predictor, frozen=True, kw_only=True):
         return np.asarray(products + self.weights[:, -1] + schema.label.centre)
 
     def coefficients(self) -> tuple[Floats, Floats]:
-        """Coefficients and intercepts in original units; with the RBF kernel, on its features."""
+        """Return coefficients and intercepts in original units, or on an RBF kernel's features."""
         coefficients = self.weights[:, :-1].copy()
         intercepts = self.weights[:, -1] + self.schema.label.centre
         if self.schema.fourier is None:
@@ -56,7 +56,7 @@ class LinearPredictor(Predictor, frozen=True, kw_only=True):
         return coefficients, intercepts
 
     def figures(self, model: ModelRecord) -> dict[str, Any]:
-        """A figure that is suppressed is None."""
+        """Return the columns, coefficients and intercepts to show, with None where suppressed."""
         values, intercepts = self.coefficients()
         if cast(LinearStudy, model.study).standardize:  # so that the weights are of like sizes
             rounding = _ROUNDING * np.abs(self.weights).max(axis=1)

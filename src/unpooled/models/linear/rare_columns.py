@@ -22,11 +22,11 @@ def warn_of_rare_columns(party: Party[LinearStudy], design: Design, lost: str) -
     if party.gate.withholds and not design.schema.fourier and len(rare := rare_here(design.task)):
         names = [design.schema.encoded_names()[k] for k in rare]
         fewest = party.study.min_count
-        party.listener.warn(rare_level_warning(party.name, names, fewest, lost, design.mpc_cure))
+        party.listener.warn(rare_level_warning(party.name, names, fewest, lost, design.mpc_advice))
 
 
 def rare_in_all(design: Design, nonzero: Floats) -> tuple[int, ...]:
-    """The levels that few pooled rows hold, and the numbers that few fill or, as flags, raise.
+    """Find the columns that rest on few pooled rows: rare levels, sparse numbers and flags.
 
     `nonzero` counts the rows in which each of a formula's terms is not 0.
     """
@@ -40,7 +40,7 @@ def rare_in_all(design: Design, nonzero: Floats) -> tuple[int, ...]:
 
 
 def indicator_shares(design: Design) -> Floats:
-    """The share of ones in each level, and in each number with a 0/1 flag's moments; else NaN."""
+    """Return the share of ones in each level, and in each number that looks 0/1; else NaN."""
     assert design.support is not None
     task, (_, centre, scale) = design.task, design.schema.scaling()
     mean = (task.statistics.mean * scale + centre).clip(0, 1)

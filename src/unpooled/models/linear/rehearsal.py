@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from unpooled.errors import PrivacyError
 from unpooled.models.linear.base import LinearModel
 from unpooled.models.linear.options import LinearStudy
-from unpooled.models.linear.other_levels import dp_cure, mpc_cure
+from unpooled.models.linear.other_levels import dp_advice, mpc_advice
 from unpooled.models.linear.unscaled import UnscaledRows
 from unpooled.privacy.guard.advice import guard_error
 from unpooled.privacy.guard.exposure import Exposure, exposure
@@ -28,22 +28,22 @@ from unpooled.tables.spelling import label_key
 def rehearse_guard(
     family: LinearModel, party_table: PartyTable, study: LinearStudy, warn: Warn
 ) -> Exposure:
-    table, schema = party_table.table, _own_schema(party_table, study, warn)
+    table, schema = party_table.table, _local_schema(party_table, study, warn)
     labels = np.zeros(table.n_rows)
     if study.classifies and party_table.label is not None:
         labels = class_codes(party_table.label, schema.label).astype(np.float64)
-    own = UnscaledRows(table, unscaled(table, schema, warn), labels)
-    mpc = mpc_cure(family, study, schema, table.n_rows, table)
-    dp = dp_cure(family, study, schema)
+    local = UnscaledRows(table, unscaled(table, schema, warn), labels)
+    mpc = mpc_advice(family, study, schema, table.n_rows, table)
+    dp = dp_advice(family, study, schema)
     try:
-        own = screen(Guard(table.source, "The table"), own, schema, study, warn)
+        local = screen(Guard(table.source, "The table"), local, schema, study, warn)
     except PrivacyError as error:
         raise guard_error(str(error), mpc, dp) from None
-    return exposure(own.features, schema)._replace(cure=mpc or dp)
+    return exposure(local.features, schema)._replace(advice=mpc or dp)
 
 
 def rehearse_engine(family: LinearModel, party_table: PartyTable, study: LinearStudy) -> None:
-    table, schema = party_table.table, _own_schema(party_table, study, _quiet)
+    table, schema = party_table.table, _local_schema(party_table, study, _quiet)
     rows = table.n_rows - round((study.holdout or 0) * table.n_rows)
     family.check_size(study, schema, rows)
     features = unscaled(table, schema, _quiet)
@@ -55,8 +55,8 @@ def rehearse_engine(family: LinearModel, party_table: PartyTable, study: LinearS
         check_range(labels[:, np.newaxis], [column.name], table.source)
 
 
-def _own_schema(party_table: PartyTable, study: Study, warn: Warn) -> Schema:
-    """By this party's own levels and classes. Those that others name can add to it."""
+def _local_schema(party_table: PartyTable, study: Study, warn: Warn) -> Schema:
+    """Build a schema from this party's levels and classes alone. Other parties may add more."""
 
     def feature(name: str) -> Feature:
         column = party_table.column(name)
@@ -69,13 +69,13 @@ def _own_schema(party_table: PartyTable, study: Study, warn: Warn) -> Schema:
     features = tuple(map(feature, party_table.names)) or (
         joint_block({"": column_list_of(party_table, study)}),
     )
-    own = expanded(Schema(features=features, label=Label()), replace(study, reference={}))
+    schema = expanded(Schema(features=features, label=Label()), replace(study, reference={}))
     if not study.classifies or party_table.label is None:
-        return own
+        return schema
     keys = tuple(dict.fromkeys(map(label_key, party_table.label.tally().keys)))
     positive = tuple(map(label_key, study.positive))
     label = Label(keys=keys, classes=keys[:2] if positive else keys, positive=positive)
-    return replace(own, label=label)
+    return replace(schema, label=label)
 
 
 def _quiet(text: str) -> None:

@@ -39,16 +39,16 @@ async def agree_on_statistics(
     party: Party[LinearStudy], table: AgreedTable, objective_of: ObjectiveOf
 ) -> Design:
     study, schema, warn = party.study, table.schema, party.listener.warn
-    own = screen(party.gate, UnscaledRows.of(table, study, warn), schema, study, warn)
-    scope, classes, features = party.opening, len(schema.label.classes), own.features
-    tables = [features, own.labels[:, np.newaxis]] if study.regresses else [features]
+    local = screen(party.gate, UnscaledRows.of(table, study, warn), schema, study, warn)
+    scope, classes, features = party.opening, len(schema.label.classes), local.features
+    tables = [features, local.labels[:, np.newaxis]] if study.regresses else [features]
     width = schema.width + study.regresses
 
     def counts() -> Release[Floats]:
-        sums = np.hstack([own.sums, *map(moments.plain_sums, tables[1:])])
-        sizes = own.class_sizes(classes)
-        withheld = [own.withheld, own.withheld_cells]
-        return ColumnTotals(np.concatenate([[len(own.labels)], sizes, sums.ravel(), withheld]))
+        sums = np.hstack([local.sums, *map(moments.plain_sums, tables[1:])])
+        sizes = local.class_sizes(classes)
+        withheld = [local.withheld, local.withheld_cells]
+        return ColumnTotals(np.concatenate([[len(local.labels)], sizes, sums.ravel(), withheld]))
 
     about = "the number of rows, the class sizes, and each encoded column's count and sum"
     about += "; how many rows and cells the guard withholds" if party.gate.withholds else ""
@@ -63,26 +63,26 @@ async def agree_on_statistics(
     total = await masked_sum(scope, "spreads", spreads, "each encoded column's spread")
     joint = moments.moments_from(np.vstack([count, total.reshape(2, width)]), origin)
     label = (joint.mean[-1], joint.variance[-1]) if study.regresses else (0, 1)
-    for warning in drift_warnings(own, schema, moments.moments_from(sums, origin), joint):
+    for warning in drift_warnings(local, schema, moments.moments_from(sums, origin), joint):
         warn(warning)
 
     if study.where and rows < study.min_count:
         raise InputError(f"--where leaves {counted(rows, 'row')} in all, too few. Widen it.")
     if study.regresses and objective_of(study, 1).loss.link is LOG and not label[0]:
         raise InputError(NO_EVENTS)
-    nonzero = await _nonzero_terms(party, schema, own)
+    nonzero = await _nonzero_terms(party, schema, local)
     schema, used = _without_empty_columns(schema, joint, nonzero, warn)
-    own = own.only_columns(used)
+    local = local.only_columns(used)
     joint = moments.Moments(*(part[used] for part in joint))
     scales = study.standardize and table.form != "LIBSVM"
     if scales:
-        moments.refuse_fine_spreads(own.features, joint, schema, own.table.source)
+        moments.refuse_fine_spreads(local.features, joint, schema, local.table.source)
     schema = moments.with_scaling(
         schema, joint, scales and study.centres and table.form != "sparse", scales
     )
     joint = joint._replace(variance=joint.variance * joint.present / rows)
     design = Design.of(
-        study, schema, own, PooledStatistics(rows, sizes, joint, label), objective_of
+        study, schema, local, PooledStatistics(rows, sizes, joint, label), objective_of
     )
     support = np.where(schema.one_hot(), np.rint(joint.mean * rows), joint.present)
     design = replace(design, support=support, withheld=withheld, withheld_cells=withheld_cells)
@@ -91,11 +91,11 @@ async def agree_on_statistics(
     return replace(design, task=task, rare=rare)
 
 
-async def _nonzero_terms(party: Party[LinearStudy], schema: Schema, own: UnscaledRows) -> Floats:
-    """For each term of a formula, the rows in which it is not 0. Other columns get no limit."""
+async def _nonzero_terms(party: Party[LinearStudy], schema: Schema, local: UnscaledRows) -> Floats:
+    """Count the pooled rows in which each term of a formula is not 0; other columns get inf."""
     found = np.full(schema.width, np.inf)
     if places := [span.start for feature, span in schema.spans() if isinstance(feature, Term)]:
-        counts = [np.count_nonzero(np.nan_to_num(own.features[:, k])) for k in places]
+        counts = [np.count_nonzero(np.nan_to_num(local.features[:, k])) for k in places]
         release, about = ColumnTotals(np.array(counts, float)), "each term's count of nonzero rows"
         found[places] = await masked_sum(party.opening, "terms", lambda: release, about)
     return found
@@ -104,7 +104,7 @@ async def _nonzero_terms(party: Party[LinearStudy], schema: Schema, own: Unscale
 def _without_empty_columns(
     schema: Schema, joint: moments.Moments, nonzero: Floats, warn: Warn
 ) -> tuple[Schema, list[int]]:
-    """Less the numbers, terms and "(other)" that no row holds. Also gives the columns left."""
+    """Drop the numbers, terms and "(other)" levels that no row holds; list the columns left."""
     features = []
     used: list[int] = []
     for feature, span in schema.spans():

@@ -52,14 +52,14 @@ class _Question:
 def summarise(
     objective: Objective, rows: Rows, weights: Floats, widths: Floats, derivatives: bool = False
 ) -> tuple[LossSums, Floats | None]:
-    """The sums over these rows, and if asked for, the weight that each row has in the gradient."""
+    """Sum the loss and its gradient over the rows; on request, give each row's derivative too."""
     question = _Question.of(objective, rows, weights, widths, True, derivatives)
     losses, gradient = np.zeros((3, objective.problems)), np.zeros(weights.shape)
     row_weights = None
     for piece, blocks in rows.executor.map(rows, partial(_answer, question), question.step):
-        for own_losses, own_gradient in zip(blocks.losses, blocks.gradients, strict=True):
-            losses += own_losses
-            gradient += own_gradient
+        for block_losses, block_gradient in zip(blocks.losses, blocks.gradients, strict=True):
+            losses += block_losses
+            gradient += block_gradient
         if derivatives and piece == slice(0, len(rows)):
             row_weights = blocks.derivatives
         elif derivatives:
@@ -71,7 +71,7 @@ def summarise(
 
 
 def total_loss(objective: Objective, rows: Rows, weights: Floats) -> Floats:
-    """One entry for each problem."""
+    """Sum the exact loss over the rows, for each problem."""
     question = _Question.of(objective, rows, weights, np.ones(objective.problems), False, False)
     return rows.executor.total(rows, partial(_exact_loss, question), question.step)
 

@@ -23,7 +23,7 @@ class Task:
     study: LinearStudy
     objective: Objective
     objective_of: ObjectiveOf
-    rows: Rows  # this party's own
+    rows: Rows  # this party's
     total_rows: int
     statistics: FeatureStatistics
     heaviest_class: float = 1.0  # the largest class weight
@@ -37,11 +37,11 @@ class Task:
         return replace(self, rows=self.rows.take(rows), total_rows=total_rows, places=places)
 
     def weighted(self, value: T, row_weights: Floats | None) -> Release[T]:
-        """A release that is these rows, added up with these weights."""
+        """Declare `value` to the gate as a sum of these rows with these weights."""
         return WeightedSum(value, row_weights=self.among_all(row_weights))
 
     def among_all(self, row_weights: Floats | None) -> Floats | None:
-        """For each row that the guard knows."""
+        """Spread these rows' weights over all rows that the guard knows, with 0 for the rest."""
         if self.places is None or row_weights is None:
             return row_weights
         places, count = self.places
@@ -57,13 +57,13 @@ class Task:
         )
 
     def scored(self, rows: Rows, weights: Floats, truth: Floats | None = None) -> Scored:
-        """With no `truth`, that which the rows were trained on."""
+        """Pair the rows' scores with `truth`, which is by default the rows' training labels."""
         scores, link = rows.scores(weights), self.objective.loss.link
         scores = link.inverse(scores) if self.study.regresses else scores
         return Scored(scores, self.truth_of(rows) if truth is None else truth)
 
     def truth_of(self, rows: Rows) -> Floats:
-        """Each row's class, or centred number."""
+        """Return each row's class, or its centred numeric label."""
         if not self.study.classifies:
             return np.asarray(rows.targets[0])
         truth = rows.storage.array(len(rows))

@@ -46,7 +46,7 @@ class UnscaledRows:
 
     @property
     def disposable(self) -> bool:
-        """A matrix's features may be the caller's own array."""
+        """Whether the features may be overwritten. A matrix's may be the user's own array."""
         return isinstance(self.table, Table)
 
     @cached_property
@@ -76,7 +76,7 @@ class UnscaledRows:
         if rows.all():
             return self
         features = cut(self.features, rows, None, self.disposable)
-        extras = {name: own[rows] for name, own in self.extras.items()}
+        extras = {name: values[rows] for name, values in self.extras.items()}
         return UnscaledRows(self.table, features, cut(self.labels, rows, None), extras=extras)
 
     def only_columns(self, used: list[int]) -> "UnscaledRows":
@@ -89,8 +89,10 @@ class UnscaledRows:
         return sizes
 
     def grid_sums(self, places: list[int], ranges: Floats, grid: float) -> Floats:
-        """For each of these columns, and the label if it has a range too: whole numbers for its
-        count, sum and spread, to which no row adds more than `grid`."""
+        """Return the count, sum and spread of these columns, and of a label that has a range.
+
+        They are whole numbers, to which no row adds more than `grid`.
+        """
         sums, middle, half = np.zeros(3 * len(ranges)), ranges.mean(axis=1), np.ptp(ranges, 1) / 2
         rows, width = self.features.shape
         for chunk in storage_of(self.features).chunks(rows if len(ranges) else 0, 4 * width + 4):
@@ -102,16 +104,19 @@ class UnscaledRows:
 
 
 def drift_warnings(
-    own: UnscaledRows,
+    local: UnscaledRows,
     schema: Schema,
     here: moments.Moments,
     joint: moments.Moments,
     rounded: bool = False,
 ) -> Iterator[str]:
-    """`here` and `joint` end with the label's moments if it is a number."""
+    """Warn of each number that is distributed differently here than in the pooled rows.
+
+    `here` and `joint` end with the label's moments if it is a number.
+    """
     numbers = [(f.name, span.start) for f, span in schema.spans() if _is_measured(f)]
     label = [(schema.label.name or "label", -1)] if len(here.mean) > schema.width else []
-    for table, columns in ((own.features, numbers), (own.labels[:, np.newaxis], label)):
+    for table, columns in ((local.features, numbers), (local.labels[:, np.newaxis], label)):
         if not columns:
             continue
         sample = sampled(table, max(1000, _SAMPLE_CELLS // table.shape[1]))
@@ -122,11 +127,11 @@ def drift_warnings(
             whole = Whole((count, mean, variance), ends, partial(_count_of, table, place))
             count, mean, variance = (float(part[place]) for part in joint)
             if found := drift_warning(sample[:, place], count, mean, variance, whole, rounded):
-                yield f"{own.table.source}, column {quoted(name)} {found}."
+                yield f"{local.table.source}, column {quoted(name)} {found}."
 
 
 def _is_measured(feature: Feature) -> TypeGuard[Number]:
-    """A product with a level, or a spline, is far apart between parties for harmless reasons."""
+    """Whether to test a feature for drift. Splines and products with levels differ harmlessly."""
     if isinstance(feature, Term):
         return not (feature.levels or isinstance(feature.expression, Spline))
     return isinstance(feature, Number)

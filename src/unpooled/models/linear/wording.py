@@ -79,9 +79,9 @@ def _intervals(model: Model, study: LinearStudy, objective: Objective) -> str:
 
 
 def _uses_student(model: Model) -> bool:
-    """Models before format version 3 hold normal intervals for clustered errors."""
+    """Whether the intervals are Student's. Before format version 3 clustered ones were normal."""
     estimates = model.evidence.intervals or ()
-    return any(own.high - own.estimate > 1.95997 * own.standard_error for own in estimates)
+    return any(row.high - row.estimate > 1.95997 * row.standard_error for row in estimates)
 
 
 def _encoding(model: Model) -> Iterator[str]:

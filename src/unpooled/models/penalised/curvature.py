@@ -28,7 +28,7 @@ class Geometry:
         return curvature * np.where(self.variance > 0, self.variance, floor) + self.ridge
 
     def along(self, step: Floats) -> float:
-        """The curvature along a step, with a loss curvature of 1 and no penalty."""
+        """Return the curvature along a step, with a loss curvature of 1 and no penalty."""
         rows = step.reshape(self.mean.shape)
         return float(np.sum(self.variance * rows**2) + np.sum((self.mean * rows).sum(1) ** 2))
 
@@ -75,7 +75,7 @@ class Curvature:
         return result
 
     def factors(self) -> tuple[Floats, Floats, Floats]:
-        """The Hessian of one output as `diag(diagonal) + columns diag(signs) columns'`."""
+        """Factor one output's Hessian as `diag(diagonal) + columns diag(signs) columns'`."""
         diagonal = self.geometry.diagonal(self.curvature).ravel()
         rows = np.zeros((1 + 2 * len(self.pairs), diagonal.size))
         signs = np.resize([1.0, -1.0], len(rows))

@@ -76,13 +76,13 @@ async def find_intervals(
     assert fit.weights is not None
     task, weights = design.task, fit.weights[0]
     if party.gate.withholds and not fit.settled:
-        cure = "They will follow once it converges."
+        remedy = "They will follow once it converges."
         if fit.stopped == "guard":
-            cure = what_would_work(design.mpc_cure, "fewer columns")
-            cure += _SEPARATED if task.study.classifies else ""
+            remedy = what_would_work(design.mpc_advice, "fewer columns")
+            remedy += _SEPARATED if task.study.classifies else ""
         party.listener.warn(
             "There are no intervals. Training is unfinished, so they would not be valid, and the "
-            f"guard lets no Hessian out. {cure}"
+            f"guard lets no Hessian out. {remedy}"
         )
         return fit, None
 
@@ -98,7 +98,7 @@ async def find_intervals(
 
     scope = party.next_round()
     total, refused_by = await gather(scope, "hessian", answer, "the Hessian of the loss")
-    decided = Inference(problem=refused_hessian(refused_by, design.mpc_cure))
+    decided = Inference(problem=refused_hessian(refused_by, design.mpc_advice))
     if total is not None:
         decided = _infer(design, fit, total)
     about = "the Hessian added over all parties, and the confidence intervals"

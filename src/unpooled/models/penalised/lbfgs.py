@@ -99,7 +99,9 @@ class Descent:
             self.converged = self._tol > 0 and self.stopping.converged(self._tol)
 
     def _judge(self, point: _Point) -> tuple[_Point, float]:
-        """The point to step from, and the largest first-order fall that the step may aim at."""
+        """Return the point to step from, and the largest first-order fall that the step may aim
+        at.
+        """
         base = self._base
         if base is None:
             return point, np.inf
@@ -129,7 +131,7 @@ class Descent:
         return base, max(aimed, 0.0) * float(np.clip(share, 0.2, 0.9))
 
     def _fall(self, base: _Point, weights: Floats) -> float:
-        """How far the objective would fall on the way to `weights`, if the loss were a plane."""
+        """Return how far the objective would fall on the way to `weights`, were the loss linear."""
         fall = float(base.gradient @ (base.weights - weights).ravel())
         if lasso := self._objective.lasso:
             fall += lasso * float((np.abs(base.weights) - np.abs(weights))[:, :-1].sum())
@@ -172,9 +174,9 @@ class Descents:
     def observe(self, weights: Floats, mean: LossSums) -> None:
         count = len(self._parts)
         blocks = zip(np.split(weights, count), np.split(mean.gradient, count), strict=True)
-        for k, (part, (own, slope)) in enumerate(zip(self._parts, blocks, strict=True)):
+        for k, (part, (block, slope)) in enumerate(zip(self._parts, blocks, strict=True)):
             if not part.converged:
-                part.observe(own, mean.exact[k], mean.smooth[k], mean.tangent[k], slope)
+                part.observe(block, mean.exact[k], mean.smooth[k], mean.tangent[k], slope)
 
     @property
     def proposal(self) -> Floats:

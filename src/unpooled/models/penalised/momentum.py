@@ -29,7 +29,10 @@ class Momentum:
         narrowing: float,
         heaviest_class: float,
     ) -> None:
-        """`noise` is the standard deviation of each entry of a mean gradient.
+        """Choose the range of learning rates that the noise allows.
+
+        `noise` is the standard deviation of each entry of a mean gradient. The smoothing of corners
+        narrows by the factor `narrowing` over the first half of the steps.
 
         The smoothing of corners narrows by the factor `narrowing` over the first half of the steps.
         """
@@ -70,7 +73,7 @@ class Momentum:
         return self._late_sum / (self._steps - self._steps // 2)
 
     def _adapt_rate(self, step: Floats, change: Floats) -> None:
-        """`change` is what `step` did to the gradient."""
+        """Adapt the learning rate to the `change` that `step` made in the gradient."""
         # The squared length of the difference of two noises: its mean and two standard deviations.
         by_chance = 2 * self._noise**2 * (change.size + 2 * np.sqrt(2 * change.size))
         rate = self._rate * _GROWTH

@@ -40,7 +40,7 @@ _TOLERABLE_NOISE = 0.004  # of a run's mean gradient, as a share of the clip; le
 
 
 class _Limits(NamedTuple):
-    """From public figures alone, so the same at every party."""
+    """The clipping limits. They follow from public figures alone, so all parties agree on them."""
 
     widening: float
     row: float  # a longer row is given less weight
@@ -93,7 +93,10 @@ async def noisy_gradients(party: Party[LinearStudy], task: Task, budget: Budget)
 
 
 def _limits(task: Task, noise: float) -> _Limits:
-    """`noise` is that of one entry of one step's mean gradient, as a share of the clip."""
+    """Choose the clipping limits that balance noise against bias.
+
+    `noise` is that of one entry of one step's mean gradient, as a share of the clip.
+    """
     objective, statistics = task.objective, task.statistics
     entries = objective.outputs * (len(statistics.mean) + 1)
     overall = noise * task.heaviest_class * math.sqrt(entries / task.study.max_rounds)
@@ -109,7 +112,7 @@ def _limits(task: Task, noise: float) -> _Limits:
 
 
 def _clipped_sum(objective: Objective, proposal: Proposal, limits: _Limits, rows: Rows) -> Floats:
-    """Whole numbers, so that sums over any pieces of a table add up exactly."""
+    """Sum the rows' clipped gradients as whole numbers, so that partial sums add up exactly."""
     if "clipped" not in rows.memo:
         rows.memo["clipped"] = ClippedRows(rows.features, float(objective.has_intercept))
     clipped: ClippedRows = rows.memo["clipped"]

@@ -10,7 +10,7 @@ from unpooled.stats.links import LOGIT
 
 
 def separating(design: Design, fit: Fit) -> list[int]:
-    """Those whose weights were seen to diverge, and those that show it in the first gradient."""
+    """List the columns whose weights diverged, or whose first gradient shows separation."""
     study, found = design.task.study, set(fit.diverging)
     plain = (
         study.alpha == 0 and study.intercept and not (study.class_weight or design.schema.fourier)
@@ -21,7 +21,10 @@ def separating(design: Design, fit: Fit) -> list[int]:
 
 
 def _lacking_a_class(design: Design, gradient: Floats) -> list[int]:
-    """At zero weights, a row's derivative for a class is 1 / classes, less 1 for its own."""
+    """Find the 0/1 columns on one side of which some class never occurs.
+
+    At zero weights, a row's derivative for a class is 1 / classes, less 1 for its own class.
+    """
     rows, classes = design.task.total_rows, len(design.schema.label.classes)
     _, centre, scale = design.schema.scaling()
     filled = design.schema.one_hot() | (design.support == rows)

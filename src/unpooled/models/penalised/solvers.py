@@ -97,7 +97,7 @@ class NoisyGradients(SummedGradients):
     method = "clipped, noisy summed gradients"
 
     async def train(self, party: Party[LinearStudy], task: Task, budget: Budget | None) -> Fit:
-        """With no `budget`, spend all that validation does not need."""
+        """Train on noisy gradients. With no `budget`, spend all that validation does not need."""
         assert isinstance(party.gate, NoiseGate)
         rest = party.gate.unspent - (VALIDATION_SHARE if party.study.holdout else 0.0)
         return await noisy_gradients(party, task, budget or Budget("gradients", rest))

@@ -76,12 +76,12 @@ class StoppingRule:
         return small and self._hides_at_most(tol, max(suspected, self._worst))
 
     def collinear(self) -> Flags:
-        """The columns of the flattest valley that a step has followed, if it is very flat."""
+        """Flag the columns of the flattest valley that a step has followed, if it is very flat."""
         parts = (np.abs(self._valley[:, :-1]) * self._spreads).max(axis=0)
         return np.asarray((parts > 0.01 * parts.max()) & (self._flattest < _ILL_CONDITIONED))
 
     def diverging(self) -> Flags:
-        """The columns whose weights went on growing after the objective had all but stopped."""
+        """Flag the columns whose weights kept growing after the objective had all but stopped."""
         window = max(1e-8 * self._size, 100 * self._promise)
         near = [point for point in self._path if point[0] - self._value <= window]
         if len(near) < 4:

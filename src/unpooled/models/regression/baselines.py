@@ -44,22 +44,27 @@ class NewtonBaselines:
             n: labels_of(t, schema.label, study, lambda text: None) for n, t in tables.items()
         }
         known = {n: (y >= 0) | (not study.classifies) for n, y in labels.items()}
-        tables = {name: own.keep(known[name]) for name, own in tables.items()}
+        tables = {name: party_table.keep(known[name]) for name, party_table in tables.items()}
         every, by_class = np.concatenate([y[known[n]] for n, y in labels.items()]), None
         if study.classifies:
             sizes = np.bincount(every.astype(np.intp), minlength=2).astype(np.float64)
             by_class = class_weights(study, schema.label, sizes)
-        extras = {name: extras_of(own, schema, study) for name, own in tables.items()}
+        extras = {
+            name: extras_of(party_table, schema, study) for name, party_table in tables.items()
+        }
         parts = {}
-        for name, own in tables.items():
-            features, y = encode(own.table, schema, lambda text: None), labels[name][known[name]]
+        for name, party_table in tables.items():
+            features, y = (
+                encode(party_table.table, schema, lambda text: None),
+                labels[name][known[name]],
+            )
             rows = labelled_rows(features, y, schema, self._objective, by_class)
             parts[name] = with_extras(rows, extras[name])
         rows, some = pooled_rows(list(parts.values())), next(iter(extras.values()))
         table = rows.dense()
         moments = table.mean(axis=0), table.var(axis=0), (every.mean(), every.var())
         statistics = statistics_of(study, self._objective, *moments)
-        joined = {key: np.concatenate([own[key] for own in extras.values()]) for key in some}
+        joined = {key: np.concatenate([part[key] for part in extras.values()]) for key in some}
         task = Task(study, self._objective, family.objective, rows, len(rows), statistics)
         self._solver, whole = solver, replace(task, extras=joined)
         self._parts = {name: replace(task, rows=parts[name], extras=extras[name]) for name in parts}
@@ -89,15 +94,18 @@ class NewtonBaselines:
             meta = Contender(self._predictor(mean), 1, 4 * size * (size + 5) * peers, note)
         yield from {"average, by size": average, "meta-analysis": meta}.items()
         for name in self._parts:
-            own = self._predictor(trained[name]) if name in trained else None
-            yield f"{name} alone", Contender(own, 0, 0, "" if own else "has no finite estimate")
+            predictor = self._predictor(trained[name]) if name in trained else None
+            yield (
+                f"{name} alone",
+                Contender(predictor, 0, 0, "" if predictor else "has no finite estimate"),
+            )
 
     def distance(self, predictor: Predictor) -> Metrics:
-        """Weights that differ only in the choice of reference levels are no distance apart."""
+        """Measure how far a model is from the pooled one, whatever its reference levels."""
         weights, best = cast(LinearPredictor, predictor).weights[0], self.pooled.weights[0]
         values, vectors = np.linalg.eigh(self._sums(best).hessian[: len(best), : len(best)])
         seen = vectors[:, values > _FLAT * values.max()]
-        apart, length = (np.linalg.norm(own @ seen) for own in (weights - best, best))
+        apart, length = (np.linalg.norm(vector @ seen) for vector in (weights - best, best))
         optimum = self._value(best)
         return {
             "gap": (self._value(weights) - optimum) / (abs(optimum) or 1.0),

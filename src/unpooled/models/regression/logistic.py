@@ -20,7 +20,7 @@ class LogisticModel(Regression):
     defaults: ClassVar[dict[str, Any]] = {"l1_ratio": 0.0}
 
     def make_study(self, given: Mapping[str, Any], trained: bool = False) -> LinearStudy:
-        """With a formula it is a regression, as in a study file."""
+        """Make the study. A formula gives it the defaults of a regression, as in a study file."""
         return super().make_study(
             self.in_study_file(given) if given.get("formula") else given, trained
         )

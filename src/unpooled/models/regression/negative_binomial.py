@@ -27,7 +27,7 @@ _SERIES_UNDER = 0.05  # the size of an argument for which a series is the more p
 
 
 class NegativeBinomial(Poisson, DispersedLikelihood):
-    """Its parameter is the log of variance / mean at the mean count."""
+    """The NB2 likelihood. Its parameter is the log of variance / mean at the mean count."""
 
     @property
     def dispersion(self) -> Numbers:

@@ -37,7 +37,7 @@ class NewtonSolver(Solver):
     rules_out_dp = True
 
     def likelihood(self, task: Task) -> TableLikelihood:
-        """Return what it descends."""
+        """Return the likelihood that Newton's method is applied to."""
         return RowLikelihood.of(task)
 
     async def train(self, party: Party[LinearStudy], task: Task, budget: Budget | None) -> Fit:
@@ -107,7 +107,7 @@ class NewtonSolver(Solver):
 def _why_not(design: Design, fit: Fit) -> str:
     schema, study = design.schema, design.task.study
     if fit.refused_by:
-        ways = what_would_work(design.mpc_cure, "fewer columns")
+        ways = what_would_work(design.mpc_advice, "fewer columns")
         return f"{guard_at(fit.refused_by)} refused a sum that they need. {ways}"
     if fit.optimum or (fit.collinear and design.task.total_rows <= schema.width):
         return why_no_intervals("rows", [], study)

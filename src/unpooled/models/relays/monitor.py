@@ -53,7 +53,9 @@ class ConvergenceMonitor:
         return "max_rounds" if self.rounds == self._study.max_rounds else None
 
     def result(self, stopped: Stopped | None) -> tuple[Floats, float, float | None]:
-        """Weights, objective and gap bound: the latest, or the best if a guard ended the run."""
+        """Return the latest weights, objective and gap bound, or the best if a guard ended the
+        run.
+        """
         value, weights = self._seen[0 if stopped == "guard" else 1]
         if not self._objective.provable:
             return weights, value, None
@@ -61,7 +63,7 @@ class ConvergenceMonitor:
 
     @property
     def _settled(self) -> bool:
-        """A Perceptron that has gone round without a mistake will never change again."""
+        """Whether a Perceptron has gone round without a mistake, and so will never change again."""
         return self._perceptron and self._study.tol > 0 and not self._latest.changed
 
     def _within_tol(self, weights: Floats, values: Floats, tallies: Floats) -> bool:

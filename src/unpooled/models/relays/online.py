@@ -71,7 +71,7 @@ class OnlineLearner:
     def turn(
         self, state: LearnerState, rows: Rows, seed: tuple[int, ...], weighed: bool = False
     ) -> Turn:
-        """One pass. `seed` fixes its shuffle, and `weighed` asks for the row weights."""
+        """Make one pass over the rows. `seed` fixes the shuffle; `weighed` asks for row weights."""
         study, outputs = self._study, self._shape[0]
         dual = study.solver == "pegasos-dual"
         blocks = ShuffleBlocks.of(len(rows), rows.width, outputs * self._shape[1], study.shuffle)
@@ -82,10 +82,10 @@ class OnlineLearner:
             row_weights = rows.storage.array((outputs * (1 + study.average), len(rows)))
         for block in random.permutation(blocks.count) if study.shuffle else range(blocks.count):
             work = partial(self._play, current, int(random.integers(2**63)), weighed or dual)
-            current, own_tally, own_weights = rows.executor.play(rows, blocks, int(block), work)
-            tally += own_tally
+            current, block_tally, block_weights = rows.executor.play(rows, blocks, int(block), work)
+            tally += block_tally
             if row_weights is not None:
-                put_columns(row_weights, blocks.block(int(block)).rows(), own_weights)
+                put_columns(row_weights, blocks.block(int(block)).rows(), block_weights)
         if dual:
             assert row_weights is not None
             expansion = _randomised(state, rows, row_weights, current.sums()[:, -1])
@@ -104,7 +104,7 @@ class OnlineLearner:
     def plane(
         self, earlier: LearnerState, later: LearnerState, tally: Floats
     ) -> tuple[Floats, Floats]:
-        """Heights and slopes of planes below the mean loss, from the passes between two states.
+        """Return heights and slopes of planes below the mean loss, from passes between two states.
 
         Each step follows a tangent of one row's loss. Whole passes visit every row equally often,
         so the mean of their tangents lies below the mean loss.
@@ -150,8 +150,8 @@ class OnlineLearner:
             factors = np.vstack([factors, factors * np.arange(state.steps, steps)])
         row_weights = np.empty(factors.shape)
         visits = self._order(ShuffleBlock.whole(block.size), seed)
-        for own, output in zip(row_weights, factors, strict=True):
-            own[visits] = output
+        for by_row, output in zip(row_weights, factors, strict=True):
+            by_row[visits] = output
         return _Played(after, tally, row_weights)
 
     def _order(self, block: ShuffleBlock, seed: int) -> Indices:

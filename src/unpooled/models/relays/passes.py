@@ -32,7 +32,7 @@ class Rule(NamedTuple):
 
 @njit(inline="always")
 def _direction(rule: Rule, score: float, target: float, offset: float) -> float:
-    """The multiple of the row that the step adds: 1, -1, or 0 if the row keeps its margin."""
+    """Return the multiple of the row that the step adds: 1, -1, or 0 if it keeps its margin."""
     if rule.kind == PERCEPTRON:
         return target if target * score <= 0 else 0.0
     if rule.kind == HINGE:
@@ -87,7 +87,7 @@ def run_pass(
 
 @njit(cache=True, nogil=True)
 def shuffled(block: ShuffleBlock, seed: np.uint64) -> Indices:
-    """The Fisher-Yates shuffle, on SplitMix64's numbers; several times as fast as NumPy's."""
+    """Shuffle a block's rows by Fisher-Yates on SplitMix64, several times as fast as NumPy."""
     order, row, left = np.empty(block.size, np.intp), block.start, block.run
     for filled in range(block.size):
         seed += np.uint64(0x9E3779B97F4A7C15)

@@ -40,10 +40,10 @@ class OnlinePerceptron(LinearFamily):
 
     def advice(self, study: LinearStudy, fit: Fit, label_spread: float) -> Iterator[str]:
         if fit.stopped == "max_rounds" and study.tol > 0:
-            cure = "" if study.average else "--average for steadier weights, or "
+            averaging = "" if study.average else "--average for steadier weights, or "
             yield (
                 f"The Perceptron did not settle in {counted(fit.rounds, 'round')}; it never will "
-                f"unless a plane separates the classes. Use {cure}--model svm."
+                f"unless a plane separates the classes. Use {averaging}--model svm."
             )
 
 

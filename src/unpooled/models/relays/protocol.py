@@ -81,7 +81,7 @@ async def relay(party: Party[LinearStudy], task: Task) -> Fit:
 def _take_turn(
     scope: Scope, task: Task, learner: OnlineLearner, handover: Handover, number: int
 ) -> tuple[Handover, Floats]:
-    """The model after a pass over this party's rows, and the pass's tally for the gap bound."""
+    """Return the model after a pass over this party's rows, and the tally for the gap bound."""
     if (state := handover.state) is None:
         return handover, np.zeros(task.objective.outputs)
 

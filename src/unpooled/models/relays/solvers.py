@@ -54,7 +54,7 @@ class Relay(Solver):
 
 
 class Pegasos(Relay):
-    """A relay that heads for an optimum, which a party that is `alone` has a faster way to."""
+    """The Pegasos relay. It heads for an optimum, which a party alone finds by a faster solver."""
 
     def __init__(self, method: str, alone: Solver) -> None:
         super().__init__(method, "--solver lbfgs")

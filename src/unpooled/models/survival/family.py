@@ -92,9 +92,9 @@ class Cox(NewtonFamily):
     def measure(self, scores: Floats, truth: Floats, schema: Schema) -> Metrics:
         return {"concordance": concordance(scores[:, 0], *truth.T)}
 
-    def truth(self, own: PartyTable, schema: Schema, study: LinearStudy) -> Floats:
-        times = rounded_times(times_in(own.column(str(study.duration))))
-        return np.column_stack([times, super().truth(own, schema, study)])
+    def truth(self, party_table: PartyTable, schema: Schema, study: LinearStudy) -> Floats:
+        times = rounded_times(times_in(party_table.column(str(study.duration))))
+        return np.column_stack([times, super().truth(party_table, schema, study)])
 
     def make_study(self, given: Mapping[str, Any], trained: bool = False) -> LinearStudy:
         study = cast(CoxStudy, super().make_study(given, trained))

@@ -17,7 +17,10 @@ _LARGEST_SCORE = 150.0
 
 @dataclass(frozen=True)
 class LocalPartialLikelihood(TableLikelihood):
-    """Its sums have a place for an intercept, which stays 0."""
+    """The partial likelihood in the clear.
+
+    Its sums have a place for an intercept, which stays 0.
+    """
 
     times: Floats
     strata: Floats

@@ -21,7 +21,7 @@ STRATUM_BITS = 52
 
 
 class CoxStudy(LinearStudy, frozen=True, kw_only=True):
-    """Its `label` is the column of events."""
+    """The options of a Cox model. Its `label` is the column of events."""
 
     # fmt: off
     time: Annotated[str | None, About(
@@ -65,8 +65,8 @@ class CoxStudy(LinearStudy, frozen=True, kw_only=True):
     @property
     def named_columns(self) -> dict[str, tuple[str, ...]]:
         named = {"--time": self.time, "--event": self.event}
-        own = {flag: tuple(filter(None, [name])) for flag, name in named.items()}
-        return super().named_columns | own | {"--strata": self.strata}
+        columns = {flag: tuple(filter(None, [name])) for flag, name in named.items()}
+        return super().named_columns | columns | {"--strata": self.strata}
 
     def row_keys(self, table: Table) -> dict[str, Floats]:
         assert self.time is not None
@@ -78,7 +78,7 @@ class CoxStudy(LinearStudy, frozen=True, kw_only=True):
         return {name: value for name, value in super().settings().items() if name != "label"}
 
     def _strata_of(self, table: Table) -> Floats:
-        """A digest of each row's levels. It is the same at every party, so none has to be named."""
+        """Hash each row's stratum. All parties get the same digest, so no level has to be named."""
         digests = np.zeros(table.n_rows, np.uint64)
         for place, name in enumerate(self.strata):
             codes, keys, *_ = table.require(name, "--strata").levels()

@@ -10,7 +10,7 @@ from unpooled.stats.numbers import Numbers, divisor, gram, inner, reused
 
 
 class PartialLoss(Loss):
-    """It stands for the partial likelihood wherever a loss is only asked what it is."""
+    """A placeholder that gives the partial likelihood's name and ratio where a `Loss` is wanted."""
 
     name, ratio = "partial_log_likelihood", "hazard"
 
@@ -19,7 +19,7 @@ class PartialLoss(Loss):
 
 
 class Events(NamedTuple):
-    """Columns with a row for each of the table's, in `risk_order`."""
+    """The events and weights of the rows, as columns in `risk_order`."""
 
     happened: Numbers  # 1 for a row that ends in the event
     weights: Numbers  # of the rows
@@ -35,7 +35,7 @@ class Events(NamedTuple):
 
 
 class PartialLikelihood:
-    """Minus its logarithm at some scores, with its derivatives in the weights."""
+    """The negative log partial likelihood at some scores, with its derivatives in the weights."""
 
     def __init__(self, sets: RiskSets, events: Events, table: Numbers, scores: Numbers) -> None:
         self._sets, self._events, self._table = sets, events, table
@@ -54,7 +54,7 @@ class PartialLikelihood:
         return gram(self._table, self.expected) - gram(self._means, self._events.counts)
 
     def score_residuals(self) -> Numbers:
-        """Follow Therneau and Grambsch (2000), with Efron's shares of tied events."""
+        """Return the score residuals of Therneau and Grambsch (2000), with Efron's ties."""
         at_event = self._events.observed * self._sets.tie_means(self._means)
         while_at_risk = self._risks * self._sets.cumulative(self._jumps * self._means)
         return self.residuals * self._table + at_event - while_at_risk

@@ -26,15 +26,17 @@ def rounded_times(times: Floats) -> Floats:
 
 
 def risk_order(strata: Floats, times: Floats, events: Floats) -> Indices:
-    """By stratum and falling time, with events last. A risk set is then all rows so far."""
+    """Order rows by stratum and falling time, events last, so a risk set is all rows so far."""
     return np.lexsort((events, -times, strata))
 
 
 class RiskSets:
-    """All arrays have a row for each of the table's, in `risk_order`."""
+    """Sums over the risk sets of a table. All arrays have their rows in `risk_order`."""
 
     def __init__(self, same_stratum: Numbers, tied: Numbers) -> None:
-        """The flags say whether a row has the stratum, or also the outcome, of the one before."""
+        """Take flags for the rows that share the stratum, or also the outcome, of the one
+        before.
+        """
         self.same_stratum, self._tied, self._rows = same_stratum, tied, len(tied)
         self._forward, self._backward = self._scans(same_stratum)
         _, rank, size = self._sums(np.ones_like(tied))
@@ -55,12 +57,14 @@ class RiskSets:
         return self._sums(values - following(self._tied) * values)[2]
 
     def totals(self, values: Numbers) -> Numbers:
-        """For each event, the sum over the rows at risk."""
+        """Sum the values over the rows at risk at each event."""
         running, so_far, of_ties = self._sums(values)
         return running - so_far + self._shares * of_ties
 
     def cumulative(self, values: Numbers) -> Numbers:
-        """For each row, the sum over the events at which it is at risk: the transpose of that."""
+        """Sum the values over the events at which each row is at risk: the transpose of
+        `totals`.
+        """
         shared = self._shares * values
         sums = self._backward.running_sums(
             np.concatenate([values[::-1], shared, (values - shared)[::-1]])
@@ -72,7 +76,7 @@ class RiskSets:
         return self._sums(values)[2] * self._per_tie
 
     def _scans(self, carried: Numbers) -> tuple[Segments, Segments]:
-        """`carried` is the share of the sum so far that each row takes over."""
+        """Build the forward and backward scans, in which a row takes over `carried` of the sum."""
         ties = [self._tied, following(self._tied)[::-1]]
         backward = following(carried)[::-1]
         return Segments(np.concatenate([carried, *ties])), Segments(
@@ -80,7 +84,7 @@ class RiskSets:
         )
 
     def _sums(self, values: Numbers) -> tuple[Numbers, Numbers, Numbers]:
-        """Over the stratum so far, over the ties so far, and over all the ties."""
+        """Sum the values over the stratum so far, over the ties so far, and over all the ties."""
         sums = self._forward.running_sums(np.concatenate([values, values, values[::-1]]))
         running, so_far, from_here = self._thirds(sums)
         return running, so_far, so_far + from_here[::-1] - values

@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from unpooled.arrays import Indices
-from unpooled.models.linear.secure.inputs import OwnPart, pooled_inputs
+from unpooled.models.linear.secure.inputs import PartyRows, pooled_inputs
 from unpooled.models.linear.secure.likelihood import Evaluation, SecureLikelihood
 from unpooled.models.linear.secure.problem import Problem, Refusal
 from unpooled.models.linear.secure.training import Trainer
@@ -41,11 +41,11 @@ class CoxTraining(RegressionTraining, frozen=True, kw_only=True):
     def trainer(self, engine: Engine, inputs: Inputs) -> Trainer:
         return _CoxTrainer(engine, self, inputs)
 
-    def order(self, part: OwnPart) -> Indices:
+    def order(self, part: PartyRows) -> Indices:
         assert part.labels is not None
         return risk_order(part.extras["stratum"], part.extras["time"], part.labels)
 
-    def row_inputs(self, part: OwnPart) -> dict[str, Input]:
+    def row_inputs(self, part: PartyRows) -> dict[str, Input]:
         assert part.labels is not None
         # Floats from 0 up have the order of their bits, so times of any size compare exactly.
         halves = np.divmod(~part.extras["time"].view(np.uint64), np.uint64(2**32))
@@ -95,7 +95,7 @@ class _SecurePartialLikelihood(SecureLikelihood):
     least = -64.0
 
     def __init__(self, problem: Problem, sets: RiskSets, log_unit: Secret | int) -> None:
-        """`log_unit` is the logarithm of what the rows' weights have been divided by."""
+        """Set up the events. `log_unit` is the log of what the rows' weights were divided by."""
         super().__init__(problem, PartialLoss())
         self._sets, self._is_wide = sets, False
         self._events = Events.of(sets, problem.targets, problem.sample_weights)

@@ -119,7 +119,7 @@ def _look_locally(
     if held_out and (solo := train_alone(study, trained.predictor.schema, own)):
         alone = exact_metrics(_scored(solo, held_out), binning.classes, binning.link)
     joint = exact_metrics(scored, binning.classes, binning.link) if held_out else {}
-    bins = binning.own_bins(scored, study.min_count)
+    bins = binning.local_bins(scored, study.min_count)
     return Local(len(scored.truth), bool(held_out), joint, alone, bins)
 
 

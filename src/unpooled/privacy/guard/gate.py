@@ -32,7 +32,7 @@ RELEASE_LIMIT = 0.9
 MOST_WITHHELD = 0.05
 MOST_COLUMNS = 5000  # the column check takes time in the cube of this
 
-MPC_CURE = "--privacy mpc, which needs no guard and opens only the result; "
+MPC_ADVICE = "--privacy mpc, which needs no guard and opens only the result; "
 
 
 class Guard(Gate):

@@ -29,7 +29,7 @@ class FusedPass(NamedTuple):
 
 
 def job_of(loss: Loss, weights: Floats, widths: Floats) -> FusedPass | None:
-    """None for a loss that has no compiled form."""
+    """Return the settings of a compiled pass, or None if the loss has no compiled form."""
     kinds = {
         Hinge: HINGE,
         EpsilonInsensitive: TUBE,
@@ -68,7 +68,7 @@ def _terms(kind: int, corner: float, score: float, target: float, width: float) 
 def _separately(
     job: FusedPass, width: float, scores: Floats, labels: tuple[Floats, Floats], totals: Floats
 ) -> None:
-    """For a loss that takes each output by itself: turn scores into derivatives; add the losses."""
+    """Turn one output's scores into derivatives in place, and add its losses to `totals`."""
     targets, sample_weights = labels
     exact = smooth = tangent = 0.0
     for i in range(len(scores)):
@@ -101,17 +101,17 @@ def _logistic(scores: Floats, targets: Floats, sample_weights: Floats) -> float:
 
 @njit(inline="always")
 def _multinomial(scores: Floats, targets: Floats, cost: float) -> float:
-    """The same for one row, whose scores are those of each class."""
-    top, total, own = -math.inf, 0.0, 0.0
+    """Turn one row's class scores into derivatives in place, and return its loss."""
+    top, total, true_score = -math.inf, 0.0, 0.0
     for k in range(len(scores)):
         top = max(top, scores[k])
     for k in range(len(scores)):
-        own += (scores[k] - top) * (targets[k] > 0)
+        true_score += (scores[k] - top) * (targets[k] > 0)
         scores[k] = math.exp(scores[k] - top)
         total += scores[k]
     for k in range(len(scores)):
         scores[k] = cost * (scores[k] / total - (targets[k] > 0))
-    return cost * (math.log(total) - own)
+    return cost * (math.log(total) - true_score)
 
 
 @njit(**STEP)
@@ -123,7 +123,10 @@ def _score(table: Any, start: int, last: int, weights: Floats, scores: Floats) -
 
 @njit(**STEP)
 def _gather(table: Any, start: int, derivatives: Floats, gradient: Floats) -> None:
-    """A mask of bits skips the rows whose derivative is 0; a branch would be mispredicted."""
+    """Add each row times its derivative to the gradient.
+
+    A bit mask skips the rows whose derivative is 0; a branch would be mispredicted.
+    """
     sloping, constant = np.uint64(0), 0.0
     for i in range(len(derivatives)):
         sloping |= np.uint64(derivatives[i] != 0) << np.uint64(i)
@@ -144,7 +147,7 @@ def add_blocks(
     out: tuple[Floats, Floats, Floats],
     batch: Floats,
 ) -> None:
-    """For the blocks from one number to another, of so many rows each, add up their own sums.
+    """Sum the losses and the gradient of each block; `blocks` is (first, last, rows in each).
 
     `labels` is the targets and the costs; `out` is each block's losses and gradient, and each row's
     derivatives. Sample weights, gradients and derivatives may be empty. `batch` is room for the
@@ -161,7 +164,7 @@ def add_blocks(
         end = min(block * step + step, rows)
         for start in range(block * step, end, batch.shape[1]):
             count = min(batch.shape[1], end - start)
-            own = slice(start, start + count)
+            span = slice(start, start + count)
             for k in range(outputs):
                 _score(table, start, rows - 1, job.weights[k], batch[k, :count])
             if job.kind == MULTINOMIAL:
@@ -170,13 +173,13 @@ def add_blocks(
                     loss = _multinomial(batch[:, i], targets[:, start + i], cost)
                     totals[block, _EXACT, 0] += loss
             elif job.kind == LOGISTIC:
-                loss = _logistic(batch[0, :count], targets[0, own], sample_weights[0, own])
+                loss = _logistic(batch[0, :count], targets[0, span], sample_weights[0, span])
                 totals[block, _EXACT, 0] += loss
             else:
                 for k in range(outputs):
                     labelled = (
-                        targets[k, own],
-                        sample_weights[k if len(sample_weights) > 1 else 0, own],
+                        targets[k, span],
+                        sample_weights[k if len(sample_weights) > 1 else 0, span],
                     )
                     _separately(job, job.widths[k], batch[k, :count], labelled, totals[block, :, k])
             for k in range(outputs if gradients.size else 0):

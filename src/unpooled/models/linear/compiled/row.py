@@ -16,7 +16,7 @@ _FETCHED = 128  # values of a dense row; the processor follows a longer one by i
 
 
 def plain(features: Features) -> Any:
-    """The table in a form that Numba takes."""
+    """Return the table in a form that Numba takes."""
     if isinstance(features, np.ndarray):
         return features
     return features.data, features.indices, features.indptr
@@ -24,7 +24,7 @@ def plain(features: Features) -> Any:
 
 @intrinsic
 def borrowed(context: Any, arrays: Any) -> Any:
-    """An array, or a tuple with arrays, whose slices are not reference-counted.
+    """Return an array, or a tuple with arrays, whose slices are not reference-counted.
 
     Counting is atomic, so threads that share an array would wait for each other. Only for a
     function's own arguments, which its caller keeps alive.
@@ -54,7 +54,7 @@ def trailing_zeros(context: Any, bits: Any) -> Any:
 
 
 def _prefetcher(nearness: int) -> Any:
-    """Asks the processor for `array.flat[offset]` early; shuffled rows defeat its own guesses."""
+    """Build a hint to fetch `array.flat[offset]` early, since shuffled rows defeat the CPU."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
@@ -78,7 +78,7 @@ prefetch, _prefetch_to_second_cache = _prefetcher(3), _prefetcher(2)
 # A table is a dense array or the (data, indices, indptr) of a CSR array. Numba picks the form of
 # these by the table's type. Unsigned indices spare it the test for negative ones.
 def dot(table: Any, row: int, sums: Floats, later: int) -> Any:
-    """A row's product with `sums`. Meanwhile the row `later` is fetched."""
+    """Return a row's dot product with `sums`, and prefetch the row `later`."""
 
 
 def add(table: Any, row: int, factor: float, sums: Floats) -> None: ...
@@ -104,7 +104,7 @@ def _term(table: Any, place: int, sums: Floats) -> Any:
 
 @overload(dot, jit_options=STEP, strict=False)
 def _sparse_dot(table: Any, row: Any, sums: Any, later: Any) -> Any:
-    """Two sums by hand: left free, the compiler would use gather instructions, which are slow."""
+    """Keep two partial sums by hand, or the compiler would use slow gather instructions."""
 
     def sparse(table: Any, row: Any, sums: Any, later: Any) -> Any:
         data, indices, starts = table

@@ -17,7 +17,10 @@ _POWER_STEPS, _POWER_MARGIN = 8, 1.25
 
 
 class Basis(NamedTuple):
-    """`factor` and `penalty` are matrices, or for a wide table columns that stand for diagonals."""
+    """The table and the penalty in the new variables.
+
+    `factor` and `penalty` are matrices, or for a wide table columns that stand for diagonals.
+    """
 
     factor: Secret  # from the new variables to the weights
     table: Secret
@@ -25,7 +28,9 @@ class Basis(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, factor: Secret, bits: int) -> Self:
-        """The new table is rounded to these fraction bits."""
+        """Change the problem's variables by `factor`, and round its table to `bits` fraction
+        bits.
+        """
         table, factor, ridges = problem.table, factor.as_factor(), problem.ridges
         parts = (applied(factor, table[rows].T, True).T for rows in chunks(*table.shape))
         table = concatenate([part.as_factor(bits) for part in parts])
@@ -46,7 +51,7 @@ def applied(matrix: Secret, vectors: Secret, transposed: bool = False) -> Secret
 def whitened(
     problem: Problem, stiffness: int, diagonal: Secret | None, weights: Secret | None
 ) -> Whitening:
-    """Of 2**stiffness times the rows' weighted second moments, plus a diagonal."""
+    """Whiten 2**stiffness times the rows' weighted second moments, plus a diagonal."""
     moments = problem.averaged(gram(problem.table, weights)).scaled(stiffness).rounded(64)
     return whitening(moments if diagonal is None else moments + diagonal_matrix(diagonal))
 
@@ -54,7 +59,7 @@ def whitened(
 def preconditioner(
     problem: Problem, stiffness: int, diagonal: Secret | None, weights: Secret | None = None
 ) -> Secret:
-    """The same factor; or for a table too wide for that, a diagonal from its top eigenvalue."""
+    """Return the whitening factor, or for a wide table a diagonal from its top eigenvalue."""
     diagonal = (problem.zeros(problem.width, 1) if diagonal is None else diagonal) + _DAMPING
     if not problem.is_wide:
         return whitened(problem, stiffness, diagonal, weights).factor
@@ -62,7 +67,7 @@ def preconditioner(
 
 
 def _top_eigenvalue(problem: Problem, weights: Secret | None) -> Secret:
-    """By the power method, from a start that is the same for everyone."""
+    """Estimate the top eigenvalue of the second moments by the power method, from a fixed start."""
     start = np.random.RandomState(0).normal(size=(problem.width, 1))
     vector = problem.engine.constant(start / np.linalg.norm(start))
     for _ in range(_POWER_STEPS):

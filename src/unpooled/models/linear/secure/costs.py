@@ -9,7 +9,7 @@ from unpooled.mpc.job import EngineName
 
 
 class Expense(NamedTuple):
-    """For one computing role with a core of its own."""
+    """The cost of a training to one computing role that has a core of its own."""
 
     seconds: float
     bytes: float
@@ -28,7 +28,7 @@ _SPU_TURNS = 2.5  # for each turn of the built-in engine
 
 
 def widest_inverted(roles: int) -> int:
-    """Inverting a matrix costs the cube of its width, and Cheetah's products are the dearer."""
+    """Return the widest matrix worth inverting. The cost is cubic, and higher under Cheetah."""
     return 257 if roles > 2 else 129
 
 

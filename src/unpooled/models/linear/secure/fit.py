@@ -11,7 +11,7 @@ from unpooled.models.linear.advice import advice_on
 from unpooled.models.linear.base import LinearModel
 from unpooled.models.linear.design import Design, PooledStatistics
 from unpooled.models.linear.options import LinearStudy
-from unpooled.models.linear.secure.inputs import OwnPart
+from unpooled.models.linear.secure.inputs import PartyRows
 from unpooled.models.linear.secure.protocol import SecureFit, train_in_secret
 from unpooled.models.linear.task import Fit
 from unpooled.models.linear.unscaled import UnscaledRows, drift_warnings
@@ -26,13 +26,13 @@ async def fit_in_secret(
     party: Party[LinearStudy], family: LinearModel, table: AgreedTable
 ) -> FittedModel:
     study, warn = party.study, party.listener.warn
-    own = UnscaledRows.of(table, study, warn)
-    own = own.keep(own.labels >= 0) if study.classifies else own
-    part = OwnPart(own.table.source, own.features, own.labels, extras=own.extras)
+    rows = UnscaledRows.of(table, study, warn)
+    rows = rows.keep(rows.labels >= 0) if study.classifies else rows
+    part = PartyRows(rows.table.source, rows.features, rows.labels, extras=rows.extras)
     fit = await train_in_secret(party, family, table.schema, table.form, part)
     if search := fit.evidence.search:
         study = msgspec.structs.replace(study, alpha=search.alpha)
-    design = _own_design(party, study, family, own.only_columns(fit.kept), fit)
+    design = _local_design(party, study, family, rows.only_columns(fit.kept), fit)
     weights, evidence = fit.predictor.weights, fit.evidence
     if (held := table.held_out) is not None:
         design = design.holding_out(held, warn)
@@ -62,30 +62,30 @@ def concluded(
     )
 
 
-def _own_design(
+def _local_design(
     party: Party[LinearStudy],
     study: LinearStudy,
     family: LinearModel,
-    own: UnscaledRows,
+    local: UnscaledRows,
     fit: SecureFit,
 ) -> Design:
-    """This party's rows in the model's encoding. Its own statistics stand in for the joint ones."""
+    """Encode this party's rows as the model does, with local statistics for the joint ones."""
     schema = fit.predictor.schema
     means, _, scales = schema.scaling()
-    tables = [(own.features, means)]
+    tables = [(local.features, means)]
     if study.regresses:
-        tables.append((own.labels[:, np.newaxis], np.array([schema.label.centre])))
+        tables.append((local.labels[:, np.newaxis], np.array([schema.label.centre])))
     origin = np.concatenate([centre for _, centre in tables])
     here = moments.moments_from(np.hstack([moments.sums_about(*pair) for pair in tables]), origin)
     known = np.append(scales != 1, [False] * study.regresses).astype(bool)
     variances = np.append(scales**2, [0.0] * study.regresses)
     joint = moments.Moments(np.where(known, fit.training.rows, here.present), origin, variances)
-    for warning in drift_warnings(own, schema, here, joint, rounded=True):
+    for warning in drift_warnings(local, schema, here, joint, rounded=True):
         party.listener.warn(warning)
     label = (schema.label.centre, here.variance[-1]) if study.regresses else (0.0, 1.0)
     if study.regresses and family.link is not IDENTITY:
         label = (here.mean[-1], label[1])
     columns = moments.Moments(*(part[: schema.width] for part in here))
-    sizes = own.class_sizes(len(schema.label.classes)).clip(min=1)
-    statistics = PooledStatistics(len(own.labels), sizes, columns, label)
-    return Design.of(study, schema, own, statistics, family.objective)
+    sizes = local.class_sizes(len(schema.label.classes)).clip(min=1)
+    statistics = PooledStatistics(len(local.labels), sizes, columns, label)
+    return Design.of(study, schema, local, statistics, family.objective)

@@ -19,24 +19,24 @@ SMALLER = "Use fewer rows or columns."
 _LABEL = "label "
 
 
-class OwnPart(NamedTuple):
+class PartyRows(NamedTuple):
     """What one party holds of the unscaled table."""
 
     source: str
     features: Features
     labels: Floats | None
-    span: slice | None = None  # with split columns, where its own lie among all
+    span: slice | None = None  # with split columns, where this party's lie among all
     extras: Extras = MappingProxyType({})
 
-    def taken(self, rows: Indices) -> "OwnPart":
+    def taken(self, rows: Indices) -> "PartyRows":
         labels = None if self.labels is None else self.labels[rows]
         extras = {name: values[rows] for name, values in self.extras.items()}
         return self._replace(features=self.features[rows], labels=labels, extras=extras)
 
 
-def training_inputs(settings: Settings, own: OwnPart, names: Sequence[str]) -> dict[str, Input]:
-    """`names` are those of all columns."""
-    source, features, labels, span, _ = own
+def training_inputs(settings: Settings, local: PartyRows, names: Sequence[str]) -> dict[str, Input]:
+    """Check a party's rows and turn them into the engine's inputs. `names` covers all columns."""
+    source, features, labels, span, _ = local
     if reason := settings.too_large(features.shape[0]):
         raise BeyondEngine(f"{reason} {SMALLER}")
     span = span or slice(0, settings.width)
@@ -54,15 +54,17 @@ def training_inputs(settings: Settings, own: OwnPart, names: Sequence[str]) -> d
 
 
 def pooled_columns(inputs: Inputs, by_columns: bool) -> list[dict[str, Secret]]:
-    """The inputs of `Moments`: a table for each party, or one for all if columns are split."""
+    """Group the inputs of `Moments`: a table for each party, or one if columns are split."""
 
     def side_by_side(parties: Inputs, name: str) -> Secret:
         keys = (name, _LABEL + name)
-        return concatenate([own[key] for key in keys for own in parties if key in own], axis=1)
+        return concatenate(
+            [party[key] for key in keys for party in parties if key in party], axis=1
+        )
 
-    groups = [inputs] if by_columns else [[own] for own in inputs]
+    groups = [inputs] if by_columns else [[party] for party in inputs]
     return [{name: side_by_side(group, name) for name in COLUMN_INPUTS} for group in groups]
 
 
 def pooled_inputs(inputs: Inputs, name: str) -> Secret:
-    return concatenate([own[name] for own in inputs if name in own])
+    return concatenate([party[name] for party in inputs if name in party])

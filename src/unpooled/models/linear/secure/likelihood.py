@@ -37,7 +37,10 @@ class SecureLikelihood(ABC):
 
     @abstractmethod
     def at(self, table: Secret, variables: Secret) -> Evaluation:
-        """Evaluate it for a whitened table. The variables end with any further parameter."""
+        """Evaluate the likelihood on a whitened table.
+
+        Any further parameter is the last variable.
+        """
 
     def start(self, table: Secret) -> Curve:
         """Return the curve that Newton's first step comes from, at zero weights."""

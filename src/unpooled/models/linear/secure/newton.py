@@ -49,7 +49,10 @@ class SecureNewton(Newton):
         unit: Exponent | None = None,
         sum_by_cluster: Callable[[Secret], Secret] | None = None,
     ) -> None:
-        """`unit` is the power of two that the loss was divided by, if errors shrink with it.
+        """Whiten the columns, and start Newton's method from zero weights.
+
+        `unit` is the power of two that the loss was divided by, if errors shrink with it. Errors
+        are robust if `sum_by_cluster` is given, which takes the score residuals.
 
         Errors are robust if `sum_by_cluster` is given, which takes the score residuals.
         """

@@ -120,12 +120,14 @@ class Problem:
             table=self.table[rows],
             targets=self.targets[rows],
             sample_weights=weights,
-            extras={name: own[rows] for name, own in self.extras.items()},
+            extras={name: values[rows] for name, values in self.extras.items()},
         )
         factor = part.fill / self.fill
         penalties = {name: getattr(self, name) for name in ("ridges", "lassos", "plain_ridge")}
-        given = {name: own for name, own in penalties.items() if own is not None}
-        scaled = together(lambda own: (own * factor).rounded(), *given.values()) if given else []
+        given = {name: penalty for name, penalty in penalties.items() if penalty is not None}
+        scaled = (
+            together(lambda penalty: (penalty * factor).rounded(), *given.values()) if given else []
+        )
         changes: dict[str, Any] = dict(zip(given, scaled, strict=True))
         return replace(part, **changes)
 

@@ -27,7 +27,7 @@ from unpooled.models.linear.estimates import check_classes, check_clusters, name
 from unpooled.models.linear.messages import column_names
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.predictor import LinearPredictor
-from unpooled.models.linear.secure.inputs import OwnPart, training_inputs
+from unpooled.models.linear.secure.inputs import PartyRows, training_inputs
 from unpooled.models.linear.secure.refusals import refusal_error
 from unpooled.models.linear.secure.results import Outcome, Scaling, Trained
 from unpooled.models.linear.secure.settings import Settings
@@ -52,7 +52,7 @@ class SecureFit(NamedTuple):
 
 
 async def train_in_secret(
-    party: Party[LinearStudy], family: LinearModel, schema: Schema, form: str, own: OwnPart
+    party: Party[LinearStudy], family: LinearModel, schema: Schema, form: str, local: PartyRows
 ) -> SecureFit:
     study = party.study
     if study.hessian_option:
@@ -61,16 +61,16 @@ async def train_in_secret(
     settings = Settings.of(study, schema, form, family.objective)
     if study.kernel == "rbf":
         about = "secret shares of each column's count, mean and spread"
-        outcome = await _call(party, Standardisation(settings=settings), schema, own, about)
+        outcome = await _call(party, Standardisation(settings=settings), schema, local, about)
         assert outcome.scaling is not None
         schema, kept = _scaled(party, schema, form, outcome.scaling)
         schema = with_kernel(schema, study)
         settings = Settings.of(study, schema, form, family.objective)
-        own = own._replace(features=transform(own.features[:, kept], schema))
+        local = local._replace(features=transform(local.features[:, kept], schema))
     about = (
         "secret shares of the encoded rows and labels, with each column's count, mean and spread"
     )
-    outcome = await _call(party, family.program(study, settings), schema, own, about)
+    outcome = await _call(party, family.program(study, settings), schema, local, about)
     scaling, trained = outcome.scaling, outcome.trained
     assert scaling is not None and trained is not None
     collinear, handed_in = column_names(schema, trained.collinear), schema
@@ -119,15 +119,15 @@ async def _call(
     party: Party[LinearStudy],
     program: LinearTraining | Standardisation,
     schema: Schema,
-    own: OwnPart,
+    local: PartyRows,
     about: str,
 ) -> Outcome:
     names = (
         [f"feature {k}" for k in range(schema.inputs)] if schema.fourier else schema.encoded_names()
     )
     names.append(schema.label.name or "label")
-    own, further = program.arranged(own) if isinstance(program, LinearTraining) else (own, {})
-    inputs = training_inputs(settings := program.settings, own, names) | further
+    local, further = program.arranged(local) if isinstance(program, LinearTraining) else (local, {})
+    inputs = training_inputs(settings := program.settings, local, names) | further
     outcome = await securely(party, program, inputs, Outcome, about)
     if outcome.cause is not None:
         raise refusal_error(outcome, party.study, schema, settings)
@@ -137,7 +137,10 @@ async def _call(
 def _scaled(
     party: Party[LinearStudy], schema: Schema, form: str, scaling: Scaling
 ) -> tuple[Schema, list[int]]:
-    """With its rounded scaling, less seldom-filled numbers and any "(other)" that no row holds."""
+    """Return the schema with its rounded scaling, and the encoded columns that it keeps.
+
+    It loses the numbers that are seldom filled, and any "(other)" level that no row holds.
+    """
     support, features, kept = scaling.support, [], list[int]()
     for feature, span in schema.spans():
         if isinstance(feature, Number) and support.seldom[span.start]:
@@ -166,7 +169,7 @@ def _scaled(
 
 
 def _weights(settings: Settings, schema: Schema, kept: list[int], outcome: Outcome) -> Floats:
-    """From original units to the model's own scaling."""
+    """Convert the opened weights from original units to the model's scaling."""
     assert outcome.trained is not None and outcome.scaling is not None
     weights = outcome.trained.weights
     if schema.fourier:
@@ -186,7 +189,7 @@ def _estimates(
     trained: Trained,
     loss: Loss,
 ) -> tuple[Estimate, ...]:
-    """`schema` is that of the columns as they were handed in."""
+    """Build the table of estimates. `schema` has the columns as they were handed in."""
     assert trained.variances is not None
     squared_error = 2 * trained.objective * scaling.rows
     sampling = Sampling(

@@ -32,7 +32,7 @@ _HEADROOM_BITS = 14  # a variance can be 2**72 times another
 
 
 class Scaling(msgspec.Struct, frozen=True):
-    """For each column and any label. What is not shown is 0."""
+    """The opened mean and spread of each column and any label, with 0 for those not opened."""
 
     rows: int
     support: Support
@@ -68,7 +68,10 @@ class Outcome(msgspec.Struct, frozen=True):
 
 
 class Costs(NamedTuple):
-    """The engine's loss is the true one over 2**exponent. A mean loss is over the mean `weight`."""
+    """The factors between the engine's loss and the true one.
+
+    The engine's loss is the true one over 2**exponent. A mean loss is over the mean `weight`.
+    """
 
     exponent: Secret | int = 0
     weight: Floating | None = None
@@ -107,7 +110,10 @@ def model_findings(
     further: Mapping[str, Figure],
     public: Mapping[str, Any],
 ) -> Findings:
-    """`public` has those fields of `Trained` that all roles know, and `further` other figures."""
+    """Declare the figures of a trained model to open, and how they make up its `Outcome`.
+
+    `public` has those fields of `Trained` that all roles know, and `further` other figures.
+    """
     (moments, score, costs), used = units, problem.used
     places, support = np.flatnonzero(used), moments.support
     # A column that hardly any row fills is fitted, and then left out of the model.
@@ -187,7 +193,7 @@ def _is_reference(settings: Settings, moments: Moments, used: Flags) -> Flags:
 
 
 def _in_unit(value: Secret, unit: Floating) -> Floating:
-    """A value that may be tiny keeps its digits, since it is normalised before it is rounded."""
+    """Multiply a value by its unit, scaling it up before rounding so that it keeps its digits."""
     size = value.scaled(10).rounded(50)
     return Floating(size.times(unit.mantissa.rounded(30)), unit.exponent - 10)
 

@@ -33,7 +33,7 @@ class Penalty(msgspec.Struct, frozen=True):
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    """It holds no name, so a helper may see it."""
+    """The public settings of a secure training. They hold no name, so a helper may see them."""
 
     loss: str | None  # the `key` of a smooth loss; None for a hinge
     columns: list[Column]  # the encoded ones, then the label if it is a number
@@ -62,7 +62,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, study: LinearStudy, schema: Schema, form: str, objective_of: ObjectiveOf) -> Self:
-        """With a kernel in the schema, the columns are its features."""
+        """Derive the settings from a study. With a kernel, the columns are its features."""
         outputs, (weights, unit) = outputs_of(schema), _class_weights(study, schema)
         alphas = study.alphas or (study.alpha,)
         objectives = [
@@ -70,13 +70,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         ]
         objective = objectives[0]
         penalties = [
-            Penalty(alpha, own.ridge / unit, own.lasso / unit)
-            for alpha, own in zip(alphas, objectives, strict=True)
+            Penalty(alpha, each.ridge / unit, each.lasso / unit)
+            for alpha, each in zip(alphas, objectives, strict=True)
         ]
         _check_penalties(study, penalties, unit)
         least, contrasts = math.sqrt(max(p.ridge for p in penalties)), Contrasts.of(schema)
         columns = _columns(study, schema, form, objective.absorbs_means, least)
-        products = [at.start for own, at in schema.spans() if isinstance(own, Term) and own.levels]
+        products = [
+            at.start for term, at in schema.spans() if isinstance(term, Term) and term.levels
+        ]
         if regresses := study.regresses and objective.loss.link is IDENTITY:
             centred = centres_label(study, objective)
             columns.append(Column(False, False, centred, scaled=False, shows_mean=centred))
@@ -127,7 +129,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def effort(self) -> int:
-        """Its time and memory, as a multiple of those of logistic regression."""
+        """The time and memory of this training, as a multiple of those of logistic regression."""
         if (loss := self.smooth_loss) is not None and loss.has_parameter:
             return 8
         return 4 if self.intercept == "absorbed" else 1
@@ -158,7 +160,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 def _columns(
     study: LinearStudy, schema: Schema, form: str, free: bool, least: float
 ) -> list[Column]:
-    """With a free intercept, any column can be centred without moving the optimum."""
+    """Say how the engine treats each column. A `free` intercept lets any column be centred."""
     raw = Column(False, gaps=False, centred=free, scaled=False, shows_mean=False, least_unit=least)
     if schema.fourier or form == "LIBSVM":
         return [raw] * schema.inputs

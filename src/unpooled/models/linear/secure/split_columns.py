@@ -20,7 +20,7 @@ from unpooled.models.linear.base import LinearModel
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.predictor import LinearPredictor
 from unpooled.models.linear.secure.fit import concluded
-from unpooled.models.linear.secure.inputs import OwnPart
+from unpooled.models.linear.secure.inputs import PartyRows
 from unpooled.models.linear.secure.protocol import train_in_secret
 from unpooled.models.linear.unscaled import UnscaledRows
 from unpooled.mpc.matching import ScoreSum, partial_scores
@@ -43,7 +43,7 @@ async def fit_split_columns(
     joined = await join_columns(party, keyed)
     rows = UnscaledRows.of(joined.training, cast(LinearStudy, keyed.study), party.listener.warn)
     labels = rows.labels if party.name == joined.holder else None
-    part = OwnPart(rows.table.source, rows.features, labels, joined.span)
+    part = PartyRows(rows.table.source, rows.features, labels, joined.span)
     fit = await train_in_secret(party, family, joined.schema, joined.training.form, part)
     result = concluded(party, family, fit, float(rows.labels.std()))
     if not joined.ids_to_score:
@@ -78,7 +78,7 @@ def _local_scores(
 def _validated(
     party: Party[LinearStudy], rest: PartyTable, label: Label, scores: Floats, link: LinkFunction
 ) -> Local | None:
-    """The label's holder can measure the model on the held-out rows by itself."""
+    """Measure the model on the held-out rows, which the label's holder can do by itself."""
     if rest.label is None or not (labelled := ~rest.label.missing()).any():
         return None
     truth = labels_of(rest.keep(labelled), label, party.study, party.listener.warn) - label.centre

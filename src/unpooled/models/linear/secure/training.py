@@ -16,7 +16,7 @@ from unpooled.arrays import Flags, Floats, Indices
 from unpooled.models.linear.openings import FOLD_SCORES
 from unpooled.models.linear.secure import costs
 from unpooled.models.linear.secure.fold_scores import fold_score
-from unpooled.models.linear.secure.inputs import OwnPart, pooled_columns, pooled_inputs
+from unpooled.models.linear.secure.inputs import PartyRows, pooled_columns, pooled_inputs
 from unpooled.models.linear.secure.problem import Problem, Refusal, Solution
 from unpooled.models.linear.secure.results import (
     Costs,
@@ -44,7 +44,7 @@ _SCORE_BITS = 24
 
 
 class Standardisation(Program, frozen=True, kw_only=True):
-    """Only the rounded means and spreads, which a kernel needs before training."""
+    """The program that opens only the rounded means and spreads, which a kernel needs first."""
 
     settings: Settings
 
@@ -58,7 +58,7 @@ class Standardisation(Program, frozen=True, kw_only=True):
 class LinearTraining(Program, frozen=True, kw_only=True):
     settings: Settings
 
-    def arranged(self, part: OwnPart) -> tuple[OwnPart, dict[str, Input]]:
+    def arranged(self, part: PartyRows) -> tuple[PartyRows, dict[str, Input]]:
         """Return a party's rows as they are to be handed in, and what it hands in beside them."""
         return part, {}
 
@@ -97,7 +97,7 @@ def _moments(engine: Engine, settings: Settings, inputs: Inputs) -> Moments:
 
 
 class Trainer(ABC):
-    """It standardises the rows, poses the problem, and leaves solving it to a subclass."""
+    """Standardises the secret rows and poses the problem, which a subclass solves."""
 
     def __init__(self, engine: Engine, settings: Settings, inputs: Inputs) -> None:
         self._engine, self._settings = engine, settings
@@ -154,11 +154,11 @@ class Trainer(ABC):
         weights: Secret | Floats = np.array(settings.class_weights)
         if not settings.class_weights:
             weights = reciprocal(sizes / rows, 1 / rows) / settings.classes
-        own = (classes @ weights.reshape(-1, 1)).rounded()
+        row_weights = (classes @ weights.reshape(-1, 1)).rounded()
         if settings.classes > 2 and settings.loss is None:
             # As in scikit-learn, "the rest" against one class is left unweighted.
-            own = targets * own + (1 - targets) * (1 / settings.cost_unit)
-        return targets, own.as_factor()
+            row_weights = targets * row_weights + (1 - targets) * (1 / settings.cost_unit)
+        return targets, row_weights.as_factor()
 
     def _find_score_unit(self) -> Floating:
         """Return the size of the scores, in which the solvers measure them."""

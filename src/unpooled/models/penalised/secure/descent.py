@@ -40,10 +40,12 @@ class Descent(ABC):
 
     @abstractmethod
     def weights(self) -> Secret:
-        """Those of the last check."""
+        """Return the weights as they were at the last check."""
 
     def adapt(self, number: int, *answers: Secret) -> None:  # noqa: B027
-        """After a check that did not end the run."""
+        """Adjust the solver after a check that did not end the run, given its `questions`'
+        signs.
+        """
 
     def proven_excess(self) -> Secret | None:
         return None
@@ -57,7 +59,7 @@ class Descent(ABC):
                 continue
             objective, excess, size, questions = self.check()
             limits = (size * share + _NEGLIGIBLE for share in (self.converges_at, self.settles_at))
-            ranges = (sign * own - _SOUND for own in (objective, excess) for sign in (1, -1))
+            ranges = (sign * value - _SOUND for value in (objective, excess) for sign in (1, -1))
             tests = negative(*(excess - limit for limit in limits), *ranges, *questions)
             if steps == problem.max_steps or (problem.tol and decide(FINISHED, tests[0])):
                 break

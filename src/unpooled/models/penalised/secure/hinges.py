@@ -43,7 +43,7 @@ def hinge_losses(problem: Problem, scores: Secret) -> Secret:
 
 
 class Hinges(Descent):
-    """Its variables are kept times the coupling, so that no step has to multiply by it."""
+    """The hinge solver. Its variables are kept times the coupling, which spares a product."""
 
     settles_at = 0.02
 
@@ -130,7 +130,7 @@ class Hinges(Descent):
         return self._primal * (1 + _SLACK) + _SLACK - dual
 
     def _couple(self, level: Secret) -> None:
-        """`level` is 1 at the number of doublings, and else 0."""
+        """Set the coupling from `level`, a one-hot vector that marks the number of doublings."""
         powers, penalty = 2.0 ** np.arange(_STIFFEST + 1), self._basis.penalty
         assert penalty is not None
         self._level, self._coupling = level, (level * powers).sum()
@@ -151,7 +151,7 @@ class Hinges(Descent):
 
 
 def _stiffness(problem: Problem) -> int:
-    """The softest coupling, as a power of two."""
+    """Return the base-2 logarithm of the softest coupling."""
     if problem.nu:
         return round(math.log2(0.1 * math.sqrt(problem.nu)))
     # A regression's errors are some times smaller than a classifier's margins.

@@ -54,7 +54,9 @@ class Lasso(Descent):
         self._debt = wanted - self._sparse
 
     def check(self) -> Check:
-        """The coupling times the debt is a subgradient of the lasso at the weights."""
+        """Measure the objective and its excess, taking coupling times debt as the lasso's
+        subgradient.
+        """
         problem, weights = self.problem, self._sparse
         losses = problem.terms(self._loss, problem.table @ weights)[0]
         gradient = (self._smooth(weights) + self._couplings * self._debt).as_factor()
@@ -68,7 +70,7 @@ class Lasso(Descent):
         return self._sparse
 
     def _smooth(self, weights: Secret) -> Secret:
-        """The gradient of all but the lasso."""
+        """Return the gradient of the objective without its lasso part."""
         problem, pull = self.problem, self._ridges * weights
         if self._gram is not None:
             return self._gram @ weights - self._cross + pull

@@ -7,7 +7,7 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.errors import BeyondEngine, InputError
-from unpooled.models.linear.secure.inputs import OwnPart, pooled_inputs
+from unpooled.models.linear.secure.inputs import PartyRows, pooled_inputs
 from unpooled.models.linear.secure.problem import Refusal
 from unpooled.models.linear.secure.settings import Settings
 from unpooled.models.linear.secure.training import Trainer
@@ -33,12 +33,12 @@ _LARGEST_COUNT = 1e6  # whose mean the exponential can give
 
 
 class CountTraining(RegressionTraining, frozen=True, kw_only=True):
-    """It serves any likelihood with the log link, for counts up to a million."""
+    """Secure training of any likelihood with the log link, for counts up to a million."""
 
     def trainer(self, engine: Engine, inputs: Inputs) -> Trainer:
         return _CountTrainer(engine, self.settings, inputs)
 
-    def row_inputs(self, part: OwnPart) -> dict[str, Input]:
+    def row_inputs(self, part: PartyRows) -> dict[str, Input]:
         counts = cast(Floats, part.labels)
         if (counts > _LARGEST_COUNT).any():
             raise BeyondEngine(
@@ -74,7 +74,7 @@ class _CountTrainer(RegressionTrainer):
 
 
 class RescaledCountTraining(RegressionTraining, frozen=True, kw_only=True):
-    """It serves Poisson's likelihood, which keeps its form when the counts change their unit.
+    """Secure training of Poisson's likelihood, which keeps its form when counts are rescaled.
 
     So counts of any size are brought to a mean near 1, and a row of weight w becomes one of w times
     the count and w times the exposure.
@@ -83,7 +83,7 @@ class RescaledCountTraining(RegressionTraining, frozen=True, kw_only=True):
     def trainer(self, engine: Engine, inputs: Inputs) -> Trainer:
         return _RescaledCountTrainer(engine, self.settings, inputs)
 
-    def row_inputs(self, part: OwnPart) -> dict[str, Input]:
+    def row_inputs(self, part: PartyRows) -> dict[str, Input]:
         assert part.labels is not None
         weights = part.extras.get("weights", np.ones(len(part.labels)))
         counts, offsets = weights * part.labels, part.extras.get("offset", 0) + np.log(weights)

@@ -11,7 +11,7 @@ from unpooled.arrays import Floats, Indices
 from unpooled.arrays.scan import Segments
 from unpooled.models.linear.extras import has_fractions
 from unpooled.models.linear.openings import CLUSTER_COUNT, UNVARIED_LEVELS, WHOLE_WEIGHTS
-from unpooled.models.linear.secure.inputs import OwnPart, pooled_inputs
+from unpooled.models.linear.secure.inputs import PartyRows, pooled_inputs
 from unpooled.models.linear.secure.likelihood import SecureLikelihood, SecureRowLikelihood
 from unpooled.models.linear.secure.newton import SecureNewton
 from unpooled.models.linear.secure.problem import Cause, Problem, Refusal, Solution
@@ -39,7 +39,7 @@ class RegressionTraining(LinearTraining, frozen=True, kw_only=True):
     def trainer(self, engine: Engine, inputs: Inputs) -> Trainer:
         return RegressionTrainer(engine, self.settings, inputs)
 
-    def arranged(self, part: OwnPart) -> tuple[OwnPart, dict[str, Input]]:
+    def arranged(self, part: PartyRows) -> tuple[PartyRows, dict[str, Input]]:
         part = part.taken(self.order(part))
         assert part.labels is not None
         if "offset" in part.extras and self.settings.regresses:
@@ -49,12 +49,12 @@ class RegressionTraining(LinearTraining, frozen=True, kw_only=True):
             inputs["fractions"] = column(np.array(has_fractions(part.extras["weights"])), 0)
         return part, inputs
 
-    def order(self, part: OwnPart) -> Indices:
+    def order(self, part: PartyRows) -> Indices:
         return np.argsort(
             part.extras.get("cluster", np.zeros(part.features.shape[0])), kind="stable"
         )
 
-    def row_inputs(self, part: OwnPart) -> dict[str, Input]:
+    def row_inputs(self, part: PartyRows) -> dict[str, Input]:
         inputs = {}
         if "weights" in part.extras:
             inputs["weights"] = column(part.extras["weights"], WIDE_BITS)
@@ -64,7 +64,7 @@ class RegressionTraining(LinearTraining, frozen=True, kw_only=True):
             inputs["cluster"] = column(np.diff(part.extras["cluster"], prepend=-1) == 0, 0)
         return inputs
 
-    def _outcomes(self, part: OwnPart) -> dict[str, Input]:
+    def _outcomes(self, part: PartyRows) -> dict[str, Input]:
         """Count each level's rows with an event, and those without."""
         if not self.settings.sets_aside or part.labels is None:
             return {}
@@ -99,14 +99,14 @@ class RegressionTrainer(Trainer):
         self._sample_weights = (weights if given is None else given * weights).as_factor()
 
     def _note_mean_weight(self, mean: Floating) -> None:
-        """Its mantissa is from 1/2 to 4."""
+        """Record the mean weight, whose mantissa must be from 1/2 to 4, and its reciprocal."""
         inverse = reciprocal(mean.mantissa.reshape(1).scaled(-2), 1 / 8)[0].scaled(-2)
         self._costs = self._costs._replace(
             weight=mean, per_weight=Floating(inverse, -mean.exponent)
         )
 
     def _divide_by(self, values: Secret, if_tiny: Cause) -> None:
-        """Take the loss in units of their mean, to within a power of two."""
+        """Take the loss in units of the mean of `values`, to within a power of two."""
         settings = self._settings
         mean = values.sum().scaled(-round(math.log2(len(values))))
         self._unit = unit = Exponent.of(mean, _LOWEST - 1, HIGHEST_MEAN)
