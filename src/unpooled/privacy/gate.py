@@ -40,11 +40,11 @@ class Gate:
             )
 
     def screen(self, features: Features, classes: Indices | None) -> Flags:
-        """Which rows may take part. Called once, before any sum over them is released."""
+        """Flag the rows that may take part. Called once, before any sum over them is released."""
         return np.ones(features.shape[0], bool)
 
     def prepare(self, release: Release[T]) -> Release[T]:
-        """The release as it may leave. Called once for each; the result is recorded."""
+        """Return the release as it may leave. Called once for each; the result is recorded."""
         return type(release)(release.value)
 
     def admit(self, release: Release[T]) -> bool:

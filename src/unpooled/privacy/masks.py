@@ -39,18 +39,18 @@ def public_key(secret: bytes) -> bytes:
 class Masks:
     """One party's side of the masks that it shares with each of the others."""
 
-    def __init__(self, secret: bytes, public_keys: list[bytes], own: int) -> None:
+    def __init__(self, secret: bytes, public_keys: list[bytes], index: int) -> None:
         private = X25519PrivateKey.from_private_bytes(secret)
         self._pairs = []
         for other, key in enumerate(public_keys):
-            if other != own:
-                pair = public_keys[min(own, other)] + public_keys[max(own, other)]
+            if other != index:
+                pair = public_keys[min(index, other)] + public_keys[max(index, other)]
                 shared = private.exchange(X25519PublicKey.from_public_bytes(key))
                 seed = HKDF(SHA256(), 32, None, b"unpooled masks" + pair).derive(shared)
-                self._pairs.append((seed, np.add if own < other else np.subtract))
+                self._pairs.append((seed, np.add if index < other else np.subtract))
 
     def hide(self, values: Floats, slot: str) -> bytes:
-        """The masked term. One `slot` must never hide two different values."""
+        """Mask these values as a term of a sum. One `slot` must never hide two different values."""
         limbs = _to_limbs(np.append(values, 0.0))
         zeros = bytes(term_bytes(len(values)))
         for seed, combine in self._pairs:
@@ -60,7 +60,10 @@ class Masks:
         return _carried(limbs).astype("<u4").tobytes()
 
     def hide_integers(self, values: Limbs, slot: str) -> Limbs:
-        """The same modulo 2**64, for large sums of whole numbers."""
+        """Mask whole numbers modulo 2**64 as a term of a large sum.
+
+        The rule on `slot` is `hide`'s.
+        """
         masked = np.append(values, 0)
         mask = np.empty(_BLOCK + 2, "<i8")  # the cipher asks for room to spare
         for seed, combine in self._pairs:
@@ -78,7 +81,7 @@ def term_bytes(values: int) -> int:
 
 
 def add_terms(terms: list[bytes]) -> Floats | None:
-    """The sum of every party's masked term; None if the masks did not cancel."""
+    """Add up every party's masked term, or return None if the masks did not cancel."""
     limbs = _view(terms[0]).astype(np.int64)
     for term in terms[1:]:
         limbs += _view(term)

@@ -9,7 +9,7 @@ _DIRECTION = 2.0**13
 
 
 class ClippedRows:
-    """Each row, with its constant, as a whole-numbered direction and a length."""
+    """Rows, each with its constant, held as whole-numbered directions and their lengths."""
 
     def __init__(self, features: Features, constant: float) -> None:
         with np.errstate(over="ignore"):  # an infinite length gives the row no direction
@@ -26,11 +26,13 @@ class ClippedRows:
         self._grid_lengths = np.sqrt(_squares(self._directions) + self._constants**2).clip(min=1.0)
 
     def shrinkage(self, longest: float) -> Floats:
-        """A weight for each row, from its features alone, that makes it no longer than this."""
+        """Return a weight for each row, from its features alone, that caps its length at
+        `longest`.
+        """
         return longest / np.maximum(self._lengths, longest)
 
     def sum(self, row_weights: Floats, clip: float) -> Floats:
-        """The weighted sum, no row's term longer than `clip`, in units of clip / BOUND."""
+        """Sum the weighted rows, each clipped to length `clip`, in units of clip / BOUND."""
         with np.errstate(all="ignore"):  # no weights, however wild, may make one row fail the run
             terms = np.nan_to_num(row_weights * self._lengths / clip).clip(-1e100, 1e100)
         terms /= np.maximum(np.linalg.norm(terms, axis=0), 1.0)

@@ -53,7 +53,7 @@ def _noisy(values: list[int], sigma: float) -> list[int]:
 
 
 def _threshold(sigma: float, texts: int, delta: float) -> int:
-    """A noisy count that, but for a chance of `delta`, none of `texts` counts of 1 will reach.
+    """Return a noisy count that none of `texts` counts of 1 will reach, but with chance `delta`.
 
     That takes noise of threshold - 1, which is no likelier than a normal's being threshold - 2 or
     more (Canonne, Kamath and Steinke, 2020). OpenDP's own thresholded mechanism is not used: it
@@ -64,7 +64,7 @@ def _threshold(sigma: float, texts: int, delta: float) -> int:
 
 @cache
 def _budget(epsilon: float, delta: float) -> float:
-    """The largest rho that keeps within (epsilon, delta)."""
+    """Return the largest rho that keeps within (epsilon, delta)."""
     dp = opendp()
 
     def enough(sigma: float) -> bool:

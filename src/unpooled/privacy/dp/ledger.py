@@ -40,7 +40,7 @@ _OF_TABLE = "(name IN (SELECT name FROM aliases) OR name = :also)"
 
 
 class Spent(NamedTuple):
-    """By the table's other runs."""
+    """What a table's other runs have spent of its privacy budget."""
 
     runs: int
     without_noise: int
@@ -57,7 +57,7 @@ class Ledger:
     is_frame: bool = False
 
     def set_cap(self, epsilon: float) -> None:
-        """The most epsilon that this table may ever spend. It holds until it is set again."""
+        """Set the most epsilon that this table may ever spend. It holds until it is set again."""
         with (
             storage_errors(self.path, LAYOUT),
             closing(open_database(self.path, LAYOUT)) as db,

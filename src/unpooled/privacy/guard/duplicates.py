@@ -16,7 +16,7 @@ Hashes = NDArray[np.uint64]
 
 @dataclass(frozen=True)
 class DuplicateGroups:
-    """A group goes by its first row. Vectors over groups are zero at the other rows."""
+    """Groups of identical rows. A vector over groups is 0 except at each group's first row."""
 
     rows: int
     storage: Storage
@@ -33,15 +33,15 @@ class DuplicateGroups:
             return cls(rows, storage, None)
         group, first = storage.array(rows, np.intp), np.full(len(keys), rows)
         for chunk in storage.chunks(rows, 8):
-            own = np.arange(chunk.start, chunk.stop)
+            indices = np.arange(chunk.start, chunk.stop)
             places = np.searchsorted(keys, hashes[chunk]).clip(max=len(keys) - 1)
             shared = keys[places] == hashes[chunk]
-            np.minimum.at(first, places[shared], own[shared])
-            group[chunk] = np.where(shared, first[places], own)
+            np.minimum.at(first, places[shared], indices[shared])
+            group[chunk] = np.where(shared, first[places], indices)
         return cls(rows, storage, group)
 
     def merge(self, row_weights: Floats) -> Floats:
-        """Each group's sum. The result must not be changed."""
+        """Sum the rows' weights within each group. The result must not be changed."""
         if self.group is None:
             return row_weights
         merged = self.storage.array(self.rows)
@@ -56,14 +56,14 @@ class DuplicateGroups:
         return self.merge(ones)
 
     def personal(self, sizes: Floats) -> Flags:
-        """Which groups are small enough to need protection."""
+        """Flag the groups that are small enough to need protection."""
         flags = np.empty(self.rows, bool)
         for chunk in self.storage.chunks(self.rows):
             flags[chunk] = (sizes[chunk] > 0) & (sizes[chunk] < MIN_GROUP_SIZE)
         return flags
 
     def spread(self, groups: Flags) -> Flags:
-        """The rows that are in these groups."""
+        """Flag the rows that are in these groups."""
         if self.group is None:
             return groups
         return np.concatenate(
@@ -82,7 +82,7 @@ def _repeated(hashes: Hashes) -> Hashes:
 
 
 def _hashes(features: Features, columns: int) -> Hashes:
-    """64 bits for each row. Integer arithmetic gives equal rows equal bits, as BLAS would not."""
+    """Hash each row to 64 bits, in integers: BLAS might give equal rows different bits."""
     salts = np.random.default_rng(0).integers(2**63, size=columns, dtype=np.uint64)
     salts |= np.uint64(1)
     if isinstance(features, np.ndarray):

@@ -26,7 +26,7 @@ class Exposure(NamedTuple):
     at_risk: int  # in either way
     rare_levels: int
     whole_table: int
-    cure: str = ""  # a level that would serve this study, as an item of a list
+    advice: str = ""  # a level that would serve this study, as an item of a list
 
     def in_words(self, source: str) -> str:
         ways = {
@@ -39,12 +39,12 @@ class Exposure(NamedTuple):
             "by another party"
         )
         said += f" ({found})." if found else " in the two ways that we can count. Others may exist."
-        cure = f" What does: {self.cure.removesuffix('; ')}." if self.cure else ""
-        return f"{said} The guard cannot stop this.{cure}"
+        remedy = f" What does: {self.advice.removesuffix('; ')}." if self.advice else ""
+        return f"{said} The guard cannot stop this.{remedy}"
 
 
 def exposure(features: Features, schema: Schema) -> Exposure:
-    """`features` are one party's unscaled columns, encoded by its own levels."""
+    """Count the rows at risk, from a party's unscaled columns encoded by its own levels."""
     rare, alone = _in_rare_levels(features, schema), np.zeros(features.shape[0], bool)
     if _few_possible_rows(features, schema):
         duplicates = DuplicateGroups.of(features)
@@ -53,7 +53,7 @@ def exposure(features: Features, schema: Schema) -> Exposure:
 
 
 def _in_rare_levels(features: Features, schema: Schema) -> Flags:
-    """Rows that are among the few which differ from the rest in some column."""
+    """Flag the rows that are among the few which differ from the rest in some column."""
     if not isinstance(features, np.ndarray):
         filled = features != 0
         return np.asarray(filled[:, filled.sum(axis=0) <= RARE].sum(axis=1)).ravel() > 0
@@ -87,5 +87,5 @@ def _few_possible_rows(features: Features, schema: Schema) -> bool:
 
 
 def _comparable(values: Floats) -> Floats:
-    """Missing cells become one value that no row holds."""
+    """Replace missing cells by one value that no row holds, so that they compare equal."""
     return np.where(np.isnan(values), np.inf, values)

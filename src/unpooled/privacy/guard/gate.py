@@ -71,7 +71,7 @@ class Guard(Gate):
         return keep
 
     def _by_columns(self, features: Features, sizes: Floats) -> Flags:
-        """The groups of duplicates that some mix of columns singles out."""
+        """Flag the groups of duplicates that some mix of columns singles out."""
         exposed = np.zeros(len(sizes), bool)
         if plainly_below(
             features, COLUMN_LIMIT / (1 if self._duplicates.group is None else MIN_GROUP_SIZE - 1)
@@ -114,7 +114,7 @@ class Guard(Gate):
 
 
 def _alone_in_class(classes: Indices, duplicates: DuplicateGroups) -> list[int]:
-    """The first gradient gives each class's sum, so a class must not be one group's alone."""
+    """Find the groups that make up a whole class, whose sum the first gradient would show."""
     top = int(classes.max()) + 1
     counts = sum(np.bincount(classes[s], minlength=top) for s in MEMORY.chunks(len(classes)))
     alone = []

@@ -17,14 +17,14 @@ _SAMPLE_ROWS = 4096
 
 
 def used_columns(features: Features) -> Indices:
-    """The columns that can tell rows apart."""
+    """List the columns that can tell rows apart."""
     if isinstance(features, np.ndarray):
         return np.flatnonzero(np.less(*extremes(features)))
     return np.flatnonzero(np.bincount(features.indices[features.data != 0]))
 
 
 def hat_leverage(features: Features, used: Indices) -> Floats:
-    """Each row's leverage in the span of the columns and a constant: the hat matrix's diagonal."""
+    """Return the hat matrix's diagonal: each row's leverage in the columns and a constant."""
     (count, width), storage = features.shape, storage_of(features)
     dense = isinstance(features, np.ndarray)
     table = features if dense or len(used) == width else features[:, used]
@@ -89,7 +89,7 @@ def plainly_below(features: Features, limit: float) -> bool:
 
 
 def weighted_leverage(parts: Callable[[], Iterator[Floats]]) -> Iterator[Floats]:
-    """Each row's leverage in the span of exactly these columns, for a table that comes in parts."""
+    """Yield each row's leverage in exactly these columns, for a table that comes in parts."""
     triangle = None
     for part in parts():
         stacked = part if triangle is None else np.vstack([triangle, part])

@@ -13,7 +13,7 @@ _STRETCH = 1024  # of every stored vector at once, so that it is still in the ca
 
 @njit(cache=True, **_LOOP)
 def distances(table: Floats, mean: Floats, weights: Floats, out: Floats) -> None:
-    """Each row's weighted sum of squares about the mean."""
+    """Write each row's weighted sum of squares about the mean to `out`."""
     for row in range(len(table)):
         total = 0.0
         for j in range(table.shape[1]):
@@ -32,27 +32,37 @@ def take_out(
     """
     count, peak, before = len(shares), 0.0, 0.0
     for at in range(span[0], span[1], _STRETCH):
-        own = slice(at, min(at + _STRETCH, span[1]))
-        rest, source = stored[count, own], vector[own]
+        part = slice(at, min(at + _STRETCH, span[1]))
+        rest, source = stored[count, part], vector[part]
         for i in range(len(rest)):
             before += source[i] * source[i]
             rest[i] = source[i]
         for k in range(count % 4):
-            basis, share = stored[k, own], shares[k]
+            basis, share = stored[k, part], shares[k]
             for i in range(len(rest)):
                 rest[i] -= share * basis[i]
         for k in range(count % 4, count, 4):
-            a, b, c, d = stored[k, own], stored[k + 1, own], stored[k + 2, own], stored[k + 3, own]
+            a, b, c, d = (
+                stored[k, part],
+                stored[k + 1, part],
+                stored[k + 2, part],
+                stored[k + 3, part],
+            )
             p, q, r, s = shares[k], shares[k + 1], shares[k + 2], shares[k + 3]
             for i in range(len(rest)):
                 rest[i] -= p * a[i] + q * b[i] + r * c[i] + s * d[i]
         for k in range((count + 1) % 4):
-            basis, p = stored[k, own], 0.0
+            basis, p = stored[k, part], 0.0
             for i in range(len(rest)):
                 p += basis[i] * rest[i]
             products[k] += p
         for k in range((count + 1) % 4, count + 1, 4):
-            a, b, c, d = stored[k, own], stored[k + 1, own], stored[k + 2, own], stored[k + 3, own]
+            a, b, c, d = (
+                stored[k, part],
+                stored[k + 1, part],
+                stored[k + 2, part],
+                stored[k + 3, part],
+            )
             p = q = r = s = 0.0
             for i in range(len(rest)):
                 p, q, r, s = (

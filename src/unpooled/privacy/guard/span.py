@@ -45,7 +45,7 @@ class _Sample:
             self._gram[:rank, rank] = self._gram[rank, :rank]
 
     def shares_in(self, values: Floats) -> Floats:
-        """How much of each stored vector is in this one. A poor guess only costs another pass."""
+        """Estimate how much of each stored vector is in this one. A poor guess costs a pass."""
         rank = len(self._lengths)
         products = self._vectors[:rank] @ values
         return np.asarray(np.linalg.solve(self._gram[:rank, :rank], products) / self._lengths)
@@ -53,7 +53,7 @@ class _Sample:
 
 class Span:
     def __init__(self, personal: Flags, storage: Storage) -> None:
-        """`personal` marks the rows whose leverage matters."""
+        """Start with an empty span. `personal` marks the rows whose leverage matters."""
         self._personal, self._storage, self._length = personal, storage, len(personal)
         # Memory costs nothing until it is written to, and a file its full size.
         count = max(32, min(128, 2**26 // self._length)) if storage is MEMORY else 32
@@ -90,7 +90,7 @@ class Span:
             self._sample.add(self._sampled(vector), length)
 
     def exceeds(self, limit: float) -> bool:
-        """Whether the leverage of any personal row does."""
+        """Tell whether the leverage of any personal row exceeds the limit."""
         if self._bound > limit:
             leverage, personal = self.leverage(), self._personal
             chunks = self._storage.chunks(self._length)
