@@ -33,13 +33,15 @@ def conditions(schema: Schema, references: Mapping[int, str]) -> dict[int, str]:
     An effect that is part of an interaction holds where the interaction's other factors are 0 or
     at their reference. The intercept gets a condition where one level had to stand in for another.
     """
-    products = {tuple(_factors(own)) for own in schema.features if isinstance(own, Term)}
-    interactions = sorted((own for own in products if len(own) > 1), key=repr)
+    products = {tuple(_factors(term)) for term in schema.features if isinstance(term, Term)}
+    interactions = sorted((product for product in products if len(product) > 1), key=repr)
     found: dict[int, str] = {}
     for feature, span in schema.spans():
         factors = set(_factors(feature))
         wider = [product for product in interactions if factors and factors < set(product)]
-        others = dict.fromkeys(own for product in wider for own in product if own not in factors)
+        others = dict.fromkeys(
+            other for product in wider for other in product if other not in factors
+        )
         if others:
             condition = ", ".join(_at_baseline(schema, factor) for factor in others)
             found |= dict.fromkeys(range(span.start, span.stop), condition)
@@ -73,14 +75,14 @@ def _multiplied(expression: Expression) -> Iterator[_Factor]:
 
 def _at_baseline(schema: Schema, factor: _Factor) -> str:
     if isinstance(factor, str):
-        category = next(own for own in schema.columns if own.name == factor)
+        category = next(column for column in schema.columns if column.name == factor)
         assert isinstance(category, Category)
         return category.encoded_names()[category.reference or 0]
     if isinstance(factor, Variable):
         return f"{factor.name}=0"
-    for own in schema.features:
-        if isinstance(own, Term) and _factors(own) == [factor]:
-            return re.sub(r"\[\d+\]$", "", own.name) + "=0"
+    for feature in schema.features:
+        if isinstance(feature, Term) and _factors(feature) == [factor]:
+            return re.sub(r"\[\d+\]$", "", feature.name) + "=0"
     columns = columns_in(factor[0] if isinstance(factor, tuple) else factor)
     return f"the term in {', '.join(columns)}=0"
 

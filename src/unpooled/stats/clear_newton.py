@@ -70,7 +70,7 @@ class ClearNewton(Newton):
     def __init__(
         self, first: Sums, rows: int, columns: Columns, has_scale: bool = False, tol: float = 0.0
     ) -> None:
-        """`first` is at zero weights. With `tol` 0 it goes as far as intervals need."""
+        """Whiten by the `first` sums, at zero weights. With `tol` 0, aim at what intervals need."""
         self._rows, self._first, self._has_scale, self._tol = rows, first, has_scale, tol
         self._sizes, width = columns.sizes, len(columns.sizes)
         self._bounded = has_scale or bool(np.any(columns.ridges))

@@ -44,7 +44,7 @@ def concordant_pairs(risks: Floats, times: Floats, events: Floats) -> tuple[floa
 
 
 def binned_pairs(events: Numbers, moments: Numbers, below: Numbers) -> tuple[Numbers, Numbers]:
-    """Count the same pairs with no branch on the values, taking the risks in a bin as equal.
+    """Count concordant and comparable pairs without branching, taking risks in a bin as equal.
 
     `events` and `moments` are columns. A moment is a whole number that rises with the time, and
     within a time is lower for an event by the number of bins or more. The rows are by rising moment

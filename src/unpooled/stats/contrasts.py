@@ -21,7 +21,7 @@ class _Levels(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Contrasts(msgspec.Struct, frozen=True):
-    """All numbers are those of encoded columns."""
+    """The levels of each category and its reference, as indices of encoded columns."""
 
     categories: list[_Levels] = []
     nested: list[tuple[int, int]] = []  # a level, and a term that is 0 outside it
@@ -31,35 +31,43 @@ class Contrasts(msgspec.Struct, frozen=True):
         if schema.fourier:
             return cls()
         categories = {
-            own.name: _Levels(at.start, at.stop, at.start + (own.reference or 0), bool(own.pinned))
-            for own, at in schema.spans()
-            if isinstance(own, Category) and own.width
+            feature.name: _Levels(
+                at.start, at.stop, at.start + (feature.reference or 0), bool(feature.pinned)
+            )
+            for feature, at in schema.spans()
+            if isinstance(feature, Category) and feature.width
         }
         nested = [
             (categories[level.name].start + level.place, at.start)
-            for own, at in schema.spans()
-            for level in (own.levels if isinstance(own, Term) else ())
+            for feature, at in schema.spans()
+            for level in (feature.levels if isinstance(feature, Term) else ())
             if level.name in categories
         ]
         return cls(list(categories.values()), nested)
 
     def levels(self, width: int) -> Flags:
-        places = [k for own in self.categories for k in range(own.start, own.stop)]
+        places = [k for category in self.categories for k in range(category.start, category.stop)]
         return np.isin(np.arange(width), places)
 
     def references(self, hidden: Flags, absent: Flags) -> list[int]:
-        """The preferred level, or else the first, that is not `hidden`; or that is not `absent`."""
+        """Choose each category's reference: the preferred level, or else the first, not `hidden`.
+
+        If all are hidden, it takes one that is not `absent`.
+        """
         faults = 2 * (hidden.astype(int) + absent)
-        faults[[own.reference for own in self.categories]] -= 1
-        return [own.start + int(faults[own.start : own.stop].argmin()) for own in self.categories]
+        faults[[category.reference for category in self.categories]] -= 1
+        return [
+            category.start + int(faults[category.start : category.stop].argmin())
+            for category in self.categories
+        ]
 
     def unfit(self, hidden: Flags) -> Flags:
-        """The references that are `hidden`, and that no other level may replace."""
-        pinned = [own.reference for own in self.categories if own.pinned]
+        """Flag the references that are `hidden`, and that no other level may replace."""
+        pinned = [category.reference for category in self.categories if category.pinned]
         return np.asarray(hidden & np.isin(np.arange(len(hidden)), pinned))
 
     def aside(self, unvaried: Flags, absent: Flags) -> Flags:
-        """Of levels whose outcome never varies, those whose rows can be set aside.
+        """Flag the levels whose outcome never varies and whose rows can be set aside.
 
         Their coefficients have no limit, and the others' tend to those of the remaining rows. That
         fails only for a category of which no level would be left.
@@ -75,17 +83,19 @@ class Contrasts(msgspec.Struct, frozen=True):
         return np.asarray(levels | np.isin(np.arange(len(levels)), within))
 
     def names(self, schema: Schema, hidden: Flags, absent: Flags) -> dict[int, str]:
-        """For each encoded column of a category, the level that it is measured against."""
+        """Name, for each encoded column of a category, the level that it is measured against."""
         names, found = schema.encoded_names(), dict[int, str]()
-        owners = [own for own in schema.features for _ in range(own.width)]
-        for own, first in zip(self.categories, self.references(hidden, absent), strict=True):
+        owners = [feature for feature in schema.features for _ in range(feature.width)]
+        for category, first in zip(self.categories, self.references(hidden, absent), strict=True):
             level = names[first][len(getattr(owners[first], "name", "")) + 1 :]
-            found |= dict.fromkeys(range(own.start, own.stop), level)
+            found |= dict.fromkeys(range(category.start, category.stop), level)
         return found
 
 
 def reference_error(schema: Schema, unfit: Flags, min_count: int) -> InputError:
-    names = [name for name, own in zip(schema.encoded_names(), unfit, strict=False) if own]
+    names = [
+        name for name, is_unfit in zip(schema.encoded_names(), unfit, strict=False) if is_unfit
+    ]
     return InputError(
         f"Nothing can be measured against {listed(names)}: under {min_count} rows hold that level, "
         "or their outcome never varies. Choose another with --reference COLUMN=LEVEL."

@@ -12,7 +12,7 @@ class CrossValidation:
     """The caller trains and scores every candidate on each fold. More is better."""
 
     def __init__(self, folds: Indices, count: int) -> None:
-        """`folds` has the fold of each row."""
+        """Take the fold of each row, and the number of folds."""
         self._folds, self._count = folds, count
         self._scores: list[Numbers] = []
 

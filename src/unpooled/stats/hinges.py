@@ -9,7 +9,7 @@ from unpooled.stats.base import Loss, Terms
 
 
 def _ramp(excess: Floats, width: Floats) -> Terms:
-    """max(0, excess), with its corner rounded over an interval of `width` centred on it."""
+    """Return max(0, excess), with its corner rounded over an interval of `width` about it."""
     share = np.clip(excess / width + 0.5, 0.0, 1.0)
     tangent = share * excess
     smooth = tangent + 0.5 * width * share * (1.0 - share)

@@ -15,7 +15,7 @@ class Covariance(NamedTuple):
     middle: Numbers
 
     def variances(self) -> Numbers:
-        """Return its diagonal."""
+        """Return the diagonal of the covariance."""
         factor = reused(self.factor)
         return ((factor @ self.middle) * factor).sum(axis=1)
 

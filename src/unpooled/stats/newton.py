@@ -45,7 +45,7 @@ class Inverse(NamedTuple):
 
 
 class Tolerances(NamedTuple):
-    """Objectives and decrements are added up over the rows."""
+    """The limits by which a trial is judged. Objectives and decrements are sums over rows."""
 
     decrement: Numbers  # under this, the point is near the optimum
     slack: Numbers  # by which the objective may seem to have risen
@@ -74,7 +74,7 @@ class Point(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """Each is 0 or 1. The last two exclude each other."""
+    """What a trial has shown, as flags of 0 or 1. The last two exclude each other."""
 
     better: Numbers  # the trial is no worse than the best point so far
     converged: Numbers
@@ -87,7 +87,7 @@ class Newton(ABC):
     flattest = 2.0**-20  # the least curvature in the further parameter
 
     def __init__(self, start: Curve, has_parameter: bool) -> None:
-        """`start` is the curve at zero. Its loss is huge if any first step is to be accepted."""
+        """Propose a first step from the curve at zero; a huge loss there accepts any first step."""
         self.steps, self._size = 0, len(start.gradient)
         step = self._point(None, start).step
         # The point to try next. After convergence it is the optimum.
@@ -170,7 +170,10 @@ class Newton(ABC):
         )
 
     def _judge(self, trial: Point) -> Verdict:
-        """An overflow leaves a random number, so the tests that pass a result have two sides."""
+        """Decide whether a trial is better, has converged, or shows that there is no optimum.
+
+        An overflow leaves a random number, so the tests that pass a result have two sides.
+        """
         movement = self.movement(trial.step[: self._size])
         limits, decrement = self.tolerances(trial, movement), trial.decrement
         lower, sound, small, positive, still, inverted, slow, tiny, perfect = negative(

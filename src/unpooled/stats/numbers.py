@@ -32,7 +32,10 @@ def negative(*values: Numbers) -> list[Numbers]:
 
 
 def divisors(*values: Numbers, least: float = 1.0) -> list[Numbers]:
-    """Say that these will be divided by, which secrets prepare in the messages of one.
+    """Prepare several arrays of counts to be divided by with `/`, in one batch of messages.
+
+    Each value must be 0, or else `least` or more, which is not tested. Dividing 0 by such a 0 gives
+    0.
 
     Each must be 0, or else `least` or more. Dividing 0 by such a 0 gives 0.
     """
@@ -78,7 +81,10 @@ def softmax(scores: Numbers) -> tuple[Numbers, Numbers]:
 
 
 def divisor(x: Numbers) -> Numbers:
-    """Prepare a sum of terms above 0 to be divided by. A secret needs 20 binary digits for that."""
+    """Prepare one sum of positive terms to be divided by with `/`.
+
+    Unlike `divisors`, this allows no 0, and tests that a secret is from 2**-20 to 1e12.
+    """
     return x.checked(2.0**-20, 1e12) if isinstance(x, Secret) else x.clip(min=1e-100)
 
 
@@ -114,6 +120,9 @@ def below_zero(x: Numbers) -> Numbers:
 
 def inverse(x: Numbers) -> Numbers:
     """Invert numbers from 0 to 2**32 for `times_inverse`. The result is finite for 0.
+
+    Unlike the result of `divisors`, an inverse can be indexed, and then costs one product for each
+    quotient. No range is tested.
 
     Unlike a divisor, an inverse can be indexed, and then costs one product for each quotient.
     """

@@ -10,7 +10,9 @@ from unpooled.arrays import Floats
 
 @njit(cache=True, nogil=True)
 def stored_sums(values: Floats, columns: Any, origin: Floats) -> Floats:
-    """As `moments.sums_about`, of the stored values alone."""
+    """Return each column's count, summed deviations and squares about `origin`, for stored
+    values.
+    """
     sums = np.zeros((len(origin), 4))  # a column's figures share one line of the cache
     sums[:, 3] = origin
     for k in range(len(values)):
