@@ -41,7 +41,7 @@ def select(flag: Secret, chosen: Operand, otherwise: Secret) -> Secret:
 
 
 def all_of(flags: Secret) -> Secret:
-    """Along the first axis."""
+    """Return 1 where all flags along the first axis are 1, and else 0."""
     while len(flags) > 1:
         half = len(flags) // 2
         flags = concatenate([flags[:half] * flags[half : 2 * half], flags[2 * half :]])
@@ -49,19 +49,19 @@ def all_of(flags: Secret) -> Secret:
 
 
 def negative(*values: Secret) -> list[Secret]:
-    """Where each is below 0."""
+    """Return 1 where each array is below 0, comparing them all in one batch."""
     unscaled = (value.scaled(value.bits) for value in values)
     return together(lambda flat: flat < 0, *unscaled)
 
 
 def ramps(*values: Secret, rough: bool = False) -> Secret:
-    """max(0, value) for each, stacked. A `rough` one may be 2**-16 too low."""
+    """Return max(0, value) for each array, stacked. A `rough` one may be 2**-16 too low."""
     stacked = stack(values)
     return (1 - (stacked.roughly_negative() if rough else stacked < 0)) * stacked
 
 
 def clipped(x: Secret, high: Operand) -> Secret:
-    """To the range from 0 to `high`, by rough comparisons."""
+    """Clip x to the range from 0 to `high`, by rough comparisons."""
     below, not_above = _split(stack([x, x - high]).roughly_negative())
     return (not_above - below) * x + (1 - not_above) * high
 
@@ -71,7 +71,7 @@ def magnitude(x: Secret) -> Secret:
 
 
 def largest(x: Secret) -> Secret:
-    """Along the first axis, to within a few times 2**-16."""
+    """Return the maximum along the first axis, to within a few times 2**-16."""
     while len(x) > 1:
         half = len(x) // 2
         left, right = x[:half], x[half : 2 * half]
@@ -80,7 +80,7 @@ def largest(x: Secret) -> Secret:
 
 
 def nearest(x: Secret) -> Secret:
-    """The nearest integer. Unlike `Secret.rounded`, it is the same in every run."""
+    """Round to the nearest integer. Unlike `Secret.rounded`, this is the same in every run."""
     guess = (x + 0.5).rounded(0)
     return guess - (guess > x + 0.5)
 
@@ -88,7 +88,7 @@ def nearest(x: Secret) -> Secret:
 def approximate(
     x: Secret, low: float, high: float, *functions: Callable[[Floats], Floats]
 ) -> Secret:
-    """Each function's Chebyshev interpolant on an interval, stacked. Values must be below 2**20."""
+    """Evaluate each function's Chebyshev interpolant on an interval. Values must be below 2**20."""
     powers = ((x - (low + high) / 2) / (high - low))[np.newaxis].as_factor()
     while len(powers) < _DEGREE // 2:
         powers = concatenate([powers, (powers * powers[-1]).as_factor()])
@@ -103,7 +103,7 @@ def approximate(
 def newton_schulz(
     x: Secret, one: Floats, product: Product, smallest: float, error: float
 ) -> tuple[Secret, Secret]:
-    """x times its inverse, which is within `error` of `one`, and that inverse.
+    """Invert x by iteration; return x times the inverse, within `error` of `one`, and the inverse.
 
     x, or each of its eigenvalues, is from `smallest` to 1. Each step is scaled for that interval.
     """
@@ -115,18 +115,18 @@ def newton_schulz(
         latest = pair[:size] if product is ring.matmul else concatenate([pair[:size]] * 2)
         square = pair.times(latest, product).times(scale**2, bits=2 * _SCALE_BITS)
         pair = pair.times(2 * scale, bits=_SCALE_BITS) - square
-        low = min(own * scale * (2 - own * scale) for own in (low, 1.0))
+        low = min(end * scale * (2 - end * scale) for end in (low, 1.0))
     pair = pair.rounded()
     return pair[:size], pair[size:]
 
 
 def reciprocal(x: Secret, smallest: float) -> Secret:
-    """Of an array from `smallest` to 1. For 0 it is finite."""
+    """Return 1 / x for an array from `smallest` to 1. The result is finite for 0."""
     return newton_schulz(x, np.ones(x.shape), ring.multiply, smallest, 1e-10)[1]
 
 
 def decay(x: Secret) -> Secret:
-    """exp(-x) for x from 0 to FLAT, to a relative error of 1e-7."""
+    """Return exp(-x) for x from 0 to FLAT, to a relative error of 1e-7."""
     power = approximate(x, 0, FLAT, _sixteenth_root_of_decay)[0]
     for _ in range(4):
         power = power * power
@@ -134,7 +134,7 @@ def decay(x: Secret) -> Secret:
 
 
 def exponential(x: Secret, floor: float | None = None) -> Exponential:
-    """An argument above STEEP counts as STEEP. It is out of range, as is one below any `floor`."""
+    """Return exp(min(x, STEEP)), and flag each x that is above STEEP or below any `floor`."""
     tests = stack([x + FLAT, x - STEEP, *([] if floor is None else [x - floor])]).roughly_negative()
     below, not_above = tests[0], tests[1]
     kept, shortfall = _split(stack([not_above, below]) * stack([x - STEEP, x + FLAT]))

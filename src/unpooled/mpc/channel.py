@@ -8,17 +8,20 @@ class Channel(Protocol):
 
     @property
     def name(self) -> str:
-        """This party."""
+        """The name of this party."""
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The roles, in order."""
+        """The names of the computing roles, in order."""
 
     def send(self, recipient: str, content: bytes) -> None:
-        """Ordered and reliable for each pair; any size. It may wait for the link, not the peer."""
+        """Send a message of any size, reliably and in order.
+
+        It may wait for the link, not the peer.
+        """
 
     def receive(self, sender: str) -> bytes:
-        """The sender's next message. One thread for each sender may wait here.
+        """Wait for the sender's next message. One thread for each sender may wait here.
 
         Raises PeerError, naming whichever party is gone, when the run cannot go on.
         """

@@ -20,7 +20,7 @@ from unpooled.mpc.secret import FRACTION_BITS, Operations, RangeTests, Secret
 
 
 class Engine(Operations):
-    """One role's side. All roles make the same calls in the same order.
+    """One role's side of a secure computation. All roles make the same calls in the same order.
 
     The channel's names are the roles: first those who hold shares, of whom the first leads.
     """

@@ -25,7 +25,7 @@ class Exponent(NamedTuple):
 
     @classmethod
     def of(cls, x: Secret, lowest: int, highest: int, step: int = 1) -> "Exponent":
-        """The largest candidate for which 2**candidate <= x, or else the first."""
+        """Find the largest candidate for which 2**candidate <= x, or else the first."""
         candidates = np.arange(lowest, highest + 1, step, dtype=np.float64)
         x = x.unbounded.widened(-lowest)
         powers = x.engine.constant(2.0 ** candidates[1:], x.bits)
@@ -36,7 +36,7 @@ class Exponent(NamedTuple):
         return self.look_up(self.candidates)
 
     def look_up(self, table: Floats) -> Secret:
-        """The entry of a public table, which has one for each candidate."""
+        """Select this exponent's entry from a public table that has one for each candidate."""
         return (self.reaches * np.diff(table)).sum(axis=-1) + float(table[0])
 
     def halved(self) -> "Exponent":
@@ -61,22 +61,24 @@ class Floating(NamedTuple):
 
     @classmethod
     def of(cls, x: Secret) -> "Floating":
-        """Of x >= 0. The mantissa is from 1 up to 2, or 0."""
+        """Split x >= 0 into an exponent and a mantissa, which is from 1 up to 2, or 0."""
         x = x.rounded(PRODUCT_BITS)
         exponent = Exponent.of(x, -x.bits, HIGHEST)
         return cls(exponent.divide(x).rounded(), exponent.value)
 
     @classmethod
     def plain(cls, x: Secret) -> "Floating":
-        """With the exponent 0, whatever the size of x."""
+        """Wrap x as a mantissa with the exponent 0, whatever its size."""
         return cls(x, x.engine.constant(np.zeros(x.shape), 0))
 
     @classmethod
     def joined(cls, parts: Sequence["Floating"]) -> "Floating":
-        """As one flat array."""
+        """Concatenate the parts into one flat array."""
         mantissas = [part.mantissa.rounded(PRODUCT_BITS) for part in parts]
         exponents = [part.exponent for part in parts]
-        return cls(*(concatenate([x.reshape(-1) for x in own]) for own in (mantissas, exponents)))
+        return cls(
+            *(concatenate([x.reshape(-1) for x in arrays]) for arrays in (mantissas, exponents))
+        )
 
     def at(self, index: Any) -> "Floating":
         return Floating(self.mantissa[index], self.exponent[index])
@@ -91,14 +93,14 @@ class Floating(NamedTuple):
         return Floating(self.mantissa * (2 * mantissa), self.exponent + (exponent - 1))
 
     def fixed(self, highest: int) -> Secret:
-        """As an ordinary secret. An exponent above `highest` counts as that."""
+        """Convert to fixed point. An exponent above `highest` counts as `highest`."""
         candidates = np.arange(-FRACTION_BITS - 1.0, highest + 1)
         reaches = self.exponent[..., np.newaxis] > candidates[:-1]
         powers = np.append(0.0, 2.0 ** candidates[1:])
         return self.mantissa * Exponent(reaches, candidates).look_up(powers)
 
     def significant(self, bits: Floats) -> "Floating":
-        """Rounded to a whole mantissa of so many bits, which shows nothing but the rounded value.
+        """Round to a whole mantissa of so many bits, which shows nothing but the rounded value.
 
         The mantissa may be of any size and sign.
         """
@@ -130,7 +132,7 @@ class InverseRoot(NamedTuple):
 
 
 def inverse_sqrt(x: Secret) -> InverseRoot:
-    """To a relative error of 1e-11. For an x under 2**-40 it is about 2**20."""
+    """Return 1 / sqrt(x) to a relative error of 1e-11. For an x under 2**-40 it is about 2**20."""
     x = x.rounded(PRODUCT_BITS)
     exponent = Exponent.of(x, -FRACTION_BITS, HIGHEST, step=2)
     mantissa = exponent.divide(x).rounded()
@@ -142,7 +144,7 @@ def inverse_sqrt(x: Secret) -> InverseRoot:
 
 
 def log(x: Secret, lowest: int, highest: int) -> Secret:
-    """Of x from 2**lowest up to 2**(highest + 1), within 1e-7."""
+    """Return log(x) to within 1e-7, for x from 2**lowest up to 2**(highest + 1)."""
     exponent = Exponent.of(x := x.rounded(), lowest, highest)
     return approximate(exponent.divide(x), 1, 2, np.log)[0] + exponent.value * math.log(2)
 

@@ -161,7 +161,7 @@ def any_of(flags: Secret, axis: int = 0) -> Secret:
 
 @answers("rint")
 def rint(x: Secret) -> Secret:
-    """Unlike NumPy's, it rounds every half up."""
+    """Round to the nearest integer. Unlike NumPy, this rounds every half up."""
     return _ranged(arithmetic.nearest(x.unbounded), x, lambda range: range + Range(-0.5, 0.5))
 
 
@@ -192,7 +192,7 @@ def diff(x: Secret, axis: int = -1) -> Secret:
 
 @answers("exp")
 def exp(x: Secret) -> Secret:
-    """It is within 1e-7 of itself up to exp(14), and 0 below exp(-24)."""
+    """Return exp(x), to a relative error of 1e-7 up to exp(14), and as 0 below exp(-24)."""
     floor = None if x.range is None or x.range.low >= -arithmetic.FAR else -arithmetic.FAR
     value, beyond = arithmetic.exponential(x.unbounded, floor)
     x.engine.range_tests.failures.append(beyond)
@@ -333,7 +333,7 @@ def reciprocal(x: Secret) -> Secret:
 
 @answers("log")
 def log(x: Secret) -> Secret:
-    """It is within 1e-7."""
+    """Return the natural logarithm, to within 1e-7."""
     found = _normalised(x)
     low, high = (math.frexp(end)[1] * 0.7 for end in (found.domain.low, found.domain.high))
     return _ranged(found.log, x, lambda range: Range(low - 1, high + 1))
@@ -351,7 +351,7 @@ def log1p(x: Secret) -> Secret:
 
 @answers("sqrt")
 def sqrt(x: Secret) -> Secret:
-    """It is within 1e-11 of itself, or within 1e-6 for an argument under 1e-12."""
+    """Return the square root to a relative error of 1e-11, or within 1e-6 for x under 1e-12."""
     x = x.checked(0, 2.0**HIGHEST) if x.range else x
     root = x.unbounded * inverse_sqrt(x.unbounded).fixed
     return _ranged(root, x, lambda range: Range(0.0, math.sqrt(range.high) + 1))

@@ -78,7 +78,10 @@ def add_matrix_product(left: Any, right: Any, out: Any, upper: bool) -> None:
 
 @njit(types.void(types.uint64[:, ::1]), **_LOOP)
 def transpose_bits(rows: Any) -> None:
-    """In place, each column of 64 words as a square of bits (Warren, Hacker's Delight, 7-3)."""
+    """Transpose each column of 64 words as a square of bits, in place.
+
+    See Warren, Hacker's Delight, section 7-3.
+    """
     width, mask = 32, np.uint64(0xFFFFFFFF)
     while width:
         for row in range(64):

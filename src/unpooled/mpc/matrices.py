@@ -47,14 +47,14 @@ def diagonal_matrix(values: Secret) -> Secret:
 
 
 def inner(left: Secret, right: Secret) -> Secret:
-    """The sum of the elementwise products, for which only one number is dealt."""
+    """Sum the elementwise products, for which only one number is dealt."""
     if left is right:
         left = right = left.as_factor()
     return (left.reshape(1, -1) @ right.reshape(-1, 1))[0, 0]
 
 
 def gram(table: Secret, weights: Secret | None = None, exact: bool = False) -> Secret:
-    """table.T @ (weights * table). If `exact`, the weighted rows are not rounded on the way."""
+    """Return table.T @ (weights * table). If `exact`, the weighted rows are not rounded."""
     table, width = table.as_factor(), table.shape[1]
     if weights is None:
         upper = table.T.times(table, ring.upper_matmul)
@@ -70,14 +70,14 @@ def gram(table: Secret, weights: Secret | None = None, exact: bool = False) -> S
 
 
 def inverse(matrix: Secret, smallest: float, error: float) -> Inverse:
-    """Of a symmetric matrix with eigenvalues up to 1. Those under `smallest` are damped."""
+    """Invert a symmetric matrix with eigenvalues up to 1. Those under `smallest` are damped."""
     size = len(matrix)
     product, found = newton_schulz(matrix, np.eye(size), ring.matmul, smallest, error)
     return Inverse(found, size - diagonal(product).sum())
 
 
 def whitening(matrix: Secret) -> Whitening:
-    """Of a positive semi-definite matrix, damped by 2**-48 to 2**-46 of its trace."""
+    """Whiten a positive semi-definite matrix, damped by 2**-48 to 2**-46 of its trace."""
     matrix = matrix.rounded(64)
     size = Exponent.of(4 * diagonal(matrix).sum(), -20, HIGHEST, step=2)
     engine, identity, low = matrix.engine, np.eye(len(matrix)), 2.0**-_DAMPING_BITS
@@ -97,5 +97,5 @@ def whitening(matrix: Secret) -> Whitening:
             both[len(step) :].scaled(-_FACTOR_BITS),
         )
         matrix = step.T.times(half, ring.matmul).rounded(_FINE_BITS)
-        low = min(own * (level - slope * own) ** 2 for own in (low, 1.0))
+        low = min(end * (level - slope * end) ** 2 for end in (low, 1.0))
     return Whitening(size.halved().divide(factor).rounded(), factor.scaled(-_DAMPING_BITS // 2))

@@ -45,20 +45,20 @@ def piecewise(
         return results
     sizes = np.abs(table).reshape(len(table), -1, _DEGREE + 1).sum(axis=2).max(axis=0)
     bounds = 2.0 ** np.ceil(np.log2(sizes * 1.1))
-    return [own.within(-bound, bound) for own, bound in zip(results, bounds, strict=True)]
+    return [result.within(-bound, bound) for result, bound in zip(results, bounds, strict=True)]
 
 
 @cache
 def _coefficients(
     function: Callable[[Floats], Sequence[Floats]], edges: tuple[float, ...]
 ) -> Floats:
-    """For each interval and result: Chebyshev's interpolant, in a variable from -1 to 1."""
+    """Fit Chebyshev's interpolant for each interval and result, in a variable from -1 to 1."""
     nodes, rows = np.polynomial.chebyshev.chebpts1(_DEGREE + 1), []
     for low, high in pairwise(edges):
         results = function((low + high) / 2 + nodes * (high - low) / 2)
-        series = (Chebyshev.fit(nodes, own, _DEGREE, domain=[-1, 1]) for own in results)
-        found = (own.convert(kind=Polynomial).coef for own in series)
-        rows.append(np.concatenate([np.pad(own, (0, _DEGREE + 1 - len(own))) for own in found]))
+        series = (Chebyshev.fit(nodes, values, _DEGREE, domain=[-1, 1]) for values in results)
+        found = (fitted.convert(kind=Polynomial).coef for fitted in series)
+        rows.append(np.concatenate([np.pad(coef, (0, _DEGREE + 1 - len(coef))) for coef in found]))
     return np.array(rows)
 
 
@@ -69,7 +69,10 @@ def _normal(x: Floats) -> Sequence[Floats]:
 
 
 def _normal_at(x: Secret) -> list[Secret]:
-    """Above the last edge, both functions are within 1e-15 of their limits."""
+    """Return the normal distribution function and its logarithm.
+
+    Above the last edge, both are within 1e-15 of their limits.
+    """
     return piecewise(_normal, _NORMAL_EDGES, minimum(x, _NORMAL_EDGES[-1]))
 
 

@@ -17,7 +17,7 @@ def new_key() -> bytes:
 
 
 class RandomStream:
-    """Those who hold the same key, and draw the same sizes, get the same arrays."""
+    """A stream of random arrays, the same for all who hold its key and draw the same sizes."""
 
     def __init__(self, key: bytes) -> None:
         self._cipher = Cipher(algorithms.AES256(key), modes.CTR(bytes(16))).encryptor()

@@ -30,7 +30,7 @@ def kernels() -> Any:
 
 
 def words(values: Ring) -> Words:
-    """A view with one more axis: the low word, then the high one."""
+    """View ring elements with one more axis, which holds the low word and then the high one."""
     return values[..., np.newaxis].view(WORD)
 
 
@@ -46,7 +46,7 @@ def integer(value: int) -> Ring:
 
 
 def encode(values: ArrayLike, bits: int) -> Ring:
-    """The nearest integers to `values * 2**bits`."""
+    """Return the nearest integers to `values * 2**bits`, as ring elements."""
     if isinstance(values, int | float) and abs(values) < 2.0 ** (127 - bits):
         return integer(round(math.ldexp(values, bits)))
     scaled = np.rint(np.ldexp(np.asarray(values, np.float64), bits))
@@ -79,7 +79,7 @@ def multiply(left: Ring, right: Ring) -> Ring:
 
 
 def matmul(left: Ring, right: Ring, upper: bool = False) -> Ring:
-    """Of two matrices. With `upper`, it is 0 below the diagonal."""
+    """Multiply two matrices. With `upper`, the product is left 0 below the diagonal."""
     if left.ndim != 2 or right.ndim != 2 or left.shape[1] != len(right):
         raise ValueError(f"cannot multiply matrices of shapes {left.shape} and {right.shape}")
     out = np.zeros((len(left), right.shape[1]), _type_of(left, right))
@@ -89,7 +89,7 @@ def matmul(left: Ring, right: Ring, upper: bool = False) -> Ring:
 
 
 def upper_matmul(left: Ring, right: Ring) -> Ring:
-    """For a product that is known to be symmetric, at half the cost."""
+    """Return the upper triangle of a product that is known to be symmetric, at half the cost."""
     return matmul(left, right, upper=True)
 
 
@@ -101,7 +101,7 @@ def total(values: Ring, axis: int) -> Ring:
 
 
 def shift_right(values: Ring, bits: int) -> Ring:
-    """As unsigned integers, by 1 to 64 bits."""
+    """Shift the values right as unsigned integers, by 1 to 64 bits."""
     out = np.empty(values.shape, ELEMENT)
     kernels().shift_right(_flat(values, out.shape), bits, _flat(out, out.shape))
     return out

@@ -143,11 +143,11 @@ class Secret:
     # Range
 
     def within(self, low: float, high: float) -> "Secret":
-        """Return it with a range that the caller has proven, such as that of a count of rows."""
+        """Attach a range that the caller has proven, such as that of a count of rows."""
         return self._with_range(Range(low, high))
 
     def checked(self, low: float, high: float) -> "Secret":
-        """Return it with this range, and test that in secret to within 2**-30."""
+        """Attach this range, and test in secret that the values keep to it within 2**-30."""
 
         def test() -> None:
             if self.range is None or self.range.low < low:
@@ -160,13 +160,13 @@ class Secret:
 
     @property
     def bounded(self) -> "Secret":
-        """The same with a range: if it has none, all that its fraction bits leave room for."""
+        """This secret with a range: if it has none, all that its fraction bits leave room for."""
         most = 2.0 ** (_RING_BITS - self.bits)
         return self if self.range else self.within(-most, most)
 
     @property
     def unbounded(self) -> "Secret":
-        """The same with no range, for a routine that proves its own bounds."""
+        """This secret with no range, for a routine that proves its own bounds."""
         return self._with_range(None) if self.range else self
 
     @property
@@ -184,7 +184,7 @@ class Secret:
     # Precision
 
     def scaled(self, exponent: int) -> "Secret":
-        """Return it times 2**exponent, which only moves the point."""
+        """Multiply by 2**exponent, which only moves the point."""
         range = self.range and self.range.times(2.0**exponent)
         moved = Secret(self.engine, self.share, self.bits - exponent, range)
         moved.prepared = self.prepared
@@ -198,7 +198,7 @@ class Secret:
         return Secret(self.engine, ring.multiply(self.share, factor), bits, self.range)
 
     def rounded(self, bits: int = FRACTION_BITS) -> "Secret":
-        """Return it with at most these fraction bits; up or down at random, without bias."""
+        """Round to at most these fraction bits, up or down at random and without bias."""
         if self.bits <= bits:
             return self
         if self._rounded is None or self._rounded.bits != bits:
@@ -209,7 +209,7 @@ class Secret:
         return self._rounded
 
     def as_factor(self, bits: int = FRACTION_BITS) -> "Secret":
-        """Round and prepare it, so that neither is repeated for its slices or its transpose."""
+        """Round and prepare a factor, so that neither is repeated for its slices or transpose."""
         factor = self.rounded(bits)
         if factor.prepared is None:
             self.engine.prepare([factor])
@@ -257,7 +257,7 @@ class Secret:
         return (self.T @ other.T).T
 
     def __truediv__(self, divisor: Operand) -> "Secret":
-        """A public number may be of any size, and keeps its full precision."""
+        """Divide. A public number may be of any size, and keeps its full precision."""
         if isinstance(divisor, Secret):
             return _call("divide", self, divisor)
         if isinstance(divisor, np.ndarray):

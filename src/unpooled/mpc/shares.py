@@ -52,7 +52,7 @@ class Shares(msgspec.Struct, frozen=True):
 
 
 def split(inputs: Mapping[str, Input], key: bytes) -> tuple[Shares, Shares, Shares]:
-    """For each of the three roles. `key` must be fresh."""
+    """Split the inputs into what each of the three roles gets. `key` must be fresh."""
     stream = RandomStream(key)
     layout = {name: (values.shape, bits) for name, (values, bits) in inputs.items()}
     remainder = b"".join(

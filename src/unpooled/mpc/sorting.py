@@ -27,7 +27,7 @@ def merged(columns: Sequence[Secret], runs: Sequence[int]) -> list[Secret]:
 
     With an axis between rows and columns, each table along it is sorted in the same messages.
     """
-    rows = concatenate([own.scaled(own.bits) for own in columns], axis=-1)
+    rows = concatenate([column.scaled(column.bits) for column in columns], axis=-1)
     lengths = np.array([length for length in runs if length])[:, np.newaxis]
     places = np.arange(_padded(lengths.max()))
     # Each run is filled up with -1, for rows that are known to come last and so need no comparing.
@@ -43,15 +43,18 @@ def merged(columns: Sequence[Secret], runs: Sequence[int]) -> list[Secret]:
                 rows = _exchanged(rows, low[both], high[both])
             distance //= 2
         slots = slots[:, : _padded((slots >= 0).sum(axis=1).max())]
-    rows, ends = rows[slots[slots >= 0]], np.cumsum([own.shape[-1] for own in columns]).tolist()
+    rows, ends = (
+        rows[slots[slots >= 0]],
+        np.cumsum([column.shape[-1] for column in columns]).tolist(),
+    )
     return [
-        rows[..., end - own.shape[-1] : end].scaled(-own.bits)
-        for own, end in zip(columns, ends, strict=True)
+        rows[..., end - column.shape[-1] : end].scaled(-column.bits)
+        for column, end in zip(columns, ends, strict=True)
     ]
 
 
 def repeats(keys: Secret) -> Secret:
-    """Of a rising column of integers: 1 in each row that equals the one before."""
+    """Flag each row that equals the one before, in a rising column of integers."""
     return concatenate([0 * keys[:1], keys[1:] - keys[:-1] < 1])
 
 

@@ -71,7 +71,7 @@ class Dealer(Engine):
         self._unsent, self._unsent_bytes = [], 0
 
     def _masks(self, group: Group, shape: Shape) -> tuple[Any, Any]:
-        """Each holder's part."""
+        """Draw each holder's part of a fresh mask."""
         first, second = (stream.draw(shape, group.dtype) for stream in self._streams)
         return first, second
 

@@ -21,7 +21,7 @@ BITS = Group(ring.WORD, np.bitwise_xor, np.bitwise_xor, np.bitwise_and)  # 64 to
 
 
 def bit_rows(words: ring.Words) -> ring.Words:
-    """Bit slices of a flat array: row k holds bit k of every word."""
+    """Slice a flat array by bits, so that row k holds bit k of every word."""
     rows = np.zeros((64, -(-len(words) // 64)), ring.WORD)
     rows.ravel()[: len(words)] = words
     ring.kernels().transpose_bits(rows)
@@ -29,5 +29,5 @@ def bit_rows(words: ring.Words) -> ring.Words:
 
 
 def unsliced(row: ring.Words, count: int) -> ring.Words:
-    """One such row, as a word of 0 or 1 for each value."""
+    """Unpack one row of `bit_rows` into a word of 0 or 1 for each value."""
     return ((row >> np.arange(64, dtype=ring.WORD)[:, np.newaxis]) & np.uint64(1)).ravel()[:count]

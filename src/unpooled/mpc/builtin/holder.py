@@ -30,8 +30,10 @@ class Holder(Engine):
         self._unread = memoryview(b"")
 
     def prepare(self, secrets: Sequence[Secret]) -> None:
-        """A factor is opened under its mask once, however often it is used (Mohassel and Zhang,
-        SecureML, 2017)."""
+        """Open each factor under its mask, once however often it is used.
+
+        This follows Mohassel and Zhang (SecureML, 2017).
+        """
         masked = self._open_masked(NUMBERS, [secret.share for secret in secrets])
         for secret, value in zip(secrets, masked, strict=True):
             secret.prepared = value
@@ -43,9 +45,11 @@ class Holder(Engine):
         return shares
 
     def truncate(self, shares: Ring, bits: int) -> Ring:
-        """Each shifts its own share, and they take out the wrap-around. For a value that is made
-        positive, the shares wrap if either has its top bit set (Huang, Lu, Hong and Ding, Cheetah,
-        2022). The second holder rounds up, so that there is no bias."""
+        """Divide by 2**bits: each holder shifts its share, and they take out the wrap-around.
+
+        For a value that is made positive, the shares wrap if either has its top bit set (Huang, Lu,
+        Hong and Ding, Cheetah, 2022). The second holder rounds up, so that there is no bias.
+        """
         flat = shares.ravel()
         if not self.leads:
             flat = ring.add(flat, ring.integer(2**126 + 2**bits - 1))
@@ -58,8 +62,11 @@ class Holder(Engine):
         return shifted.reshape(shares.shape)
 
     def negative(self, shares: Ring, rough: bool) -> Ring:
-        """The top bit of the sum of the shares, by a tree of carries on bits that are shared by
-        XOR (Goldreich, Micali and Wigderson, 1987; Demmler, Schneider and Zohner, ABY, 2015)."""
+        """Return shares of the sign, which is the top bit of the sum of the shares.
+
+        It comes from a tree of carries on bits that are shared by XOR (Goldreich, Micali and
+        Wigderson, 1987; Demmler, Schneider and Zohner, ABY, 2015).
+        """
         low, high = ring.words(shares.ravel()).T
         propagates = bit_rows(high) if rough else np.vstack([bit_rows(low), bit_rows(high)])
         top, propagates[-1] = propagates[-1].copy(), 0
@@ -73,13 +80,19 @@ class Holder(Engine):
         return self._as_numbers(top ^ generates[0], shares.size).reshape(shares.shape)
 
     def _as_numbers(self, bits: Words, count: int) -> Ring:
-        """Through a random bit that is shared in both forms (Rotaru and Wood, daBits, 2019)."""
+        """Turn bits that are shared by XOR into additive shares.
+
+        This uses a random bit that is shared in both forms (Rotaru and Wood, daBits, 2019).
+        """
         (masked,) = self._open_masked(BITS, [bits])
         flipped, mask = unsliced(masked, count), self._dealt(NUMBERS, (count,))
         return np.where(flipped, ring.subtract(ring.integer(int(self.leads)), mask), mask)
 
     def _beaver(self, group: Group, x: Any, masked_x: Any, y: Any, masked_y: Any) -> Any:
-        """With masks a and b, xy = (x - a) y + x (y - b) - (x - a)(y - b) + ab (Beaver, 1991)."""
+        """Return shares of x times y, from their values under masks a and b (Beaver, 1991).
+
+        The identity is xy = (x - a) y + x (y - b) - (x - a)(y - b) + ab.
+        """
         if self.leads and x.size < y.size:
             x = group.subtract(x, masked_x)
         elif self.leads:
@@ -87,32 +100,32 @@ class Holder(Engine):
         known = group.add(group.multiply(masked_x, y), group.multiply(x, masked_y))
         return group.add(known, self._dealt(group, known.shape))
 
-    def _cross_product(self, group: Group, own: Words) -> Words:
-        """Shares of this holder's values times the other's (Du and Atallah, 2001)."""
-        mask = self._mask(group, own.shape)
-        (theirs,) = self._exchange([group.subtract(own, mask)])
-        known = group.multiply(own if self.leads else mask, theirs)
-        return np.asarray(group.add(known, self._dealt(group, own.shape)))
+    def _cross_product(self, group: Group, local: Words) -> Words:
+        """Return shares of this holder's values times the other's (Du and Atallah, 2001)."""
+        mask = self._mask(group, local.shape)
+        (theirs,) = self._exchange([group.subtract(local, mask)])
+        known = group.multiply(local if self.leads else mask, theirs)
+        return np.asarray(group.add(known, self._dealt(group, local.shape)))
 
     def _open_masked(self, group: Group, shares: list[Any]) -> list[Any]:
-        own = [group.subtract(share, self._mask(group, share.shape)) for share in shares]
-        return list(map(group.add, own, self._exchange(own)))
+        masked = [group.subtract(share, self._mask(group, share.shape)) for share in shares]
+        return list(map(group.add, masked, self._exchange(masked)))
 
-    def _exchange(self, own: list[Any]) -> list[Any]:
-        self._send(self._peer, *own)
-        ends = np.cumsum([part.size for part in own]).tolist()
-        theirs = self._receive(self._peer, (ends[-1],), own[0].dtype)
+    def _exchange(self, local: list[Any]) -> list[Any]:
+        self._send(self._peer, *local)
+        ends = np.cumsum([part.size for part in local]).tolist()
+        theirs = self._receive(self._peer, (ends[-1],), local[0].dtype)
         return [
             theirs[end - part.size : end].reshape(part.shape)
-            for part, end in zip(own, ends, strict=True)
+            for part, end in zip(local, ends, strict=True)
         ]
 
     def _mask(self, group: Group, shape: Shape) -> NDArray[Any]:
-        """This holder's part of a fresh mask."""
+        """Draw this holder's part of a fresh mask."""
         return self._random.draw(shape, group.dtype)
 
     def _dealt(self, group: Group, shape: Shape) -> NDArray[Any]:
-        """A share of what the dealer worked out from the masks."""
+        """Return this holder's share of what the dealer worked out from the masks."""
         size = math.prod(shape) * group.dtype.itemsize
         if self.leads or not size:
             return self._random.draw(shape, group.dtype)

@@ -60,8 +60,11 @@ class Aby3(SpuEngine):
         return reduce(ring.add, (self._matrix_product(left[:, at], right[at]) for at in blocks))
 
     def _truncate(self, shares: Ring, bits: int) -> Ring:
-        """SPU truncates only after a product, so this is one with its smallest fraction. It rounds
-        as if the value were 1 greater, so both copies of the leader's share give that up first."""
+        """Divide by 2**bits, as a product with SPU's smallest fraction: it truncates only then.
+
+        SPU rounds as if the value were 1 greater, so both copies of the leader's share give that up
+        first.
+        """
         pairs = self._replicated([shares])[0].view(ring.ELEMENT).reshape(-1, 2)
         ones = ring.from_words([self.leads, self._next == self.holders[0]], 0)
         value = _numbers(ring.subtract(pairs, ones).ravel().view(_PAIR))._replace(element="f64")
@@ -78,18 +81,20 @@ class Aby3(SpuEngine):
         return self._kept(self._runtime(1).run(code, values, shape)).reshape(shape)
 
     def _kept(self, result: bytes) -> Ring:
-        """This role's additive share. The result is often the next operand as it stands."""
+        """Return this role's additive share of a result, and keep the pair for the next
+        operation.
+        """
         self._latest = np.frombuffer(result, ring.ELEMENT)[::2].copy(), np.frombuffer(result, _PAIR)
         return self._latest[0]
 
     def _replicated(self, parts: Sequence[Ring]) -> list[Ring]:
-        own, pairs = self._latest
-        whole = len(parts) == 1 and parts[0].size == own.size and parts[0].flags.c_contiguous
-        if not (whole and parts[0].base is own):
-            own = self._masked(np.concatenate([part.ravel() for part in parts]))
-            self._send(self._previous, own)
-            theirs = self._receive(self._next, own.shape, ring.ELEMENT)
-            pairs = np.stack([own, theirs], axis=-1).ravel().view(_PAIR)
+        local, pairs = self._latest
+        whole = len(parts) == 1 and parts[0].size == local.size and parts[0].flags.c_contiguous
+        if not (whole and parts[0].base is local):
+            local = self._masked(np.concatenate([part.ravel() for part in parts]))
+            self._send(self._previous, local)
+            theirs = self._receive(self._next, local.shape, ring.ELEMENT)
+            pairs = np.stack([local, theirs], axis=-1).ravel().view(_PAIR)
         ends = np.cumsum([part.size for part in parts]).tolist()
         return [
             pairs[end - part.size : end].reshape(part.shape)
@@ -97,10 +102,13 @@ class Aby3(SpuEngine):
         ]
 
     def _masked(self, shares: Ring) -> Ring:
-        """Fresh shares of the same value. A bare one would tell a neighbour more than the value:
-        an input has only two shares, and the neighbour may hold the other."""
-        own, theirs = (stream.draw(shares.shape, ring.ELEMENT) for stream in self._streams)
-        return ring.add(shares, ring.subtract(own, theirs))
+        """Return fresh shares of the same value.
+
+        A bare share would tell a neighbour more than the value: an input has only two shares, and
+        the neighbour may hold the other.
+        """
+        local, theirs = (stream.draw(shares.shape, ring.ELEMENT) for stream in self._streams)
+        return ring.add(shares, ring.subtract(local, theirs))
 
 
 def _factor(secret: Secret) -> Value:

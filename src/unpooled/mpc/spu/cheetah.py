@@ -46,16 +46,21 @@ class Cheetah(SpuEngine):
         return self._run(MULTIPLY, [_numbers(left.share), _numbers(right.share)], left.shape)
 
     def _matrix_product(self, left: Secret, right: Secret) -> Ring:
-        """Decryption is approximate: about one entry in 100,000 is off by one in its last bit. So
-        a product with few fraction bits, such as a count, is added up from its terms."""
+        """Multiply two secret matrices, term by term if they are small or must be exact.
+
+        Decryption is approximate: about one entry in 100,000 is off by one in its last bit. So a
+        product with few fraction bits, such as a count, is added up from its terms.
+        """
         (rows, terms), columns = left.shape, right.shape[1]
         if rows * terms * columns <= _FEW_TERMS or left.bits + right.bits <= FRACTION_BITS:
             return ring.total(self.multiply(left[..., np.newaxis], right, ring.multiply), axis=1)
         return self._run(DOT, [_numbers(left.share), _numbers(right.share)], (rows, columns))
 
     def _truncate(self, shares: Ring, bits: int) -> Ring:
-        """As `Holder.truncate`, since SPU's own may be off by more than a unit. With top bits a
-        and b, the shares wrap (a + b + (a XOR b)) / 2 times."""
+        """Divide by 2**bits as `Holder.truncate` does, since SPU may be off by more than a unit.
+
+        With top bits a and b, the shares wrap (a + b + (a XOR b)) / 2 times.
+        """
         if not self.leads:
             shares = ring.add(shares, ring.integer(2**126 + 2**bits - 1))
         top = ring.words(shares)[:, 1] >> 63

@@ -13,7 +13,7 @@ from unpooled.mpc.spu import runtime
 
 
 class SpuEngine(Engine):
-    """Every role holds shares. SPU is given only flat arrays and matrices, and none is empty."""
+    """An engine in which every role holds shares. SPU gets only nonempty vectors and matrices."""
 
     channel: runtime.TopicChannel
 

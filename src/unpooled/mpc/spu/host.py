@@ -64,7 +64,7 @@ def _how_to_install() -> str:
 
 
 def run_on_spu(channel: Channel, job: Job, progress: Callable[[int], None]) -> bytes:
-    """This blocks. SPU is loaded only in the engine's own process."""
+    """Run the job and wait for its answer. SPU is loaded only in the engine's own process."""
     with tempfile.TemporaryDirectory(prefix="unpooled-", ignore_cleanup_errors=True) as folder:
         near, far = socket.socketpair()
         pipe = Pipe(near)

@@ -34,7 +34,7 @@ class Pipe:
                 self._end.sendall(content)
 
     def read(self) -> tuple[FrameKind, int, bytes]:
-        """Raises EOFError when the other side has gone."""
+        """Read a frame's kind, rank and content. Raises EOFError when the other side has gone."""
         kind, rank, size = _HEADER.unpack(self._exactly(_HEADER.size))
         return FrameKind(kind), rank, self._exactly(size)
 

@@ -35,7 +35,7 @@ AS_NUMBER = """%bit = pphlo.convert %x0 : ({0}) -> {out}
 
 
 class TopicChannel(Channel, Protocol):
-    """SPU's threads talk at once. Messages of one topic and sender arrive in order."""
+    """A channel on which SPU's threads can talk at once. Order holds within a topic and sender."""
 
     def send(self, recipient: str, content: bytes, topic: str = "") -> None: ...
 
@@ -92,7 +92,10 @@ class _Link:
 
 
 class Runtime:
-    """Cheetah for two roles, and ABY3 for three. A product of `f64`s drops `fraction_bits`."""
+    """SPU's virtual machine: Cheetah for two roles, and ABY3 for three.
+
+    A product of `f64`s drops `fraction_bits`.
+    """
 
     def __init__(self, channel: TopicChannel, ring_bits: int, fraction_bits: int = 1) -> None:
         protocol = {2: libspu.CHEETAH, 3: libspu.ABY3}[len(channel.names)]
@@ -106,7 +109,7 @@ class Runtime:
         self._kept: list[tuple[NDArray[Any], str]] = []  # with their names; the latest use is last
 
     def run(self, code: str, values: Sequence[Value], shape: Shape, element: str = "i64") -> bytes:
-        """The content of `%out`, which has this shape and element.
+        """Run `code` on the values, and return the content of `%out`, of this shape and element.
 
         In `code`, {0} and {1} are the types of %x0 and %x1, and {out} and {public} the result's.
         """
@@ -116,7 +119,11 @@ class Runtime:
         return b"".join(map(_content, self._machine.GetVar("out").share_chunks))
 
     def _stored(self, value: Value, name: str) -> str:
-        """A table is multiplied in every step, and copying it in would take half the time."""
+        """Copy a value into SPU, and return its name there.
+
+        The last two large matrices are kept: a table is multiplied in every step, and copying it in
+        would take half the time.
+        """
         if value.content.ndim == 2 and value.content.size >= _KEPT_SIZE:
             view = value.content.__array_interface__
             for place, (content, name) in enumerate(self._kept):
@@ -170,7 +177,7 @@ def _executable(
 
 
 def _share(value: Value) -> Any:
-    """The protobuf messages ValueMetaProto and ValueChunkProto."""
+    """Wrap a value in SPU's protobuf messages ValueMetaProto and ValueChunkProto."""
     content = np.ravel(value.content).view(np.uint8).data
     visibility = libspu.VIS_PUBLIC if value.is_public else libspu.VIS_SECRET
     share = libspu.Share()

@@ -40,7 +40,7 @@ class _Inbox:
             os._exit(0)
 
     def take(self, key: tuple[int, bytes] | None) -> bytes:
-        """The next message with this rank and topic; for None, the job."""
+        """Wait for the next message with this rank and topic, or with None for the job."""
         with self._arrival:
             self._arrival.wait_for(lambda: key in self._waiting)
             content = self._waiting[key].popleft()
