@@ -13,7 +13,7 @@ from unpooled.estimators.kinds import Weighted
 from unpooled.estimators.models import Linear, LinearRegressor, Terms
 from unpooled.evaluation.metrics import metrics_of, truth_of
 from unpooled.models.model import Model
-from unpooled.models.regression.family import STATISTICAL
+from unpooled.models.regression.family import STATISTICAL, Regression
 from unpooled.models.regression.least_squares import LINEAR
 from unpooled.models.regression.negative_binomial import NEGATIVE_BINOMIAL
 from unpooled.models.regression.poisson import POISSON
@@ -66,7 +66,7 @@ class PoissonRegressor(_Generalised):
 
     positive: Sequence[Any] | None = None
 
-    _family = POISSON
+    _family: ClassVar[Regression] = POISSON
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
