@@ -42,8 +42,8 @@ class NaiveBayes(Family):
 
     async def fit(self, party, table):
         schema, warn = table.schema, party.listener.warn
-        X = unscaled(table.own.table, schema, warn)
-        labels = labels_of(table.own, schema.label, party.study, warn)
+        X = unscaled(table.local.table, schema, warn)
+        labels = labels_of(table.local, schema.label, party.study, warn)
         members = labels == np.arange(len(schema.label.classes))[:, np.newaxis]
         own = ColumnTotals((members @ np.column_stack([np.ones(len(X)), X, X**2])).ravel())
         total = await masked_sum(party.next_round(), "moments", lambda: own, "each class's sums")

@@ -37,7 +37,7 @@ _SPLIT_COLUMNS = ("vertical", "id", "joint_scoring")
 
 
 def load_study_file(path: str | Path, flags: Mapping[str, Any]) -> StudyFile:
-    """`flags` are the study options that were given beside the file."""
+    """Read and check a study file. `flags` are the study options that were given beside it."""
     values, keys = read_values(path), {option: key for key, option in _SHARED.items()}
     for name, value in flags.items():
         refuse_unknown([name], all_options(), "option")
@@ -77,13 +77,13 @@ def make_study_file(values: dict[str, Any]) -> StudyFile:
             name = check_analysis_name(block.get("name"))
             if name_key(name) in map(name_key, analyses):
                 raise InputError("Two analyses have this name. Give each its own.")
-            own = {key: value for key, value in block.items() if key != "name"}
-            analyses[name] = _analysis(own, shared, dictionary, version)
+            given = {key: value for key, value in block.items() if key != "name"}
+            analyses[name] = _analysis(given, shared, dictionary, version)
     return StudyFile(_overall(list(analyses.values()), dictionary), dictionary, analyses, values)
 
 
 def further_trips(study_file: StudyFile) -> list[str]:
-    """Why a party that does not compute will need more than one trip under `mpc`, if it will."""
+    """List the reasons why a party that does not compute needs several trips under `mpc`."""
     reasons = []
     for name, study in study_file.analyses.items():
         if lacking := undeclared(study, study_file.dictionary, study.features, named_party=True):
@@ -92,7 +92,9 @@ def further_trips(study_file: StudyFile) -> list[str]:
             )
         if not family_of(study).one_trip:
             reasons.append(f"{quoted(name)} grows trees, which ask for new sums at every depth")
-        numbers = [k for k, own in study_file.dictionary.items() if own.kind in ("number", "date")]
+        numbers = [
+            k for k, entry in study_file.dictionary.items() if entry.kind in ("number", "date")
+        ]
         used = [k for k in numbers if among(study.features, k) or not study.features]
         open_ended = [
             k for k in used if not among((*study.bounds, *study.categorical, *study.drop), k)
@@ -117,17 +119,17 @@ def _said_of(place: str) -> Iterator[None]:
 
 
 def _analysis(
-    own: dict[str, Any], shared: dict[str, Any], dictionary: dict[str, Entry], version: int
+    given: dict[str, Any], shared: dict[str, Any], dictionary: dict[str, Entry], version: int
 ) -> Study:
-    for key in own:
+    for key in given:
         if key in _ONLY_SHARED:
             raise InputError(f"{key} is the same for all analyses. Move it to the top of the file.")
         if key in _SPLIT_COLUMNS:
             raise InputError(f"A study file does not serve split columns. Leave {key} out.")
-    if not isinstance(model := own.get("model"), str):
+    if not isinstance(model := given.get("model"), str):
         raise InputError(f"It needs a model, one of {listed(FAMILIES, quote=False)}.")
     refuse_unknown([model], FAMILIES, "model")
-    options = shared | _typed(own)
+    options = shared | _typed(given)
     if version > 1:
         options = FAMILIES[model].in_study_file(options)
     make = make_study if version > 1 else make_older_study
@@ -139,7 +141,7 @@ def _analysis(
 
 
 def _typed(given: Mapping[str, Any]) -> dict[str, Any]:
-    """A list may be written as on the command line, and a code without its quotes."""
+    """Convert lists that are written as on the command line, and codes without their quotes."""
     options = dict(given)
     for name, value in given.items():
         form = all_options()[name].about.form
@@ -153,7 +155,7 @@ def _typed(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_budget_divided(shared: dict[str, Any], blocks: list[dict[str, Any]]) -> dict[str, Any]:
-    """A budget at the top of the file is that of the whole study, and so is the default delta."""
+    """Divide among the analyses a budget at the top of the file, and the default delta."""
     if shared.get("privacy") != "dp":
         return shared
     shares = {}

@@ -47,15 +47,18 @@ Tree: TypeAlias = tuple[Node, ...]  # the root first
 
 
 class Forest(NamedTuple):
-    """On the table's own columns: one tree of probabilities, or with a `start` for each output,
-    trees that are added to the outputs in turn."""
+    """Trees on the table's own columns.
+
+    It is one tree of probabilities, or with a `start` for each output, trees that are added to the
+    outputs in turn.
+    """
 
     trees: tuple[Tree, ...]
     start: tuple[float, ...]
 
     @property
     def size(self) -> int:
-        return sum(1 + len(node.value) + len(node.routes) for own in self.trees for node in own)
+        return sum(1 + len(node.value) + len(node.routes) for tree in self.trees for node in tree)
 
 
 Graph: TypeAlias = Affine | Forest

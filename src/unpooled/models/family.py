@@ -67,7 +67,7 @@ class Baselines(Protocol):
     def others(self) -> Iterator[tuple[str, Contender]]: ...
 
     def distance(self, predictor: Predictor) -> Metrics:
-        """From the pooled model, as `gap` and `distance`, where those mean something."""
+        """Measure the `gap` and `distance` from the pooled model, where those mean something."""
 
 
 class Family(ModelKind[S]):
@@ -84,22 +84,22 @@ class Family(ModelKind[S]):
 
     @abstractmethod
     async def fit(self, party: Party[S], table: AgreedTable) -> FittedModel:
-        """One party's part in training, from the agreed columns and levels."""
+        """Play one party's part in training, from the agreed columns and levels."""
 
     @abstractmethod
     def releases(self, study: S) -> list[str]:
-        """What `fit` sends, in sentences that a party reads before it consents."""
+        """Say what `fit` sends, in sentences that a party reads before it consents."""
 
     def openings(self, study: S) -> Sequence[Opening]:
         """List all that `fit` can open under `mpc`, apart from what `--holdout` opens."""
         return ()
 
     async def fit_split_columns(self, party: Party[S], table: KeyedTable) -> FittedModel:
-        """For a family that takes `vertical`."""
+        """Play one party's part in training on split columns, if the family takes `vertical`."""
         raise NotImplementedError
 
     def make_study(self, given: Mapping[str, Any], trained: bool = False) -> S:
-        """Check each value. Those of a model that is already `trained` may be of any size."""
+        """Check each option and make the study. A `trained` model's values may be of any size."""
         options = options_of(self.Options)
         given = {"model": self.name, **given}
         values = {name: options[name].checked(value, trained) for name, value in given.items()}
@@ -109,7 +109,7 @@ class Family(ModelKind[S]):
         return cast(S, study)
 
     def conflicts(self, study: S) -> Iterator[str]:
-        """Why these options cannot go together."""
+        """Yield each reason why these options cannot go together."""
         if study.privacy.uses_engine and (reason := self.beyond_engine(study)):
             yield reason + offer_of(self.levels_serving(study))
         if study.privacy not in self.levels:
@@ -169,22 +169,24 @@ class Family(ModelKind[S]):
         return dict(given)
 
     def alone(self, study: S) -> S:
-        """For a single table, which has no secret to keep from anyone."""
+        """Adapt the study to a single table, which has no secret to keep from anyone."""
         return msgspec.structs.replace(study, privacy=Privacy.BASIC, engine=None, compute=())
 
     def lacks(self, flag: str, study: S) -> str:
-        """Why it does not serve `--memory` or `--scheduler`; empty if it does."""
+        """Say why the family does not serve `--memory` or `--scheduler`, or return "" if it
+        does.
+        """
         return ""
 
     def check_rows(self, party_table: PartyTable, study: S) -> None:
         """Refuse cells that this model cannot fit, before anything leaves."""
 
     def exposure(self, party_table: PartyTable, study: S, warn: Warn) -> Exposure | None:
-        """For a family that serves `guarded`: the rows that its guard leaves at risk."""
+        """Count the rows that the guard leaves at risk, if the family serves `guarded`."""
         return None
 
     def changes_for(self, level: Privacy, study: S) -> list[str]:
-        """What else must change in the command for `mpc` or `dp` to take it."""
+        """List what else must change in the command for `mpc` or `dp` to take it."""
         nearest = "svm" if study.classifies else "elastic-net"
         changes = {
             "pass a budget such as --dp-epsilon 1": level.adds_noise,
@@ -199,23 +201,26 @@ class Family(ModelKind[S]):
     def check_secure(self, party_table: PartyTable, study: S) -> None:
         """Raise what `mpc` would refuse of this party's table, as far as it alone can tell."""
 
-    def truth(self, own: PartyTable, schema: Schema, study: S) -> Floats:
-        """What `measure` holds a party's scores against."""
-        return labels_of(own, schema.label, study, lambda text: None)
+    def truth(self, party_table: PartyTable, schema: Schema, study: S) -> Floats:
+        """Return the outcomes with which `measure` compares a party's scores."""
+        return labels_of(party_table, schema.label, study, lambda text: None)
 
     def variants(self, study: S) -> dict[str, dict[str, Any]]:
-        """The joint trainings that `compare` runs, each with the options that it changes."""
+        """Name the joint trainings that `compare` runs, each with the options that it changes."""
         return {"joint": {}}
 
     def baselines(
         self, model: Model, tables: Mapping[str, PartyTable], earlier: Baselines | None
     ) -> Baselines:
-        """`earlier` is that of the last seed, whose tuning may be kept."""
+        """Build the models to compare with.
+
+        `earlier` has the last seed's, whose tuning may be kept.
+        """
         raise InputError(f"compare does not serve --model {self.name}. Use simulate --holdout.")
 
 
 def _with_formula(values: dict[str, Any]) -> dict[str, Any]:
-    """The options that a formula stands for."""
+    """Add the options that a formula stands for."""
     if clash := [name for name in ("label", "features", "drop") if values.get(name)]:
         raise InputError(f"--formula names the columns itself. Leave out --{clash[0]}.")
     formula = parse_formula(values["formula"])

@@ -84,7 +84,9 @@ class Model(ModelRecord):
 
     @property
     def event_in_words(self) -> str:
-        """The same as text, which is empty if the outcome has no event."""
+        """The outcome's column and its event as text, which is empty if the outcome has no
+        event.
+        """
         label = self.schema.label
         return "" if label.event is None else f"{label.name or 'the label'} = {label.event}"
 
@@ -101,12 +103,12 @@ class Model(ModelRecord):
         return "the optimum on the data trained on" if partial else "the pooled optimum"
 
     def withholding(self) -> str:
-        """What the guards kept back, in words; empty if nothing."""
+        """Say what the guards kept back, or return "" if they kept nothing."""
         counts = {"row": self.training.withheld, "cell": self.training.withheld_cells}
         return " and ".join(counted(count, noun) for noun, count in counts.items() if count)
 
     def caveats(self) -> list[str]:
-        """Why this model needs care, to be said wherever it is shown or used."""
+        """List the reasons why this model needs care, to be said wherever it is shown or used."""
         training, said = self.training, []
         if self.unfinished:
             cause = "a guard" if training.stopped == "guard" else "--max-rounds"

@@ -84,7 +84,7 @@ def parse_model(text: bytes, path: str) -> Model:
 
 
 def _checksum(content: dict[str, Any]) -> str:
-    """Of the values, not the bytes, so that other line endings or indentation do no harm."""
+    """Hash the values, not the bytes, so that other line endings or indentation do no harm."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 

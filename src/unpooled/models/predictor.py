@@ -30,12 +30,12 @@ class ResultTable(NamedTuple):
     records: Sequence[Mapping[str, object]] = ()  # for CSV, if `rows` are set out for reading
 
     def columns(self) -> dict[str, list[Any]]:
-        """For CSV. A column of the records in which nothing stands is left out."""
+        """Return the columns to write as CSV, leaving out any that is empty in all records."""
         if not self.records:
             return {head: [row[k] for row in self.rows] for k, head in enumerate(self.heads)}
-        names = dict.fromkeys(name for own in self.records for name in own)
-        columns = {name: [own.get(name) for own in self.records] for name in names}
-        return {name: own for name, own in columns.items() if any(v is not None for v in own)}
+        names = dict.fromkeys(name for record in self.records for name in record)
+        columns = {name: [record.get(name) for record in self.records] for name in names}
+        return {name: cells for name, cells in columns.items() if any(v is not None for v in cells)}
 
 
 class Bars(NamedTuple):
@@ -59,13 +59,16 @@ class Branch(NamedTuple):
 
 
 class Predictor(msgspec.Struct, frozen=True, kw_only=True):
-    """Its fields are stored at the top level of the model file. Only `scores` must be written."""
+    """The part of a model that predicts. A subclass need only write `scores`.
+
+    Its fields are stored at the top level of the model file.
+    """
 
     schema: Schema
     predicts: ClassVar[bool] = True  # else its tables and figures are the result
 
     def scores(self, table: Table | Matrix, study: Study, warn: Warn) -> Floats:
-        """A row for each of the table's, and a column for each output.
+        """Return the scores, with a row for each of the table's and a column for each output.
 
         There is one output for each class, or just one for a number or for two classes, which is
         above 0 for the second. An outlier's is below 0.
@@ -73,37 +76,43 @@ class Predictor(msgspec.Struct, frozen=True, kw_only=True):
         raise NotImplementedError
 
     def tables(self, model: "ModelRecord") -> list[ResultTable]:
-        """For `show` and the report."""
+        """Return the tables that `show` and the report lay out."""
         return []
 
     def figures(self, model: "ModelRecord") -> dict[str, Any]:
-        """For `show --json`."""
+        """Return the figures that `show --json` prints."""
         return {}
 
     def bars(self, model: "ModelRecord") -> Bars | None:
         return None
 
     def outline(self) -> list[Branch]:
-        """Of a model that is one tree, for the report to draw."""
+        """List the branches for the report to draw, if the model is one tree."""
         return []
 
     def reordered(self, order: Indices) -> Self:
-        """For a classifier: with its scores for the classes in this order."""
+        """Return this classifier with its scores for the classes in this order."""
         raise NotImplementedError
 
     def graph(self) -> Graph:
-        """The scores as an expression, which ONNX and SQL both render."""
+        """Return the scores as an expression, which ONNX and SQL both render."""
         if not self.predicts:
             raise InputError(NO_PREDICTIONS)
         raise InputError("This kind of model cannot be exported. Use `unpooled predict`.")
 
     def stored(self) -> dict[str, Any]:
-        """Plain values. Raises ValueError, with the reason, if they could not be loaded again."""
+        """Return plain values to store.
+
+        Raises ValueError, with the reason, if they would not load.
+        """
         return dict(msgspec.to_builtins(self))
 
     @classmethod
     def load(cls, content: Mapping[str, Any]) -> Self:
-        """Raises ValueError or msgspec's ValidationError if the content is damaged."""
+        """Rebuild it from stored values.
+
+        Raises ValueError or ValidationError if they are damaged.
+        """
         return msgspec.convert(content, cls)
 
 

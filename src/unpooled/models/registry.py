@@ -44,7 +44,7 @@ def family_of(study: Study) -> Family[Any]:
 
 
 def all_options() -> dict[str, Option]:
-    """Those of every family. One that several share has the first one's help and default."""
+    """Collect every family's options. A shared one has the first family's help and default."""
     options: dict[str, Option] = {}
     for family in FAMILIES.values():
         options |= {k: v for k, v in options_of(family.Options).items() if k not in options}
@@ -66,8 +66,8 @@ def make_study(given: Mapping[str, Any], trained: bool = False, alone: bool = Fa
     if not (isinstance(model, str) and model in FAMILIES):
         raise InputError(f"--model must be one of {', '.join(FAMILIES)}, not {model!r}.")
     family = FAMILIES[model]
-    own = {name: value for name, value in given.items() if name in options_of(family.Options)}
-    study: Study = family.make_study(own, trained)
+    of_family = {name: value for name, value in given.items() if name in options_of(family.Options)}
+    study: Study = family.make_study(of_family, trained)
     for name in (name for name in reversed(known) if name in given):
         if not _has(family, name):
             models = [other.name for other in FAMILIES.values() if _has(other, name)]
@@ -75,7 +75,7 @@ def make_study(given: Mapping[str, Any], trained: bool = False, alone: bool = Fa
         if not study.fits(name):
             raise _misfit(known[name], known[name].about.only[1])
     if alone and study.privacy.uses_engine and not study.vertical:
-        study = family.alone(family.make_study(own | {"privacy": Privacy.BASIC}, trained))
+        study = family.alone(family.make_study(of_family | {"privacy": Privacy.BASIC}, trained))
     for conflict in family.conflicts(study):
         raise InputError(conflict)
     return study

@@ -53,26 +53,29 @@ class AgreedTable(NamedTuple):
 
     schema: Schema
     form: str  # of every party's table, as `ColumnList` has it
-    own: PartyTable
+    local: PartyTable
     held_out: PartyTable | None = None
     row_length: float | None = None  # under noise, of the longer rows of a sparse table
 
 
-async def agree(party: Party[Any], own: PartyTable) -> AgreedTable:
-    headers = await agree_on_columns(party, own)
-    return AgreedTable(await _agree_on_names(party, own, headers), headers[party.first].form, own)
+async def agree(party: Party[Any], party_table: PartyTable) -> AgreedTable:
+    headers = await agree_on_columns(party, party_table)
+    return AgreedTable(
+        await _agree_on_names(party, party_table, headers), headers[party.first].form, party_table
+    )
 
 
 async def agree_on_columns(party: Party[Any], party_table: PartyTable) -> dict[str, ColumnList]:
     scope, columns_here = party.opening, column_list_of(party_table, party.study)
-    own = scope.release("header", ColumnList, lambda: ColumnNames(columns_here))
-    assert own is not None
-    kinds = zip(own.names, own.kinds, strict=True) if own.kinds else ()
-    columns = ", ".join(f"{name} ({kind})" for name, kind in kinds) or ", ".join(own.names)
-    unnamed = f"{own.form}, {own.width} wide{', using index 0' if own.uses_zero else ''}"
-    about = f"the columns: {columns or (unnamed if own.width else own.form)}{own.labels_in_words}"
+    local = scope.release("header", ColumnList, lambda: ColumnNames(columns_here))
+    assert local is not None
+    kinds = zip(local.names, local.kinds, strict=True) if local.kinds else ()
+    columns = ", ".join(f"{name} ({kind})" for name, kind in kinds) or ", ".join(local.names)
+    unnamed = f"{local.form}, {local.width} wide{', using index 0' if local.uses_zero else ''}"
+    columns = columns or (unnamed if local.width else local.form)
+    about = f"the columns: {columns}{local.labels_in_words}"
     headers = dict(
-        zip(party.names, await scope.exchange("header", ColumnList, own, about), strict=True)
+        zip(party.names, await scope.exchange("header", ColumnList, local, about), strict=True)
     )
     match_columns(headers, party.study)
     return headers
@@ -84,20 +87,20 @@ async def _agree_on_names(
     study, first = party.study, headers[party.first]
     study = with_party_levels(study, party.names) if first.named_party else study
     kinds = joint_kinds(headers, party.listener.warn) if first.form == "table" else {}
-    own = party.opening.release(
+    held = party.opening.release(
         "names", Names, lambda: LevelNames(names_held(party, study, party_table, kinds))
     )
-    assert own is not None
-    told = await party.opening.exchange("names", Names, own, names_in_words(own))
+    assert held is not None
+    told = await party.opening.exchange("names", Names, held, names_in_words(held))
     return joint_schema(party, study, headers, kinds, told)
 
 
-def names_in_words(own: Names) -> str:
+def names_in_words(held: Names) -> str:
     about = "; ".join(
         f"{name}: {', '.join([*named.spellings, *['(missing)'] * named.missing]) or 'none'}"
-        for name, named in [("classes", own.classes), *own.levels.items()]
+        for name, named in [("classes", held.classes), *held.levels.items()]
     )
-    tested = "; and which of the levels in --where it holds" if own.tested else ""
+    tested = "; and which of the levels in --where it holds" if held.tested else ""
     return f"the names of {about}{tested}"
 
 
@@ -108,10 +111,10 @@ def joint_schema(
     kinds: dict[str, Kind],
     told: list[Names],
 ) -> Schema:
-    """From what every party has said, in the order of the ring."""
-    warn, first, own = party.listener.warn, headers[party.first], told[party.index]
+    """Build the schema from what every party has `told`, in the order of the ring."""
+    warn, first, local = party.listener.warn, headers[party.first], told[party.index]
     for name, theirs in zip(party.names, told, strict=True):
-        if theirs.levels.keys() != own.levels.keys() or len(theirs.tested) != len(own.tested):
+        if theirs.levels.keys() != local.levels.keys() or len(theirs.tested) != len(local.tested):
             raise malformed(name)
     check_tested_levels(study, [names.tested for names in told])
 
@@ -119,12 +122,14 @@ def joint_schema(
         return dict(zip(party.names, map(pick, told), strict=True))
 
     def feature(name: str) -> Feature:
-        if name not in own.levels:
+        if name not in local.levels:
             date = kinds[name] == "date"
             return Number(name=name, date=date, bounds=declared(study.bounds, name))
         return join_levels(name, each(lambda names: names.levels[name]), warn)
 
-    event = joint_event(first.label, {name: own.event for name, own in headers.items()}, study)
+    event = joint_event(
+        first.label, {name: header.event for name, header in headers.items()}, study
+    )
     if study.classifies:
         label = join_classes(first.label, each(lambda names: names.classes), study, warn, event)
     else:

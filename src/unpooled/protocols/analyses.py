@@ -85,7 +85,7 @@ class AnalysisLink(Link):
 
 
 class TitledListener(Listener):
-    """Says which analysis is speaking."""
+    """A listener that puts the name of its analysis before each message."""
 
     def __init__(self, listener: Listener, name: str) -> None:
         self._listener, self._title = listener, f"{name}: "
@@ -104,15 +104,22 @@ class TitledListener(Listener):
 
 
 def party_for(party: Party[Any], name: str, study: Study) -> Party[Any]:
-    """This party in its next analysis, with a gate and rounds of its own."""
+    """Set this party up for its next analysis, with a gate and rounds of its own."""
     first_round = (len(party.analyses) + 1) * ROUNDS_EACH
     link = AnalysisLink(party.link, first_round, party.names)
     listener = TitledListener(party.listener, name)
-    own = Party(party.names, study, link, listener, party.helper, first_round)
-    own.title, own.calls, own.executor = f"{name}: ", party.calls, party.executor
-    own.looks_locally, own.shares_a_terminal = party.looks_locally, party.shares_a_terminal
-    party.analyses.append(own)
-    return own
+    in_analysis = Party(party.names, study, link, listener, party.helper, first_round)
+    in_analysis.title, in_analysis.calls, in_analysis.executor = (
+        f"{name}: ",
+        party.calls,
+        party.executor,
+    )
+    in_analysis.looks_locally, in_analysis.shares_a_terminal = (
+        party.looks_locally,
+        party.shares_a_terminal,
+    )
+    party.analyses.append(in_analysis)
+    return in_analysis
 
 
 def give_up(party: Party[Any], origin: str) -> None:
@@ -125,7 +132,7 @@ def give_up(party: Party[Any], origin: str) -> None:
 def side_by_side(
     parts: Mapping[str, Coroutine[Any, Any, T]],
 ) -> Generator[list[Slot], None, dict[str, T]]:
-    """Take each as far as it can go before waiting for any. None may have a role in a job."""
+    """Run each protocol as far as it can go before waiting. None may have a role in a job."""
     pending, results = dict(parts), {}
     try:
         while pending:

@@ -16,7 +16,7 @@ T = TypeVar("T")
 async def checkpointed(
     party: Party[Any], kind: type[T], stretch: Coroutine[Any, Any, T]
 ) -> tuple[T, bool]:
-    """Its result, and whether that came from the journal, so that the stretch did not run."""
+    """Return the stretch's result, and whether it came from the journal instead of a run."""
     # In the round that is ending, so that the rounds of the stretch follow on from it.
     scope, stored = party.latest, tuple[kind, int, int]  # type: ignore[valid-type]
     if (recalled := party.link.recall(scope.slot("checkpoint"), stored)) is not None:

@@ -21,33 +21,37 @@ _Hashes = dict[str, tuple[str, bytes]]  # by analysis: a party that lacks it, or
 
 
 async def confirm(party: Party[Any], model_file: bytes) -> None:
-    own = _hash(model_file)
+    digest = _hash(model_file)
     # In round 0, where the checks for a second journal find it without knowing the last round.
-    told = await party.opening.exchange("confirm", bytes, own, "a hash of the final model")
-    if set(told) != {own}:
+    told = await party.opening.exchange("confirm", bytes, digest, "a hash of the final model")
+    if set(told) != {digest}:
         raise Diverged("model", party.name)
 
 
 async def confirm_each(party: Party[Any], files: Mapping[str, bytes | None]) -> dict[str, str]:
-    """Gives the analyses that do not stand, each with a party that has no result of it."""
+    """Compare hashes of the results; return each analysis that failed, with a party that lacks
+    it.
+    """
     scope, about = party.opening, "a hash of each result"
-    own = {name: ("", _hash(file)) if file else (party.name, b"") for name, file in files.items()}
+    local = {name: ("", _hash(file)) if file else (party.name, b"") for name, file in files.items()}
     senders = [party.first]
     if party.name in party.online:
         senders = [name for name in party.online if name != party.name]
-        scope.send(senders, "confirm", own, about)
-    told = [own, *await party.link.receive([scope.slot("confirm", n) for n in senders], _Hashes)]
+        scope.send(senders, "confirm", local, about)
+    told = [local, *await party.link.receive([scope.slot("confirm", n) for n in senders], _Hashes)]
     for sender, theirs in zip(senders, told[1:], strict=True):
-        if theirs.keys() != own.keys() or {n for n, _ in theirs.values()} - {"", *party.names}:
+        if theirs.keys() != local.keys() or {n for n, _ in theirs.values()} - {"", *party.names}:
             raise malformed(sender)
-    if any(len({hashes[name][1] for hashes in told} - {b""}) > 1 for name in own):
+    if any(len({hashes[name][1] for hashes in told} - {b""}) > 1 for name in local):
         raise Diverged("model", party.name)
-    standing = {name: max(hashes[name] for hashes in told) for name in own}
+    standing = {name: max(hashes[name] for hashes in told) for name in local}
     if party.leads:
         scope.send([n for n in party.others if n not in party.online], "confirm", standing, about)
     return {name: lacking for name, (lacking, _) in standing.items() if lacking}
 
 
 def _hash(model_file: bytes) -> bytes:
-    """Of the values: two versions of a library may write one number in two ways."""
+    """Hash a model file's values, since two versions of a library may write a number
+    differently.
+    """
     return hashlib.sha256(json.dumps(json.loads(model_file)).encode()).digest()

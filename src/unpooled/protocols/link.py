@@ -35,7 +35,10 @@ class Link(ABC):
         self.name = name
 
     def send(self, recipients: Sequence[str], slot: Slot, message: object, about: str) -> None:
-        """`about` says in plain words what the message is, for the party's log."""
+        """Encode and send a message.
+
+        `about` says in plain words what it is, for the party's log.
+        """
         if recipients:
             self._post(recipients, slot, codec.encode(message), about)
 
@@ -55,11 +58,11 @@ class Link(ABC):
         """Compute a value once. After a restart, give the stored one instead."""
 
     def recall(self, slot: Slot, kind: type[T]) -> T | None:
-        """What was recorded before a restart, if anything."""
+        """Return what was recorded before a restart, if anything."""
         return None
 
     def observe(self, slot: Slot, value: object) -> None:  # noqa: B027
-        """A value that this party has seen and need not store. Only the audit keeps it."""
+        """Note a value that this party has seen and need not store. Only the audit keeps it."""
 
     @abstractmethod
     def _post(self, recipients: Sequence[str], slot: Slot, content: bytes, about: str) -> None: ...
@@ -72,7 +75,7 @@ class Link(ABC):
 
 
 class Unlinked(Link):
-    """For a protocol that one party runs by itself."""
+    """The link of a party that runs a protocol by itself."""
 
     def record(self, slot: Slot, kind: type[T], compute: Callable[[], T]) -> T:
         return compute()

@@ -64,12 +64,12 @@ async def gather(
     if not party.others:
         return Gathered(values)
     slot = scope.slot(tag)
-    own = Term(None if values is None else party.masks.hide(values, f"{slot.round}/{slot.tag}"))
+    local = Term(None if values is None else party.masks.hide(values, f"{slot.round}/{slot.tag}"))
     if not party.leads:
         said = "a refusal by the guard" if values is None else f"{about}, masked"
-        scope.send([party.first], tag, own, said)
+        scope.send([party.first], tag, local, said)
         return Gathered(None)
-    terms = [own, *await scope.receive_from_others(tag, Term)]
+    terms = [local, *await scope.receive_from_others(tag, Term)]
     sent = {name: t.masked for name, t in zip(party.names, terms, strict=True) if t.masked}
     if values is None or len(sent) < len(terms):
         return Gathered(None, tuple(name for name in party.names if name not in sent))
@@ -92,8 +92,10 @@ async def masked_sum(
 async def gather_integers(
     scope: Scope, tag: str, compute: Callable[[], Integers], about: str
 ) -> Integers | None:
-    """The same as `gather` in 64 bits, and flat. Whole numbers come out the same after a restart,
-    so they are not recorded."""
+    """Add up whole numbers from every party in 64 bits. Only the first party gets the flat total.
+
+    Whole numbers come out the same after a restart, so they are not recorded.
+    """
     party, values, slot = scope.party, compute().reshape(-1), scope.slot(tag)
     party.gate.check_kind(Histograms(values))
     party.has_released = True

@@ -17,7 +17,7 @@ S = TypeVar("S", bound=Study)
 
 
 class Member(Generic[S]):
-    """This is the part of a `Party` that a round may use. It cannot begin another round."""
+    """The part of a `Party` that a round may use. It cannot begin another round."""
 
     masks: Masks  # set by masked_sum.share_masks
     title = ""  # of an analysis in a study file; it goes before each entry in the log
@@ -37,7 +37,7 @@ class Member(Generic[S]):
 
     @property
     def roles(self) -> tuple[str, ...]:
-        """Those who run the secure engine, its leader first."""
+        """The names of those who run the secure engine, its leader first."""
         return self.study.roles(self.names, self.helper)
 
     @property
@@ -47,7 +47,7 @@ class Member(Generic[S]):
         return tuple(name for name in roles if name != self.helper)
 
     def joint_noise(self, cost: Cost) -> float:
-        """The standard deviation of the noise in a sum over all parties."""
+        """Return the standard deviation of the noise in a sum over all parties."""
         assert isinstance(self.gate, NoiseGate)
         return self.gate.sigma(cost) * math.sqrt(len(self.names))
 

@@ -36,7 +36,7 @@ from unpooled.tables.table import Matrix
 from unpooled.text import listed
 
 _TEXTS_SHARE, _BOUNDS_SHARE = 0.08, 0.07
-_CURE = "Declare it with --levels, or --bounds for a number, or raise --dp-epsilon."
+_ADVICE = "Declare it with --levels, or --bounds for a number, or raise --dp-epsilon."
 
 Bounds = tuple[float, float]
 
@@ -47,13 +47,13 @@ class _Found:
     bounds: dict[str, Bounds]
 
 
-async def agree_with_noise(party: Party[Any], own: PartyTable) -> AgreedTable:
-    first = (await agree_on_columns(party, own))[party.first]
-    texts = await _survey_texts(party, own, first)
-    found = _Found(texts, await _survey_bounds(party, own, first, texts))
+async def agree_with_noise(party: Party[Any], party_table: PartyTable) -> AgreedTable:
+    first = (await agree_on_columns(party, party_table))[party.first]
+    texts = await _survey_texts(party, party_table, first)
+    found = _Found(texts, await _survey_bounds(party, party_table, first, texts))
     schema = Schema(features=_features(party, first, found), label=_label(party, first, found))
     longest = found.bounds["row length"][1] if first.form != "table" else None
-    return AgreedTable(schema, first.form, own, row_length=longest)
+    return AgreedTable(schema, first.form, party_table, row_length=longest)
 
 
 async def _survey_texts(
@@ -73,10 +73,10 @@ async def _survey_texts(
             counts |= {f"{place}:{text}": n for text, n in survey.texts(column).items()}
         return LevelNames(counts, cost=Cost("levels", math.sqrt(len(names)), _TEXTS_SHARE))
 
-    own = sorted(party.opening.release("names", dict[str, int], count) or ())
-    shown = ", ".join(text.partition(":")[2] for text in own) or "none"
+    named = sorted(party.opening.release("names", dict[str, int], count) or ())
+    shown = ", ".join(text.partition(":")[2] for text in named) or "none"
     told = await party.opening.exchange(
-        "names", list[str], own, f"levels that passed the noise: {shown}"
+        "names", list[str], named, f"levels that passed the noise: {shown}"
     )
     return {
         name: survey.levels_among(
@@ -156,8 +156,8 @@ def _features(party: Party[Any], first: ColumnList, found: _Found) -> tuple[Feat
     if lost := [name for name in first.names if name not in kept]:
         said = f"No level or range stood clear of the noise in {listed(lost)}"
         if not features:
-            raise PrivacyError(f"{said}. {_CURE}")
-        party.listener.warn(f"{said}, so each was left out. {_CURE}")
+            raise PrivacyError(f"{said}. {_ADVICE}")
+        party.listener.warn(f"{said}, so each was left out. {_ADVICE}")
     return tuple(features)
 
 
@@ -167,7 +167,7 @@ def _label(party: Party[Any], first: ColumnList, found: _Found) -> Label:
         return Label(name=study.label)
     if study.regresses:
         if name not in found.bounds:
-            raise PrivacyError(f"The label's range did not stand clear of the noise. {_CURE}")
+            raise PrivacyError(f"The label's range did not stand clear of the noise. {_ADVICE}")
         return Label(name=name, bounds=found.bounds[name])
     given = declared(study.levels, name)
     told = {party.first: NamedLevels.of(given)} if given else found.texts.get(name, {})

@@ -40,7 +40,10 @@ class Party(Member[S]):
         helper: str | None = None,
         first_round: int = 0,
     ) -> None:
-        """`names` are those that hold tables. A `helper` holds none, and only deals."""
+        """Set up a party among `names`, which hold tables.
+
+        A `helper` holds none, and only deals.
+        """
         super().__init__(names, study, link, listener, helper)
         self.calls = Calls()
         self.opening = self.latest = Scope(self, first_round)  # agreement is in that round
@@ -48,14 +51,14 @@ class Party(Member[S]):
         self.analyses: list[Party[Any]] = []  # this party in each of a study file's
 
     def next_round(self, name: str = "") -> Scope:
-        """`name` goes before each of the round's tags."""
+        """Begin the next round. `name` goes before each of its tags."""
         if self.title and not (self.latest.round + 1) % ROUNDS_EACH:
             raise InputError(f"It has taken {ROUNDS_EACH:,} rounds. Lower max_rounds.")
         self.latest = Scope(self, self.latest.round + 1, name)
         return self.latest
 
     def rounds(self) -> Iterator[tuple[int, Scope]]:
-        """As many further rounds as a loop takes, numbered from 1."""
+        """Yield as many further rounds as a loop takes, numbered from 1."""
         return ((number, self.next_round()) for number in itertools.count(1))
 
     def report(self, progress: Progress) -> None:

@@ -21,7 +21,7 @@ class SlotReused(RuntimeError):
 
 
 class Scope:
-    """A party hands these out. Within one, each tag is sent once and recorded once."""
+    """One round's messages and records. Within it, each tag is sent once and recorded once."""
 
     def __init__(self, party: Member[Any], round_: int, name: str = "") -> None:
         self.party, self.round, self._prefix = party, round_, f"{name}-" if name else ""
@@ -36,7 +36,7 @@ class Scope:
         return self.party.link.record(self.slot(tag), kind, compute)
 
     def send(self, recipients: Sequence[str], tag: str, message: object, about: str) -> None:
-        """`about` says in plain words what the message is, for the party's log."""
+        """Send a message. `about` says in plain words what it is, for the party's log."""
         self._use(tag, recipients)
         self.party.link.send(recipients, self.slot(tag), message, self.party.title + about)
 
@@ -46,15 +46,15 @@ class Scope:
     async def receive_from_others(self, tag: str, kind: type[T]) -> list[T]:
         return await self.party.link.receive([self.slot(tag, n) for n in self.party.others], kind)
 
-    async def exchange(self, tag: str, kind: type[T], own: T, about: str) -> list[T]:
-        """Tell everyone `own`, and get what each party told, in the order of the ring."""
-        self.send(self.party.others, tag, own, about)
+    async def exchange(self, tag: str, kind: type[T], message: T, about: str) -> list[T]:
+        """Tell everyone `message`, and get what each party told, in the order of the ring."""
+        self.send(self.party.others, tag, message, about)
         told = await self.receive_from_others(tag, kind)
-        told.insert(self.party.index, own)
+        told.insert(self.party.index, message)
         return told
 
     async def announce(self, tag: str, kind: type[T], decided: T | None, about: str) -> T:
-        """Everyone gets what the first party has `decided`; the others pass None."""
+        """Give everyone what the first party has `decided`; the others pass None."""
         if not self.party.leads:
             return await self.receive(self.party.first, tag, kind)
         message = self.record(tag, kind, lambda: cast(T, decided))
@@ -90,7 +90,7 @@ def _any_of(kinds: tuple[Any, ...], value: Any) -> Any:
 
 
 def _lean(release: Release[T]) -> Release[T]:
-    """Very many row weights are cheaper to work out again after a restart than to record."""
+    """Drop very many row weights, which are cheaper to recompute after a restart than to record."""
     weights = getattr(release, "row_weights", None)
     if weights is None or weights.size <= MOST_RECORDED:
         return release

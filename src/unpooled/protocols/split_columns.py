@@ -74,13 +74,13 @@ async def join_columns(party: Party[Any], keyed: KeyedTable) -> Joined:
 async def _agree_on_columns(party: Party[Any], keyed: KeyedTable) -> tuple[str, int]:
     """Return the label's holder, and the fewest ids that a party has."""
     study, names = party.study, keyed.party_table.names
-    mine = _Offer(names, keyed.study.label is not None, len(keyed.ids), keyed.found)
-    own = party.opening.release("header", _Offer, lambda: ColumnNames(mine))
+    offer = _Offer(names, keyed.study.label is not None, len(keyed.ids), keyed.found)
+    released = party.opening.release("header", _Offer, lambda: ColumnNames(offer))
     about = f"the number of ids, and the columns: {', '.join(names)}"
     told = dict(
         zip(
             party.names,
-            await party.opening.exchange("header", _Offer, own or mine, about),
+            await party.opening.exchange("header", _Offer, released or offer, about),
             strict=True,
         )
     )
@@ -139,12 +139,12 @@ async def _choose_scored(party: Party[Any], aligned: PartyTable, holder: str) ->
     return scored
 
 
-async def _agree_on_schema(party: Party[Any], own: Schema, holder: str) -> tuple[Schema, slice]:
+async def _agree_on_schema(party: Party[Any], local: Schema, holder: str) -> tuple[Schema, slice]:
     """Return the schema of all columns, and where this party's lie in it."""
-    sent = party.latest.release("schema", Schema, lambda: SplitColumns(own))
+    sent = party.latest.release("schema", Schema, lambda: SplitColumns(local))
     about = "the levels of this party's columns, and any classes"
-    told = await party.latest.exchange("schema", Schema, sent or own, about)
+    told = await party.latest.exchange("schema", Schema, sent or local, about)
     start = sum(schema.width for schema in told[: party.index])
     features = tuple(feature for schema in told for feature in schema.features)
     label = told[party.names.index(holder)].label
-    return Schema(features=features, label=label), slice(start, start + own.width)
+    return Schema(features=features, label=label), slice(start, start + local.width)

@@ -44,9 +44,9 @@ class _Analysis:
 
     def __init__(self, party: Party[Any], table: PartyTable, dictionary: Dictionary) -> None:
         out = choose_holdout(party, table.n_rows)
-        self.party, self.own, self.dictionary = party, table.keep(~out), dictionary
+        self.party, self.local, self.dictionary = party, table.keep(~out), dictionary
         self.held_out = table.keep(out) if party.study.holdout else None
-        self.header = in_its_terms(column_list_of(self.own, party.study), party.study, dictionary)
+        self.header = in_its_terms(column_list_of(self.local, party.study), party.study, dictionary)
         self.study = party.study
         if self.header.named_party:
             self.study = with_party_levels(party.study, party.names)
@@ -66,7 +66,7 @@ class _Analysis:
 
     def name_levels(self) -> None:
         try:
-            self.names = names_held(self.party, self.study, self.own, self.kinds)
+            self.names = names_held(self.party, self.study, self.local, self.kinds)
         except InputError as error:
             self.error = error
 
@@ -78,7 +78,7 @@ class _Analysis:
         else:
             names = list(_of_all(told).values())
             schema = joint_schema(self.party, self.study, self.headers, self.kinds, names)
-        return AgreedTable(schema, self.header.form, self.own, self.held_out)
+        return AgreedTable(schema, self.header.form, self.local, self.held_out)
 
 
 async def agree_on_all(
@@ -87,12 +87,15 @@ async def agree_on_all(
     tables: Mapping[str, PartyTable],
     dictionary: Dictionary,
 ) -> dict[str, Callable[[], AgreedTable]]:
-    """For each analysis that has a table here, a call that gives it as agreed or raises why not."""
+    """Agree on every analysis with a table here.
+
+    Return for each a call that gives it, or raises.
+    """
     if not party.study.privacy.uses_engine:
         await share_masks(party)
-        for own in parties.values():
-            own.masks = party.masks
-    analyses = {name: _Analysis(parties[name], own, dictionary) for name, own in tables.items()}
+        for in_analysis in parties.values():
+            in_analysis.masks = party.masks
+    analyses = {name: _Analysis(parties[name], table, dictionary) for name, table in tables.items()}
 
     def must_hear(name: str, headers: _Headers) -> bool:
         settled = (
@@ -100,25 +103,29 @@ async def agree_on_all(
         )
         return name in party.online or not all(settled)
 
-    lists = {name: own.header for name, own in analyses.items()}
-    mine = party.opening.release("header", _Headers, lambda: ColumnNames(lists)) or {}
-    about = "; ".join(f"of {name}, {_in_words(own)}" for name, own in analyses.items())
-    headers = await _pooled(party, "header", _Headers, mine, f"the columns {about}", must_hear)
+    lists = {name: analysis.header for name, analysis in analyses.items()}
+    released = party.opening.release("header", _Headers, lambda: ColumnNames(lists)) or {}
+    about = "; ".join(f"of {name}, {_in_words(analysis)}" for name, analysis in analyses.items())
+    headers = await _pooled(party, "header", _Headers, released, f"the columns {about}", must_hear)
     for name, analysis in analyses.items() if headers else ():
-        analysis.hear_headers({sender: own.get(name) for sender, own in headers.items()})
+        analysis.hear_headers({sender: told.get(name) for sender, told in headers.items()})
 
     # A party that is here has the same list as every other, since all have heard the same.
-    unsettled = {k: own for k, own in analyses.items() if not (own.is_settled or own.error)}
+    unsettled = {
+        k: analysis
+        for k, analysis in analyses.items()
+        if not (analysis.is_settled or analysis.error)
+    }
     names: dict[str, _Names] = {}
     if unsettled:
         for analysis in unsettled.values():
             analysis.name_levels()
-        held = {name: own.names for name, own in unsettled.items() if own.names}
+        held = {name: analysis.names for name, analysis in unsettled.items() if analysis.names}
         held = party.opening.release("names", _Names, lambda: LevelNames(held)) or {}
-        about = "; ".join(f"for {name}, {names_in_words(own)}" for name, own in held.items())
+        about = "; ".join(f"for {name}, {names_in_words(levels)}" for name, levels in held.items())
         names = await _pooled(party, "names", _Names, held, about or "no names", lambda *_: True)
     return {
-        name: partial(analysis.table, {sender: own.get(name) for sender, own in names.items()})
+        name: partial(analysis.table, {sender: told.get(name) for sender, told in names.items()})
         for name, analysis in analyses.items()
     }
 
@@ -127,21 +134,21 @@ async def _pooled(
     party: Party[Any],
     tag: str,
     kind: Any,
-    own: dict[str, T],
+    local: dict[str, T],
     about: str,
     must_hear: Callable[[str, dict[str, T]], bool],
 ) -> dict[str, dict[str, T]]:
-    """What each party told of each analysis, by way of the first. Nothing, if it need not hear."""
+    """Exchange what each party says of each analysis through the first; {} if it need not hear."""
     scope = party.opening
     if party.leads:
         told = await scope.receive_from_others(tag, kind)
-        told.insert(party.index, own)
+        told.insert(party.index, local)
         pairs = zip(party.names, told, strict=True)
         hearers = [name for name, theirs in pairs if name != party.name and must_hear(name, theirs)]
         scope.send(hearers, tag, told, f"{about}; with what the others said of the same")
     else:
-        scope.send([party.first], tag, own, f"for all parties, {about}")
-        if not must_hear(party.name, own):
+        scope.send([party.first], tag, local, f"for all parties, {about}")
+        if not must_hear(party.name, local):
             return {}
         if len(told := await scope.receive(party.first, tag, list[kind])) != len(party.names):
             raise malformed(party.first)
@@ -154,10 +161,10 @@ def _is_settled(header: ColumnList, party: Party[Any], dictionary: Dictionary) -
 
 
 def _of_all(told: Mapping[str, T | None]) -> dict[str, T]:
-    for name, own in told.items():
-        if own is None:
+    for name, message in told.items():
+        if message is None:
             raise Abandoned(name)
-    return {name: own for name, own in told.items() if own is not None}
+    return {name: message for name, message in told.items() if message is not None}
 
 
 def _in_words(analysis: _Analysis) -> str:

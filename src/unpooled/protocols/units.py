@@ -44,8 +44,8 @@ UNIT_CHECKS = Opening(
 
 async def compare_units(party: Party[Any], table: AgreedTable, log_offset: bool) -> None:
     """Warn this party of each column that is far larger or smaller here than at most others."""
-    study, warn, source = party.study, party.listener.warn, table.own.table.source
-    columns = list(measured_columns(table.own, table.schema, study, log_offset))
+    study, warn, source = party.study, party.listener.warn, table.local.table.source
+    columns = list(measured_columns(table.local, table.schema, study, log_offset))
     if not (columns and party.others):
         return
     if study.privacy.adds_noise:

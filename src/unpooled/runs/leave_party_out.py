@@ -46,12 +46,12 @@ def study_for_refit(study: Study) -> Study:
 async def leave_each_out(party: Party[Any], table: AgreedTable) -> dict[str, Validation]:
     """Return, for each party that has rows enough, the metrics of the model made without it."""
     fewest, scope = FEWEST * party.study.min_count, party.next_round()
-    is_large = scope.release("large", bool, lambda: OwnMetrics(table.own.n_rows >= fewest))
+    is_large = scope.release("large", bool, lambda: OwnMetrics(table.local.n_rows >= fewest))
     large = await scope.exchange("large", bool, bool(is_large), f"whether it has {fewest} rows")
     found = {}
     for name in (name for name, enough in zip(party.names, large, strict=True) if enough):
-        rest = table.own.keep(np.full(table.own.n_rows, name != party.name))
-        predictor = await _refit(party, table._replace(own=rest)) if sum(large) > 1 else None
+        rest = table.local.keep(np.full(table.local.n_rows, name != party.name))
+        predictor = await _refit(party, table._replace(local=rest)) if sum(large) > 1 else None
         if predictor is not None:
             found[name] = await _measured_by(name, party, table, predictor)
     if skipped := [name for name in party.names if name not in found]:
@@ -84,8 +84,8 @@ async def _measured_by(
         return await scope.receive(name, "travelled", Validation)
 
     def measure() -> OwnMetrics[Validation]:
-        scores = predictor.scores(table.own.table, study, lambda text: None)
-        truth = family.truth(table.own, predictor.schema, study)
+        scores = predictor.scores(table.local.table, study, lambda text: None)
+        truth = family.truth(table.local, predictor.schema, study)
         metrics = family.measure(scores, truth, predictor.schema)
         outcomes = truth[:, 1] if study.duration else truth if study.classifies else np.zeros(0)
         counts = np.unique(outcomes, return_counts=True)[1]

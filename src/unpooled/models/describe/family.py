@@ -26,7 +26,7 @@ class Describe(Family[DescribeStudy]):
         return await describe(party, table)
 
     def make_study(self, given: Mapping[str, Any], trained: bool = False) -> DescribeStudy:
-        """The groups are agreed on as any other column of levels."""
+        """Make the study, in which the column of --by is agreed on like any other category."""
         study, changes = super().make_study(given, trained), {}
         if study.by is not None and not among(study.categorical, study.by):
             changes["categorical"] = (*study.categorical, study.by)

@@ -10,7 +10,7 @@ from unpooled.arrays import Floats, Indices
 from unpooled.errors import InputError
 from unpooled.evidence import Training
 from unpooled.models.describe.options import MAX_CELLS, MAX_GROUPS, MAX_SUMMARIES, DescribeStudy
-from unpooled.models.describe.protocol import OwnRows, Summary, summarise
+from unpooled.models.describe.protocol import LocalRows, Summary, summarise
 from unpooled.models.describe.table import Description, Group, Line
 from unpooled.models.family import FittedModel
 from unpooled.protocols.agreement import AgreedTable
@@ -29,15 +29,15 @@ _DIGITS, _FINEST = 6, 1e-9  # of a spread; and the least spread, as a share of t
 
 async def describe(party: Party[DescribeStudy], table: AgreedTable) -> FittedModel:
     study, schema = party.study, with_every_level(table.schema)
-    values, every = ordinal(table.own.table, schema, party.listener.warn), columns_of(schema)
-    check_range(values, [own.name for own in every], table.own.table.source)
-    is_group = np.array([among(study.grouping, own.name) for own in every])
-    columns = [own for own, grouping in zip(every, is_group, strict=True) if not grouping]
+    values, every = ordinal(table.local.table, schema, party.listener.warn), columns_of(schema)
+    check_range(values, [column.name for column in every], table.local.table.source)
+    is_group = np.array([among(study.grouping, column.name) for column in every])
+    columns = [column for column, grouping in zip(every, is_group, strict=True) if not grouping]
     if not columns:
         raise InputError("There is no column to describe besides that of --by. Name some.")
 
     names, groups = [""], np.zeros(len(values), np.intp)
-    if table.own.named_party and among(study.grouping, PARTY):
+    if table.local.named_party and among(study.grouping, PARTY):
         names, groups = list(party.names), groups + party.index
     elif study.by is not None:
         by = every[int(is_group.argmax())]
@@ -47,18 +47,18 @@ async def describe(party: Party[DescribeStudy], table: AgreedTable) -> FittedMod
     levels, places = zip(
         *(_places(c, values[:, k], study) for k, c in enumerate(columns)), strict=True
     )
-    numbers = [k for k, own in enumerate(columns) if isinstance(own, Number)]
-    ranges = [own.bounds for own in columns if isinstance(own, Number)]
+    numbers = [k for k, column in enumerate(columns) if isinstance(column, Number)]
+    ranges = [column.bounds for column in columns if isinstance(column, Number)]
     counts = list(map(len, levels))
     _check_size(len(names), len(numbers), sum(counts))
 
-    own = OwnRows(groups, len(names), list(places), counts, values[:, numbers], numbers, ranges)
-    summary = await summarise(party, own)
+    rows = LocalRows(groups, len(names), list(places), counts, values[:, numbers], numbers, ranges)
+    summary = await summarise(party, rows)
     if summary is None:
-        cure = "Widen --where" if study.where else "Add rows"
+        remedy = "Widen --where" if study.where else "Add rows"
         raise InputError(
             f"The parties have under {counted(study.min_count, 'row')} in all, too few to "
-            f"describe. {cure}, or lower --min-count."
+            f"describe. {remedy}, or lower --min-count."
         )
     titles = {0: None} | {
         k: name for k, name in enumerate(names, 1) if study.by and summary.sizes[k]
@@ -74,11 +74,11 @@ async def describe(party: Party[DescribeStudy], table: AgreedTable) -> FittedMod
 def _places(
     column: Number | Category, cells: Floats, study: DescribeStudy
 ) -> tuple[list[str], Indices]:
-    """A column's levels in their declared order, and each row's place. Missing comes last."""
+    """Return a column's levels in declared order, missing last, and each row's place in them."""
     if isinstance(column, Number):
         return ["", MISSING_LEVEL], np.isnan(cells).astype(np.intp)
     match = matcher(column.yes_no)
-    given = [match(level_key(own)) for own in declared(study.levels, column.name) or ()]
+    given = [match(level_key(level)) for level in declared(study.levels, column.name) or ()]
     order = np.argsort([[*given, key].index(key) for key in column.keys], kind="stable")
     places = np.append(order.argsort(), [len(order), len(order) + 1])
     names = [*(column.levels[k] for k in order), OTHER_LEVEL, MISSING_LEVEL]
@@ -94,7 +94,7 @@ def _check_size(groups: int, numbers: int, levels: int) -> None:
 
 
 def _figures(summary: Summary) -> dict[tuple[int, int], dict[str, Any]]:
-    """By number and place of the group."""
+    """Collect the rounded means, spreads and quartiles, keyed by number and group."""
     detail, found = np.array(summary.detail), dict[tuple[int, int], dict[str, Any]]()
     if summary.moments is not None:
         for at, (mean, variance) in zip(
@@ -110,9 +110,9 @@ def _figures(summary: Summary) -> dict[tuple[int, int], dict[str, Any]]:
         for at, (q1, median, q3, step) in zip(
             np.argwhere(detail > 1).tolist(), summary.quartiles.tolist(), strict=True
         ):
-            own = found[at[0], at[1]]
-            own |= {"median": median, "grid": step}
-            own |= {"q1": q1, "q3": q3} if detail[at[0], at[1]] > 2 else {}
+            figures = found[at[0], at[1]]
+            figures |= {"median": median, "grid": step}
+            figures |= {"q1": q1, "q3": q3} if detail[at[0], at[1]] > 2 else {}
     return found
 
 
@@ -126,15 +126,15 @@ def _lines(
     parts, number = np.split(summary.counts, np.cumsum(list(map(len, levels)))), -1
     for column, names, counts in zip(columns, levels, parts, strict=False):
         number += (is_number := isinstance(column, Number))
-        for level, own in zip(names[:-1], counts, strict=False):
-            if level == OTHER_LEVEL and own[0] == 0 and len(names) > 2:
+        for level, by_group in zip(names[:-1], counts, strict=False):
+            if level == OTHER_LEVEL and by_group[0] == 0 and len(names) > 2:
                 continue
             for place, group in titles.items():
                 yield Line(
                     column=column.name,
                     level=None if is_number else level,
                     group=group,
-                    n=_whole(own[place]),
+                    n=_whole(by_group[place]),
                     missing=_whole(counts[-1, place]),
                     **(figures.get((number, place), {}) if is_number else {}),
                 )

@@ -43,7 +43,7 @@ from unpooled.stats.numbers import (
 _REACH = 2.0  # standard deviations; by Cantelli's inequality no quartile lies further out
 
 
-class OwnRows(NamedTuple):
+class LocalRows(NamedTuple):
     groups: Indices  # each row's
     group_count: int
     levels: list[Indices]  # for each column, each row's place; a number is present or missing
@@ -57,7 +57,7 @@ class OwnRows(NamedTuple):
 
 
 class Summary(msgspec.Struct, frozen=True):
-    """The last axis has all rows, and then each group. A suppressed count is -1."""
+    """The opened figures. The last axis has all rows, then each group; a suppressed count is -1."""
 
     sizes: Floats
     counts: Floats  # by level, for one column after another
@@ -119,7 +119,7 @@ class Summarise(Step, frozen=True, kw_only=True):
         return Findings(figures, summary)
 
 
-async def summarise(party: Party[DescribeStudy], rows: OwnRows) -> Summary | None:
+async def summarise(party: Party[DescribeStudy], rows: LocalRows) -> Summary | None:
     groups = rows.by_group()
     parts = (rows.numbers, *groups)
     samples = [sample for k in range(len(rows.ranges)) for sample in _sorted_samples(groups, k)]
@@ -174,7 +174,7 @@ async def _search_quartiles(
     return [*found.values()]
 
 
-def _counts(rows: OwnRows, groups: list[Floats]) -> dict[str, Input]:
+def _counts(rows: LocalRows, groups: list[Floats]) -> dict[str, Input]:
     width = rows.group_count
     cells = [
         np.bincount(places * width + rows.groups, minlength=count * width).reshape(count, width)
@@ -191,7 +191,7 @@ def _counts(rows: OwnRows, groups: list[Floats]) -> dict[str, Input]:
 
 
 async def _moments(party: Party[DescribeStudy], figures: Floats) -> Floats:
-    """In the clear, by two masked sums. Only the first party learns the counts."""
+    """Pool the means and variances by two masked sums. Only the first party learns the counts."""
     scope, count, local = party.next_round(), figures[0], Moments(*figures)
 
     async def divided(tag: str, terms: Floats, less: int, about: str) -> Floats:

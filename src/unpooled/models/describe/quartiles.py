@@ -33,7 +33,7 @@ _REACH_STEPS = 4 * (_STEPS_IN_RANGE + 2)
 
 
 class Grid(NamedTuple):
-    """Its points are whole numbers of steps, and its edges lie halfway between them."""
+    """A grid whose points are whole numbers of steps, and whose edges lie halfway between them."""
 
     rung: int  # of its step, in the series 1, 2, 5, 10
     first: int
@@ -83,7 +83,7 @@ class Window(NamedTuple):
 
     @classmethod
     def over(cls, low: float, high: float) -> Self:
-        """Focus on 0, near which most values of a skewed column lie."""
+        """Make a window that focuses on 0, near which most values of a skewed column lie."""
         return cls(low, high, min(max(0.0, low), high))
 
     @property

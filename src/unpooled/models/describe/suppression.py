@@ -23,7 +23,7 @@ _BEYOND = 2**30  # any count
 
 
 class Groups(NamedTuple):
-    """The hidden groups count as one more, last, whose figures follow by subtraction."""
+    """Which groups are shown. The hidden ones count as one more, last, known by subtraction."""
 
     held: Flags  # whether any row is in it
     shown: Indices

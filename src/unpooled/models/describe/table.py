@@ -46,8 +46,8 @@ class Description(Predictor, frozen=True, kw_only=True):
     predicts: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        names = [own.group for own in self.groups]
-        if not names or [own.group for own in self.table] != names * (
+        names = [group.group for group in self.groups]
+        if not names or [line.group for line in self.table] != names * (
             len(self.table) // len(names)
         ):
             raise ValueError("its lines do not match its groups")
@@ -59,15 +59,15 @@ class Description(Predictor, frozen=True, kw_only=True):
         return dict(msgspec.to_builtins({"groups": self.groups, "table": self.table}))
 
     def tables(self, model: ModelRecord) -> list[ResultTable]:
-        heads = ["", *("All" if own.group is None else own.group for own in self.groups)]
-        rows = [["Rows", *(_count(own.n) for own in self.groups)], *self._rows()]
+        heads = ["", *("All" if group.group is None else group.group for group in self.groups)]
+        rows = [["Rows", *(_count(group.n) for group in self.groups)], *self._rows()]
         steps: dict[str, list[float]] = {}
         for line in self.table:
             if line.grid:
                 steps.setdefault(line.column, []).append(line.grid)
         legend = "Percentages are of all rows in the group. " * any(n.level for n in self.table)
         if steps:
-            grids = ", ".join(f"{name} {_span(own)}" for name, own in steps.items())
+            grids = ", ".join(f"{name} {_span(sizes)}" for name, sizes in steps.items())
             legend += f"Quartiles are rounded to these steps: {grids}. "
         if any(_HIDDEN in cell for row in rows for cell in row[1:]):
             legend += (
@@ -87,18 +87,18 @@ class Description(Predictor, frozen=True, kw_only=True):
         )
         across = [self.table[k : k + count] for k in range(0, len(self.table), count)]
         for column in dict.fromkeys(line.column for line in self.table):
-            own = [lines for lines in across if lines[0].column == column]
+            of_column = [lines for lines in across if lines[0].column == column]
             yield [column, *[""] * count]
-            for lines in own:
+            for lines in of_column:
                 if lines[0].level is None:
                     yield from _number_rows(lines, column in dates)
                 else:
                     yield [f"  {lines[0].level}", *map(_share, (n.n for n in lines), self.groups)]
             if any(
                 line.missing != 0 and group.n
-                for line, group in zip(own[0], self.groups, strict=True)
+                for line, group in zip(of_column[0], self.groups, strict=True)
             ):
-                yield ["  missing", *map(_share, (n.missing for n in own[0]), self.groups)]
+                yield ["  missing", *map(_share, (n.missing for n in of_column[0]), self.groups)]
 
 
 def _number_rows(lines: tuple[Line, ...], date: bool) -> Iterator[list[str]]:

@@ -44,7 +44,7 @@ async def prepare(party: Party[LinearStudy], family: LinearModel, table: AgreedT
 async def _agree_under_guard(
     party: Party[LinearStudy], family: LinearModel, table: AgreedTable
 ) -> Design:
-    study, schema, local = party.study, table.schema, table.own.table
+    study, schema, local = party.study, table.schema, table.local.table
     try:
         design = await agree_on_statistics(party, table, family.objective)
     except PrivacyError as error:

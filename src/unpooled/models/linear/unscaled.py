@@ -39,10 +39,10 @@ class UnscaledRows:
 
     @classmethod
     def of(cls, table: AgreedTable, study: LinearStudy, warn: Warn) -> "UnscaledRows":
-        features = unscaled(table.own.table, table.schema, warn)
-        labels = labels_of(table.own, table.schema.label, study, warn)
-        extras = extras_of(table.own, table.schema, study)
-        return cls(table.own.table, features, stored(labels, storage_of(features)), extras=extras)
+        features = unscaled(table.local.table, table.schema, warn)
+        labels = labels_of(table.local, table.schema.label, study, warn)
+        extras = extras_of(table.local, table.schema, study)
+        return cls(table.local.table, features, stored(labels, storage_of(features)), extras=extras)
 
     @property
     def disposable(self) -> bool:

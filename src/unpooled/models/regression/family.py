@@ -53,11 +53,11 @@ class NewtonFamily(PenalisedFamily):
 
     async def fit(self, party: Party[LinearStudy], table: AgreedTable) -> FittedModel:
         if self.link is not IDENTITY:
-            refuse_far_offsets(table.own, table.schema)
-        if party.study.cluster == PARTY and table.own.named_party:
+            refuse_far_offsets(table.local, table.schema)
+        if party.study.cluster == PARTY and table.local.named_party:
             check_clusters(len(party.names))
         if party.study.errors is None and not party.study.privacy.uses_engine:
-            party.study = await _settle_errors(party, table.own)
+            party.study = await _settle_errors(party, table.local)
         return await super().fit(party, table)
 
     def with_defaults(self, given: dict[str, Any]) -> dict[str, Any]:

@@ -35,29 +35,31 @@ class Vote(Predictor, frozen=True, kw_only=True):
         each = [voter.scores_of(values) for voter in self.voters]
         if not study.classifies:
             return np.asarray(np.average(each, 0, self.weights))
-        chances = np.average([LOGIT.inverse(own) for own in each], 0, self.weights)
+        chances = np.average([LOGIT.inverse(scores) for scores in each], 0, self.weights)
         logs = np.log(np.maximum(chances, RAREST))
         return np.asarray(np.diff(logs) if logs.shape[1] == 2 else logs)
 
 
 class TreeBaselines:
-    """Each is the same learner in the clear, with the joint model's levels and its own bins."""
+    """The models to compare with: the same learner in the clear, on joint levels and its own
+    bins.
+    """
 
     def __init__(self, model: Model, tables: Mapping[str, PartyTable]) -> None:
         self._study, self._schema = cast(TreeStudy, model.study), model.schema
         self._parts = {
-            name: Examples.of(own, self._schema, self._study, lambda text: None)
-            for name, own in tables.items()
+            name: Examples.of(table, self._schema, self._study, lambda text: None)
+            for name, table in tables.items()
         }
         pooled = train_alone(self._study, self._schema, Examples.pooled([*self._parts.values()]))
         assert pooled is not None
         self.pooled = pooled.predictor
 
     def others(self) -> Iterator[tuple[str, Contender]]:
-        alone = {n: train_alone(self._study, self._schema, own) for n, own in self._parts.items()}
-        trained = {name: own.predictor for name, own in alone.items() if own}
+        alone = {n: train_alone(self._study, self._schema, part) for n, part in self._parts.items()}
+        trained = {name: fit.predictor for name, fit in alone.items() if fit}
         sizes = [float(len(self._parts[name].labels)) for name in trained]
-        traffic = sum(len(encode(own.trees)) for own in trained.values()) * (len(alone) - 1)
+        traffic = sum(len(encode(voter.trees)) for voter in trained.values()) * (len(alone) - 1)
         for how, weights in {"equal": [1.0] * len(sizes), "by size": sizes}.items():
             vote = Vote(schema=self._schema, voters=[*trained.values()], weights=weights)
             yield f"vote, {how}", Contender(vote if trained else None, 1, traffic)

@@ -28,7 +28,7 @@ def kernels() -> Any:
 
 @dataclass(frozen=True)
 class Bins:
-    """A histogram has a slot for each bin of each column, and then one for its missing cells."""
+    """The bins of every column. A histogram has a slot for each, then one for the missing cells."""
 
     thresholds: list[Floats]  # a category's lie between the places of its levels
     categorical: Flags
@@ -75,19 +75,19 @@ async def find_bins(party: Party[TreeStudy], schema: Schema, examples: Examples)
 
 def transposed(examples: Examples, table: NDArray[Any], columns: Indices) -> NDArray[Any]:
     """Copy some columns of a table of this party's rows, so that each is contiguous."""
-    turned = examples.storage.array((len(columns), len(table)), table.dtype)
+    by_column = examples.storage.array((len(columns), len(table)), table.dtype)
     for piece in examples.storage.pieces(*table.shape):
 
-        def turn(start: int, stop: int, first: int = piece.start) -> None:
-            kernels().transpose(table, columns, first + start, first + stop, turned)
+        def copy(start: int, stop: int, first: int = piece.start) -> None:
+            kernels().transpose(table, columns, first + start, first + stop, by_column)
 
-        shared(turn, piece.stop - piece.start, table[piece].size)
-    return turned
+        shared(copy, piece.stop - piece.start, table[piece].size)
+    return by_column
 
 
 def _sorted(examples: Examples, columns: Indices) -> list[Floats]:
-    turned = transposed(examples, examples.values, columns)
-    for piece in examples.storage.pieces(*turned.shape):
-        part = turned[piece]
+    by_column = transposed(examples, examples.values, columns)
+    for piece in examples.storage.pieces(*by_column.shape):
+        part = by_column[piece]
         shared(lambda start, stop, part=part: part[start:stop].sort(), len(part), part.size)  # type: ignore[misc]
-    return [values[: np.searchsorted(values, np.nan)] for values in turned]
+    return [values[: np.searchsorted(values, np.nan)] for values in by_column]

@@ -36,7 +36,7 @@ class Examples(NamedTuple):
 
     @classmethod
     def of(cls, table: PartyTable, schema: Schema, study: TreeStudy, warn: Warn) -> "Examples":
-        """Without the rows whose class no party could name."""
+        """Encode a party's table, leaving out the rows whose class no party could name."""
         labels, weights = labels_of(table, schema.label, study, warn), table.weights
         kept = labels >= 0 if study.classifies else np.ones(len(labels), bool)
         if not kept.all():

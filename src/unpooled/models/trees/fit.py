@@ -43,10 +43,10 @@ class Trained(NamedTuple):
 
 async def fit_trees(party: Party[TreeStudy], table: AgreedTable) -> tuple[FittedModel, Bins]:
     study, schema, warn = party.study, for_trees(table.schema), party.listener.warn
-    own, held_out = Examples.of(table.own, schema, study, warn), None
+    examples, held_out = Examples.of(table.local, schema, study, warn), None
     if table.held_out is not None:
         held_out = Examples.of(table.held_out, schema, study, lambda text: None)
-    trained, validation = await train(party, schema, own, held_out), None
+    trained, validation = await train(party, schema, examples, held_out), None
     if held_out is not None:
         scored = _scored(trained, held_out)
         if in_secret(party):
@@ -54,28 +54,28 @@ async def fit_trees(party: Party[TreeStudy], table: AgreedTable) -> tuple[Fitted
             validation = await validate_in_secret(party, scored, classes, link)
         else:
             validation = await validate(party, trained.binning, scored, scored.scores[:, :0])
-    local = _look_locally(study, trained, own, held_out) if party.looks_locally else None
+    local = _look_locally(study, trained, examples, held_out) if party.looks_locally else None
     advice = () if any(len(tree) > 1 for tree in trained.predictor.trees) else (_no_split(study),)
     fitted = FittedModel(trained.predictor, trained.training, Evidence(validation), advice, local)
     return fitted, trained.bins
 
 
 async def train(
-    party: Party[TreeStudy], schema: Schema, own: Examples, held_out: Examples | None
+    party: Party[TreeStudy], schema: Schema, examples: Examples, held_out: Examples | None
 ) -> Trained:
-    census, classes = await take_census(party, own), len(schema.label.classes)
+    census, classes = await take_census(party, examples), len(schema.label.classes)
     speaks = in_secret(party) and (party.leads or not party.shares_a_terminal)
     if speaks:
         party.listener.note("Finding the thresholds, which takes about 30 secure computations.")
-    bins = await find_bins(party, schema, own)
+    bins = await find_bins(party, schema, examples)
     if speaks:
         party.listener.note(forecast(party.study, census.rows, bins.width, classes))
     if not party.study.fits("trees"):
-        tree = await learn_tree(party, own, bins, classes, census.rows)
+        tree = await learn_tree(party, examples, bins, classes, census.rows)
         training = Training(rows=census.rows, rounds=max(len(party.history), 1))
         binning = Binning(0.0, _SPREAD_OF_LOG_ODDS, classes, 0.0, 1.0, LOGIT)
         return Trained(TreePredictor(schema=schema, trees=(tree,)), training, binning, bins)
-    start, trees, rounds = await boost(party, own, held_out, schema, bins, census)
+    start, trees, rounds = await boost(party, examples, held_out, schema, bins, census)
     stalled = len(trees) < party.study.trees * len(start.scores)
     return Trained(
         TreePredictor(schema=schema, trees=tuple(trees), start=tuple(start.scores)),
@@ -87,11 +87,13 @@ async def train(
     )
 
 
-def train_alone(study: TreeStudy, schema: Schema, own: Examples) -> Trained | None:
-    """None if the rows are too few. Boosting takes all its rounds."""
+def train_alone(study: TreeStudy, schema: Schema, examples: Examples) -> Trained | None:
+    """Train on these rows alone, or return None if they are too few. Boosting never stops early."""
     study = msgspec.structs.replace(study, privacy=Privacy.BASIC, patience=None)
     try:
-        train(Party(["alone"], study, Unlinked("alone"), Listener()), schema, own, None).send(None)
+        train(Party(["alone"], study, Unlinked("alone"), Listener()), schema, examples, None).send(
+            None
+        )
     except StopIteration as end:
         trained: Trained = end.value
         return trained
@@ -100,23 +102,26 @@ def train_alone(study: TreeStudy, schema: Schema, own: Examples) -> Trained | No
     raise AssertionError("a party that is alone waits for nobody")
 
 
-def _scored(trained: Trained, own: Examples) -> Scored:
+def _scored(trained: Trained, examples: Examples) -> Scored:
     centre = trained.binning.label_centre
-    scores = trained.predictor.scores_of(own.values, own.storage).T
-    for chunk in own.storage.chunks(len(own.labels), len(scores)):
+    scores = trained.predictor.scores_of(examples.values, examples.storage).T
+    for chunk in examples.storage.chunks(len(examples.labels), len(scores)):
         scores[:, chunk] -= centre
-    return Scored(scores, own.labels - centre if centre else own.labels)
+    return Scored(scores, examples.labels - centre if centre else examples.labels)
 
 
 def _look_locally(
-    study: TreeStudy, trained: Trained, own: Examples, held_out: Examples | None
+    study: TreeStudy, trained: Trained, examples: Examples, held_out: Examples | None
 ) -> Local | None:
-    """The joint model beside this party's own on held-out rows; else alone, on training rows."""
+    """Score the joint model beside one trained alone, on this party's held-out rows.
+
+    With none held out, only the joint model's score bins on the training rows are given.
+    """
     held_out = held_out if held_out and len(held_out.labels) else None
-    if not len((held_out or own).labels):
+    if not len((held_out or examples).labels):
         return None
-    scored, binning, alone = _scored(trained, held_out or own), trained.binning, None
-    if held_out and (solo := train_alone(study, trained.predictor.schema, own)):
+    scored, binning, alone = _scored(trained, held_out or examples), trained.binning, None
+    if held_out and (solo := train_alone(study, trained.predictor.schema, examples)):
         alone = exact_metrics(_scored(solo, held_out), binning.classes, binning.link)
     joint = exact_metrics(scored, binning.classes, binning.link) if held_out else {}
     bins = binning.local_bins(scored, study.min_count)

@@ -177,11 +177,11 @@ def _move_sums(sums: Any, sizes: Any, histogram: Any) -> None:
 
 
 @njit(**_LOOP)
-def descend(turned: Any, first: int, columns: Any, onward: Any, nodes: Any) -> None:
+def descend(by_column: Any, first: int, columns: Any, onward: Any, nodes: Any) -> None:
     """Move each row one level down. `onward` is by node and bin; a leaf leads to itself."""
     for row in range(len(nodes)):
         node = nodes[row]
-        nodes[row] = onward[node, turned[columns[node], np.uint64(first + row)]]
+        nodes[row] = onward[node, by_column[columns[node], np.uint64(first + row)]]
 
 
 @njit(**_LOOP)

@@ -63,7 +63,9 @@ class TreePredictor(Predictor, frozen=True, kw_only=True):
 
     def reordered(self, order: Indices) -> Self:
         def moved(node: Node) -> Node:
-            value = [-own for own in node.value] if self.start else [node.value[k] for k in order]
+            value = (
+                [-score for score in node.value] if self.start else [node.value[k] for k in order]
+            )
             return msgspec.structs.replace(node, value=tuple(value))
 
         if len(self.start) > 1:
@@ -73,7 +75,9 @@ class TreePredictor(Predictor, frozen=True, kw_only=True):
                 self, trees=trees, start=tuple(self.start[k] for k in order)
             )
         trees = tuple(tuple(moved(n) if n.value else n for n in tree) for tree in self.trees)
-        return msgspec.structs.replace(self, trees=trees, start=tuple(-own for own in self.start))
+        return msgspec.structs.replace(
+            self, trees=trees, start=tuple(-score for score in self.start)
+        )
 
     def stored(self) -> dict[str, Any]:
         self._check()
@@ -85,15 +89,18 @@ class TreePredictor(Predictor, frozen=True, kw_only=True):
         return loaded
 
     def _check(self) -> None:
-        """The compiled loop trusts every place that a tree names."""
+        """Raise ValueError if the trees are unsound, since the compiled loop trusts their
+        indices.
+        """
         features, classes = self.schema.features, len(self.schema.label.classes)
         odd = (
-            isinstance(own, Term)
-            or (isinstance(own, Category) and not (own.missing and own.other))
+            isinstance(feature, Term)
+            or (isinstance(feature, Category) and not (feature.missing and feature.other))
             or (
-                isinstance(own, Block) and not (len(features) == 1 and 0 < own.width <= MAX_COLUMNS)
+                isinstance(feature, Block)
+                and not (len(features) == 1 and 0 < feature.width <= MAX_COLUMNS)
             )
-            for own in features
+            for feature in features
         )
         if not features or any(odd) or self.schema.sources or self.schema.offset:
             raise ValueError("its columns are not those of a tree")
@@ -110,7 +117,10 @@ class TreePredictor(Predictor, frozen=True, kw_only=True):
 
 
 def _fault(tree: Tree, columns: list[Number | Category], classes: int) -> str | None:
-    """`classes` is 0 for a boosted tree. Nodes come in the order of their parents."""
+    """Say what is wrong with a tree, if anything.
+
+    `classes` is 0 for a boosted tree. Nodes must come in the order of their parents.
+    """
     depths = [0]
     for place, node in enumerate(tree):
         if place >= len(depths):

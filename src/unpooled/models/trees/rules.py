@@ -72,7 +72,7 @@ def _walk(predictor: Trained) -> Iterator[_Step]:
 
 
 def _means(tree: Tree, even: bool) -> tuple[Any, Any]:
-    """Each node's mean value, and its share of all rows."""
+    """Return each node's mean value, and its share of all rows."""
     shares = np.array([0.5 if even else node.share for node in tree])
     means, reach = np.zeros((len(tree), len(tree[-1].value))), np.ones(len(tree))
     for place, node in reversed(list(enumerate(tree))):
@@ -84,7 +84,7 @@ def _means(tree: Tree, even: bool) -> tuple[Any, Any]:
 
 
 def outline(predictor: Trained) -> list[Branch]:
-    """Each node in reading order, with the likeliest class there."""
+    """List the nodes in reading order, each with its likeliest class."""
     (tree,), classes = predictor.trees, predictor.schema.label.classes
     means = dict(zip(map(id, tree), _means(tree, even=False)[0], strict=True))
     return [
@@ -102,11 +102,15 @@ def outline(predictor: Trained) -> list[Branch]:
 
 def rule_table(predictor: Trained) -> ResultTable:
     branches, rows = outline(predictor), []
-    for own in branches[len(branches) > 1 :]:
-        outcome = (own.prediction, f"{own.probability:.2f}") if own.is_leaf else ("", "")
-        share = f"{100 * own.share:.2g}%" if own.share < 0.1 else f"{own.share:.0%}"
+    for branch in branches[len(branches) > 1 :]:
+        outcome = (branch.prediction, f"{branch.probability:.2f}") if branch.is_leaf else ("", "")
+        share = f"{100 * branch.share:.2g}%" if branch.share < 0.1 else f"{branch.share:.0%}"
         rows.append(
-            ["| " * (own.depth - 1) + own.condition, *outcome, share if own.share else "few"]
+            [
+                "| " * (branch.depth - 1) + branch.condition,
+                *outcome,
+                share if branch.share else "few",
+            ]
         )
     legend = (
         "Read down: a line holds only where those that it is set in from hold. A row that lacks "
@@ -137,28 +141,32 @@ def as_json(predictor: Trained) -> list[dict[str, Any]]:
 
 
 def importances(predictor: Trained) -> dict[str, float]:
-    """In the order of the columns. They add up to 1, unless nothing is split."""
+    """Return each column's importance, in order. They add up to 1, unless nothing is split."""
     columns = columns_of(predictor.schema)
     totals = np.zeros(len(columns))
     for tree in predictor.trees:
         means, reach = _means(tree, even=bool(predictor.start))
         for place, node in enumerate(tree):
             if node.column is not None:
-                own = list(node.children)
-                totals[node.column] += reach[own] @ np.square(means[own] - means[place]).sum(axis=1)
+                children = list(node.children)
+                totals[node.column] += reach[children] @ np.square(
+                    means[children] - means[place]
+                ).sum(axis=1)
     shares = totals / (totals.sum() or 1.0)
     return dict(zip((column.name for column in columns), shares.tolist(), strict=True))
 
 
 def _ranked(predictor: Trained) -> list[tuple[str, float]]:
-    return sorted(((n, x) for n, x in importances(predictor).items() if x), key=lambda own: -own[1])
+    return sorted(
+        ((n, x) for n, x in importances(predictor).items() if x), key=lambda pair: -pair[1]
+    )
 
 
 def importance_table(predictor: Trained) -> ResultTable:
     rows = [[name, f"{share:.1%}"] for name, share in _ranked(predictor)]
     legend = _IMPORTANCE[True] if rows else "No tree has a split, so the model is a constant."
     heads = ["column", "importance"]
-    records = [dict(zip(heads, own, strict=True)) for own in _ranked(predictor)]
+    records = [dict(zip(heads, pair, strict=True)) for pair in _ranked(predictor)]
     return ResultTable(
         "Importance of columns", heads if rows else [], rows, legend, records=records
     )

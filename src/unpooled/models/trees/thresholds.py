@@ -100,7 +100,7 @@ class HalveBins(Step, frozen=True, kw_only=True):
 
 @dataclass
 class _Search:
-    """Of one column. A bin holds the values above its lower end, up to its upper one."""
+    """The search for one column's thresholds. A bin includes its upper end, but not its lower."""
 
     ordered: Floats  # this party's own values
     wanted: int
@@ -110,8 +110,11 @@ class _Search:
     halved: Floats = field(default_factory=lambda: np.empty((0, 3)))  # ends and threshold
 
     def counts(self, grid: Grid) -> Floats:
-        """At each point: the bin's rows, those up to it, those on it, and sums that show whether
-        all parties' rows from there to the next point but one have a single value."""
+        """Count, at each point of the grid, the bin's rows, those up to it and those on it.
+
+        Three further sums show whether all parties' rows from there to the next point but one have
+        a single value.
+        """
         ordered, windows = self.ordered, grid.windows
         if not len(ordered):
             return np.zeros((6, len(grid.points)))
@@ -130,7 +133,10 @@ class _Search:
         return np.vstack([stop - start, upto - start, upto - under, near])
 
     def advance(self, grid: Grid, split: Indices, refined: Indices) -> None:
-        """A generation of bins ends together, so that none is left coarse for want of bins."""
+        """Take in the thresholds and the parts to refine that a step has found.
+
+        A generation of bins ends together, so that none is left coarse for want of bins.
+        """
         starts = grid.windows.starts - 1
         found = np.column_stack([self.bins[:, :2], grid.points[starts + split]])[split > 0]
         self.halved = np.vstack([self.halved, found])
@@ -158,7 +164,7 @@ def _refinable(low: Floats, high: Floats) -> Flags:
 
 
 async def find_thresholds(party: Party[TreeStudy], ordered: list[Floats]) -> list[Floats]:
-    """`ordered` is each column's values here, sorted, without the missing ones."""
+    """Find each column's joint thresholds. `ordered` has its values here, sorted, without NaN."""
     study = party.study
     searches = [_Search(values, study.bins - 1) for values in ordered]
     while unfinished := [search for search in searches if len(search.bins)]:

@@ -75,7 +75,7 @@ class Grower:
             Rule.of(party.study),
         )
         self._codes, count = bins.coded(examples), len(examples.labels)
-        self._turned = transposed(examples, self._codes, np.arange(len(bins.counts)))
+        self._by_column = transposed(examples, self._codes, np.arange(len(bins.counts)))
         self._pairs = examples.storage.array((outputs, count, 2), np.int64)
         self._places = examples.storage.array((outputs, count), np.uint16)  # the node of each row
         self._curvature_bits = curvature_bits(census.rows)
@@ -241,7 +241,7 @@ class Grower:
         def descend_and_work(rows: slice) -> Any:
             for output, columns, onward in descents:
                 places = self._places[output, rows]
-                kernels().descend(self._turned, rows.start, columns, onward, places)
+                kernels().descend(self._by_column, rows.start, columns, onward, places)
             return work(rows)
 
         parts = self._parts(descend_and_work, len(self._bins.counts))

@@ -65,7 +65,7 @@ async def boost(
         examples = examples._replace(weights=weights / weight)
     start = await find_start(party, examples, classes, census.rows)
     grower, scores = Grower(party, examples, bins, census, outputs), _scores(examples, start)
-    watch = _Watch(held_out, start, weight) if study.patience and held_out else None
+    stopping = _EarlyStopping(held_out, start, weight) if study.patience and held_out else None
     trees: list[Tree] = []
     for number in range(1, study.trees + 1):
         grown, recalled = await checkpointed(party, list[Tree], grower.grow(scores, start.unit))
@@ -75,12 +75,12 @@ async def boost(
         party.report(Progress(number))
         if not (recalled or party.shares_a_terminal):
             party.listener.milestone("round", number, study.trees)
-        if watch and study.patience and await watch.has_stalled(party, grown, study.patience):
+        if stopping and study.patience and await stopping.has_stalled(party, grown, study.patience):
             return Boosted(start, trees[: -study.patience * outputs], number)
     return Boosted(start, trees, study.trees)
 
 
-class _Watch:
+class _EarlyStopping:
     """The loss on this party's held-out rows, round by round."""
 
     def __init__(self, examples: Examples, start: Start, weight: float) -> None:

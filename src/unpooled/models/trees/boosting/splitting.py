@@ -58,14 +58,14 @@ class Rule(NamedTuple):
 
 
 def handicaps(width: int) -> Floats:
-    """By slot and side of the rest. They break ties for the first, however a gain is rounded."""
+    """Return a factor for each slot and side that breaks ties for the first, despite rounding."""
     return 1 - np.arange(2.0 * width).reshape(-1, 2) * 2.0 ** -(15 + (2 * width).bit_length())
 
 
 def best_splits(
     histograms: NDArray[np.int64], bins: Bins, rule: Rule, curvature_bits: int
 ) -> list[Split | None]:
-    """In the clear."""
+    """Choose each node's split from histograms that are in the clear."""
     unit, slots = 2.0**curvature_bits, bins.slots
     settings = (*rule, rule.support, RIDGE * unit, _SMOOTHING * unit, _LEAST_GAIN)
     found = kernels().best_splits(
@@ -90,7 +90,7 @@ def best_splits(
 def split_inputs(
     histograms: NDArray[np.int64], bins: Bins, curvature_bits: int
 ) -> dict[str, Input]:
-    """What one party hands in to `BestSplits`."""
+    """Turn one party's histograms into what it hands in to `BestSplits`."""
     slots, sums = bins.slots, histograms.swapaxes(0, 1)
     upto = sums.cumsum(axis=2)
     upto -= (upto - sums)[..., slots.starts[slots.owners]]

@@ -50,7 +50,7 @@ async def magnitude(party: Party[TreeStudy], total: float, rows: int, of: str) -
 
 
 async def find_start(party: Party[TreeStudy], examples: Examples, classes: int, rows: int) -> Start:
-    """`classes` is 0 for a number. The weights are about 1 on average."""
+    """Find the best constant scores. `classes` is 0 for a number; weights average about 1."""
     weight = float(len(examples.labels) if examples.weights is None else examples.weights.sum())
     if classes:
         sizes = np.bincount(examples.labels.astype(np.intp), examples.weights, classes).astype(

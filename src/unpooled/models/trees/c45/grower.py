@@ -71,7 +71,7 @@ class Grower:
 
     @property
     def class_weights(self) -> Floats:
-        """Of this party's rows, by class and node."""
+        """The weight of this party's rows, by class and node."""
         return np.hstack(self._weights) * 2.0**-BITS
 
     async def grow(self, rows: int) -> None:
@@ -166,7 +166,9 @@ class Grower:
             yield _OpenNode(first + branch, ranges)
 
     def _positions(self) -> dict[str, Input]:
-        """The thresholds on a scale of their own, as inputs, since a helper is not to know them."""
+        """Hand in the thresholds, rescaled, as secret inputs, since a helper is not to know
+        them.
+        """
         positions, middles = np.zeros((2, self._bins.width))
         for start, cuts in zip(self._bins.slots.starts, self._bins.thresholds, strict=True):
             if self._party.leads and len(cuts):
@@ -176,7 +178,7 @@ class Grower:
         return {"positions": Input(positions, 20), "middles": Input(middles, 20)}
 
     def _running_sums(self, open_nodes: list[_OpenNode]) -> NDArray[np.int64]:
-        """By class and node, the weight in all the slots before each."""
+        """Return, by class and node, the weight in all the slots before each slot."""
         places = np.full(len(self.nodes), -1, np.int32)
         places[[node.number for node in open_nodes]] = range(len(open_nodes))
         sums = np.zeros((self._classes, len(open_nodes), 1 + self._bins.width), np.int64)
@@ -189,7 +191,7 @@ class Grower:
         return sums.cumsum(axis=2)  # only differences are used, so it may wrap round
 
     def _descend(self) -> None:
-        """A row that lacks the value goes down every branch, with that branch's share of it."""
+        """Move the rows one level down. A row that lacks the value is shared among the branches."""
         facts = [(n.column, n.cut, n.children.start, len(n.children)) for n in self.nodes]
         columns, cuts, firsts, counts = np.array(facts).T
         shares = np.array([node.share for node in self.nodes])

@@ -41,7 +41,7 @@ async def learn_tree(
 
 
 def _pruned(nodes: list[Grown], kept: list[bool], bins: Bins) -> tuple[list[Node], list[int]]:
-    """With, for each leaf, the grown node whose value it takes.
+    """Return the pruned tree, and for each leaf the grown node whose value it takes.
 
     A node's branches that have too few rows become one leaf, which predicts as that node.
     """

@@ -29,7 +29,10 @@ _CHUNK = 2**12  # of nodes
 
 
 class Prune(Step, frozen=True, kw_only=True):
-    """The nodes are in order of depth, and then of their parents. `nodes` is by class and node."""
+    """The step that decides which splits to keep, from the sum `nodes`, by class and node.
+
+    The nodes are in order of depth, and then of their parents.
+    """
 
     parents: list[int]
     depths: list[int]

@@ -44,7 +44,9 @@ class Splits(msgspec.Struct, frozen=True):
 
 
 class ChooseSplits(Step, frozen=True, kw_only=True):
-    """A test is one column at one node. Its cells are its levels, or its thresholds.
+    """The step that chooses each node's split.
+
+    A test is one column at one node. Its cells are its levels, or its thresholds.
 
     Sums, by class: `nodes`; `known`, a test's rows that have a value; and `cells`, the rows in a
     level or up to a threshold. `middles` and `positions` say where the thresholds lie.
