@@ -135,7 +135,7 @@ def fitting(outcome: str, rows: int, columns: int, options: dict[str, Any], fold
     try:
         from unpooled.models.registry import make_study
     except ModuleNotFoundError:
-        from unpooled.models.registry import make_study
+        from unpooled.families.registry import make_study
 
     frames = divided(synthetic_table(outcome, rows, columns))
 
