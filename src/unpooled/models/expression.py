@@ -8,14 +8,14 @@ from unpooled.arrays import Floats
 
 
 class Cosines(NamedTuple):
-    """`cos(columns @ frequencies + phases)`."""
+    """The Fourier features `cos(columns @ frequencies + phases)`."""
 
     frequencies: Floats
     phases: Floats
 
 
 class Affine(NamedTuple):
-    """`inputs @ weights.T + intercepts`, with a row of weights for each output."""
+    """The scores `inputs @ weights.T + intercepts`, with a row of weights for each output."""
 
     weights: Floats
     intercepts: Floats

@@ -173,9 +173,7 @@ class Family(ModelKind[S]):
         return msgspec.structs.replace(study, privacy=Privacy.BASIC, engine=None, compute=())
 
     def lacks(self, flag: str, study: S) -> str:
-        """Say why the family does not serve `--memory` or `--scheduler`, or return "" if it
-        does.
-        """
+        """Say why it does not serve `--memory` or `--scheduler`, or return "" if it does."""
         return ""
 
     def check_rows(self, party_table: PartyTable, study: S) -> None:

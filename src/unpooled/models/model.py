@@ -84,9 +84,7 @@ class Model(ModelRecord):
 
     @property
     def event_in_words(self) -> str:
-        """The outcome's column and its event as text, which is empty if the outcome has no
-        event.
-        """
+        """The outcome's column and its event as text, which is empty if it has no event."""
         label = self.schema.label
         return "" if label.event is None else f"{label.name or 'the label'} = {label.event}"
 

@@ -60,10 +60,7 @@ class Masks:
         return _carried(limbs).astype("<u4").tobytes()
 
     def hide_integers(self, values: Limbs, slot: str) -> Limbs:
-        """Mask whole numbers modulo 2**64 as a term of a large sum.
-
-        The rule on `slot` is `hide`'s.
-        """
+        """Mask whole numbers modulo 2**64. One `slot` must never hide two different values."""
         masked = np.append(values, 0)
         mask = np.empty(_BLOCK + 2, "<i8")  # the cipher asks for room to spare
         for seed, combine in self._pairs:

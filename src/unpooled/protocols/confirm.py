@@ -29,9 +29,7 @@ async def confirm(party: Party[Any], model_file: bytes) -> None:
 
 
 async def confirm_each(party: Party[Any], files: Mapping[str, bytes | None]) -> dict[str, str]:
-    """Compare hashes of the results; return each analysis that failed, with a party that lacks
-    it.
-    """
+    """Compare the results' hashes; return each failed analysis with a party that lacks it."""
     scope, about = party.opening, "a hash of each result"
     local = {name: ("", _hash(file)) if file else (party.name, b"") for name, file in files.items()}
     senders = [party.first]
@@ -51,7 +49,5 @@ async def confirm_each(party: Party[Any], files: Mapping[str, bytes | None]) -> 
 
 
 def _hash(model_file: bytes) -> bytes:
-    """Hash a model file's values, since two versions of a library may write a number
-    differently.
-    """
+    """Hash a model's values, since two library versions may write one number in two ways."""
     return hashlib.sha256(json.dumps(json.loads(model_file)).encode()).digest()

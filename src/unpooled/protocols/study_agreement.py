@@ -87,9 +87,9 @@ async def agree_on_all(
     tables: Mapping[str, PartyTable],
     dictionary: Dictionary,
 ) -> dict[str, Callable[[], AgreedTable]]:
-    """Agree on every analysis with a table here.
+    """Agree on every analysis that has a table here.
 
-    Return for each a call that gives it, or raises.
+    Return, for each, a call that gives its agreed table or raises why there is none.
     """
     if not party.study.privacy.uses_engine:
         await share_masks(party)

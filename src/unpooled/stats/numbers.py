@@ -32,12 +32,9 @@ def negative(*values: Numbers) -> list[Numbers]:
 
 
 def divisors(*values: Numbers, least: float = 1.0) -> list[Numbers]:
-    """Prepare several arrays of counts to be divided by with `/`, in one batch of messages.
+    """Prepare several arrays to be divided by with `/`, in one batch of messages.
 
-    Each value must be 0, or else `least` or more, which is not tested. Dividing 0 by such a 0 gives
-    0.
-
-    Each must be 0, or else `least` or more. Dividing 0 by such a 0 gives 0.
+    Each value must be 0, or else `least` or more; that is not tested. Dividing 0 by 0 gives 0.
     """
     if any(isinstance(value, Secret) for value in values):
         return functions.divisors(values, least)

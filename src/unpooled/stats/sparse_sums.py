@@ -10,9 +10,7 @@ from unpooled.arrays import Floats
 
 @njit(cache=True, nogil=True)
 def stored_sums(values: Floats, columns: Any, origin: Floats) -> Floats:
-    """Return each column's count, summed deviations and squares about `origin`, for stored
-    values.
-    """
+    """Return each column's count, deviations and squares about `origin`, over stored values."""
     sums = np.zeros((len(origin), 4))  # a column's figures share one line of the cache
     sums[:, 3] = origin
     for k in range(len(values)):

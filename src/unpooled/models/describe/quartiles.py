@@ -145,8 +145,10 @@ class Quartiles(Step, frozen=True, kw_only=True):
         return Findings.of(self.figure(sums))
 
     def figure(self, sums: Sums) -> Figure:
-        """Find a row for each window that has a median: which grid, how many of its coarser steps
-        are fine enough, the three quartiles in those steps, and whether they equal each likely tie.
+        """Find a row of figures for each window that has a median.
+
+        It says which grid, how many of its coarser steps are fine enough, the three quartiles in
+        those steps, and whether they equal each likely tie.
         """
         sought = np.flatnonzero(np.array(self.detail) > 1)
         sizes = sums["below"][sought, :1, -1:]

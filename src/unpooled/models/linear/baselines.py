@@ -159,9 +159,7 @@ class LinearBaselines:
 
 
 def _unrounded(schema: Schema, study: LinearStudy, tables: Mapping[str, PartyTable]) -> Schema:
-    """Return the schema with the exact means and spreads that secure training uses, unless it
-    has a kernel.
-    """
+    """Return the schema with exact means and spreads, as secure training without a kernel has."""
     if not study.privacy.uses_engine or schema.fourier:
         return schema
     origin = schema.scaling().mean

@@ -99,9 +99,7 @@ class Descent:
             self.converged = self._tol > 0 and self.stopping.converged(self._tol)
 
     def _judge(self, point: _Point) -> tuple[_Point, float]:
-        """Return the point to step from, and the largest first-order fall that the step may aim
-        at.
-        """
+        """Return the point to step from, and the largest first-order fall to aim at."""
         base = self._base
         if base is None:
             return point, np.inf

@@ -53,9 +53,7 @@ class ConvergenceMonitor:
         return "max_rounds" if self.rounds == self._study.max_rounds else None
 
     def result(self, stopped: Stopped | None) -> tuple[Floats, float, float | None]:
-        """Return the latest weights, objective and gap bound, or the best if a guard ended the
-        run.
-        """
+        """Return weights, objective and gap bound: the latest, or the best if a guard refused."""
         value, weights = self._seen[0 if stopped == "guard" else 1]
         if not self._objective.provable:
             return weights, value, None

@@ -34,9 +34,7 @@ class RiskSets:
     """Sums over the risk sets of a table. All arrays have their rows in `risk_order`."""
 
     def __init__(self, same_stratum: Numbers, tied: Numbers) -> None:
-        """Take flags for the rows that share the stratum, or also the outcome, of the one
-        before.
-        """
+        """Take flags for rows that share the stratum, or also the outcome, of the row before."""
         self.same_stratum, self._tied, self._rows = same_stratum, tied, len(tied)
         self._forward, self._backward = self._scans(same_stratum)
         _, rank, size = self._sums(np.ones_like(tied))
@@ -62,9 +60,7 @@ class RiskSets:
         return running - so_far + self._shares * of_ties
 
     def cumulative(self, values: Numbers) -> Numbers:
-        """Sum the values over the events at which each row is at risk: the transpose of
-        `totals`.
-        """
+        """Sum over the events at which each row is at risk: the transpose of `totals`."""
         shared = self._shares * values
         sums = self._backward.running_sums(
             np.concatenate([values[::-1], shared, (values - shared)[::-1]])

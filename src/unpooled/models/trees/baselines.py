@@ -41,9 +41,7 @@ class Vote(Predictor, frozen=True, kw_only=True):
 
 
 class TreeBaselines:
-    """The models to compare with: the same learner in the clear, on joint levels and its own
-    bins.
-    """
+    """The models to compare with: the same learner in the clear, on joint levels and new bins."""
 
     def __init__(self, model: Model, tables: Mapping[str, PartyTable]) -> None:
         self._study, self._schema = cast(TreeStudy, model.study), model.schema

@@ -23,8 +23,11 @@ from unpooled.tables.table import Matrix, Table
 
 
 class TreePredictor(Predictor, frozen=True, kw_only=True):
-    """One tree whose leaves hold each class's probability; or, with a `start` for each output,
-    boosted trees that take the outputs in turn."""
+    """A model that predicts with trees.
+
+    It is one tree whose leaves hold each class's probability; or, with a `start` for each output,
+    boosted trees that take the outputs in turn.
+    """
 
     trees: tuple[Tree, ...]
     start: tuple[float, ...] = ()
@@ -89,9 +92,7 @@ class TreePredictor(Predictor, frozen=True, kw_only=True):
         return loaded
 
     def _check(self) -> None:
-        """Raise ValueError if the trees are unsound, since the compiled loop trusts their
-        indices.
-        """
+        """Raise ValueError if a tree is unsound, since the compiled loop trusts its indices."""
         features, classes = self.schema.features, len(self.schema.label.classes)
         odd = (
             isinstance(feature, Term)

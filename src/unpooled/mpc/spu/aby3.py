@@ -81,9 +81,7 @@ class Aby3(SpuEngine):
         return self._kept(self._runtime(1).run(code, values, shape)).reshape(shape)
 
     def _kept(self, result: bytes) -> Ring:
-        """Return this role's additive share of a result, and keep the pair for the next
-        operation.
-        """
+        """Return this role's additive share of a result, keeping the pair for the next step."""
         self._latest = np.frombuffer(result, ring.ELEMENT)[::2].copy(), np.frombuffer(result, _PAIR)
         return self._latest[0]
 

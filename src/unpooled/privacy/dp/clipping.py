@@ -26,9 +26,7 @@ class ClippedRows:
         self._grid_lengths = np.sqrt(_squares(self._directions) + self._constants**2).clip(min=1.0)
 
     def shrinkage(self, longest: float) -> Floats:
-        """Return a weight for each row, from its features alone, that caps its length at
-        `longest`.
-        """
+        """Weight each row, by its features alone, so that it is no longer than `longest`."""
         return longest / np.maximum(self._lengths, longest)
 
     def sum(self, row_weights: Floats, clip: float) -> Floats:

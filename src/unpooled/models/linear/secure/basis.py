@@ -28,9 +28,7 @@ class Basis(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, factor: Secret, bits: int) -> Self:
-        """Change the problem's variables by `factor`, and round its table to `bits` fraction
-        bits.
-        """
+        """Change the variables by `factor`, and round the new table to `bits` fraction bits."""
         table, factor, ridges = problem.table, factor.as_factor(), problem.ridges
         parts = (applied(factor, table[rows].T, True).T for rows in chunks(*table.shape))
         table = concatenate([part.as_factor(bits) for part in parts])

@@ -32,9 +32,7 @@ class Accelerated(Descent):
         self._leading = self._variables + (self._variables - previous) * (number / (number + 3))
 
     def check(self) -> Check:
-        """Estimate the objective as that at the last gradient, less the fall its step is sure
-        of.
-        """
+        """Estimate the objective at the last gradient, less the fall that its step is sure of."""
         fall = inner(self._gradient, self._gradient)
         loss = self.problem.mean(self.problem.weighted(self._losses))
         objective = loss + (inner(self._point, self._pull) - fall).scaled(-1)

@@ -43,9 +43,7 @@ class Descent(ABC):
         """Return the weights as they were at the last check."""
 
     def adapt(self, number: int, *answers: Secret) -> None:  # noqa: B027
-        """Adjust the solver after a check that did not end the run, given its `questions`'
-        signs.
-        """
+        """Adjust the solver between checks, given the signs of the last one's `questions`."""
 
     def proven_excess(self) -> Secret | None:
         return None

@@ -39,27 +39,25 @@ class Lasso(Descent):
             problem, stiffness_of(loss), diagonal, problem.sample_weights
         ).as_factor()
         self._inverse = applied(factor, factor if problem.is_wide else factor.T).as_factor()
-        self._sparse = self._dense = self._debt = problem.zeros(
+        self._sparse = self._dense = self._dual = problem.zeros(
             problem.width, problem.targets.shape[1]
         )
 
     def step(self, number: int) -> None:
-        pull = self._couplings * (self._dense - self._sparse + self._debt)
+        pull = self._couplings * (self._dense - self._sparse + self._dual)
         move = applied(self._inverse, self._smooth(self._dense) + pull)
         self._dense = (self._dense - move).rounded()
         relaxed = (self._dense - self._sparse).times(_RELAXATION, bits=1)
-        wanted = (self._sparse + self._debt + relaxed).rounded()
+        wanted = (self._sparse + self._dual + relaxed).rounded()
         rises = ramps(wanted - self._thresholds, -wanted - self._thresholds)
         self._sparse = rises[0] - rises[1]
-        self._debt = wanted - self._sparse
+        self._dual = wanted - self._sparse
 
     def check(self) -> Check:
-        """Measure the objective and its excess, taking coupling times debt as the lasso's
-        subgradient.
-        """
+        """Measure the objective and its excess. Coupling times dual is a lasso subgradient."""
         problem, weights = self.problem, self._sparse
         losses = problem.terms(self._loss, problem.table @ weights)[0]
-        gradient = (self._smooth(weights) + self._couplings * self._debt).as_factor()
+        gradient = (self._smooth(weights) + self._couplings * self._dual).as_factor()
         objective = (
             problem.mean(problem.weighted(losses)) + (self._lassos * magnitude(weights)).sum()
         )

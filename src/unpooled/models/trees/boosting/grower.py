@@ -53,7 +53,7 @@ class _OpenNode(NamedTuple):
 @dataclass
 class _GrowingTree:
     nodes: list[Node] = field(default_factory=lambda: [Node()])
-    turns: dict[int, NDArray[Any]] = field(default_factory=dict)  # of each split, for each bin
+    sides: dict[int, NDArray[Any]] = field(default_factory=dict)  # of each split, for each bin
 
 
 class _Descent(NamedTuple):
@@ -150,29 +150,29 @@ class Grower:
             if split is None:
                 continue
             tree, column = trees[node.output], int(bins.slots.owners[split.slot])
-            first, cut, turns = (
+            first, cut, sides = (
                 len(tree.nodes),
                 bins.slots.places[split.slot],
-                turns_of(split, bins),
+                sides_of(split, bins),
             )
             is_cut = not bins.categorical[column] and cut < bins.counts[column] - 1
             tree.nodes[node.number] = Node(
                 share=tree.nodes[node.number].share,
                 column=column,
                 threshold=float(bins.thresholds[column][cut]) if is_cut else None,
-                routes=tuple(turns[:-1].tolist()) if bins.categorical[column] else (),
+                routes=tuple(sides[:-1].tolist()) if bins.categorical[column] else (),
                 children=(first, first + 1),
             )
-            tree.nodes += [Node(share=float(side == turns[-1])) for side in (0, 1)]
-            tree.turns[node.number] = first + turns
+            tree.nodes += [Node(share=float(side == sides[-1])) for side in (0, 1)]
+            tree.sides[node.number] = first + sides
             later += [
                 _OpenNode(node.output, first + (split.smaller ^ side), place) for side in (0, 1)
             ]
         self._descents = [
-            _descent(output, tree, bins) for output, tree in enumerate(trees) if tree.turns
+            _descent(output, tree, bins) for output, tree in enumerate(trees) if tree.sides
         ]
         for tree in trees:
-            tree.turns = {}
+            tree.sides = {}
         return later
 
     def _histograms(self, open_nodes: list[_OpenNode]) -> Integers:
@@ -266,8 +266,8 @@ class Grower:
 def _descent(output: int, tree: _GrowingTree, bins: Bins) -> _Descent:
     nodes = np.arange(len(tree.nodes), dtype=np.uint16)
     columns, onward = np.zeros_like(nodes), nodes[:, np.newaxis].repeat(bins.counts.max() + 1, 1)
-    for node, turns in tree.turns.items():
-        onward[node, : len(turns)], columns[node] = turns, tree.nodes[node].column or 0
+    for node, sides in tree.sides.items():
+        onward[node, : len(sides)], columns[node] = sides, tree.nodes[node].column or 0
     return _Descent(output, columns, onward)
 
 
@@ -291,13 +291,13 @@ def curvature_bits(rows: int) -> int:
     return min(22, 44 - rows.bit_length())
 
 
-def turns_of(split: Split, bins: Bins) -> NDArray[np.intp]:
+def sides_of(split: Split, bins: Bins) -> NDArray[np.intp]:
     """Return the side of each bin of the split's column, and then of its missing cells."""
     count, cut = bins.counts[bins.slots.owners[split.slot]], bins.slots.places[split.slot]
-    turns = np.ones(count + 1, np.intp)
-    turns[np.flatnonzero(split.levels_left) if split.levels_left else slice(cut + 1)] = 0
-    turns[-1] = not split.rest_left
-    return turns
+    sides = np.ones(count + 1, np.intp)
+    sides[np.flatnonzero(split.levels_left) if split.levels_left else slice(cut + 1)] = 0
+    sides[-1] = not split.rest_left
+    return sides
 
 
 def _batches(open_nodes: list[_OpenNode], size: int) -> list[list[_OpenNode]]:

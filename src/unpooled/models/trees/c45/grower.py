@@ -166,9 +166,7 @@ class Grower:
             yield _OpenNode(first + branch, ranges)
 
     def _positions(self) -> dict[str, Input]:
-        """Hand in the thresholds, rescaled, as secret inputs, since a helper is not to know
-        them.
-        """
+        """Turn the rescaled thresholds into secret inputs, to keep them from a helper."""
         positions, middles = np.zeros((2, self._bins.width))
         for start, cuts in zip(self._bins.slots.starts, self._bins.thresholds, strict=True):
             if self._party.leads and len(cuts):
