@@ -29,7 +29,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 SAID = {
     "audit": ["Recommended: --privacy mpc"],
     "evidence": ["north alone", "log loss", "odds ratio"],
-    "regression": ["rate ratio", "hazard ratio"],
+    "regression": ["rate ratio", "Dispersion", "hazard ratio"],
     "running": ["north.json", "south.json"],
     "scale": ["2 (visits, west)"],
     "secure": ["on split columns"],

@@ -4,10 +4,10 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.evidence import Metrics
-from unpooled.stats.links import LOGIT
+from unpooled.stats.clear_newton import ClearNewton, Columns, Sums
+from unpooled.stats.smooth import Logistic
 
 CALIBRATION = ("calibration_slope", "calibration_intercept")
-_MOST_STEPS = 60
 
 
 def calibration(log_odds: Floats, negatives: Floats, positives: Floats) -> Metrics:
@@ -23,21 +23,14 @@ def _logistic_fit(
 ) -> float | None:
     """Return the last coefficient, if it has a finite estimate."""
 
-    def loss(weights: Floats) -> float:
-        scores = table @ weights + offsets
-        return float(negatives @ np.logaddexp(0, scores) + positives @ np.logaddexp(0, -scores))
+    counts, labels = np.array([negatives, positives]), np.array([[-1.0], [1.0]])
 
-    weights, rows = np.zeros(table.shape[1]), negatives + positives
-    for _ in range(_MOST_STEPS):
-        chances = LOGIT.inverse((table @ weights + offsets)[:, np.newaxis])
-        hessian = table.T * (rows * chances.prod(axis=1)) @ table
-        sizes = np.sqrt(np.diag(hessian))  # so that one extreme score is no sign of collinearity
-        if not (sizes.all() and np.linalg.cond(hessian / np.outer(sizes, sizes)) < 1e12):
-            return None
-        step = np.linalg.solve(hessian, (positives - rows * chances[:, 1]) @ table)
-        if np.abs(table @ step).max() < 1e-5:
-            return float(weights[-1] + step[-1])
-        while loss(weights + step) > loss(weights) * (1 + 1e-12):
-            step /= 2
-        weights += step
-    return None
+    def sums_at(weights: Floats) -> Sums:
+        terms = Logistic().derivatives(table @ weights + offsets, labels)
+        losses, slopes, curvatures = (counts * terms).sum(axis=1)
+        return Sums(counts.sum(), losses.sum(), slopes @ table, table.T * curvatures @ table)
+
+    first, sizes = sums_at(np.zeros(table.shape[1])), np.sqrt(np.mean(table**2, axis=0))
+    newton = ClearNewton(first, round(first.weight), Columns(sizes, np.ones(len(sizes), bool)))
+    newton.minimise(sums_at, first.loss)
+    return float(newton.weights[-1]) if newton.converged and not newton.collinear.any() else None

@@ -13,7 +13,8 @@ _COLLINEAR = 1e-14  # an eigenvalue of the first Hessian, beside the largest
 _RARE_RIDGE = 1e-7  # keeps the weight of a rare column finite, and moves no other
 _DECREMENT = 1e-11  # in squared standard errors; the last step is taken too
 _MOVEMENT = 1e-3  # the last step's squared change of the scores, added up over the rows
-_FADED = 1e-9  # a curvature, beside the first, that proves separation
+_FADED = 1e-9  # a curvature, beside the first, that proves separation if nothing is left to gain
+_NOTHING = 1e-6  # such a decrement, beside a row's first curvature
 _MOST_STEPS = 500
 
 
@@ -81,11 +82,15 @@ class ClearNewton(Newton):
         self._basis, self.collinear = whitening(
             hessian + ridges, sizes, columns.free, _COLLINEAR * self._curvature
         )
+        if not self.collinear.any():  # unmixed, a column keeps its digits while its curvature fades
+            self._basis = np.diag(1 / sizes)[:, columns.free]
         self._penalty = self._basis.T @ ridges @ self._basis
+        self._metric = self._basis.T @ (hessian + ridges) @ self._basis
         further = len(first.gradient) - width
         self._to_weights = np.pad(self._basis, (0, further))
         self._to_weights[width:, self._basis.shape[1] :] = 1.0
-        super().__init__(Curve(np.inf, self._basis.T @ first.gradient[:width, None]), further > 0)
+        super().__init__(self._curve(first)._replace(loss=np.inf, in_parameter=None), further > 0)
+        self._last_movement = 0.0
         self.mean_objective: float | None = None
         self.converged, self.diverging = False, np.zeros(width, bool)
 
@@ -107,26 +112,19 @@ class ClearNewton(Newton):
 
     def take(self, sums: Sums) -> None:
         """Take in the sums at `next_weights`."""
-        basis, width, self._sums = self._basis, len(self._sizes), sums
-        in_parameter = None
-        if len(sums.gradient) > width:
-            cross = basis.T @ sums.hessian[:width, width:]
-            in_parameter = InParameter(sums.gradient[-1], sums.hessian[-1, -1], cross)
-        hessian = basis.T @ sums.hessian[:width, :width] @ basis
-        curve = Curve(
-            sums.loss, basis.T @ sums.gradient[:width, None], lambda: hessian, in_parameter
-        )
-        verdict, trial = self.observe(curve), self.trial
+        self._sums = sums
+        verdict, trial = self.observe(self._curve(sums)), self.trial
         if verdict.better:
             self.loss = max(float(sums.loss - trial.decrement / 2), 0.0)
             self.mean_objective = float((trial.objective - trial.decrement / 2) / sums.weight)
             self.converged = bool(verdict.converged)
         if verdict.hopeless:
-            moves = np.abs(self._to_weights @ trial.step[:, 0])[:width] * self._sizes
+            moves = np.abs(self._to_weights @ trial.step[:, 0])[: len(self._sizes)] * self._sizes
             self.diverging = moves > moves.max() / 16
 
-    def minimise(self, sums_at: Callable[[Floats], Sums]) -> Self:
-        """Take all the steps, for rows that are at hand."""
+    def minimise(self, sums_at: Callable[[Floats], Sums], loss_at_zero: float = np.inf) -> Self:
+        """Take all the steps, for rows that are at hand. The first must beat `loss_at_zero`."""
+        self.objective = loss_at_zero
         while not self.finished and self.steps < _MOST_STEPS:
             self.take(sums_at(self.next_weights))
         return self
@@ -143,17 +141,33 @@ class ClearNewton(Newton):
         return np.asarray(self._penalty @ variables)
 
     def inverse(self, curve: Curve) -> Inverse:
-        if curve.hessian is None:
-            return Inverse(np.eye(len(curve.gradient)))
-        values, vectors = np.linalg.eigh(np.nan_to_num(curve.hessian()) + self._penalty)
-        return Inverse(vectors / values.clip(min=1e-15) @ vectors.T)
+        assert curve.hessian is not None
+        hessian = np.nan_to_num(curve.hessian()) + self._penalty
+        sizes = np.sqrt(np.diag(hessian).clip(min=1e-100))
+        values, vectors = np.linalg.eigh(hessian / np.outer(sizes, sizes))
+        root = vectors / np.sqrt(values.clip(min=1e-15)) / sizes[:, np.newaxis]
+        return Inverse(root @ root.T)
 
     def movement(self, step: Floats) -> float:
-        return float(np.vdot(step, step))
+        return float(np.vdot(step, self._metric @ step))
 
     def tolerances(self, trial: Point, movement: float) -> Tolerances:
         sums, size, first = self._sums, abs(trial.objective), abs(self._first.loss)
         variance = 2 * sums.loss if self._has_scale else min(sums.weight, self._rows)
         decrement = max(_DECREMENT * variance / self._rows, 0.01 * self._tol * size, 1e-24 * first)
-        still = np.inf if self._bounded else _MOVEMENT * self._curvature / self._rows
-        return Tolerances(decrement, 1e-10 * (size + first), still, still, _FADED * movement)
+        per_row = self._curvature / self._rows
+        still = np.inf if self._bounded else _MOVEMENT * per_row
+        # One extreme cell also makes the curvature fade, but only separation keeps a steady pace.
+        is_steady, self._last_movement = movement / 2 < self._last_movement < 2 * movement, movement
+        stalled = min(_NOTHING * per_row, _FADED * movement) if is_steady else -np.inf
+        return Tolerances(decrement, 1e-10 * (size + first), still, still, stalled)
+
+    def _curve(self, sums: Sums) -> Curve:
+        """Return these sums in the variables of the basis."""
+        basis, width, in_parameter = self._basis, len(self._sizes), None
+        if len(sums.gradient) > width:
+            cross = basis.T @ sums.hessian[:width, width:]
+            in_parameter = InParameter(sums.gradient[-1], sums.hessian[-1, -1], cross)
+        hessian = basis.T @ sums.hessian[:width, :width] @ basis
+        gradient = basis.T @ sums.gradient[:width, np.newaxis]
+        return Curve(sums.loss, gradient, lambda: hessian, in_parameter)

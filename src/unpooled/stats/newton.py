@@ -1,9 +1,8 @@
 """Newton's method, for floats and for secrets.
 
-It is told the loss and its derivatives at each point that it proposes. Its variables are whitened,
-so that the first Hessian is the identity. Separation then shows as a curvature that fades while
-the steps stay long. A step that raises the objective is cut back. Nothing here branches on a
-value, so on secrets nobody sees that it was.
+It is told the loss and its derivatives at each point that it proposes. Separation shows as a
+curvature that fades while the steps stay long. A step that raises the objective is cut back.
+Nothing here branches on a value, so on secrets nobody sees that it was.
 
 A subclass supplies the linear solve, and tolerances that suit the precision of its numbers.
 """
@@ -96,7 +95,7 @@ class Newton(ABC):
 
     @abstractmethod
     def averaged(self, total: Numbers) -> Numbers:
-        """Divide a sum over the rows by what makes the first Hessian the identity."""
+        """Bring a sum over the rows to the scale of the Hessian that is inverted."""
 
     @abstractmethod
     def pull(self, variables: Numbers) -> Numbers | None:

@@ -7,6 +7,7 @@ from sklearn import metrics
 
 import oracles
 import unpooled
+from mpc.studies import study, synthetic
 from support import blocks, divided, result_of, saved, tables
 from unpooled.models.registry import make_study
 from unpooled.runs.simulation import Simulation
@@ -65,3 +66,14 @@ def test_under_dp_no_row_adds_more_to_a_loss_than_its_sensitivity(model):
     folds = [r for r in seen if r.cost and r.cost.purpose == "fold counts"]
     assert [r.cost.times for r in folds] == [4] * 4
     assert all(0 < r.value[0] <= r.rows * r.cost.sensitivity for r in folds)
+
+
+@pytest.mark.parametrize("metric", ["auc", "brier", "accuracy"])
+def test_newton_in_secret_goes_by_the_metric_that_was_named(metric):
+    frame = synthetic("logistic", rows=200)
+    options = {"model": "logistic", "cv": 2, "alpha": [0.01, 1], "metric": metric}
+    by_newton, usual = (
+        study(frame, **options, **solver).model.evidence.search
+        for solver in ({"solver": "newton"}, {})
+    )
+    assert by_newton.scores == pytest.approx(usual.scores, abs=1e-3)

@@ -1,11 +1,18 @@
-"""Huge counts, extreme cells, strong effects and times that differ by rounding, under mpc."""
+"""Huge counts, extreme cells, strong effects and times that differ by rounding."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from mpc.exact_fits import exact_fit
-from regression_oracles import assert_matches, fitted, pooled_cox, pooled_glm, with_party
+from regression_oracles import (
+    assert_matches,
+    estimates_of,
+    fitted,
+    pooled_cox,
+    pooled_glm,
+    with_party,
+)
 from support import divided
 from unpooled import InputError
 
@@ -49,6 +56,18 @@ def test_a_cell_beyond_the_precision_is_refused_with_a_cure_that_works():
         fitted(divided(frame, 3), "mpc", **SURVIVAL, formula="x")
     run = fitted(divided(frame, 3), "mpc", **SURVIVAL, formula="x", where="x < 100")
     assert_matches(run, pooled_cox(frame.query("x < 100"), "x"))
+
+
+@pytest.mark.parametrize("cell", [999_999, 9e7])
+def test_in_the_clear_a_cell_that_is_predicted_with_certainty_is_no_separation(cell):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=150)})
+    frame["y"] = 1 * (frame.x + random.logistic(size=150) > 0)
+    frame.loc[0] = cell, 1
+    run = fitted(divided(frame, 3), "basic", model="logistic", formula="y ~ x")
+    assert not run.model.training.separating
+    expected = pooled_glm(frame[1:], "logistic", "y ~ x")
+    np.testing.assert_allclose(estimates_of(run).loc[expected.index], expected, rtol=1e-3)
 
 
 def test_counts_that_the_model_fits_too_closely_are_refused():
