@@ -251,7 +251,7 @@ class Trainer(ABC):
         if settings.metric == "rmse":
             errors = Floating.plain(means).times(self._score_unit)
             return best, Figure(FOLD_SCORES, errors, _SCORE_BITS - 4)
-        return best, Figure(FOLD_SCORES, rounded.scaled(-_SCORE_BITS))
+        return best, Figure(FOLD_SCORES, Floating.plain(rounded).shifted(-_SCORE_BITS))
 
     def _fold_score(self, problem: Problem, training: Indices, held_out: Indices) -> Secret:
         weights, held = self._solve(problem.part(training)).weights, problem.part(held_out)
