@@ -21,7 +21,7 @@ _STEP = math.log(2) / 8  # sizes are rounded to a whole power of this, which is 
 _MOST_STEPS = 2**10
 _LEAST_FACTOR, _MOST_FACTOR = 1.8, 4.0  # by which sites can differ in the same units
 _VAGUEST = 0.5  # the standard error of a logarithm beyond which it is no standard for others
-_SAMPLE_CELLS, _SAMPLE_ROWS = 2**20, 1000
+_SAMPLE_CELLS, _SAMPLE_ROWS = 2**17, 1000  # a thousand values give a size to within a step
 
 
 class Measured(NamedTuple):
@@ -46,26 +46,26 @@ class Size(NamedTuple):
 
 
 def measured_columns(
-    own: PartyTable, schema: Schema, study: Study, log_offset: bool
+    local: PartyTable, schema: Schema, study: Study, log_offset: bool
 ) -> Iterator[Measured]:
     """Yield the covariates, outcome, time, weights and offset, in one order at every party."""
     numbers = [c for c in schema.columns if isinstance(c, Number) and not c.date]
     rows = max(_SAMPLE_ROWS, _SAMPLE_CELLS // (len(numbers) + 64))
-    sampled = np.zeros(own.n_rows, bool)
-    sampled[:: own.n_rows // rows + 1] = True
-    own = own.keep(sampled)
+    sampled = np.zeros(local.n_rows, bool)
+    sampled[:: local.n_rows // rows + 1] = True
+    local = local.keep(sampled)
     if numbers:
         plain = Schema(features=tuple(Number(name=c.name) for c in numbers), label=Label())
-        table = np.asarray(unscaled(own.table, plain, lambda text: None))
+        table = np.asarray(unscaled(local.table, plain, lambda text: None))
         for column, values in zip(numbers, table.T, strict=True):
             yield Measured(f"column {quoted(column.name)}", values, column.bounds)
-    if study.regresses and own.label is not None:
-        values = label_numbers(own.label, Label(), study, lambda text: None)
-        yield Measured(f"the outcome {quoted(own.label.name)}", values, schema.label.bounds)
+    if study.regresses and local.label is not None:
+        values = label_numbers(local.label, Label(), study, lambda text: None)
+        yield Measured(f"the outcome {quoted(local.label.name)}", values, schema.label.bounds)
     for role, name in (("time", study.duration), ("weight", study.weights)):
         if name is not None:
-            yield Measured(f"the {role} {quoted(name)}", numbers_in(own.column(name), role))
-    if (offsets := offsets_of(own.table, schema)) is not None:
+            yield Measured(f"the {role} {quoted(name)}", numbers_in(local.column(name), role))
+    if (offsets := offsets_of(local.table, schema)) is not None:
         name = "the exposure behind --offset" if log_offset else "--offset"
         yield Measured(name, offsets, is_logarithm=log_offset)
 
@@ -77,8 +77,9 @@ def size_of(column: Measured, min_count: int) -> Size:
         logs = np.log(np.abs(logs[logs != 0]))
     if len(logs) < max(FEWEST_VALUES, min_count):
         return Size()
-    is_code = len(np.unique(logs)) < FEWEST_VALUES  # such as a grade, which sites hold unevenly
-    logs = logs.clip(*np.quantile(logs, [0.05, 0.95]))
+    logs = np.sort(logs)
+    is_code = np.count_nonzero(np.diff(logs)) + 1 < FEWEST_VALUES  # sites hold codes unevenly
+    logs = logs.clip(*np.interp([0.05, 0.95], np.linspace(0, 1, len(logs)), logs))
     spread = float(logs.std())
     error = spread / math.sqrt(len(logs))
     usual = np.clip(math.inf if is_code else 3 * spread, *np.log([_LEAST_FACTOR, _MOST_FACTOR]))

@@ -146,7 +146,7 @@ class LinearFamily(LinearModel):
                 "out --privacy, --dp-epsilon and --dp-delta."
             )
         if 0 in (study.alpha, *study.alphas) and self.objective(study, 1).loss.kinked:
-            yield f"--alpha must be above 0 for {self.name}. Only logistic and elastic-net allow 0."
+            yield f"--alpha must be above 0 for {self.name}. Leave it out, or pass --alpha 0.001."
         yield from super().conflicts(study)
 
     def metrics(self, study: LinearStudy) -> tuple[str, ...]:
