@@ -104,7 +104,7 @@ def test_predict_says_when_empty_lines_got_no_prediction(model, tmp_path):
         (["--gamma", 1], "--kernel rbf"),
         (["--model", "svr", "--class-weight", "balanced"], "--class-weight does not fit"),
         (["--model", "perceptron", "--solver", "lbfgs"], "--solver does not fit"),
-        (["--model", "logistic", "--solver", "pegasos"], "Use --solver lbfgs"),
+        (["--model", "logistic", "--solver", "pegasos"], "pass --solver newton or lbfgs"),
         (["--alpha", 0], "above 0 for svm"),
         (["--alpha", "nan"], "finite"),
         (["--alpha", "0.1,1"], "only with --cv"),

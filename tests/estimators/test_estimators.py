@@ -117,7 +117,7 @@ def test_positive_and_column_options_work_on_frames_and_arrays():
     [
         ({"alpha": -1}, None, "--alpha must be"),
         ({"alpha": 0}, None, "above 0 for svm"),
-        ({"solver": "newton"}, None, "newton serves logistic"),
+        ({"solver": "newton"}, None, "has no --solver newton"),
         ({"dp_epsilon": 1}, None, "goes with --privacy dp"),
         ({}, [1, 2], "one label for each of the 300 rows"),
         ({}, [None] * 100 + ["a"] * 200, "a party for every row"),

@@ -23,6 +23,7 @@ SERVED = {
     "elastic-net": ("ElasticNet", REGRESS),
     "linear": ("LinearRegression", REGRESS),
     "poisson": ("PoissonRegressor", {"label": "age", "features": ["bmi"]}),
+    "negative-binomial": ("NegativeBinomialRegressor", {"label": "age", "features": ["bmi"]}),
     "cox": ("CoxPH", {"time": "pulse", "event": "y", "features": ["age"]}),
     "tree": ("C45Classifier", CLASSIFY | {"max_depth": 1}),
     "boosted-classifier": ("GradientBoostingClassifier", CLASSIFY | {"trees": 1, "max_depth": 1}),

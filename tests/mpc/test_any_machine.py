@@ -29,7 +29,7 @@ def test_polynomials_do_not_depend_on_how_a_machine_rounds_its_functions(monkeyp
     def nudged(values):
         return values + np.spacing(values) * random.integers(-2, 3, values.shape)
 
-    assert len(used) >= 10
+    assert len(used) == 7  # all that the engine has
     for function, low, high in used:
         ours = multipliers(coefficients(function, low, high))
         for _ in range(40):
