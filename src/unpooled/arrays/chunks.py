@@ -134,12 +134,13 @@ def tiled(values: Floats, table: Floats) -> Floats:
 
 
 def extremes(table: Floats) -> tuple[Floats, Floats]:
-    """Each column's least and greatest value, missing ones aside."""
-    low = high = np.full(table.shape[1], np.nan)
-    for chunk in storage_of(table).chunks(len(table), table.shape[1]):
-        low = np.fmin(low, np.fmin.reduce(table[chunk], axis=0))
-        high = np.fmax(high, np.fmax.reduce(table[chunk], axis=0))
-    return low, high
+    """Return each column's least and greatest value, missing ones aside."""
+
+    def ends(block: slice) -> list[Floats]:
+        return [np.fmin.reduce(table[block]), np.fmax.reduce(table[block])]
+
+    found = np.array([np.full((2, table.shape[1]), np.nan), *by_blocks(table, ends)])
+    return np.fmin.reduce(found[:, 0]), np.fmax.reduce(found[:, 1])
 
 
 def _block_rows(table: NDArray[Any]) -> int:

@@ -98,7 +98,7 @@ def _encoded(
     encoded, outside = table.storage.array((table.n_rows, width)), [0] * len(features)
     for chunk in table.storage.chunks(table.n_rows, width):
         # Filled column by column and copied at once, since `encoded` lies row by row.
-        part, start = np.zeros((width, chunk.stop - chunk.start)), 0
+        part, start = np.empty((width, chunk.stop - chunk.start)), 0
         for at, (feature, column) in enumerate(zip(features, columns, strict=True)):
             if isinstance(feature, Category):
                 levels = np.arange(feature.width, dtype=np.int16)[:, np.newaxis]

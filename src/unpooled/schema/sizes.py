@@ -20,6 +20,7 @@ FEWEST_VALUES = 10
 _STEP = math.log(2) / 8  # sizes are rounded to a whole power of this, which is about 9%
 _MOST_STEPS = 2**10
 _LEAST_FACTOR, _MOST_FACTOR = 1.8, 4.0  # by which sites can differ in the same units
+_TAILS = np.array([0.05, 0.95])  # values beyond these quantiles count as lying at them
 _VAGUEST = 0.5  # the standard error of a logarithm beyond which it is no standard for others
 _SAMPLE_CELLS, _SAMPLE_ROWS = 2**17, 1000  # a thousand values give a size to within a step
 
@@ -79,14 +80,13 @@ def size_of(column: Measured, min_count: int) -> Size:
         return Size()
     logs = np.sort(logs)
     is_code = np.count_nonzero(np.diff(logs)) + 1 < FEWEST_VALUES  # sites hold codes unevenly
-    logs = logs.clip(*np.interp([0.05, 0.95], np.linspace(0, 1, len(logs)), logs))
+    logs = logs.clip(*np.interp(_TAILS * (len(logs) - 1), np.arange(len(logs)), logs))
     spread = float(logs.std())
     error = spread / math.sqrt(len(logs))
-    usual = np.clip(math.inf if is_code else 3 * spread, *np.log([_LEAST_FACTOR, _MOST_FACTOR]))
-    steps, margin = np.clip(
-        np.array([logs.mean(), usual + 2 * error]) / _STEP, -_MOST_STEPS, _MOST_STEPS
-    )
-    return Size(round(steps), round(margin), error < _VAGUEST)
+    factor = _MOST_FACTOR if is_code else math.exp(min(3 * spread, math.log(_MOST_FACTOR)))
+    steps, margin = logs.mean() / _STEP, (math.log(max(factor, _LEAST_FACTOR)) + 2 * error) / _STEP
+    steps = max(min(steps, _MOST_STEPS), -_MOST_STEPS)
+    return Size(round(steps), round(min(margin, _MOST_STEPS)), error < _VAGUEST)
 
 
 def misfit_to_bounds(column: Measured) -> str | None:

@@ -126,7 +126,7 @@ async def summarise(party: Party[DescribeStudy], rows: LocalRows) -> Summary | N
     declared = [Window.over(*span) for span in rows.ranges if span for _ in parts]
     at_once = len(declared) == len(samples)
     moments = np.stack([moments_of(part) for part in parts], 2).reshape(3, -1)
-    inputs = _counts(rows, groups) | (moment_inputs(Moments(*moments)) if in_secret(party) else {})
+    inputs = _counts(rows, samples) | (moment_inputs(Moments(*moments)) if in_secret(party) else {})
     inputs |= quartile_inputs(declared, samples, party.leads) if at_once and samples else {}
     fewest, about = min(party.study.min_count, MAX_ROWS), "counts and sums in each group"
     step = Summarise(levels=rows.level_counts, numbers=rows.number_columns, min_count=fewest)
@@ -174,20 +174,20 @@ async def _search_quartiles(
     return [*found.values()]
 
 
-def _counts(rows: LocalRows, groups: list[Floats]) -> dict[str, Input]:
+def _counts(rows: LocalRows, samples: list[Floats]) -> dict[str, Input]:
     width = rows.group_count
     cells = [
         np.bincount(places * width + rows.groups, minlength=count * width).reshape(count, width)
         for places, count in zip(rows.levels, rows.level_counts, strict=True)
     ]
-    supports = [
-        [(~np.isnan(part) & (part != code)).sum(axis=0) for code in (np.nan, 0, 1, 2)]
-        for part in groups
-    ]
-    return {
-        "cells": whole(np.vstack(cells)),
-        "supports": whole(np.moveaxis(np.array(supports), 0, 2)),
-    }
+    supports = np.reshape(list(map(_supports, samples)), (-1, 1 + width, 4))[:, 1:]
+    return {"cells": whole(np.vstack(cells)), "supports": whole(np.moveaxis(supports, 2, 0))}
+
+
+def _supports(ordered: Floats) -> list[int]:
+    """Count the sorted values, and those that differ from 0, from 1 and from 2."""
+    ties = ordered.searchsorted([0, 1, 2], "right") - ordered.searchsorted([0, 1, 2])
+    return [len(ordered), *(len(ordered) - ties)]
 
 
 async def _moments(party: Party[DescribeStudy], figures: Floats) -> Floats:

@@ -118,7 +118,7 @@ def _summed(loss: Likelihood, mean: float, weights: Floats | None, rows: Rows) -
             part = rows.view(slice(start, min(start + step, len(rows))))
             values, slopes, curvatures, *in_parameter = _derivatives(loss, mean, weights, part)
             table = part.dense()
-            scaled = table * np.sqrt(curvatures.clip(min=0))[:, np.newaxis]
+            scaled = table * np.sqrt(np.maximum(curvatures, 0))[:, np.newaxis]
             value += values.sum()
             gradient[: width + 1] += np.append(slopes @ table, slopes.sum())
             hessian[:width, :width] += scaled.T @ scaled
