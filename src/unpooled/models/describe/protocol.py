@@ -13,12 +13,14 @@ Assumes: as for `protocols.secure` and `protocols.masked_sum`.
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from unpooled.arrays import Floats, Indices
+from unpooled.arrays.threads import shared
 from unpooled.models.describe.moments import MOMENT_INPUTS, moment_inputs, pooled_moments
 from unpooled.models.describe.openings import BASELINE_TABLE
 from unpooled.models.describe.options import MAX_ROWS, DescribeStudy
@@ -122,7 +124,8 @@ class Summarise(Step, frozen=True, kw_only=True):
 async def summarise(party: Party[DescribeStudy], rows: LocalRows) -> Summary | None:
     groups = rows.by_group()
     parts = (rows.numbers, *groups)
-    samples = [sample for k in range(len(rows.ranges)) for sample in _sorted_samples(groups, k)]
+    runs = shared(partial(_sorted_samples, groups), len(rows.ranges), 16 * rows.numbers.size)
+    samples = [sample for run in runs for sample in run]
     declared = [Window.over(*span) for span in rows.ranges if span for _ in parts]
     at_once = len(declared) == len(samples)
     moments = np.stack([moments_of(part) for part in parts], 2).reshape(3, -1)
@@ -143,11 +146,15 @@ async def summarise(party: Party[DescribeStudy], rows: LocalRows) -> Summary | N
     return msgspec.structs.replace(summary, quartiles=np.array(found))
 
 
-def _sorted_samples(groups: list[Floats], column: int) -> list[Floats]:
-    """Sort a column's values, without the missing ones: those of all rows, then each group's."""
-    ordered = [np.sort(group[:, column]) for group in groups]
-    ordered = [values[: values.searchsorted(np.nan)] for values in ordered]
-    return [np.sort(np.concatenate(ordered), kind="stable"), *ordered]  # which only merges them
+def _sorted_samples(groups: list[Floats], first: int, last: int) -> list[Floats]:
+    """Sort the values of these columns, less the missing ones: all rows', then each group's."""
+    samples = []
+    for column in range(first, last):
+        ordered = [np.sort(group[:, column]) for group in groups]
+        ordered = [values[: values.searchsorted(np.nan)] for values in ordered]
+        (merged := np.concatenate(ordered)).sort(kind="stable")  # which only merges sorted runs
+        samples += [merged, *ordered]
+    return samples
 
 
 async def _search_quartiles(
