@@ -119,7 +119,7 @@ def drift_warnings(
     for table, columns in ((local.features, numbers), (local.labels[:, np.newaxis], label)):
         if not columns:
             continue
-        sample = np.asfortranarray(sampled(table, max(1000, _SAMPLE_CELLS // table.shape[1])))
+        sample = sampled(table, max(1000, _SAMPLE_CELLS // table.shape[1]))
         low, high = extremes(table)
         for name, place in columns:
             count, mean, variance = (float(part[place]) for part in here)
