@@ -120,8 +120,6 @@ def inverse(x: Numbers) -> Numbers:
 
     Unlike the result of `divisors`, an inverse can be indexed, and then costs one product for each
     quotient. No range is tested.
-
-    Unlike a divisor, an inverse can be indexed, and then costs one product for each quotient.
     """
     return fractions.inverse(x) if isinstance(x, Secret) else 1 / np.maximum(x, 2.0**-32)
 

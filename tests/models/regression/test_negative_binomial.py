@@ -184,3 +184,11 @@ def test_a_level_with_no_events_leaves_the_other_estimates_standing(privacy):
     run = fitted(divided(frame, 3), privacy, model=MODEL, formula=FORMULA)
     assert run.model.training.unvaried == ("arm=c",)
     assert_is_pooled(run, pooled(frame[frame.arm != "c"]))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("model", ["poisson", MODEL])
+def test_a_site_with_no_events_can_still_measure_a_model_of_its_own(model):
+    frame = counts(mean=0.5, rows=200).sort_values("y")
+    run = fitted([frame[:30], frame[30:]], "mpc", model=model, formula=FORMULA, holdout=0.3)
+    assert run.results["p0"].local.alone["rmse"] < 1e-3

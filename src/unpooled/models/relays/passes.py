@@ -12,8 +12,9 @@ import numpy as np
 from numba import njit
 
 from unpooled.arrays import Floats, Indices
+from unpooled.arrays.prefetch import prefetch
 from unpooled.arrays.shuffle import ShuffleBlock
-from unpooled.models.linear.compiled.row import LOOP, add, dot, prefetch
+from unpooled.models.linear.compiled.row import LOOP, add, dot
 
 PERCEPTRON, HINGE, TUBE, ONE_CLASS = range(4)
 

@@ -7,6 +7,8 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
+from unpooled.arrays.prefetch import prefetch
+
 _LOOP: dict[str, Any] = {"nogil": True, "cache": True, "error_model": "numpy"}
 _COUNT_BITS = 18  # a run of rows is counted in the low bits of the sum of its second derivatives
 _RUN = 2**_COUNT_BITS - 1
@@ -26,21 +28,6 @@ def _add_pair(context: Any, sums: Any, place: Any, first: Any, second: Any) -> A
         builder.store(builder.add(builder.load(target, align=8), pair), target, align=8)
 
     return types.void(sums, types.int64, types.int64, types.int64), generate
-
-
-@intrinsic
-def _prefetch(context: Any, table: Any, place: Any) -> Any:
-    """Ask the memory for the entry at this place of the flat table, ahead of its use."""
-
-    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        array = context.make_array(signature.args[0])(context, builder, given[0])
-        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        address = builder.bitcast(builder.gep(array.data, [given[1]]), pointer)
-        fetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(fetch, [address, word(0), word(3), word(1)])
-
-    return types.void(table, types.int64), generate
 
 
 @njit(**_LOOP)
@@ -127,9 +114,9 @@ def add_derivatives(codes: Any, sizes: Any, pairs: Any, nodes: Any, places: Any,
             start = ends[place - 1] if place else 0
             for k in range(start, ends[place]):
                 later = np.int64(order[np.uint64(k + _AHEAD)])
-                _prefetch(codes, later * width)
-                _prefetch(codes, later * width + width - 1)
-                _prefetch(pairs, 2 * later)
+                prefetch(codes, later * width)
+                prefetch(codes, later * width + width - 1)
+                prefetch(pairs, 2 * later)
                 row = order[np.uint64(k)]
                 cells, slope, counted = (
                     codes[row],

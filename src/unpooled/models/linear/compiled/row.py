@@ -8,6 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
 from unpooled.arrays import Features, Floats
+from unpooled.arrays.prefetch import prefetch, prefetch_to_second_cache
 
 LOOP: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 STEP = {**LOOP, "forceinline": True}
@@ -53,28 +54,6 @@ def trailing_zeros(context: Any, bits: Any) -> Any:
     return bits(bits), generate
 
 
-def _prefetcher(nearness: int) -> Any:
-    """Build a hint to fetch `array.flat[offset]` early, since shuffled rows defeat the CPU."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        word = cgutils.int32_t
-        kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [address.type, word, word, word])
-        hint = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(hint, [address, word(0), word(nearness), word(1)])
-        return context.get_dummy_value()
-
-    @intrinsic
-    def prefetch(context: Any, array: Any, offset: Any) -> Any:
-        return types.void(array, types.intp), generate
-
-    return prefetch
-
-
-prefetch, _prefetch_to_second_cache = _prefetcher(3), _prefetcher(2)
-
-
 # A table is a dense array or the (data, indices, indptr) of a CSR array. Numba picks the form of
 # these by the table's type. Unsigned indices spare it the test for negative ones.
 def dot(table: Any, row: int, sums: Floats, later: int) -> Any:
@@ -111,13 +90,13 @@ def _sparse_dot(table: Any, row: Any, sums: Any, later: Any) -> Any:
         start, end = np.int64(starts[np.uint64(row)]), np.int64(starts[np.uint64(row + 1)])
         apart, even, odd = starts[np.uint64(later)] - start, 0.0, 0.0
         while start + 4 <= end:
-            _prefetch_to_second_cache(data, start + apart)
-            _prefetch_to_second_cache(indices, start + apart)
+            prefetch_to_second_cache(data, start + apart)
+            prefetch_to_second_cache(indices, start + apart)
             even += _term(table, start, sums) + _term(table, start + 1, sums)
             odd += _term(table, start + 2, sums) + _term(table, start + 3, sums)
             start += 4
-        _prefetch_to_second_cache(data, end + apart)
-        _prefetch_to_second_cache(indices, end + apart)
+        prefetch_to_second_cache(data, end + apart)
+        prefetch_to_second_cache(indices, end + apart)
         while start < end:
             even += _term(table, start, sums)
             start += 1

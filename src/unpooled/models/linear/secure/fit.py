@@ -84,7 +84,7 @@ def _local_design(
         party.listener.warn(warning)
     label = (schema.label.centre, here.variance[-1]) if study.regresses else (0.0, 1.0)
     if study.regresses and family.link is not IDENTITY:
-        label = (here.mean[-1], label[1])
+        label = (here.mean[-1] or 0.5, label[1])  # a fit cannot start from a mean count of 0
     columns = moments.Moments(*(part[: schema.width] for part in here))
     sizes = local.class_sizes(len(schema.label.classes)).clip(min=1)
     statistics = PooledStatistics(len(local.labels), sizes, columns, label)
