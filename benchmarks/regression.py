@@ -4,6 +4,7 @@ import warnings
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import statsmodels.api as sm
 from glum import GeneralizedLinearRegressor
 from sklearn.linear_model import LogisticRegression
@@ -11,6 +12,9 @@ from timing import medians, seconds
 from workloads import thirds
 
 import unpooled
+from unpooled.models.registry import make_study
+from unpooled.runs.simulation import Simulation
+from unpooled.tables.frames import from_frame
 
 
 def newton(rows: int = 200_000, columns: int = 54) -> None:
@@ -49,7 +53,22 @@ def cox(rows: int = 10_000, columns: int = 10) -> None:
         print(f"| {name} | {seconds(fit):.1f} |", flush=True)
 
 
+def counts(rows: int = 3_000, columns: int = 10) -> None:
+    """Fit both models of counts in secret, to one table."""
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(rows, columns))).add_prefix("x")
+    frame["y"] = random.poisson(random.gamma(2, np.exp(frame.x0 / 2)))
+    tables = {name: from_frame(frame[k::3], name) for k, name in enumerate("abc")}
+    print("\n| Model | Seconds | MB sent | In turn |\n|---|--:|--:|--:|")
+    for model in ("poisson", "negative-binomial"):
+        run = Simulation(tables, make_study({"model": model, "label": "y"}))
+        time = seconds(run.run)
+        sent = max(sum(message.size for message in log) for log in run.logs.values())
+        print(f"| `{model}` | {time:.1f} | {sent / 1e6:,.0f} | {run.network.turns:,} |")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     newton()
     cox()
+    counts()

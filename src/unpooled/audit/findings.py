@@ -21,6 +21,7 @@ from unpooled.audit.trial import Recovery, Trial
 from unpooled.errors import InputError, PrivacyError
 from unpooled.listener import Listener
 from unpooled.models.linear.family import LinearFamily
+from unpooled.models.linear.openings import DISPERSION
 from unpooled.models.registry import family_of
 from unpooled.models.trees.family import TreeFamily
 from unpooled.runs.log import Sent
@@ -261,6 +262,7 @@ def _conclusion(findings: Findings) -> str:
             "the objective": bool(findings.outcome and findings.outcome.model.training.objective),
             "the thresholds": not family_of(study).shares_rows,
             "the standard errors": study.intervals,
+            "the dispersion": DISPERSION in family_of(study).openings(study),
             "the held-out metrics": study.holdout,
             "the scores of --cv": study.cv,
         }

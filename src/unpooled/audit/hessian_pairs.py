@@ -23,7 +23,7 @@ def from_hessian_pairs(view: View, knowledge: Knowledge, allowance: Allowance) -
     if (curvature := view.curvature) is None or view.weights is None:
         return Attempt.none("no Hessian was released")
     if not isinstance(knowledge.task.objective.loss, Logistic):
-        return Attempt.none("least squares gives only the sum of the two rows")
+        return Attempt.none("it knows only the curvature of logistic regression")
     attempt, ranges = Attempt(), _ranges(knowledge)
     sizes = ranges[1] - ranges[0]
     if np.count_nonzero(sizes > _MOST_VALUES) > 1:

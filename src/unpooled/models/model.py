@@ -137,7 +137,7 @@ class Model(ModelRecord):
                 f"There are only {counted(training.clusters, 'cluster')}. With under "
                 f"{_MANY_CLUSTERS}, clustered errors tend to be too small."
             )
-        if training.dispersion == 0:
+        if training.dispersion == 0 and not self.unfinished:
             said.append(
                 "The counts show no overdispersion, so the dispersion is 0 and this is Poisson's "
                 "fit."

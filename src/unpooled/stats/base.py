@@ -110,6 +110,11 @@ class DispersedLikelihood(Likelihood):
         return moved
 
     @property
+    def raised(self) -> Numbers:
+        """A much larger parameter, from which a second search for the optimum starts."""
+        return self.parameter + 4
+
+    @property
     @abstractmethod
     def dispersion(self) -> Numbers:
         """The figure that is reported. It is 0 where the parameter is."""

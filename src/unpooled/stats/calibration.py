@@ -32,5 +32,6 @@ def _logistic_fit(
 
     first, sizes = sums_at(np.zeros(table.shape[1])), np.sqrt(np.mean(table**2, axis=0))
     newton = ClearNewton(first, round(first.weight), Columns(sizes, np.ones(len(sizes), bool)))
-    newton.minimise(sums_at, first.loss)
+    newton.objective = first.loss  # far offsets can make the first step overshoot
+    newton.minimise(sums_at)
     return float(newton.weights[-1]) if newton.converged and not newton.collinear.any() else None

@@ -66,7 +66,7 @@ class Columns(NamedTuple):
 
 
 class ClearNewton(Newton):
-    flattest = 1e-200
+    flattest, unknown = 1e-200, np.inf
 
     def __init__(
         self, first: Sums, rows: int, columns: Columns, has_scale: bool = False, tol: float = 0.0
@@ -110,23 +110,26 @@ class ClearNewton(Newton):
     def finished(self) -> bool:
         return self.converged or bool(self.diverging.any())
 
-    def take(self, sums: Sums) -> None:
-        """Take in the sums at `next_weights`."""
+    def take(self, sums: Sums, raised: Callable[[float], float] = float) -> None:
+        """Take in the sums at `next_weights`. `raised` is for `search_again`."""
         self._sums = sums
         verdict, trial = self.observe(self._curve(sums)), self.trial
         if verdict.better:
             self.loss = max(float(sums.loss - trial.decrement / 2), 0.0)
             self.mean_objective = float((trial.objective - trial.decrement / 2) / sums.weight)
-            self.converged = bool(verdict.converged)
+            self.converged = bool(verdict.converged and not self.searches_left)
+        if verdict.converged and self.searches_left:
+            self.search_again(raised)
         if verdict.hopeless:
             moves = np.abs(self._to_weights @ trial.step[:, 0])[: len(self._sizes)] * self._sizes
             self.diverging = moves > moves.max() / 16
 
-    def minimise(self, sums_at: Callable[[Floats], Sums], loss_at_zero: float = np.inf) -> Self:
-        """Take all the steps, for rows that are at hand. The first must beat `loss_at_zero`."""
-        self.objective = loss_at_zero
+    def minimise(
+        self, sums_at: Callable[[Floats], Sums], raised: Callable[[float], float] = float
+    ) -> Self:
+        """Take all the steps, for rows that are at hand."""
         while not self.finished and self.steps < _MOST_STEPS:
-            self.take(sums_at(self.next_weights))
+            self.take(sums_at(self.next_weights), raised)
         return self
 
     def weights_covariance(self, meat: Floats | None = None) -> Covariance:

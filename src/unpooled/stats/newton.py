@@ -84,6 +84,7 @@ class Newton(ABC):
     most_shortfall = 2e-3  # of the inverse, and so the most that a variance is too low
     rounding = 1e-5  # by which a decrement may seem to be below 0
     flattest = 2.0**-20  # the least curvature in the further parameter
+    unknown = 2.0**42  # an objective that any point improves on
 
     def __init__(self, start: Curve, has_parameter: bool) -> None:
         """Propose a first step from the curve at zero; a huge loss there accepts any first step."""
@@ -92,6 +93,7 @@ class Newton(ABC):
         # The point to try next. After convergence it is the optimum.
         self.proposal = reused(_padded(step) if has_parameter else step)
         self.best, self.objective = np.zeros_like(self.proposal), start.loss
+        self.searches_left = 2 * has_parameter
 
     @abstractmethod
     def averaged(self, total: Numbers) -> Numbers:
@@ -124,6 +126,23 @@ class Newton(ABC):
         self.objective, points = state[-1, 0], reused(state[:-1])
         self.best, self.proposal = points[:size], points[size:]
         return verdict
+
+    def search_again(self, raised: Callable[[Numbers], Numbers]) -> None:
+        """After convergence, begin the next of the searches that are left.
+
+        A further parameter can have one optimum at or near its bound and another far from it. So
+        the second search starts at the `raised` parameter, and the last goes back to the better.
+        """
+        self.searches_left -= 1
+        if self.searches_left:
+            self._first_optimum, self._first_objective = self.proposal, self.objective
+            parameter = np.reshape(raised(self.proposal[-1, 0]), (1, 1))
+            start: Numbers = np.concatenate([self.proposal[:-1], parameter])
+        else:
+            improved = self.objective < self._first_objective
+            start = np.where(improved, self.proposal, self._first_optimum)
+        self.best = self.proposal = reused(start)
+        self.objective = self.objective + self.unknown
 
     def covariance(self, basis: Numbers, meat: Numbers | None = None) -> Covariance:
         """Return the covariance of `basis @ variables` at the last trial.

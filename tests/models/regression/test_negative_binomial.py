@@ -192,3 +192,27 @@ def test_a_site_with_no_events_can_still_measure_a_model_of_its_own(model):
     frame = counts(mean=0.5, rows=200).sort_values("y")
     run = fitted([frame[:30], frame[30:]], "mpc", model=model, formula=FORMULA, holdout=0.3)
     assert run.results["p0"].local.alone["rmse"] < 1e-3
+
+
+def two_maxima(wobble, tight_rows):
+    """Return a group of small, scattered counts, and one of large counts that hardly vary."""
+    scattered = [0] * 10 + [1, 1, 1, 2, 2, 3, 5, 8, 12, 15]
+    tight = 500 + wobble * np.resize([0, 2, -2, 1, -1], tight_rows)
+    return pd.DataFrame({"x": [0] * 20 + [1] * tight_rows, "y": [*scattered, *tight]})
+
+
+@LEVELS
+@pytest.mark.parametrize(("wobble", "tight_rows"), [(5, 5), (25, 5), (5, 15), (25, 40)])
+def test_of_two_maxima_it_finds_the_higher(privacy, wobble, tight_rows):
+    frame = two_maxima(wobble, tight_rows)
+    means = frame.groupby("x").y.transform("mean")  # which are the fitted ones at any dispersion
+    grid = np.geomspace(1e-7, 10, 4000)[:, np.newaxis]
+    profile = stats.nbinom.logpmf(frame.y, 1 / grid, 1 / (1 + grid * means.to_numpy())).sum(axis=1)
+    run = fitted(divided(frame, 3), privacy, model=MODEL, formula="y ~ x")
+    assert run.model.training.dispersion == pytest.approx(grid[profile.argmax(), 0], 0.01, 1e-6)
+
+
+def test_an_unfinished_fit_does_not_claim_that_there_is_no_overdispersion():
+    run = fitted(divided(counts(), 3), "basic", model=MODEL, formula=FORMULA, max_rounds=2)
+    assert run.model.unfinished
+    assert not any("overdispersion" in caveat for caveat in run.model.caveats())

@@ -82,3 +82,12 @@ def test_it_notices_separation_and_a_third_class(tmp_path, privacy):
         assert 'separated by "age"' in error_of("simulate", *files, *options)
     else:
         assert 'separated by "age"' in result_of("simulate", *files, *options)["caveats"][0]
+
+
+def test_a_link_whose_classes_do_not_change_at_zero_is_refused():
+    class Shifted(probit.ProbitLink):
+        def log_odds(self, scores):
+            return super().log_odds(scores + 0.3)
+
+    with pytest.raises(ValueError, match="one half"):
+        probit.Regression("shifted", type("Loss", (probit.Probit,), {"link": Shifted()})())

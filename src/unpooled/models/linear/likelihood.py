@@ -24,8 +24,6 @@ class TableLikelihood(ABC):
 
     The weights end with the intercept, and then with any further parameter. Weights of None ask for
     the first step, which may start from the labels.
-
-    Weights of None ask for the first step, which may start from the labels.
     """
 
     rows: Rows
@@ -40,6 +38,10 @@ class TableLikelihood(ABC):
     @abstractmethod
     def score_residuals(self, weights: Floats) -> Iterator[Floats]:
         """Yield each row's part of the gradient, for some rows at a time."""
+
+    def raised(self, parameter: float) -> float:
+        """Return the further parameter from which a second search starts."""
+        raise NotImplementedError
 
     def without(self, levels: Flags) -> Self:
         """Give no weight to the rows that hold any of these levels."""
@@ -71,6 +73,9 @@ class RowLikelihood(TableLikelihood):
     @classmethod
     def of(cls, task: Task) -> Self:
         return cls(task.rows, cast(Likelihood, task.objective.loss), task.statistics.label_mean)
+
+    def raised(self, parameter: float) -> float:
+        return float(cast(DispersedLikelihood, self.loss).at(parameter, self.label_mean).raised)
 
     def sums(self, weights: Floats | None) -> Sums:
         work = partial(_summed, self.loss, self.label_mean, weights)

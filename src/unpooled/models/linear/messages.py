@@ -19,7 +19,7 @@ _NO_INTERVALS = {
     "collinearity": "There is collinearity{among}: one is constant or follows from the others, so "
     "their effects cannot be told apart. Leave one out {how}.",
     "unfinished": "Training stopped short of the optimum, where intervals are not valid. "
-    "Raise --max-rounds, or lower --tol.",
+    "Raise --max-rounds.",
 }
 
 

@@ -126,7 +126,9 @@ def _infer(design: Design, fit: Fit, total: Floats) -> Inference:
         names = [*design.schema.encoded_names(), "(intercept)"]
         named = [names[k] for k in places] or column_names(design.schema, fit.diverging)
         said = why_no_intervals(fault.cause, named, task.study)
-        return Inference(total, problem=said, unfinished=fault.cause == "unfinished")
+        unfinished = fault.cause == "unfinished"
+        said += " Or lower --tol." * unfinished
+        return Inference(total, problem=said, unfinished=unfinished)
     measured = weights + step  # every level has a weight, so the references' go to the intercept
     for levels, reference in zip(task.contrasts.categories, references, strict=True):
         measured[-1] += measured[reference]

@@ -31,7 +31,7 @@ from unpooled.protocols.party import Party
 from unpooled.schema.party_table import PartyTable
 from unpooled.schema.targets import label_numbers, own_label
 from unpooled.stats.base import Likelihood
-from unpooled.stats.links import IDENTITY, LOG, ProbabilityLink
+from unpooled.stats.links import IDENTITY, LogLink, ProbabilityLink
 from unpooled.study.base import PARTY
 from unpooled.study.privacy import Privacy
 
@@ -106,21 +106,21 @@ class Regression(NewtonFamily):
     takes = SUPERVISED | PENALISED | BY_NEWTON
     solvers = MappingProxyType({"newton": NEWTON, "lbfgs": LBFGS})
 
-    def __init__(
-        self,
-        name: str,
-        likelihood: Likelihood,
-        what: str = "",
-        levels: tuple[Privacy, ...] = (),
-    ) -> None:
+    def __init__(self, name: str, likelihood: Likelihood, what: str = "") -> None:
         self.name, self.likelihood, self.link = name, likelihood, likelihood.link
-        self.what, self.levels = what or f"{name} regression", levels or self.levels
-        classifies = isinstance(self.link, ProbabilityLink)
-        self.estimator_type = "classifier" if classifies else "regressor"
+        self.what, self.estimator_type = what or f"{name} regression", "regressor"
+        if isinstance(self.link, ProbabilityLink):
+            self.estimator_type = "classifier"
+            if abs(self.link.log_odds(np.zeros(1)).item()) > 1e-9:
+                raise ValueError("a score of 0 must give a probability of one half; shift the link")
         if self.link is not IDENTITY:  # its outcome is an event, or a count of events
             self.takes |= {"positive"}
-        if likelihood.has_parameter:  # which only Newton's method fits
+        self._counts = isinstance(self.link, LogLink)
+        # Real counts vary more than a law with no dispersion has it, and 0/1 outcomes less.
+        self.robust = self._counts and not likelihood.has_parameter
+        if likelihood.has_parameter:  # only Newton's method fits it, and the guard cannot judge it
             self.solvers = MappingProxyType({"newton": NEWTON})
+            self.levels = (Privacy.MPC, Privacy.BASIC)
 
     def objective(self, study: LinearStudy, outputs: int) -> Objective:
         if outputs > 1:
@@ -130,14 +130,12 @@ class Regression(NewtonFamily):
         return Objective(self.likelihood, 1, study.alpha, intercept_of(study, "free"))
 
     def program(self, study: LinearStudy, settings: Settings) -> LinearTraining:
-        return (
-            CountTraining(settings=settings)
-            if self.link is LOG
-            else super().program(study, settings)
-        )
+        if self._counts:
+            return CountTraining(settings=settings)
+        return super().program(study, settings)
 
     def beyond_engine(self, study: LinearStudy) -> str:
-        if study.regresses and not (self.link is LOG or self.likelihood.has_scale):
+        if study.regresses and not (self._counts or self.likelihood.has_scale):
             return "Secure computation fits a number only by least squares or with the log link."
         return super().beyond_engine(study)
 

@@ -21,7 +21,6 @@ from unpooled.models.regression.family import Regression
 from unpooled.models.regression.poisson import Poisson
 from unpooled.stats.base import DispersedLikelihood
 from unpooled.stats.numbers import Numbers, reused, smooth
-from unpooled.study.privacy import Privacy
 
 _SERIES_UNDER = 0.05  # the size of an argument for which a series is the more precise
 
@@ -32,6 +31,11 @@ class NegativeBinomial(Poisson, DispersedLikelihood):
     @property
     def dispersion(self) -> Numbers:
         return np.maximum(np.expm1(self.parameter), 0) / self.label_mean
+
+    @property
+    def raised(self) -> Numbers:
+        """The parameter of a dispersion that is larger by 1."""
+        return np.log(np.exp(self.parameter) + self.label_mean)
 
     def derivatives(self, scores: Numbers, counts: Numbers) -> tuple[Numbers, ...]:
         a = reused(self.dispersion)
@@ -92,5 +96,4 @@ NEGATIVE_BINOMIAL = Regression(
     "negative-binomial",
     NegativeBinomial(),
     "negative binomial regression (NB2) with the log link",
-    levels=(Privacy.MPC, Privacy.BASIC),
 )

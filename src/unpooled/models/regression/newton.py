@@ -43,7 +43,7 @@ class Step(msgspec.Struct, frozen=True, kw_only=True):
 
 
 async def newton(party: Party[LinearStudy], task: Task, whole: TableLikelihood) -> Fit:
-    leader, step, likelihood = _Leader(task), Step(), whole
+    leader, step, likelihood = _Leader(task, whole), Step(), whole
     for number, scope in party.rounds():
         counts = step.weights is None and leader.looks_at_levels
         answer = partial(_answer, task, likelihood, step.weights, counts, party.gate.withholds)
@@ -107,7 +107,8 @@ def _products(
 class _Leader:
     """The first party's decisions."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, likelihood: TableLikelihood) -> None:
+        self._raised = likelihood.raised
         self._task, self._size = task, len(task.statistics.mean) + 1
         self._unknowns = self._size + task.objective.loss.has_parameter
         self._rare, self._absent = (np.isin(range(self._size), places) for places in task.scarce)
@@ -123,7 +124,7 @@ class _Leader:
             return self._ending(None, rounds - 1, refused_by)
         sums = Sums.unflatten(total, self._unknowns)
         if newton is not None:
-            newton.take(sums)
+            newton.take(sums, self._raised)
         elif self.looks_at_levels and self._sets_aside(total[-2 * self._size :]):
             return Step(total=total, aside=places_of(self._signs != 0))
         elif self._has_references and (unfit := self._task.contrasts.unfit(self._hidden)).any():

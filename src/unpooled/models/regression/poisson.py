@@ -30,8 +30,6 @@ class Poisson(Likelihood):
 
 
 class PoissonRegression(Regression):
-    robust = True  # real counts vary more than Poisson's law has it, and 0/1 outcomes less
-
     def program(self, study: LinearStudy, settings: Settings) -> LinearTraining:
         return RescaledCountTraining(settings=settings)
 

@@ -56,7 +56,7 @@ class NewtonSolver(Solver):
         free = np.append(sizes[:-1] > 0, objective.has_intercept)
         columns = Columns(sizes, free, objective.ridges(sizes[np.newaxis])[0])
         steps = ClearNewton(likelihood.sums(None), len(rows), columns, objective.loss.has_scale)
-        return steps.minimise(likelihood.sums).weights[: len(sizes)], steps
+        return steps.minimise(likelihood.sums, likelihood.raised).weights[: len(sizes)], steps
 
     def program(self, settings: Settings) -> LinearTraining:
         return RegressionTraining(settings=settings)

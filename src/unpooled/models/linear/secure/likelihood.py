@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -10,12 +10,11 @@ from unpooled.models.linear.secure.problem import Problem, stiffness_of
 from unpooled.mpc.matrices import gram
 from unpooled.mpc.secret import FRACTION_BITS, PRODUCT_BITS, Secret, concatenate
 from unpooled.stats.base import DispersedLikelihood, Likelihood, Loss
-from unpooled.stats.newton import Curve, InParameter
+from unpooled.stats.newton import Curve, InParameter, Newton
 from unpooled.stats.numbers import Numbers
 
 TABLE_BITS = 36  # of a whitened row
 _CURVATURE_BITS = 51  # what two such factors leave of the ring, for a curvature and a sum over rows
-_UNKNOWN_LOSS = 2.0**42  # of a start that any first step improves on
 
 
 class Evaluation(NamedTuple):
@@ -49,7 +48,8 @@ class SecureLikelihood(ABC):
     def scores(self, table: Secret, variables: Secret) -> Secret:
         return table @ variables[: table.shape[1]] + self.problem.extras.get("offset", 0)
 
-    def dispersion(self, variables: Secret) -> Secret:
+    def at_parameter(self, parameter: Secret) -> DispersedLikelihood:
+        """Return the likelihood at this value of its further parameter."""
         raise NotImplementedError
 
 
@@ -79,13 +79,13 @@ class SecureRowLikelihood(SecureLikelihood):
             slopes = self._slopes_at_zero()
             if "offset" in problem.extras:
                 slopes += problem.extras["offset"].scaled(self.stiffness)
-        return Curve(problem.zeros() + _UNKNOWN_LOSS, table.T @ problem.weighted(slopes))
+        return Curve(problem.zeros() + Newton.unknown, table.T @ problem.weighted(slopes))
 
     def at(self, table: Secret, variables: Secret) -> Evaluation:
         problem, scores = self.problem, self.scores(table, variables)
         # Where the labels have a range, all that follows from them is kept within one.
         scores = scores.bounded if problem.labels.range else scores
-        loss = self._at_parameter(variables) if len(variables) > table.shape[1] else self.loss
+        loss = self.at_parameter(variables[-1, 0]) if len(variables) > table.shape[1] else self.loss
         values, first, second, *further = (
             x.unbounded for x in loss.derivatives(scores, problem.labels)
         )
@@ -108,13 +108,8 @@ class SecureRowLikelihood(SecureLikelihood):
         curve = Curve(total.rounded(PRODUCT_BITS), table.T @ first, hessian, in_parameter)
         return Evaluation(curve, first, lambda: concatenate([table * first, *slopes], axis=1))
 
-    def dispersion(self, variables: Secret) -> Secret:
-        found: Secret = self._at_parameter(variables).dispersion.unbounded
-        return found
-
-    def _at_parameter(self, variables: Secret) -> DispersedLikelihood:
-        assert isinstance(self.loss, DispersedLikelihood)
-        return self.loss.at(variables[-1, 0].bounded, self._label_mean)
+    def at_parameter(self, parameter: Secret) -> DispersedLikelihood:
+        return cast(DispersedLikelihood, self.loss).at(parameter.bounded, self._label_mean)
 
     def _slopes_at_zero(self) -> Secret:
         targets = self.problem.targets

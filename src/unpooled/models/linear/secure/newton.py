@@ -53,8 +53,6 @@ class SecureNewton(Newton):
 
         `unit` is the power of two that the loss was divided by, if errors shrink with it. Errors
         are robust if `sum_by_cluster` is given, which takes the score residuals.
-
-        Errors are robust if `sum_by_cluster` is given, which takes the score residuals.
         """
         self._likelihood, self._loss = likelihood, likelihood.loss
         self._intervals, self._sum_by_cluster = intervals, sum_by_cluster
@@ -71,17 +69,11 @@ class SecureNewton(Newton):
         super().__init__(likelihood.start(self._table), self._loss.has_parameter)
 
     def solve(self) -> Solution:
-        problem = self._problem
-        while self.steps < problem.max_steps:
-            self._evaluation = self._likelihood.at(self._table, self.proposal)
-            _, converged, hopeless = self.observe(self._evaluation.curve)
-            hopeless = ~converged if self.steps >= _MOST_STEPS else hopeless
-            problem.engine.progress(self.steps)
-            if problem.tol and decide(FINISHED, converged + hopeless):
-                break
-        has_converged, is_hopeless = decide(CONVERGENCE, stack([converged, hopeless]))
-        if is_hopeless:
-            raise self._diagnosis()
+        has_converged = self._search()
+        while has_converged and self.searches_left and self.steps < self._problem.max_steps:
+            self.search_again(lambda at: self._likelihood.at_parameter(at).raised.unbounded)
+            has_converged = self._search()
+        has_converged &= not self.searches_left
         if self._intervals and not has_converged:
             raise Refusal("unfinished")
         if not has_converged:
@@ -95,6 +87,21 @@ class SecureNewton(Newton):
         meat, exponent = self._meat()
         covariance = self.covariance(self._factor, meat)
         return solution._replace(covariance=covariance, sandwich_exponent=exponent)
+
+    def _search(self) -> bool:
+        """Take steps until they end, and return whether they did so at an optimum."""
+        problem, first = self._problem, self.steps
+        while self.steps < problem.max_steps:
+            self._evaluation = self._likelihood.at(self._table, self.proposal)
+            _, converged, hopeless = self.observe(self._evaluation.curve)
+            hopeless = ~converged if self.steps - first >= _MOST_STEPS else hopeless
+            problem.engine.progress(self.steps)
+            if (problem.tol or self.searches_left) and decide(FINISHED, converged + hopeless):
+                break
+        has_converged, is_hopeless = decide(CONVERGENCE, stack([converged, hopeless]))
+        if is_hopeless:
+            raise self._diagnosis()
+        return bool(has_converged)
 
     def averaged(self, total: Secret) -> Secret:
         return self._problem.averaged(total)
@@ -173,7 +180,10 @@ class SecureNewton(Newton):
     def _solution(self, variables: Secret, objective: Secret, converged: bool) -> Solution:
         dispersion = None
         if (border := self.trial.border) is not None:
-            dispersion = self._likelihood.dispersion(variables) * border.is_free
+            dispersion = (
+                self._likelihood.at_parameter(variables[-1, 0]).dispersion.unbounded
+                * border.is_free
+            )
         return Solution(
             self._factor @ variables[: self._problem.width],
             self._problem.averaged(objective),
