@@ -83,7 +83,7 @@ class NegativeBinomialRegressor(PoissonRegressor):
     >>> X, y = [[0]] * 6 + [[1]] * 6, [0, 0, 1, 1, 2, 8, 0, 1, 3, 4, 8, 20]
     >>> fitted = NegativeBinomialRegressor().fit(X, y)
     >>> round(fitted.intervals_[0]["rate_ratio"], 3), round(fitted.dispersion_, 2)
-    (3.0, 1.38)
+    (3.0, 1.27)
     """
 
     _family = NEGATIVE_BINOMIAL

@@ -30,6 +30,11 @@ class Sums(NamedTuple):
         upper = self.hessian[np.triu_indices(len(self.gradient))]
         return np.concatenate([[self.weight, self.loss], self.gradient, upper])
 
+    @staticmethod
+    def flat_zeros(size: int) -> Floats:
+        """Return the flattened sums over no rows, for so many weights."""
+        return np.zeros(2 + size + size * (size + 1) // 2)
+
     @classmethod
     def unflatten(cls, flat: Floats, size: int) -> Self:
         return cls(flat[0], flat[1], flat[2 : 2 + size], symmetric(flat[2 + size :], size))

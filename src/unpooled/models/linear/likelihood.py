@@ -80,7 +80,7 @@ class RowLikelihood(TableLikelihood):
     def sums(self, weights: Floats | None) -> Sums:
         work = partial(_summed, self.loss, self.label_mean, weights)
         size = self.rows.features.shape[1] + 1 + self.loss.has_parameter
-        flat = np.zeros(2 + size + size * (size + 1) // 2)
+        flat = Sums.flat_zeros(size)
         return Sums.unflatten(flat + self.rows.executor.total(self.rows, work, 1), size)
 
     def row_weights(self, weights: Floats | None) -> Floats:

@@ -11,7 +11,7 @@ finished, and only if its party holds no rows or `min_count` rows of every level
 Assumes: parties follow the protocol, and chose this in the plan.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
@@ -87,14 +87,17 @@ async def find_intervals(
         return fit, None
 
     def answer() -> Release[Floats]:
-        likelihood = RowLikelihood.of(task)
-        if not party.gate.withholds:
-            return Hessian(likelihood.sums(weights).flatten())
-        if len(rare_here(task)):
+        if party.gate.withholds and len(rare_here(task)):
             return Hessian(np.zeros(1))
+        # Chunk by chunk, so that the model has the same bits in memory and from disk.
+        likelihood, chunks = RowLikelihood.of(task), task.rows.in_chunks(len(weights) + 8)
+        parts = (replace(likelihood, rows=rows).sums(weights).flatten() for rows in chunks)
+        total = sum(parts, Sums.flat_zeros(len(weights)))
+        if not party.gate.withholds:
+            return Hessian(total)
         # The gradient at these weights has left already, so only the Hessian is new.
         leverage = hessian_leverage(task.rows, likelihood.row_weights(weights)[1])
-        return Hessian(likelihood.sums(weights).flatten(), row_weights=leverage)
+        return Hessian(total, row_weights=leverage)
 
     scope = party.next_round()
     total, refused_by = await gather(scope, "hessian", answer, "the Hessian of the loss")
