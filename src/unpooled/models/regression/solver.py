@@ -87,8 +87,8 @@ class NewtonSolver(Solver):
         check_classes(design.schema)
         if design.schema.inputs > MOST_COLUMNS:
             raise InputError(
-                f"--solver newton serves at most {MOST_COLUMNS:,} encoded columns. Use fewer, or "
-                "--solver lbfgs without intervals."
+                f"--solver newton serves at most {MOST_COLUMNS:,} encoded columns. Use fewer. "
+                "For more, logistic and elastic-net have --solver lbfgs, without intervals."
             )
         warn_of_rare_columns(party, design, "model")
         return design
