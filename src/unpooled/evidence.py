@@ -60,6 +60,8 @@ class Training(msgspec.Struct, frozen=True, kw_only=True):
     clusters: int | None = None
     dispersion: float | None = None  # of a negative binomial: the variance is mean + this * mean**2
     collinear: tuple[str, ...] = ()  # the columns whose weights cannot be told apart
+    checked: bool = False  # whether the disclosure check judged every figure
+    rounded: tuple[str, ...] = ()  # the counts that it rounded: "events", or fields of `LeftOut`
 
 
 class Bins(msgspec.Struct, frozen=True):

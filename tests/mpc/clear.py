@@ -99,7 +99,7 @@ def run_roles(engine, program, inputs, traffic=None):
     """Each role's encoded result, on a real engine."""
     roles, hands = ROLES[engine], [split(own, new_key()) for own in inputs]
     job = partial(Job, name=type(program).__name__, settings=encode(program), roles=roles)
-    job = partial(job, openings=tuple(map(str, declarations())))
+    job = partial(job, openings=(*map(str, declarations()), "scores"))
     kind = "builtin" if engine == "builtin" else "spu"
     jobs = {
         role: job(engine=kind, shares=[hand[place] for hand in hands])

@@ -13,11 +13,10 @@ from mpc.clear import ENGINES, ClearEngine, run_program, run_roles
 from mpc.studies import study
 from unpooled.errors import InputError
 from unpooled.models.registry import family_of, make_study
-from unpooled.mpc.exit import Figure, Findings, OutOfRange, release, release_in_clear
+from unpooled.mpc.exit import Figure, Findings, OutOfRange, decide, release, release_in_clear
 from unpooled.mpc.job import OUT_OF_RANGE, Job, Program
 from unpooled.mpc.local import Traffic, run_locally
-from unpooled.mpc.matching import SCORES
-from unpooled.mpc.opened import REFUSAL, ROW_COUNTS
+from unpooled.mpc.opened import REFUSAL, ROW_COUNTS, Opening, Rule
 from unpooled.mpc.randomness import new_key
 from unpooled.mpc.roles import run_job
 from unpooled.mpc.shares import Input, split
@@ -25,6 +24,7 @@ from unpooled.protocols.secure import dismiss_helper, securely, securely_for
 from unpooled.runs.simulation import Simulation
 from unpooled.wire.codec import encode
 
+SCORES = Opening("scores", "The values of a test.", Rule("They are made up."))
 VALUES = np.array([[0.75, -3.0], [1000.1, 0.0]])
 
 
@@ -105,6 +105,34 @@ def test_secrets_and_floats_are_rounded_alike():
     secret, clear = (Findings.of(Figure(SCORES, x, 5)) for x in (engine.secret(VALUES), VALUES))
     assert release(engine, secret).tolist() == release_in_clear(clear).tolist() == expected
     assert all((value == np.rint(value)).all() for _, value in engine.shown)
+
+
+def test_an_opening_must_declare_a_rule():
+    for rule in (None, "", Rule("")):
+        with pytest.raises(TypeError, match="declares no rule"):
+            Opening("scores", "The values of a test.", rule)
+
+
+@pytest.mark.parametrize(
+    ("rule", "lack"), [({"hides": True}, "disclosure check"), ({"rounds": True}, "rounded")]
+)
+def test_a_figure_that_lacks_what_its_rule_asks_for_is_not_opened(rule, lack):
+    engine, opening = ClearEngine(), Opening("scores", "Values.", Rule("A test's.", **rule))
+    with pytest.raises(AssertionError, match=lack):
+        release(engine, Findings.of(Figure(opening, engine.secret(VALUES))))
+    with pytest.raises(AssertionError, match="that a helper sees"):
+        decide(opening, engine.secret([1.0], 0))
+    assert not engine.shown
+
+
+def test_hidden_numbers_are_never_sent_and_the_others_are_rounded_to_their_steps():
+    engine, hidden = ClearEngine(), np.array([[False, True], [False, False]])
+    squares, expected = np.array([0.3**2, 100.0]), [[0.75, np.nan], [1000.0, 0.0]]
+    secret = Figure(SCORES, engine.secret(VALUES), None, hidden, engine.secret(squares))
+    np.testing.assert_array_equal(release(engine, Findings.of(secret)), expected)
+    clear = Figure(SCORES, VALUES, None, hidden, squares)
+    np.testing.assert_array_equal(release_in_clear(Findings.of(clear)), expected)
+    assert [value.tolist() for _, value in engine.shown] == [[[3, 4000, 0], [-2, -2, 3]]]
 
 
 def test_a_run_cannot_open_what_its_study_has_not_declared(monkeypatch):

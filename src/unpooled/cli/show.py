@@ -52,6 +52,7 @@ def show(model_file: Path, out: Path | None, table: str | None, console: Console
     lines = tables.summary(model) | {"Options": options}
     shown = [*tables.left_out(model), *tables.evidence(model)]
     shown += model.predictor.tables(model) if out or not console.as_json else []
+    shown += tables.disclosure(model)
     if out is not None:
         chosen = _chosen([own for own in shown if own.rows], table)
         save_table(out, columns := chosen.columns())

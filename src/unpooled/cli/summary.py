@@ -56,6 +56,8 @@ def summary_fields(model: Model) -> dict[str, Any]:
         "cv": msgspec.to_builtins(evidence.search),
         "intervals": msgspec.to_builtins(evidence.intervals),
         "suppressed": model.suppressed(),
+        "rounded": training.rounded,
+        "disclosure": model.disclosure(),
         "caveats": model.caveats(),
     }
 
@@ -113,5 +115,6 @@ def presented(
     if not model.predictor.predicts:
         shown += model.predictor.tables(model)
         result |= model.predictor.figures(model)
+    shown += tables.disclosure(model)
     parts = [fields(lines or tables.summary(model)), *map(result_table, shown)]
     return result | {"local": local or None}, "\n\n".join(parts)

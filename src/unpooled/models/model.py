@@ -47,6 +47,10 @@ class ModelKind(ABC, Generic[S]):
         """Yield further sentences for the methods paragraph."""
         yield from ()
 
+    def hidden_or_rounded(self, model: "Model") -> Iterator[str]:
+        """Yield sentences on what the disclosure check hid or rounded, and on how to get more."""
+        yield from ()
+
     def measure(self, scores: Floats, truth: Floats, schema: Schema) -> Metrics:
         """Return the metrics of these rows, for a model that has a label."""
         if classes := len(schema.label.classes):
@@ -104,6 +108,10 @@ class Model(ModelRecord):
         """Say what the guards kept back, or return "" if they kept nothing."""
         counts = {"row": self.training.withheld, "cell": self.training.withheld_cells}
         return " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+
+    def disclosure(self) -> list[str]:
+        """Say what the disclosure check hid or rounded. The list is empty if it did not run."""
+        return list(self.family.hidden_or_rounded(self)) if self.training.checked else []
 
     def caveats(self) -> list[str]:
         """List the reasons why this model needs care, to be said wherever it is shown or used."""

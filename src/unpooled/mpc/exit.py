@@ -1,6 +1,7 @@
 """The one exit of secure computation. A program returns secrets, and only this module shows them.
 
-`release` rounds a program's figures, makes sure that no value behind them has left its range, and
+`release` holds each of a program's figures to its opening's rule. It leaves out what the disclosure
+check has hidden, rounds the rest, makes sure that no value behind them has left its range, and
 opens them to the leader. On its way, a method may `decide` bits that every role acts on.
 
 A decision from joint sums runs on floats at the levels that have no engine. So floats can pass
@@ -15,21 +16,29 @@ import numpy as np
 from unpooled.arrays import Flags, Floats, Indices
 from unpooled.errors import BeyondEngine
 from unpooled.mpc.engine import Engine
-from unpooled.mpc.floating import Floating
+from unpooled.mpc.floating import COARSEST_STEP, FINEST_STEP, Floating
 from unpooled.mpc.functions import departures
 from unpooled.mpc.opened import REFUSAL, Opening
-from unpooled.mpc.secret import Secret, stack
+from unpooled.mpc.secret import Secret, concatenate, stack
 
 _LARGEST_EXPONENT = 900  # keeps an opened number within the range of a float
 _PLACES = 2 ** np.arange(32)  # of the bits of an integer that is decided
 
 
 class Figure(NamedTuple):
-    """Secret numbers that are to be opened, with the declaration that allows it."""
+    """Secret numbers that are to be opened, with the declaration that allows it.
+
+    With neither `digits` nor `squared_step`, the value must have been rounded already.
+    """
 
     opening: Opening
     value: Floating | Secret | Floats
-    digits: int | None = None  # significant binary digits to keep; None if it is already rounded
+    digits: int | None = None  # significant binary digits to keep
+    # The check's verdict, which all roles know. What it hides is never sent, and comes out as NaN.
+    hidden: Flags | bool | None = None
+    # The value is rounded to a whole number of steps: the largest power of two whose square is at
+    # most this. Of a `Floating`, it is the mantissa's step. That power of two is opened too.
+    squared_step: Secret | Floats | None = None
 
 
 class Findings(NamedTuple):
@@ -69,7 +78,7 @@ def release(engine: Engine, findings: Findings) -> object:
 def release_in_clear(findings: Findings) -> object:
     """Return the result of findings whose figures are floats."""
     figures = findings.figures
-    return findings.result({key: _rounded_floats(figure) for key, figure in figures.items()})
+    return findings.result({key: _open_floats(figure) for key, figure in figures.items()})
 
 
 def open_early(figure: Figure) -> Floats:
@@ -77,7 +86,7 @@ def open_early(figure: Figure) -> Floats:
     if isinstance(value := figure.value, Floating | Secret):
         engine = _engine_of(value if isinstance(value, Secret) else value.mantissa)
         return _open(engine, {"figure": figure})["figure"]
-    return _rounded_floats(figure)
+    return _open_floats(figure)
 
 
 def decide(opening: Opening, flags: Secret | Floats) -> Flags:
@@ -86,6 +95,8 @@ def decide(opening: Opening, flags: Secret | Floats) -> Flags:
     Range tests stay pending, since a method may try a step that fails them and then take it back.
     Those that it has not looked at by the time a figure is opened stop the run there.
     """
+    if not opening.steers:
+        raise AssertionError(f"{opening!r} has not been declared as something that a helper sees")
     if isinstance(flags, Secret):
         return _engine_of(flags).decide(opening, flags)
     return np.asarray(flags > 0.5)
@@ -105,9 +116,53 @@ def _engine_of(secret: Secret) -> Engine:
 
 
 def _open(engine: Engine, figures: Mapping[str, Figure]) -> dict[str, Floats]:
+    """Open all that the figures' rules allow, in one message."""
+    shown = {key: _shown_part(figure) for key, figure in figures.items()}
+    opened = _open_whole(engine, shown)
+    return {key: _with_gaps(opened[key], figure) for key, figure in figures.items()}
+
+
+def _open_floats(figure: Figure) -> Floats:
+    return _with_gaps(_rounded_floats(_shown_part(figure)), figure)
+
+
+def _shown_part(figure: Figure) -> Figure:
+    """Hold a figure to its rule, and return it without its hidden numbers."""
+    opening, value, digits, hidden, squared_step = figure
+    if opening.rule.hides and hidden is None:
+        raise AssertionError(f"a figure of {opening!r} has not been through the disclosure check")
+    if opening.rule.rounds and digits is None and squared_step is None:
+        raise AssertionError(f"a figure of {opening!r} does not say how it is to be rounded")
+    if not np.any(hidden):
+        return figure
+    shape = _shape_of(value)
+    shown = ~np.broadcast_to(np.asarray(hidden), shape)
+
+    def part(numbers: Any) -> Any:
+        return np.broadcast_to(numbers, shape)[shown]
+
+    value = Floating(*map(part, value)) if isinstance(value, Floating) else part(value)
+    return Figure(
+        opening, value, digits, False, None if squared_step is None else part(squared_step)
+    )
+
+
+def _with_gaps(opened: Floats, figure: Figure) -> Floats:
+    if not np.any(figure.hidden):
+        return opened
+    whole = np.full(_shape_of(figure.value), np.nan)
+    whole[~np.broadcast_to(np.asarray(figure.hidden), whole.shape)] = opened
+    return whole
+
+
+def _shape_of(value: Floating | Secret | Floats) -> tuple[int, ...]:
+    return (value.mantissa if isinstance(value, Floating) else value).shape
+
+
+def _open_whole(engine: Engine, figures: Mapping[str, Figure]) -> dict[str, Floats]:
     """Round the figures, look at the range tests, and open all the figures in one message."""
     values: dict[str, Any] = {key: figure.value for key, figure in figures.items()}
-    values |= _rounded(figures)
+    values |= _to_digits(figures) | _to_steps(figures)
     secrets = {
         key: stack(value) if isinstance(value, Floating) else value for key, value in values.items()
     }
@@ -123,8 +178,8 @@ def _open(engine: Engine, figures: Mapping[str, Figure]) -> dict[str, Floats]:
     }
 
 
-def _rounded(figures: Mapping[str, Figure]) -> dict[str, Floating]:
-    """Round all the figures that ask for it, in the messages of one."""
+def _to_digits(figures: Mapping[str, Figure]) -> dict[str, Floating]:
+    """Round all the figures that give their digits, in the messages of one."""
     asking = {key: figure for key, figure in figures.items() if figure.digits is not None}
     values = [_as_floating(figure.value) for figure in asking.values()]
     sizes = [value.mantissa.share.size for value in values]
@@ -132,11 +187,30 @@ def _rounded(figures: Mapping[str, Figure]) -> dict[str, Floating]:
         return {}
     digits = np.repeat([figure.digits or 0 for figure in asking.values()], sizes)
     rounded = Floating.joined(values).significant(digits.astype(np.float64))
+    return dict(zip(asking, _taken_apart(rounded, values), strict=True))
+
+
+def _to_steps(figures: Mapping[str, Figure]) -> dict[str, Floating]:
+    """Round all the figures that give their step, in the messages of one."""
+    asking = {key: figure for key, figure in figures.items() if figure.squared_step is not None}
+    values = [_as_floating(figure.value) for figure in asking.values()]
+    if not sum(value.mantissa.share.size for value in values):
+        return {}
+    squares = [
+        (0 * value.exponent + cast(Secret, figure.squared_step)).unbounded.reshape(-1)
+        for figure, value in zip(asking.values(), values, strict=True)
+    ]
+    rounded = Floating.joined(values).in_steps(concatenate(squares))
+    return dict(zip(asking, _taken_apart(rounded, values), strict=True))
+
+
+def _taken_apart(joined: Floating, parts: list[Floating]) -> list[Floating]:
+    sizes = [part.mantissa.share.size for part in parts]
     places = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
-    return {
-        key: rounded.at(place.reshape(value.mantissa.shape))
-        for key, value, place in zip(asking, values, places, strict=True)
-    }
+    return [
+        joined.at(place.reshape(part.mantissa.shape))
+        for part, place in zip(parts, places, strict=True)
+    ]
 
 
 def _as_floating(value: Floating | Secret | Floats) -> Floating:
@@ -155,6 +229,10 @@ def _as_floats(mantissas: Floats, exponents: Floats) -> Floats:
 
 def _rounded_floats(figure: Figure) -> Floats:
     values = np.asarray(figure.value)
+    if figure.squared_step is not None:
+        squares = np.clip(figure.squared_step, 4.0**FINEST_STEP, 4.0**COARSEST_STEP)
+        steps = 2.0 ** ((np.frexp(squares)[1] - 1) // 2)
+        return np.asarray(np.floor(values / steps + 0.5) * steps)
     if figure.digits is None:
         return values
     mantissas, exponents = np.frexp(values)

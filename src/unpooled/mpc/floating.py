@@ -15,6 +15,7 @@ from unpooled.mpc.arithmetic import approximate, nearest, negative
 from unpooled.mpc.secret import FRACTION_BITS, PRODUCT_BITS, Secret, concatenate, stack
 
 HIGHEST = 42  # the exponent of the largest secret that can be normalised
+FINEST_STEP, COARSEST_STEP = -36, 16  # the exponents of the steps that a number can be rounded to
 
 
 class Exponent(NamedTuple):
@@ -98,6 +99,14 @@ class Floating(NamedTuple):
         reaches = self.exponent[..., np.newaxis] > candidates[:-1]
         powers = np.append(0.0, 2.0 ** candidates[1:])
         return self.mantissa * Exponent(reaches, candidates).look_up(powers)
+
+    def in_steps(self, squared_steps: Secret) -> "Floating":
+        """Round each mantissa, of up to 2**28 in size, to a whole number of steps.
+
+        Its step is the largest power of two whose square is at most the one that is given.
+        """
+        step = Exponent.of(squared_steps, 2 * FINEST_STEP, 2 * COARSEST_STEP, step=2).halved()
+        return Floating(nearest(step.divide(self.mantissa.rounded())), self.exponent + step.value)
 
     def significant(self, bits: Floats) -> "Floating":
         """Round to a whole mantissa of so many bits, which shows nothing but the rounded value.

@@ -17,7 +17,7 @@ from unpooled.errors import InputError
 from unpooled.mpc.engine import Engine
 from unpooled.mpc.exit import Figure, Findings
 from unpooled.mpc.job import Inputs, Program
-from unpooled.mpc.opened import Opening
+from unpooled.mpc.opened import UNSTATED, Opening
 from unpooled.mpc.secret import stack
 from unpooled.mpc.shares import Input
 
@@ -26,18 +26,21 @@ if TYPE_CHECKING:
 
 _LARGEST_SCORE, _SCORE_BITS = 1e18, 60
 
-ID_COUNTS = Opening("id counts", "How many ids each party holds.")
+ID_COUNTS = Opening("id counts", "How many ids each party holds.", UNSTATED)
 ID_KEY = Opening(
-    "id key", "A random key, new for each run, under which ids are hashed before matching."
+    "id key",
+    "A random key, new for each run, under which ids are hashed before matching.",
+    UNSTATED,
 )
-SHARED_IDS = Opening("shared ids", "The ids that all parties hold.")
+SHARED_IDS = Opening("shared ids", "The ids that all parties hold.", UNSTATED)
 PAIRWISE_MATCHES = Opening(
-    "pairwise match count", "Of three parties, how many ids two have in common."
+    "pairwise match count", "Of three parties, how many ids two have in common.", UNSTATED
 )
 SCORES = Opening(
     "scores",
     "The joint score of each scored row, at the label's holder only. Less its own part, that is "
     "the sum of the others' partial scores.",
+    UNSTATED,
 )
 
 

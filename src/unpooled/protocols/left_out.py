@@ -17,7 +17,7 @@ import msgspec
 import numpy as np
 
 from unpooled.evidence import LeftOut
-from unpooled.mpc.opened import Opening
+from unpooled.mpc.opened import UNSTATED, Opening
 from unpooled.privacy.releases import ColumnTotals
 from unpooled.protocols.masked_sum import gather
 from unpooled.protocols.party import Party
@@ -30,6 +30,7 @@ ROWS_LEFT_OUT = Opening(
     "rows left out",
     "How many rows in all fail `--where`, have no outcome, or lack another cell: three exact "
     "counts, however small.",
+    UNSTATED,
 )
 
 

@@ -20,7 +20,7 @@ from unpooled.arrays import Flags, Floats
 from unpooled.mpc.engine import Engine
 from unpooled.mpc.exit import Figure, Findings
 from unpooled.mpc.job import Inputs, Program
-from unpooled.mpc.opened import Opening
+from unpooled.mpc.opened import UNSTATED, Opening
 from unpooled.mpc.secret import stack
 from unpooled.mpc.shares import Input
 from unpooled.privacy.releases import ColumnTotals
@@ -39,6 +39,7 @@ UNIT_CHECKS = Opening(
     "unit checks",
     "For each numeric column, whether a party's typical size stands apart from the others'. Only "
     "that party can read it.",
+    UNSTATED,
 )
 
 

@@ -117,7 +117,11 @@ def _findings(results: Mapping[str, Result]) -> Iterator[tuple[str, Markup | Non
         if any(own.depth > depth for own in outline):
             caption += " A dashed one is split further; the rules below go on from there."
         yield "The tree", html.figure(drawing, caption)
-    for table in [*model.predictor.tables(model), *tables.own_rows(found)]:
+    for table in [
+        *model.predictor.tables(model),
+        *tables.disclosure(model),
+        *tables.own_rows(found),
+    ]:
         yield table.title, html.table(table)
     yield from _fit(model, found)
     caption = "The objective over the rows that were trained on."

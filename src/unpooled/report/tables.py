@@ -112,6 +112,12 @@ def left_out(model: Model) -> Iterator[ResultTable]:
         yield ResultTable("Rows left out", ["why", "rows"], rows, legend)
 
 
+def disclosure(model: Model) -> Iterator[ResultTable]:
+    """What the disclosure check hid or rounded, as a table that is all legend."""
+    if sentences := model.disclosure():
+        yield ResultTable("Hidden or rounded", [], [], " ".join(sentences))
+
+
 def metric_name(key: str) -> str:
     key = key.removeprefix("neg_")
     return _METRIC_NAMES.get(key, key.replace("_", " "))

@@ -19,7 +19,7 @@ from unpooled.evidence import Validation
 from unpooled.listener import Listener
 from unpooled.models.predictor import Predictor
 from unpooled.models.registry import family_of, make_study
-from unpooled.mpc.opened import Opening
+from unpooled.mpc.opened import UNSTATED, Opening
 from unpooled.privacy.releases import OwnMetrics
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
@@ -34,6 +34,7 @@ PARTY_METRICS = Opening(
     "With `--leave-party-out`, for each party of at least four times `--min-count` rows: all that "
     "training opens, for the model without it; its number of rows; and that model's metrics on "
     "them, to three digits.",
+    UNSTATED,
 )
 
 

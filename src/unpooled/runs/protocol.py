@@ -106,7 +106,11 @@ async def begin(party: Party[Any], table: PartyTable) -> AgreedTable:
 async def finish(party: Party[Any], fitted: FittedModel) -> Result:
     study, warn = party.study, party.listener.warn
     spent = party.gate.spending() if isinstance(party.gate, NoiseGate) else None
-    own = msgspec.structs.replace(fitted.training, parties=party.names, dp=spent), fitted.evidence
+    checked = study.checks_disclosure
+    training = msgspec.structs.replace(
+        fitted.training, parties=party.names, dp=spent, checked=checked
+    )
+    own = training, fitted.evidence
     kind, about = tuple[Training, Evidence], "a summary of the run"
     training, evidence = await party.latest.announce("summary", kind, own, about)
     model = Model(

@@ -98,7 +98,7 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
         ("mean", "drop"), "Fill a missing number with the mean, or drop its row.",
     )] = "mean"
     min_count: Annotated[int, About(
-        "integer", "Rows that a party holds of a level before it names it.",
+        "integer", "The fewest rows that a name or figure may rest on; 1 checks nothing.",
         valid=(lambda value: 1 <= value <= 10**12, "1 or more, at most 1e12"),
     )] = 5
     bounds: Annotated[dict[str, tuple[float, float]], About(
@@ -174,6 +174,11 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
     def duration(self) -> str | None:
         """Of a survival model, the column of times."""
         return None
+
+    @property
+    def checks_disclosure(self) -> bool:
+        """Whether every figure is judged in secret before it is opened."""
+        return self.privacy.uses_engine and self.min_count > 1
 
     @property
     def scores_jointly(self) -> bool:

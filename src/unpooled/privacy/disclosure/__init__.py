@@ -1,0 +1,1 @@
+"""The disclosure check, which judges figures in secret before the exit opens them."""
