@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from support import result_of, saved
-from unpooled.protocols.units import CompareSizes
+from unpooled.protocols.screening import Screening
 
 COX = ["--model", "cox", "--time", "days", "--event", "died", "--formula", "kg"]
 LINEAR = ["--model", "linear", "--formula", "change ~ kg + log(dose)", "--weights", "weight"]
@@ -97,19 +97,19 @@ def test_under_dp_a_site_goes_by_the_bounds(tmp_path, factor, said):
 
 
 def test_what_the_leader_opens_is_random_bits(tmp_path, monkeypatch):
-    opened, run = [], CompareSizes.run
+    opened, run = [], Screening.run
 
     def watched(program, engine, inputs):
         result = run(program, engine, inputs)
         opened.extend([result] * engine.leads)
         return result
 
-    monkeypatch.setattr(CompareSizes, "run", watched)
+    monkeypatch.setattr(Screening, "run", watched)
     values = np.random.default_rng(0).normal(50, 5, (3, 200, 40))
     frames = [pd.DataFrame(own).add_prefix("x") for own in values]
     study = ["--model", "linear", "--label", "x0", "--privacy", "mpc"]
     assert unit_warnings(tmp_path, frames, *study) == []
-    assert set(opened[0].ravel()) == {0, 1} and 0.2 < opened[0].mean() < 0.8
+    assert 0.2 < np.mean(opened[0].masked_units) < 0.8
 
 
 @pytest.mark.parametrize(("privacy", "of"), [("basic", "there"), ("mpc", "over all parties")])

@@ -42,6 +42,15 @@ def comparisons(condition: Condition) -> Iterator[Comparison]:
             yield from comparisons(part)
 
 
+def conjuncts(condition: Condition) -> Iterator[Condition]:
+    """Yield the conditions that "and" joins at the top level."""
+    if isinstance(condition, Junction) and condition.word == "and":
+        for part in condition.parts:
+            yield from conjuncts(part)
+    else:
+        yield condition
+
+
 def columns_tested(condition: Condition) -> tuple[str, ...]:
     sides = (side for own in comparisons(condition) for side in (own.left, own.right))
     return tuple(dict.fromkeys(n for s in sides if not isinstance(s, str) for n in columns_in(s)))

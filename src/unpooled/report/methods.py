@@ -1,8 +1,9 @@
 """A methods paragraph that says only what this run did."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from unpooled import __version__
+from unpooled.evidence import LeftOut
 from unpooled.models.model import Model
 from unpooled.report.tables import metric_name
 from unpooled.study.privacy import ENGINES
@@ -41,14 +42,7 @@ def _model(model: Model) -> Iterator[str]:
     if study.where:
         yield f"Rows were eligible if they met the condition {study.where}."
     if counts := training.left_out:
-        reasons = {
-            "as not eligible": counts.where,
-            "for a weight of 0": counts.weight,
-            "for having no outcome": counts.label,
-            "for a missing cell": counts.missing,
-        }
-        if said := [f"{counted(count, 'row')} {why}" for why, count in reasons.items() if count]:
-            yield f"We left out {listed(said, quote=False)}."
+        yield from _left_out(counts, training.rounded)
     if training.withheld:
         yield (
             f"Disclosure control withheld {counted(training.withheld, 'further row')}, so the "
@@ -59,6 +53,24 @@ def _model(model: Model) -> Iterator[str]:
             f"Disclosure control treated {counted(training.withheld_cells, 'cell')} as missing, "
             f"where a party filled a column fewer than {study.min_count} times."
         )
+
+
+def _left_out(counts: LeftOut, rounded: Collection[str]) -> Iterator[str]:
+    reasons = {
+        "where": "as not eligible",
+        "weight": "for a weight of 0",
+        "label": "for having no outcome",
+        "missing": "for a missing cell",
+    }
+    said, uncounted = [], []
+    for reason, why in reasons.items():
+        if count := getattr(counts, reason):
+            said.append(f"{'about ' * (reason in rounded)}{counted(count, 'row')} {why}")
+        elif reason in rounded:
+            uncounted.append(why)
+    said += [f"at most a few rows {' or '.join(uncounted)}"] if uncounted else []
+    if said:
+        yield f"We left out {listed(said, quote=False)}."
 
 
 def _ending(model: Model) -> Iterator[str]:

@@ -51,9 +51,10 @@ def summary(model: Model) -> dict[str, object]:
     }
     if withheld := model.withholding():
         lines["Withheld"] = f"{withheld}, by the guards"
-    for name, count in {"Events": training.events, "Clusters": training.clusters}.items():
-        if count is not None:
-            lines[name] = f"{count:,}"
+    if training.events is not None:
+        lines["Events"] = count_in_words(training.events, "events" in training.rounded)
+    if training.clusters is not None:
+        lines["Clusters"] = f"{training.clusters:,}"
     if training.dispersion is not None:
         lines["Dispersion"] = f"{training.dispersion:.4g}"
     if (ending := model.family.ending(model)) is None:
@@ -93,6 +94,13 @@ def _rounds(model: Model) -> str:
     return f"{training.rounds}, {ending}"
 
 
+def count_in_words(count: int, is_rounded: bool) -> str:
+    """Write a count that the disclosure check may have rounded."""
+    if not is_rounded:
+        return f"{count:,}"
+    return f"about {count:,}" if count else "none or a few"
+
+
 def left_out(model: Model) -> Iterator[ResultTable]:
     """The flow from the parties' tables to the rows that the result rests on."""
     study, training = model.study, model.training
@@ -100,16 +108,28 @@ def left_out(model: Model) -> Iterator[ResultTable]:
         return
     validation = model.evidence.validation
     reasons = {
-        f"Do not meet {study.where}": counts.where,
-        "A weight of 0": counts.weight,
-        "No outcome": counts.label,
-        "A missing cell": counts.missing,
-        "Withheld by a guard": training.withheld,
-        "Held out for validation": validation and validation.rows,
+        "where": (f"Do not meet {study.where}", counts.where),
+        "weight": ("A weight of 0", counts.weight),
+        "label": ("No outcome", counts.label),
+        "missing": ("A missing cell", counts.missing),
+        "withheld": ("Withheld by a guard", training.withheld or 0),
+        "held out": ("Held out for validation", validation.rows if validation else 0),
     }
-    if rows := [[reason, count] for reason, count in reasons.items() if count]:
+    rows = [
+        [why, count_in_words(count, True) if key in training.rounded else count]
+        for key, (why, count) in reasons.items()
+        if count or key in training.rounded
+    ]
+    if any(count for _, count in reasons.values()):
         legend = "Over all parties. A row counts under the first reason that it meets."
+        if reasons.keys() & training.rounded:
+            legend += (
+                f" A count is rounded where a party could tell that under {study.min_count} "
+                "of those rows are not its own. The number of rows analysed is exact."
+            )
         yield ResultTable("Rows left out", ["why", "rows"], rows, legend)
+    elif rows:
+        yield ResultTable("Rows left out", [], [], "None or a few; the check does not say which.")
 
 
 def disclosure(model: Model) -> Iterator[ResultTable]:

@@ -10,10 +10,12 @@ from typing import Any, TypeAlias
 from unpooled.errors import InputError, PrivacyError
 from unpooled.listener import Listener
 from unpooled.models.model_file import model_bytes
+from unpooled.privacy.disclosure.filters import Filters
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.analyses import Abandoned, TitledListener, give_up, party_for, side_by_side
 from unpooled.protocols.confirm import confirm_each
 from unpooled.protocols.party import Party
+from unpooled.protocols.screening import Screenings
 from unpooled.protocols.secure import dismiss_helper
 from unpooled.protocols.study_agreement import agree_on_all
 from unpooled.runs.openings import openings_of
@@ -85,8 +87,10 @@ async def take_part_in_all(
     agreed: Mapping[str, Callable[[], AgreedTable]] = {}
     if not party.study.privacy.adds_noise:  # under dp, each pays for an agreement of its own
         agreed = await agree_on_all(party, parties, usable, study_file.dictionary)
+    screenings = Screenings(Filters(study_file.analyses, usable))
     parts = {
-        name: partial(_analyse, parties[name], tables[name], agreed.get(name)) for name in tables
+        name: partial(_analyse, parties[name], tables[name], agreed.get(name), screenings, name)
+        for name in tables
     }
     if party.name in party.online:
         outcomes = {name: await part() for name, part in parts.items()}
@@ -103,15 +107,19 @@ async def take_part_in_all(
 
 
 async def _analyse(
-    party: Party[Any], table: PartyTable | Failed, agreed: Callable[[], AgreedTable] | None
+    party: Party[Any],
+    table: PartyTable | Failed,
+    agreed: Callable[[], AgreedTable] | None,
+    screenings: Screenings,
+    name: str,
 ) -> tuple[Result | Failed, bytes | None]:
     """The outcome, and the bytes of any model."""
     if isinstance(table, Failed):
         give_up(party, party.name)
         return table, None
     try:
-        fitted = await fit_agreed(party, agreed() if agreed else await begin(party, table), table)
-        result = await finish(party, fitted)
+        rows = agreed() if agreed else await begin(party, table)
+        result = await finish(party, await fit_agreed(party, rows, screenings, name))
         return result, model_bytes(result.model)
     except (InputError, PrivacyError, Abandoned) as error:
         give_up(party, error.party if isinstance(error, Abandoned) else party.name)

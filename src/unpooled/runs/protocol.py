@@ -14,6 +14,7 @@ from unpooled.evidence import Evidence, Training
 from unpooled.models.family import FittedModel
 from unpooled.models.model import Model
 from unpooled.models.registry import family_of, offering_other_levels
+from unpooled.privacy.disclosure.filters import Filters
 from unpooled.privacy.dp.gate import NoiseGate
 from unpooled.protocols.agreement import AgreedTable, agree
 from unpooled.protocols.analyses import side_by_side
@@ -22,8 +23,9 @@ from unpooled.protocols.masked_sum import share_masks
 from unpooled.protocols.noisy_agreement import agree_with_noise
 from unpooled.protocols.party import Party
 from unpooled.protocols.sampling import choose_holdout
+from unpooled.protocols.screening import Screened, Screenings, screen
 from unpooled.protocols.secure import dismiss_helper
-from unpooled.protocols.units import compare_units
+from unpooled.protocols.units import Units, compare_units
 from unpooled.runs.leave_party_out import leave_each_out
 from unpooled.runs.result import Result
 from unpooled.schema.checks import make_party_table
@@ -64,33 +66,43 @@ async def take_part(party: Party[Any], table: OwnTable) -> Result:
     if isinstance(table, KeyedTable):
         fitted = await family_of(party.study).fit_split_columns(party, table)
     else:
-        fitted = await fit_agreed(party, await begin(party, table), table)
+        alone = Screenings(Filters({"": party.study}, {"": table}))
+        fitted = await fit_agreed(party, await begin(party, table), alone, "")
     dismiss_helper(party)
     return await finish(party, fitted)
 
 
-async def fit_agreed(party: Party[Any], agreed: AgreedTable, table: PartyTable) -> FittedModel:
-    left_out = await count_left_out(party, table.left_out)
+async def fit_agreed(
+    party: Party[Any], agreed: AgreedTable, screenings: Screenings, name: str
+) -> FittedModel:
+    """Screen the analysis of this name, and fit it unless it is refused."""
+    family, screening = family_of(party.study), _screen(party, agreed, screenings, name)
     with offering_other_levels(party.study):
-        fitted = await _compare_units_and_fit(party, agreed)
+        if party.name in party.online:
+            screened, fitted = await screening, await family.fit(party, agreed)
+        else:  # it hands in both before it waits, so files carried by hand need no more trips
+            parts: dict[str, Any] = {"screening": screening, "fit": family.fit(party, agreed)}
+            screened, fitted = (await side_by_side(parts)).values()
     if party.study.leave_party_out:
         by_party = await leave_each_out(party, agreed)
         fitted = fitted._replace(
             evidence=msgspec.structs.replace(fitted.evidence, by_party=by_party)
         )
-    return fitted._replace(training=msgspec.structs.replace(fitted.training, left_out=left_out))
+    rounded = (*screened.rounded, *fitted.training.rounded)
+    training = msgspec.structs.replace(fitted.training, left_out=screened.left_out, rounded=rounded)
+    return fitted._replace(training=training)
 
 
-async def _compare_units_and_fit(party: Party[Any], agreed: AgreedTable) -> FittedModel:
-    family = family_of(party.study)
-    units = compare_units(party, agreed, log_offset=family.link is not IDENTITY)
-    if party.name in party.online:
-        await units
-        return await family.fit(party, agreed)
-    # It hands in its shares for both before it waits, so files carried by hand need no more trips.
-    parts: dict[str, Any] = {"units": units, "fit": family.fit(party, agreed)}
-    fitted: FittedModel = (await side_by_side(parts))["fit"]
-    return fitted
+async def _screen(
+    party: Party[Any], agreed: AgreedTable, screenings: Screenings, name: str
+) -> Screened:
+    """Count the rows left out and compare units. Only the engine can also refuse the analysis."""
+    units = Units.of(party, agreed, log_offset=family_of(party.study).link is not IDENTITY)
+    if party.study.privacy.uses_engine:
+        return await screen(party, agreed, units, screenings, name)
+    left_out = await count_left_out(party, agreed.local.left_out)
+    await compare_units(party, units)
+    return Screened(left_out)
 
 
 async def begin(party: Party[Any], table: PartyTable) -> AgreedTable:

@@ -8,7 +8,14 @@ import numpy as np
 
 from unpooled.arrays import Flags, Floats
 from unpooled.errors import InputError
-from unpooled.formula.conditions import Comparison, Condition, comparisons, parse_condition
+from unpooled.formula.conditions import (
+    Comparison,
+    Condition,
+    columns_tested,
+    comparisons,
+    conjuncts,
+    parse_condition,
+)
 from unpooled.formula.nodes import Constant, Expression, Variable, evaluate
 from unpooled.schema.levels import matcher
 from unpooled.study.base import Study
@@ -66,6 +73,26 @@ class Filter(NamedTuple):
 
     def rows(self, where: str) -> Flags:
         return np.asarray(self._truth(parse_condition(where)) == 1)
+
+    def untested(self, where: str) -> Flags:
+        """Flag the rows that fail only because they lack a cell.
+
+        That is never so under an "or" or a "not" of several columns, where a row's other cells
+        decide whether the missing one matters.
+        """
+        truth = np.ones(self.table.n_rows)
+        for part in conjuncts(parse_condition(where)):
+            is_plain = isinstance(part, Comparison) or len(columns_tested(part)) == 1
+            truth = np.minimum(truth, self._truth(part) if is_plain else self._truth(part) == 1)
+        return np.asarray(truth == _UNKNOWN)
+
+    def rows_by(self, name: str, where: str) -> Flags:
+        """Flag the rows that meet the conditions which test only this column."""
+        met = np.ones(self.table.n_rows, bool)
+        for part in conjuncts(parse_condition(where)):
+            if set(map(name_key, columns_tested(part))) == {name_key(name)}:
+                met &= self._truth(part) == 1
+        return met
 
     def holds(self, level: Comparison, fewest: int) -> bool:
         """Whether so many rows hold what is compared with, if that is a level."""

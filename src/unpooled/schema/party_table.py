@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,15 @@ from unpooled.text import counted, listed, quoted
 T = TypeVar("T")
 
 
+class RowChoice(NamedTuple):
+    """What became of each row of a party's whole table."""
+
+    eligible: Flags  # it meets --where, and its weight is not 0
+    complete: Flags  # it also has every cell that the study needs
+    untested: Flags  # it fails --where only for lack of a cell
+    is_admitted: bool  # whether any row meets the filter's conditions on `party`
+
+
 @dataclass(frozen=True)
 class PartyTable:
     """A table, and which of its columns the study uses."""
@@ -43,6 +52,7 @@ class PartyTable:
     named_party: bool = False  # whether the column "party" was added, with this party's name
     left_out: LeftOut = field(default_factory=LeftOut)
     holds_tested: tuple[bool, ...] = ()  # for each of `levels_tested`, whether it could be named
+    choice: RowChoice | None = None  # under `mpc`, where the analyses of a study are compared
 
     @property
     def n_rows(self) -> int:
@@ -149,9 +159,10 @@ def _select(table: Table | Matrix, study: Study, party: str) -> PartyTable:
 
 def complete_rows(party_table: PartyTable, study: Study, warn: Warn) -> PartyTable:
     """Leave out the rows that fail --where, weigh nothing, or lack a cell that the study needs."""
-    source, rows = party_table.table.source, party_table.n_rows
-    eligible = _filtered(party_table, study)
-    party_table = _with_weight(eligible, study, warn)
+    whole, source, rows = party_table, party_table.table.source, party_table.n_rows
+    eligible, meets = _filtered(party_table, study)
+    has_weight = _has_weight(eligible, study, warn)
+    party_table = eligible.keep(has_weight)
     table, keep = party_table.table, np.ones(party_table.n_rows, bool)
     gaps, unlabelled = ~keep, ~keep if party_table.label is None else party_table.label.missing()
     needed = [name for names in study.named_columns.values() for name in names]
@@ -179,31 +190,51 @@ def complete_rows(party_table: PartyTable, study: Study, warn: Warn) -> PartyTab
         label=counts[0],
         missing=counts[1],
     )
-    return replace(party_table.keep(keep), left_out=left_out)
+    choice = _choice(whole, study, meets, has_weight, keep) if study.privacy.uses_engine else None
+    return replace(party_table.keep(keep), left_out=left_out, choice=choice)
 
 
-def _filtered(party_table: PartyTable, study: Study) -> PartyTable:
-    if study.where is not None and isinstance(table := party_table.table, Table):
-        tester = Filter(table, lambda column: kind_of(column, study))
-
-        def holds(level: Comparison, name: str) -> bool:
-            public = party_table.named_party and name_key(name) == PARTY
-            return among(study.levels, name) or tester.holds(
-                level, 1 if public else study.min_count
-            )
-
-        held = tuple(holds(level, name) for level, name, _ in levels_tested(study))
-        party_table = replace(party_table.keep(tester.rows(study.where)), holds_tested=held)
-    return party_table
+def filter_of(table: Table, study: Study) -> Filter:
+    return Filter(table, lambda column: kind_of(column, study))
 
 
-def _with_weight(party_table: PartyTable, study: Study, warn: Warn) -> PartyTable:
-    if study.weights is not None:
-        weightless = weights_in(party_table.column(study.weights)) == 0
-        if count := int(weightless.sum()):
-            warn(f"{party_table.table.source}: left out {counted(count, 'row')} of weight 0.")
-        party_table = party_table.keep(~weightless)
-    return party_table
+def _filtered(party_table: PartyTable, study: Study) -> tuple[PartyTable, Flags]:
+    """Return the rows that meet --where, as a table and as flags."""
+    if study.where is None or not isinstance(party_table.table, Table):
+        return party_table, np.ones(party_table.n_rows, bool)
+    tester = filter_of(party_table.table, study)
+
+    def holds(level: Comparison, name: str) -> bool:
+        public = party_table.named_party and name_key(name) == PARTY
+        return among(study.levels, name) or tester.holds(level, 1 if public else study.min_count)
+
+    held = tuple(holds(level, name) for level, name, _ in levels_tested(study))
+    meets = tester.rows(study.where)
+    return replace(party_table.keep(meets), holds_tested=held), meets
+
+
+def _has_weight(party_table: PartyTable, study: Study, warn: Warn) -> Flags:
+    if study.weights is None:
+        return np.ones(party_table.n_rows, bool)
+    weightless = weights_in(party_table.column(study.weights)) == 0
+    if count := int(weightless.sum()):
+        warn(f"{party_table.table.source}: left out {counted(count, 'row')} of weight 0.")
+    return np.asarray(~weightless)
+
+
+def _choice(
+    whole: PartyTable, study: Study, meets: Flags, has_weight: Flags, is_complete: Flags
+) -> RowChoice:
+    """Each of the three arrays of flags covers the rows that the one before it has kept."""
+    eligible = meets.copy()
+    eligible[meets] = has_weight
+    complete = eligible.copy()
+    complete[eligible] = is_complete
+    if study.where is None or not isinstance(whole.table, Table):
+        return RowChoice(eligible, complete, np.zeros(whole.n_rows, bool), True)
+    tester = filter_of(whole.table, study)
+    is_admitted = bool(tester.rows_by(PARTY, study.where).any())
+    return RowChoice(eligible, complete, tester.untested(study.where), is_admitted)
 
 
 def _select_matrix(matrix: Matrix, study: Study, named: bool) -> PartyTable:

@@ -71,16 +71,19 @@ def measured_columns(
         yield Measured(name, offsets, is_logarithm=log_offset)
 
 
-def size_of(column: Measured, min_count: int) -> Size:
+def size_of(column: Measured, study: Study) -> Size:
     """Return the size of the values that are not 0. With too few, it is far from no other."""
     logs = column.values[~np.isnan(column.values)]
     if not column.is_logarithm:
         logs = np.log(np.abs(logs[logs != 0]))
-    if len(logs) < max(FEWEST_VALUES, min_count):
+    if len(logs) < max(FEWEST_VALUES, study.min_count):
         return Size()
     logs = np.sort(logs)
     is_code = np.count_nonzero(np.diff(logs)) + 1 < FEWEST_VALUES  # sites hold codes unevenly
-    logs = logs.clip(*np.interp(_TAILS * (len(logs) - 1), np.arange(len(logs)), logs))
+    tails = _TAILS * (len(logs) - 1)
+    if study.checks_disclosure:  # or one far value among a few alike would show in the size
+        tails = tails.clip(1, len(logs) - 2)
+    logs = logs.clip(*np.interp(tails, np.arange(len(logs)), logs))
     spread = float(logs.std())
     error = spread / math.sqrt(len(logs))
     factor = _MOST_FACTOR if is_code else math.exp(min(3 * spread, math.log(_MOST_FACTOR)))
