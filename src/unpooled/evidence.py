@@ -158,7 +158,10 @@ class Evidence(msgspec.Struct, frozen=True):
     validation: Validation | None = None
     search: Search | None = None
     intervals: tuple[Estimate, ...] | None = None
-    rare: tuple[int, ...] = ()  # encoded columns on under `min_count` rows; no figure is shown
+    rare: tuple[int, ...] = ()  # the encoded columns that rest on too few rows to have a figure
+    singling: tuple[int, ...] = ()  # those of them that are hidden because one row stands out
+    averaged: bool = False  # whether the intercept takes some of them at their mean, and not at 0
+    omitted: bool = False  # whether a penalised model left a thin level or flag out of its few rows
     by_party: dict[str, Validation] | None = None  # on each party, of the model made without it
 
 

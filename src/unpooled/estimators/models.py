@@ -45,7 +45,10 @@ class Linear(Estimator):
         return schema.encoded_names()
 
     def _adopt(self, model: Model, y: Any) -> Self:
-        self.coef_, self.intercept_ = cast(LinearPredictor, model.predictor).coefficients()
+        predictor = cast(LinearPredictor, model.predictor)
+        self.coef_, self.intercept_ = predictor.coefficients()
+        # A penalised model was fitted without its hidden terms. A regression has unknown ones.
+        self.coef_[:, list(predictor.hidden)] = 0.0 if chosen_study(model).alpha else np.nan
         if hasattr(self, "alpha"):
             self.alpha_ = chosen_study(model).alpha
         return super()._adopt(model, y)

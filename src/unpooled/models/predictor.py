@@ -138,5 +138,7 @@ class ModelRecord:
         """Name the suppressed columns in a table's legend, which is empty if there are none."""
         if not (names := self.suppressed()):
             return ""
+        if self.training.checked:
+            return f"Suppressed by the disclosure check: {listed(names)}."
         fewest = counted(self.study.min_count, "row")
         return f"Suppressed, as resting on fewer than {fewest}: {listed(names)}."

@@ -107,17 +107,15 @@ def newton_schulz(
 
     x, or each of its eigenvalues, is from `smallest` to 1. Each step is scaled for that interval.
     """
-    size, low = len(x), smallest
-    pair = concatenate([x.rounded(), x.engine.constant(one)])
+    pair, low = stack([x.rounded(), x.engine.constant(np.broadcast_to(one, x.shape))]), smallest
     while low < 1 - error:
         scale = math.floor(2**_SCALE_BITS * 2 / (1 + low) - 1e-9) / 2**_SCALE_BITS
         pair = pair.as_factor()
-        latest = pair[:size] if product is ring.matmul else concatenate([pair[:size]] * 2)
-        square = pair.times(latest, product).times(scale**2, bits=2 * _SCALE_BITS)
+        square = pair.times(pair[[0, 0]], product).times(scale**2, bits=2 * _SCALE_BITS)
         pair = pair.times(2 * scale, bits=_SCALE_BITS) - square
         low = min(end * scale * (2 - end * scale) for end in (low, 1.0))
     pair = pair.rounded()
-    return pair[:size], pair[size:]
+    return pair[0], pair[1]
 
 
 def reciprocal(x: Secret, smallest: float) -> Secret:

@@ -25,9 +25,9 @@ class Exponent(NamedTuple):
     candidates: Floats
 
     @classmethod
-    def of(cls, x: Secret, lowest: int, highest: int, step: int = 1) -> "Exponent":
+    def of(cls, x: Secret, lowest: int, highest: int, step: float = 1) -> "Exponent":
         """Find the largest candidate for which 2**candidate <= x, or else the first."""
-        candidates = np.arange(lowest, highest + 1, step, dtype=np.float64)
+        candidates = np.arange(lowest, highest + min(step, 1), step, dtype=np.float64)
         x = x.unbounded.widened(-lowest)
         powers = x.engine.constant(2.0 ** candidates[1:], x.bits)
         return cls(1 - (x[..., np.newaxis] < powers), candidates)
@@ -39,6 +39,10 @@ class Exponent(NamedTuple):
     def look_up(self, table: Floats) -> Secret:
         """Select this exponent's entry from a public table that has one for each candidate."""
         return (self.reaches * np.diff(table)).sum(axis=-1) + float(table[0])
+
+    def power(self, multiple: float) -> Secret:
+        """Return 2**(multiple * exponent) to seven digits, on which all machines agree."""
+        return self.look_up((2.0 ** (multiple * self.candidates)).astype(np.float32).astype(float))
 
     def halved(self) -> "Exponent":
         return Exponent(self.reaches, self.candidates / 2)

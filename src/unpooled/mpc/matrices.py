@@ -39,7 +39,7 @@ def chunks(rows: int, width: int) -> Iterator[slice]:
 
 
 def diagonal(matrix: Secret) -> Secret:
-    return matrix[np.diag_indices(len(matrix))]
+    return matrix[..., *np.diag_indices(matrix.shape[-1])]
 
 
 def diagonal_matrix(values: Secret) -> Secret:
@@ -70,17 +70,24 @@ def gram(table: Secret, weights: Secret | None = None, exact: bool = False) -> S
 
 
 def inverse(matrix: Secret, smallest: float, error: float) -> Inverse:
-    """Invert a symmetric matrix with eigenvalues up to 1. Those under `smallest` are damped."""
-    size = len(matrix)
+    """Invert a symmetric matrix, or a stack of them, with eigenvalues up to 1.
+
+    Those under `smallest` are damped.
+    """
+    size = matrix.shape[-1]
     product, found = newton_schulz(matrix, np.eye(size), ring.matmul, smallest, error)
-    return Inverse(found, size - diagonal(product).sum())
+    return Inverse(found, size - diagonal(product).sum(axis=-1))
 
 
 def whitening(matrix: Secret) -> Whitening:
-    """Whiten a positive semi-definite matrix, damped by 2**-48 to 2**-46 of its trace."""
-    matrix = matrix.rounded(64)
-    size = Exponent.of(4 * diagonal(matrix).sum(), -20, HIGHEST, step=2)
-    engine, identity, low = matrix.engine, np.eye(len(matrix)), 2.0**-_DAMPING_BITS
+    """Whiten a positive semi-definite matrix, or a stack of them.
+
+    Each is damped by 2**-48 to 2**-46 of its trace.
+    """
+    matrix, width = matrix.rounded(64), matrix.shape[-1]
+    trace = diagonal(matrix).sum(axis=-1)[..., np.newaxis, np.newaxis]
+    size, low = Exponent.of(4 * trace, -20, HIGHEST, step=2), 2.0**-_DAMPING_BITS
+    engine, identity = matrix.engine, np.broadcast_to(np.eye(width), matrix.shape)
     matrix = size.divide(matrix).widened(_FINE_BITS).rounded(_FINE_BITS)
     matrix += engine.constant(low * identity, _FINE_BITS)
     factor = engine.constant(identity, _FACTOR_BITS)
@@ -90,12 +97,10 @@ def whitening(matrix: Secret) -> Whitening:
         level = 1.5 * (2 * slope) ** (1 / 3)
         step = level * identity - matrix.times(slope, bits=_STEP_BITS)
         # As integers, so that both are multiplied and rounded in the messages of one.
-        both = concatenate([matrix.scaled(_FINE_BITS), factor.scaled(_FACTOR_BITS)])
+        both = concatenate([matrix.scaled(_FINE_BITS), factor.scaled(_FACTOR_BITS)], axis=-2)
         both = both.times(step, ring.matmul).rounded(0)
-        half, factor = (
-            both[: len(step)].scaled(-_FINE_BITS),
-            both[len(step) :].scaled(-_FACTOR_BITS),
-        )
-        matrix = step.T.times(half, ring.matmul).rounded(_FINE_BITS)
+        half = both[..., :width, :].scaled(-_FINE_BITS)
+        factor = both[..., width:, :].scaled(-_FACTOR_BITS)
+        matrix = step.mT.times(half, ring.matmul).rounded(_FINE_BITS)
         low = min(end * (level - slope * end) ** 2 for end in (low, 1.0))
     return Whitening(size.halved().divide(factor).rounded(), factor.scaled(-_DAMPING_BITS // 2))

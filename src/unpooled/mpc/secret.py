@@ -124,6 +124,11 @@ class Secret:
     def T(self) -> "Secret":
         return self.rearranged(np.transpose)
 
+    @property
+    def mT(self) -> "Secret":
+        """The transpose of each matrix in a stack."""
+        return self.rearranged(lambda values: np.swapaxes(values, -1, -2))
+
     def __len__(self) -> int:
         return len(self.share)
 
@@ -281,7 +286,10 @@ class Secret:
     def times(
         self, other: Operand, product: Product = ring.multiply, bits: int = FRACTION_BITS
     ) -> "Secret":
-        """Multiply with no rounding and no range. A public factor is given these `bits`."""
+        """Multiply with no rounding and no range. A public factor is given these `bits`.
+
+        Two stacks of secret matrices are multiplied pair by pair, in the messages of one pair.
+        """
         if not isinstance(other, Secret):
             bits = 0 if _whole(other) else bits
             share = product(self.share, ring.encode(other, bits))
@@ -289,6 +297,8 @@ class Secret:
         fresh = {id(factor): factor for factor in (self, other) if factor.prepared is None}
         if fresh:
             self.engine.prepare(list(fresh.values()))
+        if product is ring.matmul and len(self.shape) > 2:
+            return stack([self[k].times(other[k], product) for k in range(len(self))])
         share = self.engine.multiply(self, other, product)
         return Secret(self.engine, share, self.bits + other.bits)
 

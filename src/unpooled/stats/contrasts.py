@@ -45,9 +45,18 @@ class Contrasts(msgspec.Struct, frozen=True):
         ]
         return cls(list(categories.values()), nested)
 
+    def memberships(self, width: int) -> Flags:
+        """Flag the levels of each category, in a row for each."""
+        rows = [np.isin(range(width), range(own.start, own.stop)) for own in self.categories]
+        return np.array(rows, bool).reshape(-1, width)
+
     def levels(self, width: int) -> Flags:
-        places = [k for category in self.categories for k in range(category.start, category.stop)]
-        return np.isin(np.arange(width), places)
+        return np.asarray(self.memberships(width).any(axis=0))
+
+    def whole_factors(self, levels: Flags) -> Flags:
+        """Flag all the levels of each category that has one of these, and the terms within them."""
+        categories = self.memberships(len(levels))
+        return self.with_nested((categories @ levels) @ categories)
 
     def references(self, hidden: Flags, absent: Flags) -> list[int]:
         """Choose each category's reference: the preferred level, or else the first, not `hidden`.

@@ -42,11 +42,18 @@ class Sampling(NamedTuple):
         return None if self.squared_error is None else self.residual_freedom
 
 
-def wald_table(estimates: Floats, variances: Floats, sampling: Sampling) -> Floats:
-    """Return a row for each estimate: itself, its error, its 95% interval and its p-value."""
+def wald_table(
+    estimates: Floats, variances: Floats, sampling: Sampling, digits: int | None = None
+) -> Floats:
+    """Return a row for each estimate: itself, its error, its 95% interval and its p-value.
+
+    The errors are first rounded to any significant `digits`.
+    """
     from scipy import special
 
     errors, freedom = np.sqrt(variances.clip(min=0) * sampling.scale), sampling.freedom
+    if digits is not None:
+        errors = np.array([float(f"{error:.{digits}g}") for error in errors])
     sizes = -np.abs(estimates) / np.maximum(errors, 1e-150)
     tails = special.ndtr(sizes) if freedom is None else special.stdtr(freedom, sizes)
     reach = errors * (special.ndtri(0.975) if freedom is None else special.stdtrit(freedom, 0.975))

@@ -22,14 +22,17 @@ from unpooled.mpc.matrices import chunks
 from unpooled.mpc.opened import COLUMN_SUPPORT
 from unpooled.mpc.secret import PRODUCT_BITS, Secret, concatenate, stack
 from unpooled.mpc.shares import Input
+from unpooled.privacy.disclosure.dominance import Distributions, is_dominated, shape_of
+from unpooled.privacy.disclosure.outside import outside, outside_sizes
 from unpooled.stats import moments
 from unpooled.text import quoted
 
 LARGEST = 1e16
-COLUMN_INPUTS = ("rows", "present", "counts", "figures")
+COLUMN_INPUTS = ("rows", "present", "counts", "figures", "shapes")
 FINEST, FINEST_SHARE = 2.0**-36, 2.0**-35  # of a spread, by itself and beside its mean
 _WIDE_BITS, _LOWEST, _HIGHEST = 60, -36, 56
 _COARSE_BITS = 24
+_FINEST_MEAN = 10  # bits below its spread
 
 
 class Column(msgspec.Struct, frozen=True, array_like=True):
@@ -41,10 +44,14 @@ class Column(msgspec.Struct, frozen=True, array_like=True):
     scaled: bool  # whether the model's weight is for one standard deviation, or for one unit
     shows_mean: bool  # whether the model holds its mean
     least_unit: float = 0.0  # magnifying a column beyond this would only magnify its penalty
+    cell: bool = False  # whether it marks a cell of several categories, in zeros and ones
+    # Whether it must not show that no row holds it, where it would show that a few do.
+    veiled: bool = False
+    beside: bool = False  # whether it is there only for the disclosure check, and shows nothing
 
 
 class Support(msgspec.Struct, frozen=True):
-    """All that is shown of the columns before training."""
+    """What is shown of the columns before training. The disclosure check counts outside rows."""
 
     seldom: list[bool]  # under `min_count` rows have a value
     few_nonzero: list[bool]  # under `min_count` have one that is not 0
@@ -65,19 +72,26 @@ def column_inputs(values: Floats, columns: Sequence[Column]) -> dict[str, Input]
     count, offset, variance = moments.moments_of(shifted)
     spread = np.sqrt(variance)
     deviations = np.where(present, shifted - offset, 0.0) / np.where(spread > 0, spread, 1.0)
-    size = np.abs(first + offset)
-    finest = np.maximum(size * FINEST_SHARE, FINEST)
-    reach = finest + size * ~flags(columns, "centred") + [c.least_unit for c in columns]
-    not_one = np.where(flags(columns, "level"), 2.0**42, count - (values == 1).sum(axis=0))
-    spread = np.where(spread > 0, np.maximum(spread, 2.0**-_WIDE_BITS), 0.0)
+    marks = flags(columns, "level") | flags(columns, "cell")
+    not_one = np.where(marks, 2.0**42, count - (values == 1).sum(axis=0))
     return {
         "rows": Input(deviations),
         "present": Input(present[:, flags(columns, "gaps")].astype(np.float64), 0),
         "counts": Input(
             np.array([count, count - (values == 0).sum(axis=0), not_one, count > 0]), 0
         ),
-        "figures": Input(np.array([first + 0 * offset, offset, spread, finest, reach]), _WIDE_BITS),
+        "figures": figures_of(first + 0 * offset, offset, spread, columns),
+        "shapes": Input(shape_of(deviations, count)),
     }
+
+
+def figures_of(first: Floats, offset: Floats, spread: Floats, columns: Sequence[Column]) -> Input:
+    """Return the figures of columns whose mean is `first + offset`, with the limits that follow."""
+    size = np.abs(first + offset)
+    finest = np.maximum(size * FINEST_SHARE, FINEST)
+    reach = finest + size * ~flags(columns, "centred") + [c.least_unit for c in columns]
+    spread = np.where(spread > 0, np.maximum(spread, 2.0**-_WIDE_BITS), 0.0)
+    return Input(np.array([first, offset, spread, finest, reach]), _WIDE_BITS)
 
 
 def check_range(table: Floats, names: Sequence[str], source: str) -> None:
@@ -94,26 +108,41 @@ def flags(columns: Sequence[Column], name: str) -> Flags:
 
 
 class RoundedMeans(NamedTuple):
-    means: Floating  # of the columns that `Moments.shown` marks; fit to be opened
-    standardised: Secret  # for every column: that mean, or else 0, on the engine's scale
+    """Of every column, its mean and spread in a form that is fit to be opened."""
+
+    means: Floating
+    spreads: Floating
+    standardised: Secret  # that mean on the engine's scale
 
 
 class Moments:
     """The joint means and spreads. Most fields are in a secret power of two of each column."""
 
     def __init__(
-        self, inputs: Sequence[Mapping[str, Secret]], columns: Sequence[Column], min_count: int
+        self,
+        inputs: Sequence[Mapping[str, Secret]],
+        columns: Sequence[Column],
+        min_count: int,
+        thin: Secret | None = None,
     ) -> None:
+        """Find the `support`. `thin` adds to its first three flags, in the same order."""
         self._inputs, self.columns = inputs, columns
         self.sizes = [len(party["rows"]) for party in inputs]
         self.rows = sum(self.sizes)
         counts, figures = (stack([party[k] for party in inputs]) for k in ("counts", "figures"))
-        self._counts, filled = counts[:, 0], counts[:, 3]
+        self._counts, self._filled = counts[:, 0], (filled := counts[:, 3])
         means, spreads = figures[:, 0] + figures[:, 1], figures[:, 2]
 
         # Deviations from the first party's mean, which are exactly 0 in a constant column.
         earlier = (filled.T @ np.tri(len(inputs), k=-1).T).T
-        first, few = negative(earlier - filled, counts[:, :3].sum(axis=0) - min_count)
+        totals, doublings = counts[:, :3].sum(axis=0), np.arange(_FINEST_MEAN + 1.0)
+        first, few, enough = negative(
+            earlier - filled,
+            totals - min_count,
+            2 ** (doublings[1:] + 2) - 1 - totals[0][:, np.newaxis],
+        )
+        # A mean's bits below its spread are so few that the sum is left open by two spreads.
+        self._precision = Exponent(enough, doublings)
         origin = (first * means).sum(axis=0)
         deviations = filled * (means - origin)
         variation = (magnitude(deviations) + spreads).sum(axis=0)
@@ -122,7 +151,12 @@ class Moments:
         constant, fine = negative(
             variation.scaled(_WIDE_BITS) - 1, variation - figures[:, 3].sum(axis=0)
         )
-        shown = concatenate([few, stack([constant, fine - constant])])
+        self.constant, too_fine = constant, fine - constant
+        if thin is not None:
+            few = few | thin
+            few = concatenate([few[:1], few[1:] | few[:1]])
+            constant &= ~(few[0] | ((few[1] | few[2]) * flags(columns, "veiled")))
+        shown = concatenate([few, stack([constant, too_fine])]) * ~flags(columns, "beside")
         self.support = Support(*decide(COLUMN_SUPPORT, shown).tolist())
         self._figures = concatenate([origin[np.newaxis], deviations, spreads])
 
@@ -132,18 +166,24 @@ class Moments:
         figures = self._in_powers(self._figures).as_factor()
         origin, deviations, spreads = figures[0], figures[1 : 1 + parties], figures[1 + parties :]
         shares = self._counts / self.rows
-        if flags(self.columns, "gaps").any():
-            shares *= reciprocal(shares.sum(axis=0), 1 / self.rows)
+        if has_gaps := flags(self.columns, "gaps").any():
+            filled = concatenate([shares.sum(axis=0)[np.newaxis], outside(shares)])
+            inverses = reciprocal(filled, 1 / self.rows)
+            self._filled_share, self._per_outside = filled[0], inverses[1:] * (1 / self.rows)
+            shares *= inverses[0]
+        else:
+            others = np.maximum(outside_sizes(self.sizes), 1)[:, np.newaxis]
+            self._filled_share, self._per_outside = 0 * shares[0] + 1, 0 * shares + 1 / others
         parts = moments.Moments(shares.as_factor(), deviations, spreads**2)
         offset = parts.deviations_from(0).sum(axis=0).rounded()
         variance = parts.squares_about(offset).sum(axis=0)
         self._mean: Secret = origin + offset
-        deviations = deviations - offset
+        deviations = (deviations - offset) * self._filled if has_gaps else deviations - offset
         uncentred = self._mean * ~centred
         least = np.array([column.least_unit for column in self.columns])
         floors = np.minimum(least[:, np.newaxis] * 2.0**-self._power.candidates, 2.0) ** 2
         floor = (self._power.reaches * np.diff(floors)).sum(axis=-1) + floors[:, 0]
-        constant = np.array(self.support.constant, np.float64)
+        constant = self.constant
         self._squares = stack(
             [variance + uncentred**2 + floor + constant * centred, variance + constant]
         )
@@ -151,22 +191,26 @@ class Moments:
         self._unit_root, self._spread_root = roots.at(0), roots.at(1)
         inverses = roots.fixed.as_factor()
         self._inverse_unit, self._inverse_spread = inverses[0], inverses[1]
-        self._maps = (
-            concatenate([spreads, deviations, uncentred[np.newaxis]]) * inverses[0]
-        ).rounded()
+        parts_of_rows = concatenate([spreads, deviations, uncentred[np.newaxis]])
+        maps = (parts_of_rows * inverses[:, np.newaxis]).rounded()
+        self._maps, self._in_spreads = maps[0], maps[1]
 
-    def standardised(self, used: Flags) -> Secret:
-        """Return all parties' rows of these columns, with a missing cell at the mean."""
-        parties, gaps = len(self._inputs), flags(self.columns, "gaps")
+    def standardised(
+        self, used: Flags, tables: Sequence[Mapping[str, Secret]] | None = None
+    ) -> Secret:
+        """Return all parties' rows of these columns, with a missing cell at the mean.
+
+        `tables` has some of each party's rows, in place of all.
+        """
+        tables = tables or self._inputs
+        parties, gaps = len(tables), flags(self.columns, "gaps")
         maps = self._maps[:, used].as_factor()
         slopes, shifts, gappy = maps[:parties], maps[parties:-1], gaps[used]
         constants = shifts * ~gappy + maps[-1]
-        rows, present = (
-            concatenate([party[k] for party in self._inputs]) for k in ("rows", "present")
-        )
-        owners, parts = np.repeat(np.arange(parties), self.sizes), []
+        rows, present = (concatenate([party[k] for party in tables]) for k in ("rows", "present"))
+        owners, parts = np.repeat(np.arange(parties), [len(party["rows"]) for party in tables]), []
         order = np.argsort(np.argsort(~gappy, kind="stable"))
-        for chunk in chunks(self.rows, len(gappy)):
+        for chunk in chunks(len(rows), len(gappy)):
             owner = owners[chunk]
             part = (rows[chunk][:, used] * slopes[owner]).rounded() + constants[owner]
             if gappy.any():
@@ -175,10 +219,12 @@ class Moments:
             parts.append(part)
         return concatenate(parts)
 
-    @property
-    def shown(self) -> Flags:
-        """The columns whose means may be opened."""
-        return shown_columns(self.columns, self.support)
+    def dominated(self, judged: Flags) -> Secret:
+        """Return whether one value dominates each of these columns for some party."""
+        parties, shapes = len(self._inputs), stack([party["shapes"] for party in self._inputs])
+        spreads, means = self._in_spreads[:parties], self._in_spreads[parties:-1]
+        parts = Distributions(*(x[..., judged] for x in (self._counts, means, spreads, shapes)))
+        return is_dominated(parts, self._per_outside[:, judged], least=1.0)
 
     @property
     def inverse_units(self) -> Floating:
@@ -190,11 +236,6 @@ class Moments:
         root = self._unit_root
         squares = root.half.divide(root.half.divide(self._squares[0].rounded(PRODUCT_BITS)))
         return Floating(squares * root.mantissa, root.half.value + self._power.value)
-
-    @property
-    def spreads(self) -> Floating:
-        """The standard deviations, whose mantissas may be far from 1."""
-        return Floating(self._squares[1] * self._inverse_spread, self._power.value)
 
     @property
     def model_units(self) -> Floating:
@@ -210,16 +251,23 @@ class Moments:
         """Where 0 lies on each column's scale."""
         return -(self._mean * flags(self.columns, "centred")) * self._inverse_unit
 
-    def rounded_means(self) -> RoundedMeans:
-        """Round each mean to a power of two that is a small share of the column's spread."""
-        half, bits = self._spread_root.half, precision(self.rows)
-        steps = nearest(half.divide(self._mean).scaled(bits)) * self.shown
-        rounded = (steps * half.look_up(2.0**half.candidates)).scaled(-bits)
-        standardised = (
-            (rounded - self._mean) * flags(self.columns, "centred")
-        ) * self._inverse_unit
-        means = Floating(steps, half.value + self._power.value - bits)
-        return RoundedMeans(means.at(self.shown), standardised)
+    def rounded_means(self, by_filled_share: bool = False) -> RoundedMeans:
+        """Round each mean and spread to a power of two that is a small share of that spread.
+
+        A model fills gaps with the rounded mean, and so moves those rows with it. `by_filled_share`
+        leaves their share out of `standardised`, so that scores are right on average.
+        """
+        half, precision = self._spread_root.half, self._precision
+        figures = stack([self._mean, (self._squares[1] * self._inverse_spread).rounded()])
+        steps = nearest(half.divide(figures) * precision.power(1))
+        rounded = (steps[0] * half.power(1)).times(precision.inverse_power)
+        shift = (rounded - self._mean) * flags(self.columns, "centred") * self._inverse_unit
+        exponents = half.value + self._power.value - precision.value
+        return RoundedMeans(
+            Floating(steps[0], exponents),
+            Floating(steps[1], exponents),
+            shift * self._filled_share if by_filled_share else shift,
+        )
 
     def _in_powers(self, wide: Secret) -> Secret:
         """Divide by each column's power of two, in two parts since one product would overflow."""
@@ -229,12 +277,3 @@ class Moments:
         factors = stack([self._power.look_up(np.floor(table)) for table in tables])
         parts = stack([coarse.scaled(_COARSE_BITS), (wide - coarse).scaled(_WIDE_BITS)])
         return (parts * factors[:, np.newaxis]).sum(axis=0).scaled(-bits)
-
-
-def shown_columns(columns: Sequence[Column], support: Support) -> Flags:
-    return np.asarray(flags(columns, "shows_mean") & ~support.rare)
-
-
-def precision(rows: int) -> int:
-    """Return a mean's bits below its spread: so few that the sum is left open by a spread."""
-    return min(max(rows.bit_length() - 3, 0), 10)

@@ -201,6 +201,9 @@ class LinearFamily(LinearModel):
         objective = self.objective(study, outputs_of(model.schema))
         return wording.details(model, study, objective, self.solver(study))
 
+    def hidden_or_rounded(self, model: Model) -> Iterator[str]:
+        return wording.hidden_or_rounded(model, chosen_study(model))
+
     def baselines(
         self, model: Model, tables: Mapping[str, PartyTable], earlier: Baselines | None
     ) -> Baselines:

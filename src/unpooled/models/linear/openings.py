@@ -1,47 +1,92 @@
 """What secure computation may show when it trains a linear model."""
 
 from unpooled.models.linear.options import LinearStudy
-from unpooled.mpc.opened import COLUMN_SUPPORT, FINISHED, REFUSAL, ROW_COUNTS, UNSTATED, Opening
+from unpooled.mpc.opened import (
+    COLUMN_SUPPORT,
+    FINISHED,
+    ONLY_BITS,
+    REFUSAL,
+    ROW_COUNTS,
+    Opening,
+    Rule,
+)
+
+_MOMENTS = Rule(
+    "Rounded so that two rows' worth or more is lost in the sum. Never opened for a hidden term.",
+    hides=True,
+)
+_MEAN_LOSS = Rule(
+    "Rounded to three digits, or in a large table so that about two rows' worth is lost.",
+    rounds=True,
+)
 
 CONVERGENCE = Opening(
-    "convergence", "Whether training ended at the best fit.", UNSTATED, steers=True
+    "convergence", "Whether training ended at the best fit.", ONLY_BITS, steers=True
+)
+HIDDEN_TERMS = Opening(
+    "hidden terms",
+    "Which terms are hidden, and whether for a thin cell or for one row that stands out. For a "
+    "penalised model, whether any row lost a thin level or flag, and whether a few rows hold a "
+    "level that was not named.",
+    ONLY_BITS,
+    steers=True,
+)
+OUTSTANDING_ROWS = Opening(
+    "outstanding rows",
+    "With a formula or no penalty, whether some party has a row that stands out in its own table, "
+    "and whether some party has over four.",
+    ONLY_BITS,
+    steers=True,
 )
 MEANS = Opening(
-    "means",
-    "The joint mean of each number that the model must fill in or centre, rounded.",
-    UNSTATED,
+    "means", "The joint mean of each number that the model must fill in or centre.", _MOMENTS
 )
-SPREADS = Opening(
-    "spreads", "The joint spread of each number that the model scales, rounded.", UNSTATED
+SPREADS = Opening("spreads", "The joint spread of each number that the model scales.", _MOMENTS)
+WEIGHTS = Opening(
+    "weights",
+    "The final model, less its hidden terms.",
+    Rule(
+        "Hidden if a term rests on 1 to k-1 outside rows, or singles one out. The others are "
+        "rounded to a power of two, from 1/400 to 1/100 of the error that each has with the rest "
+        "held fixed; that power shows too.",
+        hides=True,
+        rounds=True,
+    ),
 )
-WEIGHTS = Opening("weights", "The final model.", UNSTATED)
 OBJECTIVE = Opening(
-    "objective", "The final model's mean loss over all rows, with its penalty.", UNSTATED
+    "objective", "The final model's mean loss over all rows, with its penalty.", _MEAN_LOSS
 )
 GAP_BOUND = Opening(
-    "gap bound", "For `svm` and `svr`, how far that loss may lie above the least.", UNSTATED
+    "gap bound",
+    "For `svm` and `svr`, how far that loss may lie above the least.",
+    Rule("Rounded to two digits.", rounds=True),
 )
 STANDARD_ERRORS = Opening(
-    "standard errors", "With `--intervals`, one for each reported estimate.", UNSTATED
+    "standard errors",
+    "With `--intervals`, one for each reported estimate.",
+    Rule("Rounded to three digits. Never opened for a hidden term.", hides=True, rounds=True),
 )
 UNVARIED_LEVELS = Opening(
     "unvaried levels",
-    "With `--solver newton`, whether a level that is not rare has no or only events.",
-    UNSTATED,
+    "With `--solver newton`, whether a level has no or only events.",
+    Rule("Never asked of a thin level."),
     steers=True,
 )
 WHOLE_WEIGHTS = Opening(
     "whole weights",
     "With `--weights` and no `--errors`, whether all weights are whole numbers.",
-    UNSTATED,
+    ONLY_BITS,
     steers=True,
 )
 CLUSTER_COUNT = Opening(
-    "cluster count", "With `--cluster`, the number of clusters in all.", UNSTATED
+    "cluster count",
+    "With `--cluster`, the number of clusters in all.",
+    Rule("Exact. Like the number of rows, it counts all who take part, and tells no cell."),
 )
-DISPERSION = Opening("dispersion", "For `negative-binomial`, the estimated dispersion.", UNSTATED)
+DISPERSION = Opening("dispersion", "For `negative-binomial`, the estimated dispersion.", _MEAN_LOSS)
+BEST_ALPHA = Opening("best alpha", "With `--cv`, how the alphas rank.", ONLY_BITS, steers=True)
 FOLD_SCORES = Opening(
-    "fold scores", "With `--cv`, each alpha's mean score over the folds.", UNSTATED, steers=True
+    "fold scores", "With `--cv`, each alpha's mean score over the folds.", _MEAN_LOSS
 )
 
 
@@ -49,11 +94,14 @@ def linear_openings(study: LinearStudy) -> list[Opening]:
     """List what training this study can open. Validation declares its openings itself."""
     always = [ROW_COUNTS, COLUMN_SUPPORT, REFUSAL, FINISHED, CONVERGENCE]
     optional = {
+        HIDDEN_TERMS: study.checks_disclosure,
+        OUTSTANDING_ROWS: study.checks_disclosure and study.has_leverage_checked,
         GAP_BOUND: study.model in ("svm", "svr"),
         STANDARD_ERRORS: study.intervals,
         UNVARIED_LEVELS: study.sets_levels_aside,
         WHOLE_WEIGHTS: study.errors is None,
         CLUSTER_COUNT: study.cluster is not None,
+        BEST_ALPHA: study.cv is not None,
         FOLD_SCORES: study.cv is not None,
     }
     asked_for = [opening for opening, applies in optional.items() if applies]

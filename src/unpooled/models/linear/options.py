@@ -83,6 +83,12 @@ class LinearStudy(Study, frozen=True, kw_only=True):
         return "--solver newton" if self.solver == "newton" else ""
 
     @property
+    def has_leverage_checked(self) -> bool:
+        """Whether the disclosure check looks for combinations of terms that single out a row."""
+        wanted = self.formula or self.hessian_option or 0 in (self.alpha, *self.alphas)
+        return bool(wanted) and self.kernel != "rbf"
+
+    @property
     def how_often(self) -> str:
         """The most rounds, in words."""
         return "once" if self.max_rounds == 1 else f"{self.max_rounds:,} times"

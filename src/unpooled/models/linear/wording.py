@@ -7,7 +7,7 @@ from unpooled.models.linear.objective import Objective
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.model import Model
 from unpooled.schema.types import Block, Category, Number
-from unpooled.text import counted, quoted
+from unpooled.text import counted, listed, quoted
 
 
 def releases(study: LinearStudy, solver: Solver) -> Iterator[str]:
@@ -34,6 +34,32 @@ def _secure_releases(study: LinearStudy) -> Iterator[str]:
     yield "Secret shares of the rows, and of each column's count, mean and spread."
     if study.kernel == "rbf":
         yield "The kernel needs the means and spreads, so those are opened before training."
+
+
+def hidden_or_rounded(model: Model, study: LinearStudy) -> Iterator[str]:
+    evidence, names, fewest = model.evidence, model.schema.encoded_names(), study.min_count
+    fate = "Left out of the model" if study.alpha else "Fitted, but hidden"
+    if thin := [names[k] for k in evidence.rare if k not in evidence.singling]:
+        yield (
+            f"{fate}: {listed(thin)}. Apart from one party's own rows, under {fewest} rows hold "
+            "each, or the level that it is measured against. To get a figure, merge it with "
+            "another level, choose another --reference, or add parties."
+        )
+    if singling := [names[k] for k in evidence.singling]:
+        yield (
+            f"{fate}, since one row would show through: {listed(singling)}. Each party can find "
+            "such rows with `unpooled check`. Correct an extreme value, take the logarithm of a "
+            "skewed number, or merge rare levels."
+        )
+    if evidence.averaged:
+        yield "The intercept is not shown. Predictions take the hidden terms at their average."
+    if evidence.omitted and not model.schema.fourier:
+        yield (
+            f"Some level or flag that under {fewest} rows hold, apart from one party's own, "
+            "counted as absent in those rows. To keep it, merge it with another level."
+        )
+    errors = " Standard errors have three digits." if evidence.intervals else ""
+    yield f"Coefficients are rounded by less than a hundredth of their standard errors.{errors}"
 
 
 def details(

@@ -29,6 +29,7 @@ from unpooled.mpc.opened import REFUSAL
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input
 from unpooled.mpc.sorting import merged, repeats, running_maximum
+from unpooled.privacy.disclosure.outside import coarse_count, safe_counts
 from unpooled.stats.newton import Curve
 
 _PLAIN_SCORE = 8  # up to this size, the hazards of all rows can share one unit
@@ -51,6 +52,10 @@ class CoxTraining(RegressionTraining, frozen=True, kw_only=True):
         halves = np.divmod(~part.extras["time"].view(np.uint64), np.uint64(2**32))
         keys = np.column_stack([part.extras["stratum"], *halves, part.labels])
         inputs = super().row_inputs(part) | {"keys": Input(keys, 0)}
+        events = round(part.labels.sum())
+        inputs["events"] = column(
+            np.array([events, coarse_count(events, self.settings.min_count)]), 0
+        )
         if "cluster" in inputs:
             inputs["cluster"] = column(part.extras["cluster"], 0)
         return inputs
@@ -63,7 +68,10 @@ class _CoxTrainer(RegressionTrainer):
         strata, events = parts[:, :1], parts[:, 3:]
         if decide(REFUSAL, events.sum() < self._settings.min_count):
             raise Refusal("few events")
-        self._counts["events"] = Figure(EVENT_COUNT, events.sum())
+        counts = stack([party["events"][:, 0] for party in inputs], axis=1)
+        total, is_rounded = safe_counts(counts[0], counts[1], self._settings.min_count)
+        self._counts["events"] = Figure(EVENT_COUNT, total)
+        self._counts["events_rounded"] = Figure(EVENT_COUNT, is_rounded)
         keys = strata.scaled(65) + parts[:, 1:2].scaled(33) + parts[:, 2:3].scaled(1) + events
         owners = np.repeat(np.arange(len(sizes)), sizes)[:, np.newaxis]
         rows = {"keys": keys, "strata": strata, "events": events, "table": self._table}

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unpooled.arrays import Floats
+from unpooled.mpc.functions import any_of
 from unpooled.mpc.secret import Secret, stack
 from unpooled.privacy.disclosure.outside import outside
 
@@ -52,7 +53,7 @@ def is_dominated(parts: Distributions, per_outside: Secret, least: Secret | floa
     outer = stack([mean, inner[1]]) * stack([inner[0] - 4 * third, inner[1]])
     fourth_powers, limit = fourth + outer[0], outer[1]
     tests = stack([limit - fourth_powers, least - squares]) < 0
-    return (tests[0] * tests[1]).sum(axis=0) > 0
+    return any_of(tests[0] * tests[1])
 
 
 def _power_sums(parts: Distributions) -> list[Secret]:

@@ -6,11 +6,13 @@ So a party that pads its own table gains nothing. With `min_count` 1 nothing is 
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from unpooled.arrays import Floats
+from unpooled.arrays import Floats, Indices
+from unpooled.mpc.functions import any_of
 from unpooled.mpc.secret import Secret, stack
 
 
@@ -22,16 +24,21 @@ def outside(terms: Secret) -> Secret:
     return terms if len(terms) == 1 else terms.sum(axis=0)[np.newaxis] - terms
 
 
+def outside_sizes(sizes: Sequence[int]) -> Indices:
+    """Return each party's number of outside rows, from the sizes that the computing roles know."""
+    return np.array(sizes) if len(sizes) == 1 else sum(sizes) - np.array(sizes)
+
+
 def is_thin(counts: Secret, min_count: int) -> Secret:
     """Return 1 where some party has from 1 to `min_count` - 1 outside rows."""
     others = outside(counts)
-    few, none = (tests := stack([others - min_count, others - 1]) < 0)[0], tests[1]
-    return (few - none).sum(axis=0) > 0
+    under = stack([others - min_count, others - 1]) < 0
+    return any_of(under[0] - under[1])
 
 
 def is_short(counts: Secret, least: int | Floats) -> Secret:
     """Return 1 where some party has under `least` outside rows, so that none and few look alike."""
-    return (outside(counts) < least).sum(axis=0) > 0
+    return any_of(outside(counts) < least)
 
 
 def coarse_count(count: int, min_count: int) -> int:

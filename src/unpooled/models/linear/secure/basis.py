@@ -9,7 +9,7 @@ import numpy as np
 
 from unpooled.models.linear.secure.problem import Problem
 from unpooled.mpc.floating import inverse_sqrt
-from unpooled.mpc.matrices import Whitening, chunks, diagonal_matrix, gram, inner, whitening
+from unpooled.mpc.matrices import chunks, diagonal_matrix, gram, inner, whitening
 from unpooled.mpc.secret import Secret, concatenate
 
 _DAMPING = 2.0**-30
@@ -46,12 +46,12 @@ def applied(matrix: Secret, vectors: Secret, transposed: bool = False) -> Secret
     return (vectors.T @ matrix).T if transposed else matrix @ vectors
 
 
-def whitened(
+def second_moments(
     problem: Problem, stiffness: int, diagonal: Secret | None, weights: Secret | None
-) -> Whitening:
-    """Whiten 2**stiffness times the rows' weighted second moments, plus a diagonal."""
+) -> Secret:
+    """Return 2**stiffness times the rows' weighted second moments, plus a diagonal."""
     moments = problem.averaged(gram(problem.table, weights)).scaled(stiffness).rounded(64)
-    return whitening(moments if diagonal is None else moments + diagonal_matrix(diagonal))
+    return moments if diagonal is None else moments + diagonal_matrix(diagonal)
 
 
 def preconditioner(
@@ -60,7 +60,7 @@ def preconditioner(
     """Return the whitening factor, or for a wide table a diagonal from its top eigenvalue."""
     diagonal = (problem.zeros(problem.width, 1) if diagonal is None else diagonal) + _DAMPING
     if not problem.is_wide:
-        return whitened(problem, stiffness, diagonal, weights).factor
+        return whitening(second_moments(problem, stiffness, diagonal, weights)).factor
     return inverse_sqrt(_top_eigenvalue(problem, weights).scaled(stiffness) + diagonal).fixed
 
 

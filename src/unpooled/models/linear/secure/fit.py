@@ -6,20 +6,26 @@ Who sends what, who learns what, and what is assumed: see each protocol that thi
 import msgspec
 import numpy as np
 
+from unpooled.arrays import Flags, Floats
 from unpooled.models.family import FittedModel
 from unpooled.models.linear.advice import advice_on
 from unpooled.models.linear.base import LinearModel
 from unpooled.models.linear.design import Design, PooledStatistics
 from unpooled.models.linear.options import LinearStudy
+from unpooled.models.linear.secure.check_settings import reference_cells
 from unpooled.models.linear.secure.inputs import PartyRows
 from unpooled.models.linear.secure.protocol import SecureFit, train_in_secret
 from unpooled.models.linear.task import Fit
 from unpooled.models.linear.unscaled import UnscaledRows, drift_warnings
 from unpooled.models.model import Model
+from unpooled.privacy.disclosure.dominance import DOMINANT_SHARE
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
+from unpooled.schema.encode import unscaled
+from unpooled.schema.types import Term
 from unpooled.stats import moments
 from unpooled.stats.links import IDENTITY
+from unpooled.text import quoted
 
 
 async def fit_in_secret(
@@ -27,12 +33,14 @@ async def fit_in_secret(
 ) -> FittedModel:
     study, warn = party.study, party.listener.warn
     rows = UnscaledRows.of(table, study, warn)
-    rows = rows.keep(rows.labels >= 0) if study.classifies else rows
-    part = PartyRows(rows.table.source, rows.features, rows.labels, extras=rows.extras)
+    taking_part = rows.labels >= 0 if study.classifies else np.ones(len(rows.labels), bool)
+    cells, rows = _cell_counts(table, study, taking_part), rows.keep(taking_part)
+    part = PartyRows(rows.table.source, rows.features, rows.labels, None, rows.extras, cells)
     fit = await train_in_secret(party, family, table.schema, table.form, part)
+    _warn_of_own_extremes(party, rows := rows.only_columns(fit.kept), fit)
     if search := fit.evidence.search:
         study = msgspec.structs.replace(study, alpha=search.alpha)
-    design = _local_design(party, study, family, rows.only_columns(fit.kept), fit)
+    design = _local_design(party, study, family, rows, fit)
     weights, evidence = fit.predictor.weights, fit.evidence
     if (held := table.held_out) is not None:
         design = design.holding_out(held, warn)
@@ -41,6 +49,32 @@ async def fit_in_secret(
     local = family.look_locally(design, weights) if party.looks_locally else None
     spread = design.task.statistics.score_scale
     return concluded(party, family, fit._replace(evidence=evidence), spread)._replace(local=local)
+
+
+def _cell_counts(table: AgreedTable, study: LinearStudy, rows: Flags) -> Floats | None:
+    """Count these rows in each cell that the formula's interactions are measured against."""
+    if not (study.checks_disclosure and (cells := reference_cells(study, table.schema))):
+        return None
+    terms = tuple(Term(name="a cell", expression=cell) for cell in cells)
+    schema = msgspec.structs.replace(table.schema, features=terms)
+    return np.asarray(unscaled(table.local.table, schema, lambda text: None)[rows].sum(axis=0))
+
+
+def _warn_of_own_extremes(party: Party[LinearStudy], rows: UnscaledRows, fit: SecureFit) -> None:
+    """Tell this party, and no other, of its own value for whose sake a term may be hidden."""
+    names = fit.predictor.schema.encoded_names()
+    for place in fit.evidence.singling:
+        column = rows.features[:, [place]]
+        values = np.ravel(column if isinstance(column, np.ndarray) else column.toarray())
+        if len(values := values[~np.isnan(values)]) < 3:
+            continue
+        squares = np.square(values - values.mean())
+        if squares.max() > DOMINANT_SHARE**2 * (1 - 1 / len(values)) * squares.sum():
+            party.listener.warn(
+                f"{rows.table.source}: one value of {quoted(names[place])} lies far from the rest "
+                "here, and that term is hidden. `unpooled check` names the line. Correct it, "
+                "or leave its row out."
+            )
 
 
 def concluded(

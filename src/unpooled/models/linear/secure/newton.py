@@ -5,21 +5,23 @@ collinear the columns are. One bit is opened for each step: whether to stop.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from unpooled.arrays import Flags
 from unpooled.models.linear.openings import CONVERGENCE
-from unpooled.models.linear.secure.basis import Basis, whitened
+from unpooled.models.linear.secure.basis import Basis, second_moments
 from unpooled.models.linear.secure.likelihood import TABLE_BITS, SecureLikelihood
-from unpooled.models.linear.secure.problem import Refusal, Solution
-from unpooled.mpc import matrices
+from unpooled.models.linear.secure.problem import Precision, Refusal, Solution
+from unpooled.mpc import matrices, ring
 from unpooled.mpc.arithmetic import negative
 from unpooled.mpc.exit import decide
 from unpooled.mpc.floating import Exponent
 from unpooled.mpc.matrices import diagonal, gram, inner
 from unpooled.mpc.opened import FINISHED, REFUSAL
 from unpooled.mpc.secret import PRODUCT_BITS, Secret, stack
+from unpooled.stats.inference import Covariance
 from unpooled.stats.newton import Curve, Inverse, Newton, Point, Tolerances
 
 _FLATTEST_BITS = 28  # the Hessian is inverted down to an eigenvalue of 2 to minus this
@@ -55,10 +57,11 @@ class SecureNewton(Newton):
         are robust if `sum_by_cluster` is given, which takes the score residuals.
         """
         self._likelihood, self._loss = likelihood, likelihood.loss
-        self._intervals, self._sum_by_cluster = intervals, sum_by_cluster
+        self._intervals, self._sum_by_cluster, self._unit = intervals, sum_by_cluster, unit
         self._problem = problem = likelihood.problem
         weights = likelihood.start_weights
-        factor, flat = whitened(problem, likelihood.stiffness, problem.ridges, weights)
+        self._moments = second_moments(problem, likelihood.stiffness, problem.ridges, weights)
+        factor, flat = matrices.whitening(self._moments)
         self._collinear = self._find_collinear(flat := flat.as_factor())
         self._factor, self._table, self._penalty = Basis.of(problem, factor, TABLE_BITS)
         self._damping = None if self._collinear is None else flat.T @ flat
@@ -84,9 +87,15 @@ class SecureNewton(Newton):
             return solution
         if self._loss.has_scale:
             self._check_errors(solution.weights, objective)
-        meat, exponent = self._meat()
+        if self._sum_by_cluster is None:
+            return solution._replace(covariance=self.covariance(self._factor))
+        meat, trace = self._meat(self._sum_by_cluster)
         covariance = self.covariance(self._factor, meat)
-        return solution._replace(covariance=covariance, sandwich_exponent=exponent)
+        return solution._replace(
+            covariance=covariance,
+            sandwich_exponent=trace.value - _MEAT_BITS,
+            precision=partial(self._robust_precision, covariance, trace),
+        )
 
     def _search(self) -> bool:
         """Take steps until they end, and return whether they did so at an optimum."""
@@ -117,10 +126,8 @@ class SecureNewton(Newton):
             return Inverse(problem.engine.constant(np.eye(size)), problem.zeros())
         if self._fixed_inverse is not None:
             return self._fixed_inverse
-        hessian, error = (
-            problem.averaged(curve.hessian().rounded()),
-            self.most_shortfall / (2 * size),
-        )
+        hessian = self._hessian = problem.averaged(curve.hessian().rounded())
+        error = self.most_shortfall / (2 * size)
         for extra in (self._penalty, self._damping):
             hessian = hessian if extra is None else hessian + extra
         if self._loss.has_scale:
@@ -192,7 +199,27 @@ class SecureNewton(Newton):
             settled=converged,
             collinear=self._collinear if converged else None,
             dispersion=dispersion,
+            precision=partial(self._precision, objective),
         )
+
+    def _curvatures(self) -> Secret:
+        """Return the diagonal of the last Hessian, in the weights as they were before whitening."""
+        unwhitening = self._moments.times(self._factor, ring.matmul).rounded()
+        return ((unwhitening @ self._hessian) * unwhitening).sum(axis=1).reshape(-1, 1)
+
+    def _precision(self, objective: Secret) -> Precision:
+        problem = self._problem
+        dispersion = (
+            problem.averaged(objective).scaled(1) if self._loss.has_scale else problem.zeros() + 1
+        )
+        unit = 1 if self._unit is None else self._unit.power(-0.5)
+        return Precision(self._curvatures(), dispersion, unit)
+
+    def _robust_precision(self, covariance: Covariance, trace: Exponent) -> Precision:
+        small = Covariance(covariance.factor.scaled(-_HEADROOM_BITS - 2), covariance.middle)
+        variances = small.variances().scaled(2 * _HEADROOM_BITS + 4 - _MEAT_BITS).reshape(-1, 1)
+        dispersion = self._problem.zeros() + 1 / self._problem.width
+        return Precision(self._curvatures(), dispersion, trace.power(0.5), variances)
 
     def _find_collinear(self, flat: Secret) -> Flags | None:
         shares = diagonal(flat @ flat.T)
@@ -222,11 +249,9 @@ class SecureNewton(Newton):
         if decide(REFUSAL, 2 * objective < least.rounded(PRODUCT_BITS)):
             raise Refusal("exact fit")
 
-    def _meat(self) -> tuple[Secret | None, Secret | None]:
-        """Return any averaged products of the score residuals, and the power of two they lack."""
-        if self._sum_by_cluster is None:
-            return None, None
-        residuals = self._sum_by_cluster(self._evaluation.score_residuals().rounded())
+    def _meat(self, sum_by_cluster: Callable[[Secret], Secret]) -> tuple[Secret, Exponent]:
+        """Return the averaged products of the score residuals, scaled by their trace, and that."""
+        residuals = sum_by_cluster(self._evaluation.score_residuals().rounded())
         meat = self._problem.averaged(gram(residuals)).rounded(PRODUCT_BITS)
         trace = Exponent.of(diagonal(meat).sum(), -60, 36)
         # The exponential is good to about 1e-8, which must be a small share of a standard error.
@@ -234,4 +259,4 @@ class SecureNewton(Newton):
         too_fine = 1 - trace.reaches[least - int(trace.candidates[1])]
         if "start slope" in self._problem.extras and decide(REFUSAL, too_fine):
             raise Refusal("exact fit")
-        return trace.divide(meat).scaled(_MEAT_BITS).rounded(), trace.value - _MEAT_BITS
+        return trace.divide(meat).scaled(_MEAT_BITS).rounded(), trace

@@ -1,7 +1,7 @@
 """What a secure solver is given, and what it gives back."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, cast
@@ -18,6 +18,7 @@ Cause = Literal[
     "size", "few rows", "one class", "too fine", "penalty", "fold",
     "collinearity", "separation", "exact fit", "unfinished", "precision",
     "reference", "no events", "few events", "tiny weights", "huge weights", "huge counts",
+    "few outside", "singled out", "lone class",
 ]  # fmt: skip
 
 
@@ -137,6 +138,15 @@ def stiffness_of(loss: Loss) -> int:
     return math.ceil(math.log2(loss.most_curvature)) + loss.ties_outputs
 
 
+class Precision(NamedTuple):
+    """What the errors of the weights are made of. Arrays have a row for each weight."""
+
+    curvatures: Secret  # of the averaged loss, without the penalty
+    dispersion: Secret  # the variance of a row's gradient, over its curvature
+    unit: Secret | int = 1  # what an error is then multiplied by
+    variances: Secret | None = None  # those that are reported, if they may be the smaller
+
+
 class Solution(NamedTuple):
     weights: Secret  # a column for each output
     objective: Secret  # times `Problem.fill`
@@ -148,3 +158,4 @@ class Solution(NamedTuple):
     sandwich_exponent: Secret | None = None  # for robust errors, the power of two that it lacks
     collinear: Flags | None = None
     dispersion: Secret | None = None
+    precision: Callable[[], Precision] | None = None

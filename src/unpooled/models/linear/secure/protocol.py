@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from unpooled.arrays import Floats
+from unpooled.arrays import Flags, Floats
 from unpooled.errors import InputError
 from unpooled.evidence import Estimate, Evidence, Search, Training
 from unpooled.models.linear.base import LinearModel
@@ -41,7 +41,9 @@ from unpooled.stats.base import Loss
 from unpooled.stats.contrasts import ASIDE_SCORE
 from unpooled.stats.inference import Sampling, wald_table
 from unpooled.stats.secure_moments import flags
-from unpooled.text import counted, quoted
+from unpooled.text import quoted
+
+_BOUNDLESS = 1e30
 
 
 class SecureFit(NamedTuple):
@@ -79,7 +81,9 @@ async def train_in_secret(
     if settings.regresses:
         label = msgspec.structs.replace(schema.label, centre=float(scaling.means[-1]))
         schema = msgspec.structs.replace(schema, label=label)
-    predictor = LinearPredictor(schema=schema, weights=_weights(settings, schema, kept, outcome))
+    evidence = Evidence() if schema.fourier else _evidence(settings, scaling, trained, kept)
+    hidden = evidence.rare if settings.check else ()
+    predictor = LinearPredictor.hiding(schema, _weights(settings, schema, kept, outcome), hidden)
 
     names = handed_in.encoded_names() if trained.signs.any() else []
     least = None if trained.excess is None else trained.objective - trained.excess
@@ -93,14 +97,12 @@ async def train_in_secret(
         withheld=0,
         collinear=collinear,
         unvaried=tuple(names[k] for k in np.flatnonzero(trained.signs)),
-        events=trained.events,
+        events=None if trained.events is None else max(trained.events, study.min_count),
+        rounded=("events",) * trained.events_rounded,
         clusters=trained.clusters,
         dispersion=trained.dispersion,
     )
-    support, loss = scaling.support, family.objective(study, outputs_of(schema)).loss
-    levels = flags(settings.columns, "level")
-    rare = support.rare & (levels | support.seldom | ~np.array(support.constant))
-    evidence = Evidence(rare=() if schema.fourier else tuple(np.flatnonzero(rare[kept]).tolist()))
+    loss = family.objective(study, outputs_of(schema)).loss
     if trained.fold_scores is not None:
         alphas = study.alphas or (study.alpha,)
         scores = tuple(trained.fold_scores.tolist())
@@ -113,6 +115,23 @@ async def train_in_secret(
         estimates = _estimates(handed_in, settings, predictor, scaling, trained, loss)
         evidence = msgspec.structs.replace(evidence, intervals=estimates)
     return SecureFit(predictor, training, evidence, kept)
+
+
+def _evidence(settings: Settings, scaling: Scaling, trained: Trained, kept: list[int]) -> Evidence:
+    """Say which of the model's columns have no figure, and why."""
+    verdict, width = scaling.verdict, settings.width
+    empty_levels = flags(settings.columns[:width], "level") & verdict.empty
+
+    def places(marked: Flags | list[bool]) -> tuple[int, ...]:
+        return tuple(np.flatnonzero(np.asarray(marked)[kept]).tolist())
+
+    return Evidence(
+        rare=places(empty_levels | verdict.hidden),
+        singling=places(verdict.singling),
+        averaged=settings.has_intercept
+        and bool(np.logical_and(verdict.averaged, trained.used).any()),
+        omitted=verdict.omitted,
+    )
 
 
 async def _call(
@@ -143,13 +162,12 @@ def _scaled(
     """
     support, features, kept = scaling.support, [], list[int]()
     for feature, span in schema.spans():
-        if isinstance(feature, Number) and support.seldom[span.start]:
+        empty = scaling.verdict.empty[span.stop - 1]
+        if isinstance(feature, Number) and support.seldom[span.start] and empty:
             party.listener.warn(
-                f"Fewer than {counted(party.study.min_count, 'row')} have a value in "
-                f"{quoted(feature.name)}, so the model leaves it out."
+                f"Too few rows have a value in {quoted(feature.name)}, so the model leaves it out."
             )
             continue
-        empty = support.constant[span.stop - 1] and support.few_nonzero[span.stop - 1]
         if isinstance(feature, Term) and feature.levels and empty:
             continue
         if isinstance(feature, Category) and feature.other and empty:
@@ -161,6 +179,8 @@ def _scaled(
     schema = msgspec.structs.replace(schema, features=tuple(features))
     mostly_one = np.logical_and(support.few_not_one, np.logical_not(support.few_nonzero))
     means, spreads = np.where(mostly_one, 1.0, scaling.means)[kept], scaling.spreads[kept]
+    if party.study.kernel == "rbf":  # no weight can be hidden, so such a column is made to vanish
+        spreads = np.where(np.array(scaling.verdict.singling)[kept], _BOUNDLESS, spreads)
     scales = party.study.standardize and form != "LIBSVM"
     joint = moments.Moments(np.zeros(len(kept)), means, spreads**2)
     return moments.with_scaling(
@@ -199,11 +219,12 @@ def _estimates(
     )
     values = np.append(trained.weights[0, :-1], predictor.coefficients()[1])
     absent = np.logical_and(scaling.support.constant, scaling.support.few_nonzero)
-    hidden = scaling.support.rare[: schema.width] | (trained.signs != 0)
+    hidden = np.logical_or(scaling.verdict.thin, trained.signs)
     measured = settings.intercept != "none"
     references = (
         settings.contrasts.names(schema, hidden, absent[: schema.width]) if measured else {}
     )
     shown = np.flatnonzero(trained.variances)
-    table = wald_table(values[shown], np.abs(trained.variances[shown]), sampling)
+    digits = 3 if settings.check else None
+    table = wald_table(values[shown], np.abs(trained.variances[shown]), sampling, digits)
     return named_estimates(schema, shown, references, table, loss.ratio)

@@ -10,8 +10,9 @@ from unpooled.models.linear.secure.results import Outcome
 from unpooled.models.linear.secure.settings import Settings
 from unpooled.schema.types import Schema
 from unpooled.stats.contrasts import reference_error
-from unpooled.text import counted, listed
+from unpooled.text import counted, listed, quoted
 
+_SWITCH_OFF = "--min-count 1 switches this check off, and lets such rows out."
 # Other levels have no such limits.
 _ONLY_IN_SECRET = ("size", "too fine", "penalty", "precision", "huge counts")
 
@@ -21,7 +22,13 @@ def refusal_error(
 ) -> InputError:
     places = [k for k in outcome.columns if k < settings.width]
     names = [*column_names(schema, places)]
-    names += [schema.label.name or "the label"] * (len(places) < len(outcome.columns))
+    further = {
+        "outcome": schema.label.name or "the label",
+        "offset": "--offset",
+        "weights": "--weights",
+    }
+    beyond = [further[name] for name in (*settings.beside, "outcome")]
+    names += [beyond[k - settings.width] for k in outcome.columns if k >= settings.width]
     named, fewest = listed(names) or "the columns", counted(study.min_count, "row")
     if outcome.cause == "reference":
         return reference_error(schema, np.isin(range(schema.width), places), study.min_count)
@@ -31,6 +38,14 @@ def refusal_error(
         "few rows": f"No column is filled in {fewest} or more, and secure computation opens "
         f"nothing that rests on fewer. {'Widen --where' if study.where else 'Add rows'}, or lower "
         "--min-count.",
+        "few outside": _few_outside(study, settings),
+        "singled out": f"One row stands out in {' or '.join(map(quoted, names))}, as an extreme "
+        "value or as the only event that the other parties hold, so the model would give that row "
+        "away. Each party can find such rows with `unpooled check`. Correct the value or leave its "
+        f"row out, take the logarithm of a skewed outcome, or add parties. {_SWITCH_OFF}",
+        "lone class": "Apart from one party's rows, a class is held by a single row, which that "
+        "class's weights would give away. Merge it with another class, or leave it out with "
+        f"--where. {_SWITCH_OFF}",
         "one class": ONE_CLASS_ONLY,
         "too fine": f"The values of {named} differ by too little for the fixed point of secure "
         "computation: by under 1e-11, or by under 3e-11 of their size. Give them in smaller units, "
@@ -65,6 +80,18 @@ def refusal_error(
     assert outcome.cause is not None
     kind = BeyondEngine if outcome.cause in _ONLY_IN_SECRET else InputError
     return kind(f"{said[outcome.cause]} No model was opened.")
+
+
+def _few_outside(study: LinearStudy, settings: Settings) -> str:
+    least = settings.check.least_outside if settings.check else 0
+    rows = "The table has" if study.vertical else "Apart from one party's own rows, there are"
+    why, cure = "twice --min-count", "Add parties or rows"
+    if least > 2 * study.min_count:
+        why, cure = "twice the model's terms", f"{cure}, or use fewer terms or levels"
+    return (
+        f"{rows} under {least:,} rows, which is {why}, so the estimates could be solved for those "
+        f"rows. {cure}. {_SWITCH_OFF}"
+    )
 
 
 def _lighter(study: LinearStudy) -> str:

@@ -16,18 +16,22 @@ from unpooled.models.linear.openings import (
     STANDARD_ERRORS,
     WEIGHTS,
 )
+from unpooled.models.linear.secure.hiding import Hiding, Verdict
 from unpooled.models.linear.secure.problem import Cause, Problem, Refusal, Solution
+from unpooled.models.linear.secure.rounding import VARIANCE_DIGITS, figure_digits, weight_steps
 from unpooled.models.linear.secure.settings import Settings
 from unpooled.models.linear.task import places_of
+from unpooled.mpc.arithmetic import reciprocal
 from unpooled.mpc.engine import Engine
 from unpooled.mpc.exit import Figure, Findings
 from unpooled.mpc.floating import Exponent, Floating
 from unpooled.mpc.matrices import inner
 from unpooled.mpc.secret import RangeTests, Secret, concatenate
 from unpooled.stats.inference import Covariance
-from unpooled.stats.secure_moments import Moments, RoundedMeans, Support, flags, precision
+from unpooled.stats.secure_moments import RoundedMeans, Support, flags
 
 _WEIGHT_BITS, _FIGURE_BITS, _EXCESS_BITS = 36, 24, 8
+_COUNTS = ("clusters", "events", "events_rounded")
 _HEADROOM_BITS = 14  # a variance can be 2**72 times another
 
 
@@ -38,6 +42,7 @@ class Scaling(msgspec.Struct, frozen=True):
     support: Support
     means: Floats
     spreads: Floats
+    verdict: Verdict
 
 
 class Trained(msgspec.Struct, frozen=True, kw_only=True):
@@ -56,6 +61,7 @@ class Trained(msgspec.Struct, frozen=True, kw_only=True):
     fold_scores: Floats | None = None
     clusters: int | None = None
     events: int | None = None
+    events_rounded: int = 0  # 1 if that is not their exact number
     dispersion: float | None = None
 
 
@@ -85,7 +91,7 @@ class Costs(NamedTuple):
 
 
 class Units(NamedTuple):
-    moments: Moments
+    hiding: Hiding
     score: Floating
     costs: Costs
 
@@ -97,9 +103,9 @@ def refusal_findings(engine: Engine, refusal: Refusal) -> Findings:
     return Findings({}, lambda opened: outcome)
 
 
-def scaling_findings(moments: Moments) -> Findings:
-    figures = _scaling_figures(moments, moments.rounded_means())
-    return Findings(figures, lambda opened: Outcome(_scaling(moments, opened)))
+def scaling_findings(hiding: Hiding) -> Findings:
+    figures = _scaling_figures(hiding, hiding.moments.rounded_means())
+    return Findings(figures, lambda opened: Outcome(_scaling(hiding, opened)))
 
 
 def model_findings(
@@ -114,61 +120,37 @@ def model_findings(
 
     `public` has those fields of `Trained` that all roles know, and `further` other figures.
     """
-    (moments, score, costs), used = units, problem.used
-    places, support = np.flatnonzero(used), moments.support
-    # A column that hardly any row fills is fitted, and then left out of the model.
-    kept, hidden = ~np.array(support.seldom)[places], support.rare[places]
-    per_unit, rounded = moments.inverse_units.at(places), moments.rounded_means()
-    slopes = solution.weights[: len(places)].rounded()
-    at_means = (rounded.standardised[places] * kept).reshape(1, -1) @ slopes
-    at_means += solution.weights[len(places) :].sum(axis=0)
-    if settings.regresses:
-        at_means -= rounded.standardised[-1]
-    at_means *= int(settings.intercept != "absorbed")
-    weights = Floating.plain(slopes).times(per_unit.at((slice(None), np.newaxis))).at(kept)
-    weights = Floating.joined([weights, Floating.plain(at_means)]).times(score)
-
+    (hiding, score, costs), used = units, problem.used
+    rounded = hiding.moments.rounded_means(bool(settings.check) and not settings.intervals)
+    digits = figure_digits(problem.rows) if settings.check else _FIGURE_BITS
     unit = score.times(score) if settings.loss and settings.regresses else score
     unit = costs.from_engine(unit.times(settings.cost_unit / problem.fill))
-    figures = _scaling_figures(moments, rounded) | {
-        "weights": Figure(WEIGHTS, weights, _WEIGHT_BITS),
-        "objective": Figure(OBJECTIVE, _in_unit(solution.objective, unit), _FIGURE_BITS),
+    figures = _scaling_figures(hiding, rounded) | {
+        "weights": _weights_figure(settings, problem, solution, units, rounded),
+        "objective": Figure(OBJECTIVE, _in_unit(solution.objective, unit), digits),
         **further,
     }
     if solution.excess is not None:
         figures["excess"] = Figure(GAP_BOUND, _in_unit(solution.excess, unit), _EXCESS_BITS)
     if solution.dispersion is not None:
-        dispersion = Floating.plain(solution.dispersion)
-        figures["dispersion"] = Figure(DISPERSION, dispersion, _FIGURE_BITS)
-    shows_intercept = settings.has_intercept and not (
-        (hidden.all() and hidden.any())
-        or (support.rare[: len(used)] & _is_reference(settings, moments, used)).any()
-    )
-    shown = np.append(~hidden, shows_intercept)
-    if (covariance := solution.covariance) is not None:
-        variances = _variances(covariance, per_unit, moments.zeros[places])
-        if solution.sandwich_exponent is not None:
-            variances = variances.times(score.times(score)).shifted(solution.sandwich_exponent)
-        elif settings.regresses:
-            variances = costs.to_engine(variances)
-        else:
-            variances = variances.shifted(-costs.exponent)
-        variances = variances.shifted(-problem.row_bits).at(shown)
-        figures["variances"] = Figure(STANDARD_ERRORS, variances, _FIGURE_BITS)
+        figures["dispersion"] = Figure(DISPERSION, Floating.plain(solution.dispersion), digits)
+    if solution.covariance is not None:
+        figures["variances"] = _variances_figure(settings, problem, solution, units)
+
+    def among_all(opened: Floats) -> Floats:
+        """Give each column and the intercept a row, with 0 for whatever has no figure."""
+        whole = np.zeros((len(used) + 1, *opened.shape[1:]))
+        whole[np.append(used, True)] = np.nan_to_num(opened)
+        return whole
 
     def outcome(opened: Mapping[str, Floats]) -> Outcome:
-        model, variances = np.zeros((len(used) + 1, settings.outputs)), None
-        model[[*places[kept], -1]] = opened["weights"].reshape(-1, settings.outputs)
-        if "variances" in opened:
-            variances = np.zeros(len(used) + 1)
-            variances[np.append(places, -1)[shown]] = opened["variances"]
         excess, fold_scores = opened.get("excess"), opened.get("fold_scores")
         loss_unit = settings.cost_unit if settings.metric is None else 1.0
         counts: dict[str, Any] = {
-            name: round(opened[name].item()) for name in ("clusters", "events") if name in opened
+            name: round(opened[name].item()) for name in _COUNTS if name in opened
         }
         trained = Trained(
-            weights=model.T,
+            weights=among_all(opened["weights"]).T,
             used=used.tolist(),
             objective=opened["objective"].item() + settings.nu,
             excess=None if excess is None else excess.item() * (1 + 2.0 ** (1 - _EXCESS_BITS)),
@@ -176,20 +158,72 @@ def model_findings(
             converged=solution.converged,
             settled=solution.settled,
             collinear=[] if solution.collinear is None else list(places_of(solution.collinear)),
-            variances=variances,
+            variances=among_all(opened["variances"]) if "variances" in opened else None,
             fold_scores=None if fold_scores is None else fold_scores * loss_unit,
             dispersion=opened["dispersion"].item() if "dispersion" in opened else None,
             **counts,
             **public,
         )
-        return Outcome(_scaling(moments, opened), trained)
+        return Outcome(_scaling(hiding, opened), trained)
 
     return Findings(figures, outcome)
 
 
-def _is_reference(settings: Settings, moments: Moments, used: Flags) -> Flags:
-    levels = flags(settings.columns, "level") & ~np.array(moments.support.constant)
-    return np.asarray(levels[: settings.width] & ~used)
+def _weights_figure(
+    settings: Settings, problem: Problem, solution: Solution, units: Units, rounded: RoundedMeans
+) -> Figure:
+    """Return the slopes in original units, and then the score at the opened means.
+
+    That score takes a column with no opened mean at 0, or if it is `averaged` at its secret mean.
+    """
+    hiding, places = units.hiding, np.flatnonzero(problem.used)
+    moments, is_shown = hiding.moments, _mean_is_shown(hiding)
+    origins = rounded.standardised * is_shown + moments.zeros * ~is_shown
+    slopes = solution.weights[: len(places)].rounded()
+    at_means = (origins[places] * ~hiding.averaged[places]).reshape(1, -1) @ slopes
+    at_means += solution.weights[len(places) :].sum(axis=0)
+    if settings.regresses:
+        at_means -= origins[-1]
+    at_means *= int(settings.intercept != "absorbed")
+    one = Floating.plain(problem.engine.constant(np.ones(1)))
+    per_unit = Floating.joined([moments.inverse_units.at(places), one]).times(units.score)
+    factors, exponents = per_unit.at((slice(None), np.newaxis))
+    factors = factors.as_factor()
+    weights = Floating(concatenate([slopes, at_means.rounded()]) * factors, exponents)
+    hidden = np.append(hiding.hidden[places], False)[:, np.newaxis]
+    if settings.check is None:
+        return Figure(WEIGHTS, weights, _WEIGHT_BITS, hidden)
+    steps = weight_steps(settings, problem, solution)
+    steps = steps[np.minimum(range(len(factors)), len(steps) - 1)] * factors
+    return Figure(WEIGHTS, weights, hidden=hidden, squared_step=steps * steps)
+
+
+def _variances_figure(
+    settings: Settings, problem: Problem, solution: Solution, units: Units
+) -> Figure:
+    (hiding, score, costs), places = units, np.flatnonzero(problem.used)
+    assert solution.covariance is not None
+    per_unit, zeros = hiding.moments.inverse_units.at(places), hiding.moments.zeros[places]
+    variances = _variances(solution.covariance, per_unit, zeros)
+    if solution.sandwich_exponent is not None:
+        variances = variances.times(score.times(score)).shifted(solution.sandwich_exponent)
+    elif settings.regresses:
+        variances = _with_true_freedom(costs.to_engine(variances), problem, hiding)
+    else:
+        variances = variances.shifted(-costs.exponent)
+    has_intercept = settings.has_intercept and not hiding.averaged[places].any()
+    hidden = np.append(hiding.hidden[places], not has_intercept)
+    digits = VARIANCE_DIGITS if settings.check else _FIGURE_BITS
+    return Figure(STANDARD_ERRORS, variances.shifted(-problem.row_bits), digits, hidden)
+
+
+def _with_true_freedom(variances: Floating, problem: Problem, hiding: Hiding) -> Floating:
+    """Give back the degrees of freedom of the hidden columns that hold nothing."""
+    if not len(thin := np.flatnonzero(problem.used & hiding.thin)):
+        return variances
+    freedom = problem.rows - problem.width
+    regained = hiding.moments.constant[thin].sum().reshape(1) / freedom
+    return variances.times(Floating.plain(reciprocal((1 + regained).scaled(-2), 0.25).scaled(-2)))
 
 
 def _in_unit(value: Secret, unit: Floating) -> Floating:
@@ -214,20 +248,26 @@ def _variances(covariance: Covariance, per_unit: Floating, zeros: Secret) -> Flo
     return Floating(variances, 2 * exponents)
 
 
-def _spread_is_shown(moments: Moments) -> Flags:
-    varies = ~np.array(moments.support.constant)
-    return np.asarray(moments.shown & flags(moments.columns, "scaled") & varies)
+def _mean_is_shown(hiding: Hiding) -> Flags:
+    shown = flags(hiding.moments.columns, "shows_mean") & ~hiding.moments.support.rare
+    shown[: len(hiding.hidden)] &= ~hiding.hidden
+    return shown
 
 
-def _scaling_figures(moments: Moments, rounded: RoundedMeans) -> dict[str, Figure]:
-    spreads = moments.spreads.at(_spread_is_shown(moments))
+def _scaling_figures(hiding: Hiding, rounded: RoundedMeans) -> dict[str, Figure]:
+    moments, shown = hiding.moments, _mean_is_shown(hiding)
+    is_scaled = flags(moments.columns, "scaled") & ~np.array(moments.support.constant)
     return {
-        "means": Figure(MEANS, rounded.means),
-        "spreads": Figure(SPREADS, spreads, precision(moments.rows) + 1),
+        "means": Figure(MEANS, rounded.means, hidden=~shown),
+        "spreads": Figure(SPREADS, rounded.spreads, hidden=~(shown & is_scaled)),
     }
 
 
-def _scaling(moments: Moments, opened: Mapping[str, Floats]) -> Scaling:
-    means, spreads = np.zeros((2, len(moments.columns)))
-    means[moments.shown], spreads[_spread_is_shown(moments)] = opened["means"], opened["spreads"]
-    return Scaling(moments.rows, moments.support, means, spreads)
+def _scaling(hiding: Hiding, opened: Mapping[str, Floats]) -> Scaling:
+    return Scaling(
+        rows=hiding.moments.rows,
+        support=hiding.moments.support,
+        means=np.nan_to_num(opened["means"]),
+        spreads=np.nan_to_num(opened["spreads"]),
+        verdict=hiding.verdict(),
+    )

@@ -10,6 +10,7 @@ from unpooled.errors import BeyondEngine
 from unpooled.models.linear.design import centres_label, outputs_of
 from unpooled.models.linear.objective import Intercept, ObjectiveOf, goes_by_loss
 from unpooled.models.linear.options import LinearStudy
+from unpooled.models.linear.secure.check_settings import CheckSettings, column_traits
 from unpooled.schema.labels import class_weights
 from unpooled.schema.types import Schema, Term
 from unpooled.stats.base import LOSSES, Likelihood, Loss
@@ -36,7 +37,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """The public settings of a secure training. They hold no name, so a helper may see them."""
 
     loss: str | None  # the `key` of a smooth loss; None for a hinge
-    columns: list[Column]  # the encoded ones, then the label if it is a number
+    columns: list[Column]  # the encoded ones, any `beside` them, and the label if it is a number
+    beside: list[str]  # what the check judges with the columns: the outcome, offset and weights
+    check: CheckSettings | None  # None: the disclosure check is switched off
     contrasts: Contrasts
     products: list[int]  # the terms that are 0 outside some levels, which no row may hold together
     components: int  # of a kernel whose features will take the place of these columns
@@ -79,12 +82,21 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         products = [
             at.start for term, at in schema.spans() if isinstance(term, Term) and term.levels
         ]
-        if regresses := study.regresses and objective.loss.link is IDENTITY:
+        regresses, check, beside = study.regresses and objective.loss.link is IDENTITY, None, []
+        if study.checks_disclosure:
+            check, beside = CheckSettings.of(study, schema), _beside(study, schema, regresses)
+            if not schema.fourier:
+                traits = zip(columns, column_traits(schema, check.penalised), strict=True)
+                columns = [msgspec.structs.replace(column, **more) for column, more in traits]
+            columns += [Column(False, False, True, False, False, beside=True)] * len(beside)
+        if regresses:
             centred = centres_label(study, objective)
             columns.append(Column(False, False, centred, scaled=False, shows_mean=centred))
         return cls(
             loss=None if objective.loss.kinked else objective.loss.key,
             columns=columns,
+            beside=beside,
+            check=check,
             contrasts=contrasts,
             products=[] if schema.fourier else products,
             components=study.components if study.kernel == "rbf" else 0,
@@ -117,7 +129,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def width(self) -> int:
-        return len(self.columns) - self.regresses
+        return len(self.columns) - len(self.beside) - self.regresses
 
     @property
     def outputs(self) -> int:
@@ -175,6 +187,12 @@ def _columns(
     )
     level = msgspec.structs.replace(raw, level=True)
     return [level if is_level else number for is_level in schema.one_hot()]
+
+
+def _beside(study: LinearStudy, schema: Schema, regresses: bool) -> list[str]:
+    outcome = study.supervised and not regresses and len(schema.label.classes) <= 2
+    wanted = {"outcome": outcome, "offset": study.offset, "weights": study.weights}
+    return [name for name, is_given in wanted.items() if is_given]
 
 
 def _class_weights(study: LinearStudy, schema: Schema) -> tuple[list[float] | None, float]:

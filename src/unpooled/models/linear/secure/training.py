@@ -13,10 +13,11 @@ from dataclasses import replace
 import numpy as np
 
 from unpooled.arrays import Flags, Floats, Indices
-from unpooled.models.linear.openings import FOLD_SCORES
+from unpooled.models.linear.openings import BEST_ALPHA, FOLD_SCORES
 from unpooled.models.linear.secure import costs
 from unpooled.models.linear.secure.fold_scores import fold_score
-from unpooled.models.linear.secure.inputs import PartyRows, pooled_columns, pooled_inputs
+from unpooled.models.linear.secure.hiding import Hiding, Tables
+from unpooled.models.linear.secure.inputs import PartyRows, pooled_inputs
 from unpooled.models.linear.secure.problem import Problem, Refusal, Solution
 from unpooled.models.linear.secure.results import (
     Costs,
@@ -25,7 +26,9 @@ from unpooled.models.linear.secure.results import (
     refusal_findings,
     scaling_findings,
 )
+from unpooled.models.linear.secure.rounding import figure_digits
 from unpooled.models.linear.secure.settings import Penalty, Settings
+from unpooled.models.linear.secure.thin import AverageLevels
 from unpooled.mpc.arithmetic import nearest, reciprocal
 from unpooled.mpc.engine import Engine
 from unpooled.mpc.exit import Figure, Findings, decide
@@ -36,10 +39,11 @@ from unpooled.mpc.secret import Secret, concatenate
 from unpooled.mpc.shares import Input, Layout
 from unpooled.schema.folds import folds_of
 from unpooled.stats.cross_validation import CrossValidation, is_beaten
-from unpooled.stats.secure_moments import Moments, flags
+from unpooled.stats.secure_moments import flags
 
 _LARGEST_RIDGE_BITS = 12
 _RARE_RIDGE = 2.0**-18  # gives a finite weight to a rare level whose rows are all of one class
+_EMPTY_RIDGE = 2.0**-30  # gives one to a column that may hold no row
 _SCORE_BITS = 24
 
 
@@ -50,7 +54,7 @@ class Standardisation(Program, frozen=True, kw_only=True):
 
     def compute(self, engine: Engine, inputs: Inputs) -> Findings:
         try:
-            return scaling_findings(_moments(engine, self.settings, inputs))
+            return scaling_findings(_standardised(engine, self.settings, inputs))
         except Refusal as refusal:
             return refusal_findings(engine, refusal)
 
@@ -81,19 +85,14 @@ class LinearTraining(Program, frozen=True, kw_only=True):
         return costs.forecast(self.settings, rows, engine, roles)
 
 
-def _moments(engine: Engine, settings: Settings, inputs: Inputs) -> Moments:
+def _standardised(engine: Engine, settings: Settings, inputs: Inputs) -> Hiding:
     engine.opened.enter(ROW_COUNTS)  # the shapes of the shares show them
-    tables = pooled_columns(inputs, settings.by_columns)
-    rows = sum(len(table["rows"]) for table in tables)
+    rows = sum(len(party["rows"]) for party in inputs[: 1 if settings.by_columns else None])
     if settings.too_large(rows):
         raise Refusal("size", rows=rows)
     if rows < settings.min_count:
         raise Refusal("few rows", rows=rows)
-    moments = Moments(tables, settings.columns, settings.min_count)
-    if any(moments.support.too_fine):
-        raise Refusal("too fine", np.array(moments.support.too_fine))
-    moments.join()
-    return moments
+    return Hiding(settings, inputs)
 
 
 class Trainer(ABC):
@@ -101,23 +100,33 @@ class Trainer(ABC):
 
     def __init__(self, engine: Engine, settings: Settings, inputs: Inputs) -> None:
         self._engine, self._settings = engine, settings
-        self._moments = moments = _moments(engine, settings, inputs)
-        self._rare = moments.support.rare[: settings.width]
-        constant, seldom = np.array(moments.support.constant), np.array(moments.support.seldom)
-        centred, level = flags(settings.columns, "centred"), flags(settings.columns, "level")
-        absent = constant & np.array(moments.support.few_nonzero)
-        self._absent = absent[: settings.width]
-        self._needless = (absent | np.where(centred, constant, seldom))[: settings.width]
-        self._flat = (constant & ~level & ~seldom)[: settings.width]
+        self._hiding = hiding = _standardised(engine, settings, inputs)
+        self._moments = moments = hiding.moments
+        self._rare, self._absent, width = hiding.thin, hiding.absent, settings.width
+        constant, seldom = np.array([moments.support.constant, moments.support.seldom])[:, :width]
+        centred, level = (flags(settings.columns[:width], name) for name in ("centred", "level"))
+        self._needless = self._absent | (centred & constant)
+        self._flat = constant & ~level & ~seldom
         self._flat[settings.products] &= ~self._absent[settings.products]
-        self._signs = np.zeros(settings.width)  # of the infinite weights of levels set aside
+        self._signs = np.zeros(width)  # of the infinite weights of levels set aside
         self._counts: dict[str, Figure] = {}  # further figures, by their fields in `Trained`
-        self._costs, needed = Costs(), ~self._needless
-        table = moments.standardised(np.append(needed, [True] * settings.regresses).astype(bool))
-        self._targets, self._sample_weights = self._labels(table, inputs)
+        self._costs, self._average = Costs(), None
+        if hiding.omitted and (level & ~self._needless).any():
+            self._average = AverageLevels(moments, settings.contrasts, ~self._needless)
+        table, labels = self._encoded()
+        self._targets, self._sample_weights = self._labels(labels, inputs)
         ones = engine.constant(np.ones((moments.rows, int(settings.has_intercept))))
-        self._table = concatenate([table[:, : int(needed.sum())], ones], axis=1).as_factor()
+        # A subclass may put the rows of `_table` in another order.
+        self._table = self._by_party = concatenate([table, ones], axis=1).as_factor()
         self._score_unit = self._find_score_unit()
+
+    def _encoded(self, tables: Tables | None = None) -> tuple[Secret, Secret]:
+        """Return the needed columns of all rows, or of those in `tables`, and any numeric label."""
+        settings, needed = self._settings, ~self._needless
+        further = [False] * len(settings.beside) + [True] * settings.regresses
+        table = self._moments.standardised(np.append(needed, further).astype(bool), tables)
+        features, labels = table[:, : int(needed.sum())], table[:, int(needed.sum()) :]
+        return self._average(features) if self._average else features, labels
 
     @abstractmethod
     def _solve(self, problem: Problem, intervals: bool = False) -> Solution: ...
@@ -130,24 +139,29 @@ class Trainer(ABC):
         settings, figures = self._settings, self._counts
         if settings.intervals and self._flat.any():
             raise Refusal("collinearity", self._flat)
+        judged = self._used(with_references=settings.intercept == "none")
+        self._hiding.judge_leverage(
+            self._by_party, ~self._needless, judged, lambda tables: self._encoded(tables)[0]
+        )
         problems, best = list(map(self._problem, settings.penalties)), 0
         if settings.folds:
             best, figures["fold_scores"] = self._cross_validate(problems)
         solution = self._solve(problems[best], settings.intervals)
-        units = Units(self._moments, self._score_unit, self._costs)
+        units = Units(self._hiding, self._score_unit, self._costs)
         public = {"signs": self._signs, "penalty": best, "robust": settings.errors == "robust"}
         return model_findings(settings, problems[best], solution, units, figures, public)
 
-    def _labels(self, table: Secret, inputs: Inputs) -> tuple[Secret, Secret | None]:
-        settings, rows = self._settings, len(table)
+    def _labels(self, numbers: Secret, inputs: Inputs) -> tuple[Secret, Secret | None]:
+        settings, rows = self._settings, len(numbers)
         if settings.regresses:
-            return table[:, -1:], None
+            return numbers, None
         if not settings.classes:
             return self._engine.constant(np.zeros((rows, 1)), 0), None
         classes = pooled_inputs(inputs, "classes")
         sizes = classes.sum(axis=0)
         if decide(REFUSAL, (sizes > rows - 1).sum()):
             raise Refusal("one class")
+        self._hiding.judge_classes()
         targets = (classes if settings.classes > 2 else classes[:, 1:]).as_factor()
         if settings.class_weights is None:
             return targets, None
@@ -172,14 +186,26 @@ class Trainer(ABC):
         squares = (units.times(units).fixed(28) - np.square(least)) * ~scaled + scaled
         return Floating.of(squares.sum().rounded() * 0.1 + 2.0**-20)
 
+    def _used(self, with_references: bool) -> Flags:
+        """Flag the columns to fit, which may leave out a reference level of each category."""
+        contrasts, check = self._settings.contrasts, self._settings.check
+        aside = contrasts.with_nested(self._signs != 0)
+        used: Flags = (
+            ~self._needless & ~aside & ~(self._hiding.hidden & bool(check and check.penalised))
+        )
+        if not with_references:
+            used[contrasts.references(self._rare | aside, self._absent)] = False
+        return used
+
     def _problem(self, penalty: Penalty) -> Problem:
-        settings, used = self._settings, ~self._needless
-        aside = settings.contrasts.with_nested(self._signs != 0)
-        used &= ~aside
-        if not penalty.alpha and settings.intercept in ("free", "absorbed"):
-            if (unfit := settings.contrasts.unfit(self._rare | aside)).any():
-                raise Refusal("reference", unfit)
-            used[settings.contrasts.references(self._rare | aside, self._absent)] = False
+        settings = self._settings
+        measures = not penalty.alpha and settings.intercept in ("free", "absorbed")
+        unusable = (
+            settings.contrasts.with_nested(self._signs != 0) | self._rare & ~self._hiding.hidden
+        )
+        if measures and (unfit := settings.contrasts.unfit(unusable)).any():
+            raise Refusal("reference", unfit)
+        used = self._used(with_references=not measures)
         kept = np.append(used[~self._needless], [True] * settings.has_intercept)
         if not kept.any():
             raise Refusal("few rows", rows=self._moments.rows)
@@ -198,12 +224,10 @@ class Trainer(ABC):
         )
         if penalty.alpha:
             return self._penalised(problem, penalty)
-        rare = self._by_weight(self._rare[used], intercept=0.0)
-        return (
-            replace(problem, ridges=self._engine.constant(_RARE_RIDGE * rare))
-            if rare.any()
-            else problem
-        )
+        if not (rare := self._by_weight(self._rare[used], intercept=0.0)).any():
+            return problem
+        ridge = _EMPTY_RIDGE if settings.regresses else _RARE_RIDGE
+        return replace(problem, ridges=self._engine.constant(ridge * rare))
 
     def _penalised(self, problem: Problem, penalty: Penalty) -> Problem:
         """Put the penalties in the solver's units, so that the optimum is the same."""
@@ -247,11 +271,12 @@ class Trainer(ABC):
             validation.record([self._fold_score(problem, *split) for problem in problems])
         means = validation.mean_scores()
         rounded = nearest(means.scaled(_SCORE_BITS))
-        best = int(decide(FOLD_SCORES, is_beaten(rounded)).argmin())
+        best = int(decide(BEST_ALPHA, is_beaten(rounded)).argmin())
+        scores = Floating.plain(rounded).shifted(-_SCORE_BITS)
         if settings.metric == "rmse":
-            errors = Floating.plain(means).times(self._score_unit)
-            return best, Figure(FOLD_SCORES, errors, _SCORE_BITS - 4)
-        return best, Figure(FOLD_SCORES, Floating.plain(rounded).shifted(-_SCORE_BITS))
+            scores = Floating.plain(means).times(self._score_unit)
+        digits = figure_digits(len(folds)) if settings.check else _SCORE_BITS - 4
+        return best, Figure(FOLD_SCORES, scores, digits)
 
     def _fold_score(self, problem: Problem, training: Indices, held_out: Indices) -> Secret:
         weights, held = self._solve(problem.part(training)).weights, problem.part(held_out)

@@ -1,0 +1,207 @@
+"""The disclosure check of a linear model: which of its terms are hidden, and why.
+
+A regression is fitted exactly, and a hidden term's figures are never opened. A penalised model is
+fitted without its hidden terms. Every computing role learns which they are.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import msgspec
+import numpy as np
+
+from unpooled.arrays import Flags, Indices
+from unpooled.models.linear.openings import HIDDEN_TERMS, OUTSTANDING_ROWS
+from unpooled.models.linear.secure.check_settings import CheckSettings
+from unpooled.models.linear.secure.inputs import FEW_CANDIDATES, candidate_tables, pooled_columns
+from unpooled.models.linear.secure.problem import Refusal
+from unpooled.models.linear.secure.settings import Settings
+from unpooled.models.linear.secure.thin import without_thin_cells
+from unpooled.mpc.exit import decide
+from unpooled.mpc.functions import any_of
+from unpooled.mpc.job import Inputs
+from unpooled.mpc.opened import REFUSAL
+from unpooled.mpc.secret import Secret, concatenate, stack
+from unpooled.privacy.disclosure.leverage import Columns, Leverages
+from unpooled.privacy.disclosure.outside import is_thin, outside_sizes
+from unpooled.stats.secure_moments import Moments, flags
+
+_MOST_ROUNDS = 6  # of hiding the terms that single out a row, after which all are hidden
+
+Tables = Sequence[Mapping[str, Secret]]
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    """What the check has found of each encoded column."""
+
+    thin: list[bool]  # it rests on few rows, or is measured against a cell that does
+    hidden: list[bool]
+    averaged: list[bool]  # it is hidden, and the intercept takes it at its mean and not at 0
+    singling: list[bool]  # it is hidden because one row stands out in it
+    empty: list[bool]  # it is known to hold nothing
+    omitted: bool  # whether some rows have lost a thin level or flag
+
+
+class Hiding:
+    """Finds the joint moments, and what may be opened of each encoded column.
+
+    Its flags are those of `Verdict`. With the check switched off, nothing is hidden.
+    """
+
+    def __init__(self, settings: Settings, inputs: Inputs) -> None:
+        self._settings, self._inputs, width = settings, inputs, settings.width
+        self.hidden, self.averaged, self.singling, self._held_others = np.zeros((4, width), bool)
+        self.omitted = False
+        tables: Tables = pooled_columns(inputs, settings.by_columns)
+        thin = None
+        if (check := settings.check) is not None:
+            tables, thin = self._find_thin(check, tables)
+        self.moments = moments = Moments(tables, settings.columns, settings.min_count, thin)
+        if any(moments.support.too_fine):
+            raise Refusal("too fine", np.array(moments.support.too_fine))
+        moments.join()
+        self.thin = moments.support.rare[:width]
+        self.absent = np.logical_and(moments.support.constant, moments.support.few_nonzero)[:width]
+        if check is not None:
+            self._hide_thin(check)
+            self._hide_dominated(check)
+
+    def verdict(self) -> Verdict:
+        return Verdict(
+            thin=self.thin.tolist(),
+            hidden=self.hidden.tolist(),
+            averaged=self.averaged.tolist(),
+            singling=self.singling.tolist(),
+            empty=(self.absent & ~self._held_others).tolist(),
+            omitted=self.omitted,
+        )
+
+    def _find_thin(self, check: CheckSettings, tables: Tables) -> tuple[Tables, Secret | None]:
+        settings, others = self._settings, outside_sizes([len(own["rows"]) for own in tables])
+        # Only a model that leaves a party out can have a party with no outside rows.
+        if ((others > 0) & (others < check.least_outside)).any():
+            raise Refusal("few outside")
+        is_feature = np.arange(len(settings.columns)) < settings.width
+        thin = (
+            is_thin(stack([own["counts"][:3] for own in tables]), settings.min_count) * is_feature
+        )
+        if not check.penalised:
+            return tables, thin
+        found = decide(
+            HIDDEN_TERMS, concatenate([thin.sum().reshape(1) > 0, thin[1, check.others]])
+        )
+        self.omitted, self._held_others[check.others] = bool(found[0]), found[1:]
+        return without_thin_cells(tables, settings.columns, thin) if self.omitted else tables, None
+
+    def _hide_thin(self, check: CheckSettings) -> None:
+        settings, support = self._settings, self.moments.support
+        if check.penalised:  # what is still rare is constant, and only a column of ones is needed
+            centred = flags(settings.columns, "centred")
+            self.hidden |= self.thin & (centred | support.few_nonzero)[: settings.width]
+            return
+        self.averaged |= np.logical_or(support.seldom, support.few_not_one)[: settings.width]
+        contrasts = settings.contrasts
+        if settings.intercept != "none":
+            is_reference = np.isin(
+                range(settings.width), contrasts.references(self.thin, self.absent)
+            )
+            thin_references = contrasts.unfit(self.thin) | (is_reference & self.thin)
+            self.averaged |= contrasts.whole_factors(thin_references)
+        if check.cells:
+            counts = stack([party["cells"] for party in self._inputs])
+            is_scarce = is_thin(counts, settings.min_count) | (counts.sum(axis=0) < 1)
+            for cell in (check.cells[k] for k in np.flatnonzero(decide(HIDDEN_TERMS, is_scarce))):
+                self.thin[cell.columns] = True
+                self.averaged[cell.columns] |= cell.is_origin
+        self.hidden |= self.thin | self.averaged
+        self.averaged |= self.hidden & (settings.intercept != "free")
+
+    def _hide_dominated(self, check: CheckSettings) -> None:
+        width, places = self._settings.width, np.arange(len(self._settings.columns))
+        judged = np.isin(places, np.setdiff1d(check.numbers, np.flatnonzero(self.thin)))
+        judged |= places >= width
+        if not judged.any():
+            return
+        dominated = np.zeros(len(judged), bool)
+        dominated[judged] = decide(HIDDEN_TERMS, self.moments.dominated(judged))
+        if dominated[width:].any():
+            raise Refusal("singled out", dominated & (places >= width))
+        self._hide_singling(dominated[:width])
+
+    def _hide_singling(self, columns: Flags) -> None:
+        self.hidden |= columns
+        self.averaged |= columns
+        self.singling |= columns
+
+    def judge_classes(self) -> None:
+        """Refuse a class that has one outside row. Two classes are judged as a column is."""
+        if self._settings.check and self._settings.classes > 2:
+            sizes = stack([own["classes"].sum(axis=0) for own in self._inputs if "classes" in own])
+            if decide(REFUSAL, any_of(is_thin(sizes, 2))):
+                raise Refusal("lone class")
+
+    def judge_leverage(
+        self, table: Secret, needed: Flags, used: Flags, encoded: Callable[[Tables], Secret]
+    ) -> None:
+        """Hide the `used` terms that single out a row.
+
+        `table` has the `needed` columns of all parties' rows. `encoded` makes it of other rows.
+        """
+        settings, moments, check = self._settings, self.moments, self._settings.check
+        if check is None or not check.judged:
+            return
+        beside = np.arange(len(settings.columns)) >= settings.width
+        samples = None if settings.by_columns else self._candidates()
+        if samples is not None and not samples:
+            return
+        parts = [(table, moments.standardised(beside), moments.sizes)]
+        if samples:
+            sizes = [len(own["rows"]) for own in samples]
+            parts.append((encoded(samples), moments.standardised(beside, samples), sizes))
+        judged = used & np.isin(range(settings.width), check.judged)
+        for _ in range(_MOST_ROUNDS):
+            fitted = judged & ~(self.hidden & check.penalised)
+            order = np.concatenate([np.flatnonzero(fitted & flag) for flag in self._by_origin()])
+            tables = [self._to_judge(*part, needed, order) for part in parts]
+            leverages = Leverages(tables[0], tables[-1], self._roles(order, int(beside.sum())))
+            by_terms, by_label = decide(HIDDEN_TERMS, leverages.verdict())
+            if by_label and not by_terms:
+                raise Refusal("singled out", beside)
+            if not by_terms:
+                return
+            shown = order[~self.hidden[order]]
+            blamed = shown[decide(HIDDEN_TERMS, leverages.blamed())[: len(shown)]]
+            if not len(blamed) and not (self.hidden & fitted & ~self.averaged).any():
+                break
+            # Otherwise, with no term to blame, it is the intercept that stands for one row.
+            self.averaged |= self.hidden & (not len(blamed))
+            self._hide_singling(np.isin(range(settings.width), blamed))
+        self._hide_singling(judged & ~self.hidden)
+
+    def _candidates(self) -> Tables:
+        """Return each party's rows that may be singled out, or no table if there are none."""
+        some, many = decide(
+            OUTSTANDING_ROWS, any_of(stack([own["outstanding"] for own in self._inputs]))
+        )
+        return candidate_tables(self._inputs, None if many else FEW_CANDIDATES) if some else []
+
+    def _by_origin(self) -> tuple[Flags, Flags]:
+        """Flag the columns that the intercept takes at their mean, and those that it takes at 0."""
+        at_zero = self.hidden & ~self.averaged
+        return ~at_zero, at_zero
+
+    def _to_judge(
+        self, table: Secret, beside: Secret, sizes: list[int], needed: Flags, order: Indices
+    ) -> list[Secret]:
+        """Return each party's rows of these columns, of those beside them, and of any ones."""
+        at_zero, places = self._by_origin()[1][order], (np.cumsum(needed) - 1)[order]
+        moved = table[:, places[at_zero]] - self.moments.zeros[order[at_zero]].rounded()
+        ones = table.engine.constant(np.ones((len(table), int(self._settings.intercept != "none"))))
+        further = concatenate([moved, ones, beside], axis=1).as_factor()
+        whole = concatenate([table[:, places[~at_zero]].as_factor(), further], axis=1)
+        return [whole[end - size : end] for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
+
+    def _roles(self, order: Indices, beside: int) -> Columns:
+        ones = int(self._settings.intercept != "none")
+        hidden = np.append(self.hidden[order], np.zeros(ones + beside, bool))
+        is_beside = np.arange(len(hidden)) >= len(order) + ones
+        return Columns(~hidden & ~is_beside, hidden, is_beside)
