@@ -15,6 +15,7 @@ from unpooled.runs.simulation import StudySimulation
 
 PROBE = "not (age == {} and status == 2)"
 DESCRIBE = {"model": "describe", "features": ["age", "status"]}
+BY_SEX = {**DESCRIBE, "by": "sex"}
 LINEAR = {"model": "linear", "formula": "y ~ age"}
 
 
@@ -55,6 +56,7 @@ def where(condition, analysis=DESCRIBE):
 
 
 SITES = support.divided(people(), 3)
+WOMAN = people().query("sex == 'f'").age.iloc[0]  # the age of one
 
 
 @pytest.mark.parametrize("model", ["linear", "boosted-regressor"])
@@ -162,6 +164,12 @@ def test_a_chain_of_filters_keeps_only_links_that_are_far_apart():
         # Exact counts differ by whoever lacks a cell.
         ([DESCRIBE, {"model": "describe", "features": ["ecog"], "missing": "drop"}], ["a1"]),
         ([DESCRIBE, where("sex == 'f'"), where("sex == 'm'")], ["a2"]),
+        # A table's groups are filters too, and a small one that it hides is no reason.
+        ([BY_SEX, DESCRIBE, {**DESCRIBE, "by": "status"}, where("age >= 50", BY_SEX)], []),
+        ([{**DESCRIBE, "by": "status"}, where("status == 2")], []),
+        ([{**DESCRIBE, "by": "status"}, where("status == 2 and age >= 3")], ["a1"]),
+        ([where("status == 1 and age >= 3"), {**DESCRIBE, "by": "status"}], ["a1"]),
+        ([BY_SEX, where(f"age != {WOMAN} and (sex == 'f' or age < 100)", BY_SEX)], ["a1"]),
         # Each direction counts by itself.
         ([where("age != 7", LINEAR), where("age != 8", LINEAR)], ["a1"]),
         ([where("age <= 70", LINEAR), where("age < 70 or age > 100", LINEAR)], ["a1"]),
@@ -202,6 +210,26 @@ def test_a_party_that_does_not_compute_learns_of_the_refusal():
     sites = support.divided(people(), 5)
     analyses = LINEAR, where("age != 7", LINEAR), where("age >= 50", LINEAR)
     assert refused(sites, *analyses, clear=False) == ["a1"]
+
+
+def test_a_table_that_one_party_cannot_make_blocks_no_other():
+    sites = support.divided(people(), 5)
+    sites[4] = sites[4].drop(columns="sex")
+    assert refused(sites, BY_SEX, where("age >= 1"), where("age >= 50"), clear=False) == ["a0"]
+
+
+def test_one_party_can_be_analysed_alone():
+    assert not refused(SITES, where("party == 'b'", LINEAR), where("party == 'c'", LINEAR))
+
+
+def test_a_reference_level_that_the_filter_empties_is_replaced():
+    frame = people().assign(band=lambda own: np.array(["a", "b", "c"])[own.age // 50])
+    analysis = {"model": "linear", "formula": "y ~ band", "where": "age >= 50"}
+    (result,) = analysed(support.divided(frame, 3), analysis).results.values()
+    (found,) = (one for one in result.model.evidence.intervals if one.name.startswith("band"))
+    means = frame.groupby("band").y.mean()
+    expected = means[found.name[-1]] - means[found.reference]
+    assert found.estimate == pytest.approx(expected, abs=0.01 * found.standard_error)
 
 
 LAYOUTS = {"two": [60, 60], "dominant": [100, 9, 8], "tiny": [55, 55, 2], "padded": [60, 30, 20]}

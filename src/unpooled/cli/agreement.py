@@ -55,12 +55,14 @@ def plan(
     from unpooled.models.plan_file import load_plan
     from unpooled.models.registry import make_study
     from unpooled.runs.consent import trips_in_words
+    from unpooled.schema.identifiers_in_use import refuse_identifier_names
     from unpooled.study.plan import plan_text
     from unpooled.system.files import save_file
     from unpooled.wire.keys import load_member
 
     study_file = load_study_file(study_path, options) if study_path else None
     study = study_file.overall if study_file else make_study(options)
+    refuse_identifier_names(study_file or study)
     shared.check_outputs([out], [*keys, *filter(None, [helper, study_path])])
     if study.label is None and study.supervised and not study_file:
         console.warn("The plan has no --label, so it serves only LIBSVM files.")

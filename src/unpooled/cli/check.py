@@ -14,6 +14,7 @@ from unpooled.text import cell, counted, listed, quoted
 
 if TYPE_CHECKING:
     from unpooled.evaluation.inspection import ColumnReport
+    from unpooled.evaluation.singled_out import Finding
     from unpooled.study.base import Study
     from unpooled.study.file import StudyFile
     from unpooled.study.plan import Plan
@@ -44,10 +45,11 @@ def check(
 ) -> None:
     """Show how FILE is read, what is missing and what would be refused. Nothing is sent.
 
-    With --label it also tries the guard, and counts the rows that it leaves at risk; under
-    --privacy mpc it tries the engine's limits instead. The exit code is the one that a real run
-    would give: 2 for a fault in the file, 4 for a table that the guard cannot serve. With a study
-    file it lists every cell that does not match the data dictionary, and tries each analysis.
+    With a model's options it also tries the engine's limits, and lists the rows that the analysis
+    would single out; at --privacy guarded it tries the guard instead. The exit code is the one
+    that a real run would give: 2 for a fault in the file, 4 for a table that the guard cannot
+    serve. With a study file it lists every cell that does not match the data dictionary, and
+    tries each analysis.
     """
     from unpooled.evaluation.inspection import inspect
     from unpooled.evaluation.software import missing_software
@@ -77,7 +79,12 @@ def check(
         parts.append(f"The study uses {found.used_rows:,} of the {counted(read.n_rows, 'row')}.")
     if found.exposure:
         parts.append(paragraph(found.exposure.in_words(str(file))))
-    more = {"used_rows": found.used_rows, "at_risk": found.exposure and found.exposure.at_risk}
+    parts += _singled_out({"": found.singled_out}, study)
+    more = {
+        "used_rows": found.used_rows,
+        "at_risk": found.exposure and found.exposure.at_risk,
+        "singled_out": [finding._asdict() for finding in found.singled_out],
+    }
     _conclude(read, found.columns, [*refusals, *found.refusals], more, parts, console)
 
 
@@ -123,13 +130,34 @@ def _check_study(
         used = own and own.used_rows
         rows.append([name, study_file.analyses[name].model, state, used])
         at_risk = own and own.exposure and own.exposure.at_risk
-        analyses[name] = {"state": state, "rows": used, "at_risk": at_risk}
+        alone = [finding._asdict() for finding in (own.singled_out if own else ())]
+        analyses[name] = {"state": state, "rows": used, "at_risk": at_risk, "singled_out": alone}
     parts.append(table(["analysis", "model", "state", "rows"], rows, left=3))
     for name, own in found.analyses.items():
         if own and own.exposure:
             parts.append(paragraph(f"{name}: {own.exposure.in_words(read.source)}"))
+    findings = {name: own.singled_out for name, own in found.analyses.items() if own}
+    parts += _singled_out(findings, study_file.overall)
     more = {"mismatches": [own._asdict() for own in found.mismatches], "analyses": analyses}
     _conclude(read, found.columns, refusals, more, parts, console)
+
+
+def _singled_out(findings: dict[str, list["Finding"]], study: "Study") -> list[str]:
+    """List the rows that stand out, under the names of their analyses."""
+    from unpooled.evaluation.singled_out import in_words, outlook
+
+    analyses: dict[str, list[str]] = {}
+    for name, found in findings.items():
+        for text in in_words(found):
+            analyses.setdefault(text, []).append(name)
+    if not analyses:
+        return []
+    lines = ["Rows that stand out here"]
+    for text, names in analyses.items():
+        title = f"{listed(names, quote=False, most=3)}: " if any(names) else ""
+        lines.append(paragraph(f"- {title}{text}", 2))
+    every = [finding for found in findings.values() for finding in found]
+    return ["\n".join([*lines, paragraph(outlook(every, study))])]
 
 
 def _about(read: "Table | Matrix", columns: list["ColumnReport"]) -> list[str]:
@@ -151,7 +179,10 @@ def _conclude(
     console: Console,
 ) -> None:
     refusals = [str(error) for error in errors]
-    last = "\n".join(f"Refused: {text}" for text in refusals) or "Nothing would be refused."
+    last = (
+        "\n".join(f"Refused: {text}" for text in refusals)
+        or "Nothing in this table would be refused."
+    )
     result = {"rows": read.n_rows, "notes": read.notes, "columns": columns, "refusals": refusals}
     console.result(result | more, "\n\n".join([*parts, last]))
     if refusals:

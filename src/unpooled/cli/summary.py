@@ -110,7 +110,8 @@ def presented(
         if own and own.held_out
     }
     shown, result = [*tables.evidence(model), *tables.own_rows(found)], summary_fields(model)
-    if model.study.formula or model.study.where or model.study.missing == "drop":
+    study = model.study
+    if study.formula or study.where or study.missing == "drop" or tables.may_lack_classes(model):
         shown[:0] = tables.left_out(model)
     if not model.predictor.predicts:
         shown += model.predictor.tables(model)

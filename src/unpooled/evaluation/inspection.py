@@ -8,22 +8,27 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.errors import InputError, PrivacyError, UnpooledError
+from unpooled.evaluation.singled_out import Finding, singled_out
 from unpooled.listener import Listener
 from unpooled.models.registry import family_of, offering_other_levels
 from unpooled.privacy.guard.exposure import Exposure
 from unpooled.schema.checks import check_feature, usable_rows
 from unpooled.schema.drift import Whole, drift_warning
 from unpooled.schema.habits import codes_among
+from unpooled.schema.identifiers_in_use import identifiers_in_use
 from unpooled.schema.keyed import make_keyed_table, own_study
 from unpooled.schema.labels import check_label
 from unpooled.schema.levels import name_levels
+from unpooled.schema.naming import guards_names
 from unpooled.schema.party_table import (
+    PartyTable,
     among,
     declared,
     is_coded,
     kind_of,
     select_columns,
 )
+from unpooled.schema.rare_classes import hides_classes, refuse_two_answers
 from unpooled.study.base import Study
 from unpooled.study.privacy import Privacy
 from unpooled.tables.column import Column, TooVariedError
@@ -54,6 +59,8 @@ class Inspection:
     refusals: list[UnpooledError] = field(default_factory=list)
     exposure: Exposure | None = None  # under the guard
     used_rows: int | None = None
+    table: PartyTable | None = field(default=None, compare=False)  # if nothing is refused
+    singled_out: list[Finding] = field(default_factory=list)  # under the disclosure check
 
     @contextmanager
     def noting_refusal(self) -> Iterator[None]:
@@ -85,7 +92,10 @@ def inspect(
     if party_table is None:
         return found
     found.used_rows = party_table.n_rows
+    identifiers = identifiers_in_use(party_table, study if asked.vertical else asked)
+    found.refusals += identifiers.values()
     if not (party_table.n_rows or study.privacy.adds_noise):
+        found.table = party_table
         return found  # such a party takes part, and its empty columns are no fault
     if isinstance(party_table.table, Matrix):
         columns = [] if party_table.label is None else [party_table.label]
@@ -99,7 +109,7 @@ def inspect(
         else:
             report = ColumnReport(column.name, "unused", kind="")
         found.columns.append(report)
-        if report.role != "unused":
+        if report.role != "unused" and not among(identifiers, column.name):
             with found.noting_refusal():
                 _describe(column, report, study, listener)
     if not found.refusals:
@@ -110,6 +120,9 @@ def inspect(
             elif asked.privacy.uses_engine and not asked.vertical:  # there, only shared rows count
                 with offering_other_levels(asked):
                     family_of(asked).check_secure(party_table, asked)
+            found.table = party_table
+            if guards_names(study):
+                found.singled_out = singled_out(party_table, study)
     return found
 
 
@@ -123,6 +136,8 @@ def _describe(column: Column, report: ColumnReport, study: Study, listener: List
     classes = report.role == "label" and study.classifies
     if report.role == "label":
         check_label(column, study, is_coded(study, column.name), listener.warn)
+        if study.positive and hides_classes(study):
+            refuse_two_answers(column, study)
     else:
         check_feature(column, study, listener.warn)
     kind, details = kind_of(column, study), []

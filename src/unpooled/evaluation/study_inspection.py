@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from unpooled.evaluation.inspection import ColumnReport, Inspection, inspect
+from unpooled.evaluation.singled_out import between_filters
 from unpooled.listener import Listener
 from unpooled.protocols.analyses import TitledListener
 from unpooled.schema.conformance import Mismatch, as_declared, mismatches
@@ -34,6 +35,10 @@ def inspect_study(
     for name, study in study_file.analyses.items():
         if not any(among(study.used_columns, own) or not study.features for own in wrong):
             analyses[name] = inspect(table, study, TitledListener(listener, name), party)
+    tried = {name: inspection for name, inspection in analyses.items() if inspection}
+    tables = {name: inspection.table for name, inspection in tried.items() if inspection.table}
+    for name, finding in between_filters(table, study_file.analyses, tables):
+        tried[name].singled_out.append(finding)
     return StudyInspection(_columns(table, study_file, wrong), found, analyses)
 
 

@@ -17,6 +17,7 @@ from unpooled.models.registry import (
     make_study,
 )
 from unpooled.schema.dictionary import check_dictionary, declared_options, undeclared
+from unpooled.schema.identifiers_in_use import refuse_declared_identifiers
 from unpooled.schema.party_table import among
 from unpooled.study.base import Study
 from unpooled.study.dictionary import Entry, read_dictionary, refuse_unknown, texts
@@ -136,6 +137,8 @@ def _analysis(
     plain = make(options)
     if plain.label is None and plain.supervised and dictionary:
         raise InputError("It needs a label, or a formula.")
+    if version > 1:
+        refuse_declared_identifiers(plain, dictionary)
     ranges = plain.privacy.adds_noise or family_of(plain).uses_ranges
     return make(options | declared_options(plain, dictionary, ranges))
 

@@ -3,7 +3,8 @@
 Who sends what: every party tells every other its column names and what kind of values each holds,
 which value its file makes the event, and the common labels of any column that is read by its codes.
 If those match, it names its classes, and the category levels that it holds `min_count` times, each
-with its rank in the file's order.
+with its rank in the file's order. Under the disclosure check a class needs as many rows, none is
+named beside `--positive`, and no name depends on the rows that a filter keeps.
 
 Who learns what: every party learns all that each other one names.
 
@@ -33,7 +34,9 @@ from unpooled.schema.matching import (
     joint_kinds,
     match_columns,
 )
+from unpooled.schema.naming import column_to_name, label_to_name
 from unpooled.schema.party_table import PartyTable, declared, kind_of
+from unpooled.schema.rare_classes import hides_classes, implied_classes, with_named_classes
 from unpooled.schema.types import Feature, Number, Schema
 from unpooled.study.base import Study
 from unpooled.tables.column_format import Kind
@@ -60,9 +63,9 @@ class AgreedTable(NamedTuple):
 
 async def agree(party: Party[Any], party_table: PartyTable) -> AgreedTable:
     headers = await agree_on_columns(party, party_table)
-    return AgreedTable(
-        await _agree_on_names(party, party_table, headers), headers[party.first].form, party_table
-    )
+    schema = await _agree_on_names(party, party_table, headers)
+    local = with_named_classes(party_table, schema.label, party.study, party.listener.warn)
+    return AgreedTable(schema, headers[party.first].form, local)
 
 
 async def agree_on_columns(party: Party[Any], party_table: PartyTable) -> dict[str, ColumnList]:
@@ -131,7 +134,10 @@ def joint_schema(
         first.label, {name: header.event for name, header in headers.items()}, study
     )
     if study.classifies:
-        label = join_classes(first.label, each(lambda names: names.classes), study, warn, event)
+        classes = each(lambda names: names.classes)
+        if hides_classes(study) and not study.positive:
+            classes[""] = implied_classes(classes.values(), event)
+        label = join_classes(first.label, classes, study, warn, event)
     else:
         bounds = declared(study.bounds, first.label)
         label = numeric_label(first.label or study.label, bounds, event, study)
@@ -142,14 +148,7 @@ def joint_schema(
 def names_held(
     party: Party[Any], study: Study, party_table: PartyTable, kinds: dict[str, Kind]
 ) -> Names:
-    classes, levels = NamedLevels(), {}
-    if study.classifies and party_table.label is not None:
-        given = declared(study.levels, party_table.label.name)
-        # The guard withholds a row that is alone in its class, and so the name of that class too.
-        fewest = 2 if party.gate.withholds else 1
-        classes = (
-            NamedLevels.of(given, label_key) if given else name_classes(party_table.label, fewest)
-        )
+    levels = {}
     for name, kind in kinds.items():
         if kind not in ("text", "yesno"):
             continue
@@ -160,11 +159,23 @@ def names_held(
                 f"{column.where(int(odd[0]))}: other parties hold yes and no in this column, "
                 "so a number here must be 1 for yes or 0 for no. Recode the column."
             )
+        column = column_to_name(party_table, name, study)
         if given := declared(study.levels, name):
             missing = int(column.missing().sum()) >= study.min_count
-            levels[name] = msgspec.structs.replace(
-                NamedLevels.declared(given, study), missing=missing
-            )
+            named = msgspec.structs.replace(NamedLevels.declared(given, study), missing=missing)
         else:
-            levels[name] = name_levels(column, study.min_count).as_ordered_by(study)
-    return Names(classes, levels, party_table.holds_tested)
+            named = name_levels(column, study.min_count).as_ordered_by(study)
+        is_complete = party_table.unfiltered is not None and study.missing == "drop"
+        levels[name] = msgspec.structs.replace(named, missing=False) if is_complete else named
+    return Names(_classes_held(party, study, party_table), levels, party_table.holds_tested)
+
+
+def _classes_held(party: Party[Any], study: Study, party_table: PartyTable) -> NamedLevels:
+    if not study.classifies or (label := label_to_name(party_table, study)) is None:
+        return NamedLevels()
+    if given := declared(study.levels, label.name):
+        return NamedLevels.of(given, label_key)
+    if hides_classes(study):
+        return NamedLevels() if study.positive else name_classes(label, study.min_count)
+    # The guard withholds a row that is alone in its class, and so the name of that class too.
+    return name_classes(label, 2 if party.gate.withholds else 1)

@@ -9,8 +9,9 @@ Otherwise all learn the rows left out, and each party its verdicts on units.
 Assumes: as for `protocols.secure`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -25,7 +26,7 @@ from unpooled.mpc.job import Inputs, Program
 from unpooled.mpc.opened import REFUSAL
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input
-from unpooled.privacy.disclosure.filters import Difference, Filters
+from unpooled.privacy.disclosure.filters import Filters
 from unpooled.privacy.disclosure.outside import coarse_count, outside, safe_counts
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.left_out import ROWS_LEFT_OUT, possible_reasons
@@ -33,6 +34,7 @@ from unpooled.protocols.link import malformed
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import securely
 from unpooled.protocols.units import UNIT_CHECKS, Units, leeway
+from unpooled.schema.party_table import PartyTable
 from unpooled.study.base import Study
 from unpooled.text import counted, listed
 
@@ -56,61 +58,81 @@ class Screened(NamedTuple):
 
 
 class _Verdict(msgspec.Struct, frozen=True):
-    refusal: int | None = None  # -1 for too few rows, or else the place of a `Difference`
+    # The places of the earlier analyses that it is too like. With none, it has too few rows.
+    refusal: list[int] | None = None
     left_out: list[int] = []
     is_rounded: list[bool] = []
     masked_units: list[list[bool]] = []  # by party
 
 
+class Comparison(msgspec.Struct, frozen=True):
+    """One or two earlier analyses that have passed, and the differences from them."""
+
+    analyses: list[int]  # their places in the study; the first names the input
+    places: list[int]  # in that input
+
+
 class Screening(Program, frozen=True, kw_only=True):
     min_count: int
-    # The places of the differences that are judged, in one list for each set of earlier analyses.
-    judged: list[list[int]]
+    comparisons: list[Comparison]
 
     def compute(self, engine: Engine, inputs: Inputs) -> Findings:
-        held = {name: stack([party[name] for party in inputs], axis=1) for name in inputs[0]}
-        tests = self._tests_of_rows(held)
-        judged = sum(test.shape[2] for test in tests)
-        if "sizes" in held:
-            tests.append(leeway(held["sizes"], held["sizes"][:3].sum(axis=1)[:, np.newaxis]))
+        @cache
+        def held(name: str) -> Secret:
+            """Return an input with an axis for the parties after its first."""
+            return stack([party[name] for party in inputs], axis=1)
+
+        tests = self._tests_of_rows(held) if self.min_count > 1 else []
+        judged, has_sizes = sum(test.shape[2] for test in tests), "sizes" in inputs[0]
+        if has_sizes:
+            tests.append(_padded(leeway(held("sizes"), held("sizes")[:3].sum(axis=1)[:, None])))
         figures = {}
         if tests:
             negative = concatenate(tests, axis=2) < 0
-            found = negative[0] * negative[1]
-            if judged and (refusal := self._first_refusal(found[:, :judged])) is not None:
+            failed = negative[0] * negative[1] * negative[2]
+            if judged and (refusal := self._first_refusal(failed[:, :judged])) is not None:
                 return Findings.public(_Verdict(refusal))
-            if "sizes" in held:
-                apart, masks = found[:, judged:], held["masks"][0]
+            if has_sizes:
+                apart, masks = failed[:, judged:], held("masks")[0]
                 figures["units"] = Figure(UNIT_CHECKS, apart + masks - 2 * (apart * masks))
-        if "left out" in held:
-            counts, coarse = held["left out"][0], held["left out"][1]
+        if "left out" in inputs[0]:
+            counts, coarse = held("left out")[0], held("left out")[1]
             figures["left out"] = Figure(ROWS_LEFT_OUT, self._totals(counts, coarse))
         return Findings(figures, _verdict)
 
-    def _tests_of_rows(self, held: Mapping[str, Secret]) -> list[Secret]:
-        """Return pairs of numbers, by party and test. A test fails where both are negative."""
-        if self.min_count == 1:
-            return []
-        rows, admitted = held["rows"][0], held["rows"][1]
+    def _tests_of_rows(self, held: Callable[[str], Secret]) -> list[Secret]:
+        """Return three numbers for each party and test. A test fails where all are negative."""
+        fewest, rows, admitted = self.min_count, held("rows")[0], held("rows")[1]
         # The second number is 0 only for a party that alone is admitted: all rows are its own.
-        tests = [stack([outside(rows) - 2 * self.min_count, admitted - outside(admitted) - 1])]
-        if places := [place for group in self.judged for place in group]:
-            differing, counting = (held["differences"][k][:, places] for k in range(2))
-            tests.append(stack([outside(differing) - self.min_count, -outside(counting)]))
+        tests = [_padded(stack([outside(rows) - 2 * fewest, admitted - outside(admitted) - 1]))]
+        if parts := [held(_input_for(c.analyses[0]))[..., c.places] for c in self.comparisons]:
+            joined = concatenate(parts, axis=2)
+            differing, counting, beside = (outside(joined[k]) for k in range(3))
+            tests.append(stack([differing - fewest, -counting, fewest - 1 - beside]))
         return tests
 
-    def _first_refusal(self, failed: Secret) -> int | None:
-        """Decide the first group of tests in which one fails, and nothing about the others."""
-        ends = np.cumsum([0, *map(len, self.judged)])
+    def _first_refusal(self, failed: Secret) -> list[int] | None:
+        """Decide the first comparison in which a test fails, and nothing about the others."""
+        ends = np.cumsum([0, *(len(comparison.places) for comparison in self.comparisons)])
         failures: Any = failed.sum(axis=0)
         if not (refused := decide(REFUSAL, np.cumsum(failures)[ends] > 0)).any():
             return None
-        return [-1, *(group[0] for group in self.judged)][int(refused.argmax())]
+        first = int(refused.argmax())
+        return self.comparisons[first - 1].analyses if first else []
 
     def _totals(self, counts: Secret, coarse: Secret) -> Secret:
         if self.min_count == 1:
             return stack([totals := counts.sum(axis=0), 0 * totals])
         return stack(safe_counts(counts, coarse, self.min_count))
+
+
+def _padded(pairs: Secret) -> Secret:
+    """Add a third number, which is negative, to tests that have only two."""
+    return concatenate([pairs, 0 * pairs[:1] - 1])
+
+
+def _input_for(analysis: int) -> str:
+    return f"differences {analysis}"
 
 
 def _verdict(opened: Mapping[str, Floats]) -> _Verdict:
@@ -124,21 +146,17 @@ async def screen(
 ) -> Screened:
     """Raise `InputError` at every party unless the analysis of this name may run."""
     study, reasons = party.study, possible_reasons(party.study)
-    differences = list(screenings.filters.differences(name)) if study.checks_disclosure else []
-    masks = units.draw_masks(party)
-    inputs = _inputs(study, table, reasons, differences)
+    filters, masks = screenings.filters, units.draw_masks(party)
+    filters.add(name, table.local, table.schema.columns)
+    inputs, comparisons = _differences(study, screenings, name)
+    inputs |= _counts(study, table.local, reasons)
     if units.columns:
         inputs |= {"sizes": Input(units.terms, 0), "masks": Input(masks[np.newaxis], 0)}
-    judged: dict[tuple[str, ...], list[int]] = {}
-    for place, difference in enumerate(differences):
-        if screenings.passed.issuperset(difference.earlier):
-            judged.setdefault(difference.earlier, []).append(place)
-    program = Screening(min_count=study.min_count, judged=list(judged.values()))
+    program = Screening(min_count=study.min_count, comparisons=comparisons)
     verdict = await securely(party, program, inputs, _Verdict, _ABOUT)
-    if verdict.refusal == -1:
-        raise _too_few_rows(study)
-    if verdict.refusal is not None and verdict.refusal in range(len(differences)):
-        raise _too_alike(study, differences[verdict.refusal].earlier)
+    if verdict.refusal is not None and set(verdict.refusal) <= set(range(len(filters.names))):
+        earlier = [filters.names[place] for place in verdict.refusal]
+        raise _too_alike(study, earlier) if earlier else _too_few_rows(study)
     sizes = len(verdict.left_out), len(verdict.is_rounded), [*map(len, verdict.masked_units)]
     expected = len(reasons), len(reasons), [len(masks)] * len(party.names) if units.columns else []
     if verdict.refusal is not None or sizes != expected:
@@ -152,20 +170,41 @@ async def screen(
     return Screened(LeftOut(**dict(zip(reasons, verdict.left_out, strict=True))), rounded)
 
 
-def _inputs(
-    study: Study, table: AgreedTable, reasons: Sequence[str], differences: Sequence[Difference]
-) -> dict[str, Input]:
-    local = table.local
-    counts = [getattr(local.left_out, reason) for reason in reasons]
-    whole: dict[str, list[list[int]]] = {
-        "rows": [[local.n_rows], [local.choice is None or local.choice.is_admitted]],
-        "left out": [counts, [coarse_count(count, study.min_count) for count in counts]],
-        "differences": [
-            [difference.rows.bit_count() for difference in differences],
-            [difference.counting for difference in differences],
-        ],
-    }
-    return {name: Input(np.array(rows, np.float64), 0) for name, rows in whole.items() if rows[0]}
+def _counts(study: Study, local: PartyTable, reasons: Sequence[str]) -> dict[str, Input]:
+    is_admitted = local.choice is None or local.choice.is_admitted
+    inputs = {"rows": _whole([(local.n_rows, is_admitted)])}
+    if counts := [getattr(local.left_out, reason) for reason in reasons]:
+        inputs["left out"] = _whole([(n, coarse_count(n, study.min_count)) for n in counts])
+    return inputs
+
+
+def _differences(
+    study: Study, screenings: Screenings, name: str
+) -> tuple[dict[str, Input], list[Comparison]]:
+    """Return an input for each earlier analysis, and what is to be judged of them.
+
+    They are kept apart since a party knows the groups only of an analysis that it has agreed on.
+    """
+    filters = screenings.filters
+    counts: dict[int, list[tuple[int, ...]]] = {}
+    comparisons: dict[tuple[str, ...], Comparison] = {}
+    for earlier, rows, counting, beside in (
+        filters.differences(name) if study.checks_disclosure else ()
+    ):
+        analyses = list(map(filters.names.index, earlier))
+        listed_so_far = counts.setdefault(analyses[0], [])
+        if screenings.passed.issuperset(earlier):
+            comparisons.setdefault(earlier, Comparison(analyses, [])).places.append(
+                len(listed_so_far)
+            )
+        listed_so_far.append(
+            (rows.bit_count(), counting, study.min_count if beside is None else beside)
+        )
+    return {_input_for(k): _whole(found) for k, found in counts.items()}, [*comparisons.values()]
+
+
+def _whole(columns: Sequence[tuple[int, ...]]) -> Input:
+    return Input(np.array(columns, np.float64).T, 0)
 
 
 def _too_few_rows(study: Study) -> InputError:
@@ -181,7 +220,8 @@ def _too_few_rows(study: Study) -> InputError:
 def _too_alike(study: Study, earlier: Sequence[str]) -> InputError:
     few = f"under {counted(study.min_count, 'row')} that some party does not hold"
     if len(earlier) == 1:
-        cause = f"Its rows differ from those of {listed(earlier)} by {few}"
+        groups = ", or some group's," if study.estimator_type == "description" else ""
+        cause = f"Its rows{groups} differ from those of {listed(earlier)} by {few}"
         cure = "Give both the same rows, make them differ by more, or leave one analysis out."
     else:
         cause = f"Of this analysis, {listed(earlier)}, two add up to the third but for {few}"

@@ -32,6 +32,7 @@ from unpooled.schema.dictionary import Dictionary, declared_schema, in_its_terms
 from unpooled.schema.expansion import with_party_levels
 from unpooled.schema.matching import ColumnList, column_list_of, joint_kinds, match_columns
 from unpooled.schema.party_table import PartyTable
+from unpooled.schema.rare_classes import with_named_classes
 
 T = TypeVar("T")
 
@@ -78,7 +79,8 @@ class _Analysis:
         else:
             names = list(_of_all(told).values())
             schema = joint_schema(self.party, self.study, self.headers, self.kinds, names)
-        return AgreedTable(schema, self.header.form, self.local, self.held_out)
+        local = with_named_classes(self.local, schema.label, self.study, self.party.listener.warn)
+        return AgreedTable(schema, self.header.form, local, self.held_out)
 
 
 async def agree_on_all(

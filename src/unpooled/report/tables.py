@@ -9,6 +9,7 @@ from unpooled.evidence import Estimate, Local, Metrics
 from unpooled.models.model import Model
 from unpooled.models.predictor import ResultTable
 from unpooled.runs.log import Sent, account
+from unpooled.schema.rare_classes import hides_classes
 from unpooled.study.privacy import ENGINES
 from unpooled.text import counted, listed
 
@@ -101,6 +102,12 @@ def count_in_words(count: int, is_rounded: bool) -> str:
     return f"about {count:,}" if count else "none or a few"
 
 
+def may_lack_classes(model: Model) -> bool:
+    """Whether rows can have been left out because no party could name their class."""
+    is_multiclass = len(model.schema.label.classes) > 2 and not model.study.needs_event
+    return model.training.checked and is_multiclass and hides_classes(model.study)
+
+
 def left_out(model: Model) -> Iterator[ResultTable]:
     """The flow from the parties' tables to the rows that the result rests on."""
     study, training = model.study, model.training
@@ -110,7 +117,10 @@ def left_out(model: Model) -> Iterator[ResultTable]:
     reasons = {
         "where": (f"Do not meet {study.where}", counts.where),
         "weight": ("A weight of 0", counts.weight),
-        "label": ("No outcome", counts.label),
+        "label": (
+            "No outcome" + ", or a class too rare to name" * may_lack_classes(model),
+            counts.label,
+        ),
         "missing": ("A missing cell", counts.missing),
         "withheld": ("Withheld by a guard", training.withheld or 0),
         "held out": ("Held out for validation", validation.rows if validation else 0),

@@ -87,7 +87,7 @@ async def take_part_in_all(
     agreed: Mapping[str, Callable[[], AgreedTable]] = {}
     if not party.study.privacy.adds_noise:  # under dp, each pays for an agreement of its own
         agreed = await agree_on_all(party, parties, usable, study_file.dictionary)
-    screenings = Screenings(Filters(study_file.analyses, usable))
+    screenings = Screenings(Filters(study_file.analyses))
     parts = {
         name: partial(_analyse, parties[name], tables[name], agreed.get(name), screenings, name)
         for name in tables

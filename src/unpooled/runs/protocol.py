@@ -66,7 +66,7 @@ async def take_part(party: Party[Any], table: OwnTable) -> Result:
     if isinstance(table, KeyedTable):
         fitted = await family_of(party.study).fit_split_columns(party, table)
     else:
-        alone = Screenings(Filters({"": party.study}, {"": table}))
+        alone = Screenings(Filters({"": party.study}))
         fitted = await fit_agreed(party, await begin(party, table), alone, "")
     dismiss_helper(party)
     return await finish(party, fitted)

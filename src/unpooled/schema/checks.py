@@ -11,6 +11,7 @@ from unpooled.schema.encode import Warn
 from unpooled.schema.events import refuse_codes_as_counts
 from unpooled.schema.habits import repeated_people, ticked_or_blank
 from unpooled.schema.identifiers import refuse_identifier
+from unpooled.schema.identifiers_in_use import identifiers_in_use
 from unpooled.schema.labels import check_label, only_warning
 from unpooled.schema.levels import refuse_alike_levels
 from unpooled.schema.party_table import (
@@ -21,6 +22,7 @@ from unpooled.schema.party_table import (
     kind_of,
     select_columns,
 )
+from unpooled.schema.rare_classes import hides_classes, refuse_two_answers
 from unpooled.schema.terms import term_values
 from unpooled.study.base import Study
 from unpooled.tables.column import Column
@@ -35,12 +37,16 @@ def make_party_table(
     for warning in table.warnings:
         warn(warning)
     party_table = usable_rows(select_columns(table, study, party), study, warn)
+    for error in identifiers_in_use(party_table, study).values():
+        raise error
     if not (party_table.n_rows or study.privacy.adds_noise):
         return party_table
     for name in party_table.names:
         check_feature(party_table.column(name), study, warn)
     if party_table.label is not None:
         check_label(party_table.label, study, is_coded(study, party_table.label.name), warn)
+        if study.positive and hides_classes(study):
+            refuse_two_answers(party_table.label, study)
     check_terms(party_table.table, study)
     return party_table
 

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unpooled.arrays.storage import MEMORY
 from unpooled.errors import InputError
@@ -14,6 +15,10 @@ from unpooled.text import quoted
 _FEWEST_VALUES = 10
 _ID_WORDS = {"id", "identifier", "uuid", "guid", "mrn", "ssn", "iban", "passport", "phone"}
 _SERIAL_WORDS = {"no", "nr", "num", "number", "key", "index", "row", "record", "account", "patient"}
+_PERSON_WORDS = {
+    "pat", "patient", "subject", "subj", "participant", "person", "customer", "client", "user",
+    "member", "case", "row", "record", "account", "medical", "study", "unique",
+}  # fmt: skip
 _NAME_WORDS = {"name", "surname", "email", "address", "comment", "comments", "note", "notes"}
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
 
@@ -36,6 +41,44 @@ def refuse_identifier(column: Column, kind: Kind, wanted: bool) -> None:
 def is_named_as_id(name: str) -> bool:
     fused = r"(pat|patient|subject|customer|user|case|row)id"
     return any(word in _ID_WORDS or re.fullmatch(fused, word) for word in _words(name))
+
+
+def is_named_as_person(name: str) -> bool:
+    """Whether a name can hardly be anything but a person's or a row's: not so `site_id`."""
+    words = _words(name)
+    rest = words - _PERSON_WORDS - _SERIAL_WORDS
+    if not rest:
+        return bool(words & _PERSON_WORDS and words & {"no", "nr", "num", "number", "key"})
+    # "phone" and "passport" may only say whether someone has one.
+    return all(is_named_as_id(word) and word not in ("phone", "passport") for word in rest)
+
+
+def identifier_sign(column: Column, kind: Kind, has_levels: bool) -> str | None:
+    """Say what shows that a column names people, however a study means to use it."""
+    words = _words(column.name)
+    is_serial = bool(words) and words <= _SERIAL_WORDS | _PERSON_WORDS
+    if kind == "text" and not has_levels and (found := _text_sign(column, words, wanted=True)):
+        return found[0]
+    if kind not in ("text", "number") or not (is_serial or is_named_as_id(column.name)):
+        return None
+    if kind == "text":
+        counts = column.tally().counts
+    else:
+        values = column.numbers()
+        values, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+        if (values != np.rint(values)).any():
+            return None
+    if len(counts) < _FEWEST_VALUES:
+        return None
+    if is_named_as_person(column.name):
+        return f"an identifier: {len(counts):,} different values under such a name"
+    is_unique = counts.max() == 1 if is_serial else _mostly_once(counts)
+    return "an identifier: most of its values occur once" if is_unique else None
+
+
+def _mostly_once(counts: NDArray[np.int64]) -> bool:
+    rows = int(counts.sum())
+    return bool((counts == 1).sum() > (0.5 if rows >= 40 else 0.8) * rows)
 
 
 def _words(name: str) -> set[str]:
@@ -70,7 +113,7 @@ def _text_sign(column: Column, words: set[str], wanted: bool) -> tuple[str, str]
     if distinct < _FEWEST_VALUES:
         return None
     wordy = np.mean([key.count(" ") + 1 for key in levels.keys]) >= 6
-    if (levels.counts == 1).sum() > (0.5 if rows >= 40 else 0.8) * rows:
+    if _mostly_once(levels.counts):
         what = "free text" if wordy else "an identifier"
         return f"{what}: most of its values occur once", declare
     if wanted:

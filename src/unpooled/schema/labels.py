@@ -26,6 +26,7 @@ from unpooled.schema.levels import (
     refuse_alike_levels,
     spellings_by_key,
 )
+from unpooled.schema.naming import guards_names
 from unpooled.schema.party_table import declared
 from unpooled.schema.types import Label
 from unpooled.study.base import Study
@@ -167,6 +168,7 @@ def join_classes(
     keys = {key for named in told.values() for key in named.keys}
     answers = {yes_no(key) for key in (*keys, *positive)}
     folds = answers == {True, False} or (not keys and answers == {True})
+    folds |= not keys and answers == {False} and guards_names(study)
     match = matcher(folds := folds or _names_an_answer(positive, told, study))
     spellings = spellings_by_key(told.values(), match)
     shown = {key: plainest(spellings[key]) for key in in_order(spellings)}
@@ -177,6 +179,12 @@ def join_classes(
         held = "no class that may be named"
         if shown:
             held = f"only one class, {listed(shown.values())}"
+        if guards_names(study) and not declared(study.levels, name):
+            raise InputError(
+                f"The parties name {held}, and a classifier needs two. A party names a class only "
+                f"if it holds {study.min_count} rows of it. Check --label, name the event with "
+                "--positive, or declare the classes with --levels."
+            )
         raise InputError(
             f"All the parties together hold {held}, and a classifier needs two. "
             "Check --label, or use --model one-class to find outliers."

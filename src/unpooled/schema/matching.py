@@ -9,6 +9,7 @@ import numpy as np
 from unpooled.errors import InputError
 from unpooled.schema.encode import Warn
 from unpooled.schema.events import code_beside_one, event_key, event_to_tell, refuse_two_codings
+from unpooled.schema.naming import column_to_name, label_to_name, whole_column
 from unpooled.schema.party_table import PartyTable, kind_of
 from unpooled.schema.types import Block
 from unpooled.study.base import Study
@@ -53,11 +54,12 @@ def column_list_of(party_table: PartyTable, study: Study) -> ColumnList:
     table, public = party_table.table, study.privacy.adds_noise
     label = party_table.label.name if party_table.label is not None else None
     event, beside_one = (
-        tell(party_table.label, study) for tell in (event_to_tell, code_beside_one)
+        tell(label_to_name(party_table, study), study) for tell in (event_to_tell, code_beside_one)
     )
     if isinstance(table, Table):
         names, dropped = party_table.names, party_table.dropped
-        kinds = () if public else tuple(kind_of(party_table.column(n), study) for n in names)
+        columns = (whole_column(party_table, name, study) for name in names)
+        kinds = () if public else tuple(kind_of(column, study) for column in columns)
         return ColumnList(
             form="table",
             label=label,
@@ -85,11 +87,9 @@ def column_list_of(party_table: PartyTable, study: Study) -> ColumnList:
 def _codes_of_labels(party_table: PartyTable, study: Study) -> dict[str, dict[str, str]]:
     """As with levels, a label is named only if `min_count` rows hold it."""
     found = {}
-    for column in map(
-        party_table.column, filter(None, (*party_table.names, party_table.label_name))
-    ):
-        if (book := column.unused_labels).is_recoding:
-            tally = column.tally()
+    for name in filter(None, (*party_table.names, party_table.label_name)):
+        if (book := (column := party_table.column(name)).unused_labels).is_recoding:
+            tally = column_to_name(party_table, name, study).tally()
             counts = dict(zip(tally.keys, tally.counts.tolist(), strict=True))
             common = [code for code in book.labels if counts.get(code, 0) >= study.min_count]
             found[column.name] = {book.labels[code]: code for code in common}

@@ -53,6 +53,7 @@ class PartyTable:
     left_out: LeftOut = field(default_factory=LeftOut)
     holds_tested: tuple[bool, ...] = ()  # for each of `levels_tested`, whether it could be named
     choice: RowChoice | None = None  # under `mpc`, where the analyses of a study are compared
+    unfiltered: Table | None = None  # under the disclosure check, the table before any --where
 
     @property
     def n_rows(self) -> int:
@@ -210,7 +211,8 @@ def _filtered(party_table: PartyTable, study: Study) -> tuple[PartyTable, Flags]
 
     held = tuple(holds(level, name) for level, name, _ in levels_tested(study))
     meets = tester.rows(study.where)
-    return replace(party_table.keep(meets), holds_tested=held), meets
+    unfiltered = party_table.table if study.checks_disclosure else None
+    return replace(party_table.keep(meets), holds_tested=held, unfiltered=unfiltered), meets
 
 
 def _has_weight(party_table: PartyTable, study: Study, warn: Warn) -> Flags:

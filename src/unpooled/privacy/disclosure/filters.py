@@ -1,11 +1,11 @@
 """The rows that a subtraction of one analysis from others would leave.
 
 A party finds these in its own table, for every pair of analyses and for every two that may add up
-to a third. It need not know which of them have opened anything. The list is the same at every
-party, so the engine can add the counts up and judge them.
+to a third. The groups of a baseline table count as filters too. A party need not know which
+analyses have opened anything. All list the same differences, so the engine can add them up.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations
 from typing import NamedTuple
 
@@ -14,7 +14,9 @@ import numpy as np
 from unpooled.arrays import Flags, Indices
 from unpooled.formula.conditions import Condition, columns_tested, conjuncts, parse_condition
 from unpooled.schema.folds import held_out
+from unpooled.schema.levels import matcher
 from unpooled.schema.party_table import PartyTable
+from unpooled.schema.types import MISSING_LEVEL, OTHER_LEVEL, Category, Number
 from unpooled.study.base import Study
 from unpooled.tables.spelling import name_key
 
@@ -26,13 +28,15 @@ class Selection(NamedTuple):
     weights: str | None
     columns: frozenset[str]  # that the filter or the weights choose by
     counts_exactly: bool  # whether it opens exact counts of its rows' cells
+    by: str | None  # the column by which such counts are grouped
 
     @classmethod
     def of(cls, study: Study) -> "Selection":
         conditions = conjuncts(parse_condition(study.where)) if study.where is not None else ()
         columns = map(name_key, filter(None, (*study.tested_columns, study.weights)))
         is_table = study.estimator_type == "description"
-        return cls(frozenset(conditions), study.weights, frozenset(columns), is_table)
+        by = name_key(study.grouping[0]) if is_table and study.grouping else None
+        return cls(frozenset(conditions), study.weights, frozenset(columns), is_table, by)
 
     def differs_from(self, other: "Selection") -> bool:
         return (self.conditions, self.weights) != (other.conditions, other.weights)
@@ -57,7 +61,7 @@ class RowSets(NamedTuple):
         eligible, complete, untested, is_admitted = table.choice
         used = complete.copy()
         if study.holdout:
-            used[complete] = ~held_out(table.n_rows, study.holdout, study.seed)
+            used[complete] = ~held_out(int(complete.sum()), study.holdout, study.seed)
         incomplete = untested | (eligible & ~complete)
         return cls(_bits(eligible), _bits(used), _bits(untested), _bits(incomplete), is_admitted)
 
@@ -73,6 +77,9 @@ class Difference(NamedTuple):
     # How many of them count: those that differ by more than a missing cell. Where even no row at
     # all must be refused, a party counts as one itself.
     counting: int
+    # Where groups are compared, the rows that must number k for the difference to be a new one.
+    # Otherwise it is only a small group, which its own table hides.
+    beside: int | None = None
 
     @classmethod
     def of(cls, earlier: tuple[str, ...], rows: int, excused: int) -> "Difference":
@@ -82,23 +89,28 @@ class Difference(NamedTuple):
 class Filters:
     """One party's rows in each analysis of a study, in the study's order."""
 
-    def __init__(self, studies: Mapping[str, Study], tables: Mapping[str, PartyTable]) -> None:
-        """An analysis that has no table here gets no rows. It will open nothing."""
+    def __init__(self, studies: Mapping[str, Study]) -> None:
+        self.names, self._studies = list(studies), studies
         self._selections = {name: Selection.of(study) for name, study in studies.items()}
         self._rows = dict.fromkeys(studies, RowSets())
-        if len(studies) > 1:
-            self._rows |= {
-                name: RowSets.of(table, studies[name])
-                for name, table in tables.items()
-                if table.choice is not None
-            }
+        self._groups: dict[str, dict[str, int]] = {name: {} for name in studies}
+
+    def add(self, name: str, table: PartyTable, columns: Iterable[Number | Category]) -> None:
+        """Note an analysis's rows. One that is never added has none, and opens nothing."""
+        if table.choice is None or len(self.names) == 1:
+            return
+        self._rows[name] = RowSets.of(table, self._studies[name])
+        for column in columns:
+            if isinstance(column, Category) and name_key(column.name) == self._selections[name].by:
+                self._groups[name] = _groups(table, column)
 
     def differences(self, name: str) -> Iterator[Difference]:
         """Yield this analysis's differences from each earlier one, and then from each two."""
-        names = list(self._selections)
-        earlier = names[: names.index(name)]
+        earlier = self.names[: self.names.index(name)]
         for other in earlier:
             yield from self._from_one(name, other)
+            if self._count_exactly(name, other):
+                yield from self._from_groups(name, other)
         for first, second in combinations(earlier, 2):
             for members in ((first, second, name), (first, name, second), (second, name, first)):
                 if self._may_add_up(*members):
@@ -118,6 +130,22 @@ class Filters:
         one_way = [new.used & ~old.used, old.used & ~new.used]
         for rows in one_way if self._count_exactly(name, other) else [new.used ^ old.used]:
             yield Difference.of((other,), rows, self._excused(name, other))
+
+    def _from_groups(self, name: str, other: str) -> Iterator[Difference]:
+        """Set each table against the other's groups, and a group against the same in the other."""
+
+        def difference(rows: int, beside: int) -> Difference:
+            return Difference((other,), rows, rows.bit_count(), beside.bit_count())
+
+        for grouped, whole in ((name, other), (other, name)):
+            used, theirs = self._rows[grouped].used, self._rows[whole].used
+            for group in self._groups[grouped].values():
+                for part in (group, used & ~group):
+                    yield difference(part ^ theirs, beside=used & ~part & ~theirs)
+        if self._selections[name].by == self._selections[other].by:
+            new, old = self._groups[name], self._groups[other]
+            for level in (level for level in new if level in old):
+                yield difference(new[level] ^ old[level], beside=new[level] & old[level])
 
     def _may_add_up(self, *names: str) -> bool:
         """Whether three filters all differ, and the first two test a column in common."""
@@ -139,6 +167,18 @@ class Filters:
         for name in () if self._count_exactly(*names) else names:
             excused |= self._rows[name].incomplete
         return excused
+
+
+def _groups(table: PartyTable, by: Category) -> dict[str, int]:
+    """Return the rows that hold each level, by its key; and those with another level or none."""
+    assert table.choice is not None
+    match, keys = matcher(by.yes_no), [*by.keys, OTHER_LEVEL, MISSING_LEVEL]
+    known = {key: place for place, key in enumerate(by.keys)}
+    places = np.full(len(table.choice.complete), -1)
+    places[table.choice.complete] = table.column(by.name).recoded(
+        lambda key: known.get(match(key), len(known)), len(known) + 1, np.intp
+    )
+    return {key: _bits(places == place) for place, key in enumerate(keys)}
 
 
 def places_in(rows: int) -> Indices:
