@@ -72,7 +72,7 @@ def heart(data_dir):
     names = support.HEART.split(",")
     read = (pd.read_csv(p, names=names, na_values="?") for p in support.heart_files(data_dir))
     sites = [_as_levels(site, "cp", "restecg").eval("ill = 1 * (num > 0)") for site in read]
-    terms = "sex age cp trestbps restecg thalach exang oldpeak party".split()
+    terms = ["sex", "age", "cp", "trestbps", "restecg", "thalach", "exang", "oldpeak", "party"]
     return Paper(sites, "ill", "logistic", "ill", terms)
 
 
@@ -83,7 +83,18 @@ def lung(data_dir):
 
 
 def nmes(data_dir):
-    terms = "insurance health chronic gender age afam school income hospital party".split()
+    terms = [
+        "insurance",
+        "health",
+        "chronic",
+        "gender",
+        "age",
+        "afam",
+        "school",
+        "income",
+        "hospital",
+        "party",
+    ]
     return Paper(
         sites_of(_read(data_dir, "nmes"), "region"), "insurance", "poisson", "visits", terms
     )
@@ -108,14 +119,25 @@ def wine(data_dir):
 
 def bank(data_dir):
     frame = support.bank(data_dir).eval("took = 1 * (y == 'yes')")
-    terms = "housing age marital education balance loan month campaign previous poutcome".split()
+    terms = [
+        "housing",
+        "age",
+        "marital",
+        "education",
+        "balance",
+        "loan",
+        "month",
+        "campaign",
+        "previous",
+        "poutcome",
+    ]
     return Paper(sites_of(frame, "job"), "housing", "logistic", "took", terms)
 
 
 def cnsim(data_dir):
     paths = sorted((data_dir / "cnsim").glob("*.csv"))
     sites = [pd.read_csv(path, index_col=0).rename(columns=str.strip) for path in paths]
-    terms = "GENDER PM_BMI_CONTINUOUS LAB_TSC LAB_HDL LAB_TRIG MEDI_LPD DIS_AMI".split()
+    terms = ["GENDER", "PM_BMI_CONTINUOUS", "LAB_TSC", "LAB_HDL", "LAB_TRIG", "MEDI_LPD", "DIS_AMI"]
     return Paper(sites, "DIS_DIAB", "logistic", "DIS_DIAB", terms)
 
 

@@ -11,10 +11,11 @@ from unpooled.models.family import FittedModel
 from unpooled.models.linear.advice import advice_on
 from unpooled.models.linear.base import LinearModel
 from unpooled.models.linear.design import Design, PooledStatistics
+from unpooled.models.linear.extras import Extras
 from unpooled.models.linear.options import LinearStudy
-from unpooled.models.linear.secure.check_settings import reference_cells
 from unpooled.models.linear.secure.inputs import PartyRows
 from unpooled.models.linear.secure.protocol import SecureFit, train_in_secret
+from unpooled.models.linear.secure.structure import reference_cells, sharp_parts
 from unpooled.models.linear.task import Fit
 from unpooled.models.linear.unscaled import UnscaledRows, drift_warnings
 from unpooled.models.model import Model
@@ -22,6 +23,7 @@ from unpooled.privacy.disclosure.dominance import DOMINANT_SHARE
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
 from unpooled.schema.encode import unscaled
+from unpooled.schema.terms import term_values
 from unpooled.schema.types import Term
 from unpooled.stats import moments
 from unpooled.stats.links import IDENTITY
@@ -35,7 +37,8 @@ async def fit_in_secret(
     rows = UnscaledRows.of(table, study, warn)
     taking_part = rows.labels >= 0 if study.classifies else np.ones(len(rows.labels), bool)
     cells, rows = _cell_counts(table, study, taking_part), rows.keep(taking_part)
-    part = PartyRows(rows.table.source, rows.features, rows.labels, None, rows.extras, cells)
+    extras = {**rows.extras, **_sharp_parts(table, study, taking_part)}
+    part = PartyRows(rows.table.source, rows.features, rows.labels, None, extras, cells)
     fit = await train_in_secret(party, family, table.schema, table.form, part)
     _warn_of_own_extremes(party, rows := rows.only_columns(fit.kept), fit)
     if search := fit.evidence.search:
@@ -51,9 +54,19 @@ async def fit_in_secret(
     return concluded(party, family, fit._replace(evidence=evidence), spread)._replace(local=local)
 
 
+def _sharp_parts(table: AgreedTable, study: LinearStudy, rows: Flags) -> Extras:
+    """Work out these rows' values of the formula's inner parts. A gap takes the party's mean."""
+    found = {}
+    for place, part in enumerate(sharp_parts(study, table.schema)):
+        values = term_values(table.local.table, part, "a part of the formula", study.bounds)[rows]
+        mean = moments.moments_of(values[:, np.newaxis]).mean
+        found[f"part {place}"] = np.where(np.isnan(values), mean, values)
+    return found
+
+
 def _cell_counts(table: AgreedTable, study: LinearStudy, rows: Flags) -> Floats | None:
     """Count these rows in each cell that the formula's interactions are measured against."""
-    if not (study.checks_disclosure and (cells := reference_cells(study, table.schema))):
+    if not (cells := reference_cells(study, table.schema)):
         return None
     terms = tuple(Term(name="a cell", expression=cell) for cell in cells)
     schema = msgspec.structs.replace(table.schema, features=terms)

@@ -123,6 +123,9 @@ class Hiding:
             return
         dominated = np.zeros(len(judged), bool)
         dominated[judged] = decide(HIDDEN_TERMS, self.moments.dominated(judged))
+        for place, columns in enumerate(check.parts, width):
+            if dominated[place] and max(columns) < width:  # else it is a part of the offset
+                dominated[columns], dominated[place] = ~self.thin[columns], False
         if dominated[width:].any():
             raise Refusal("singled out", dominated & (places >= width))
         self._hide_singling(dominated[:width])
@@ -150,6 +153,8 @@ class Hiding:
         if check is None or not check.judged:
             return
         beside = np.arange(len(settings.columns)) >= settings.width
+        for place, columns in enumerate(check.parts, settings.width):
+            beside[place] = not np.append(self.hidden, False)[columns].all()
         samples = None if settings.by_columns else self._candidates()
         if samples is not None and not samples:
             return

@@ -72,10 +72,8 @@ def _check_inputs(
     if cells is not None:
         found["cells"] = Input(cells, 0)
     if check.judged and not settings.by_columns:
-        table, present = (
-            np.hstack([inputs[side + "rows"].values for side in sides]),
-            inputs["present"],
-        )
+        table = np.hstack([inputs[side + "rows"].values for side in sides])
+        present = inputs["present"]
         judged = [*check.judged, *range(settings.width, len(settings.columns))]
         has_gaps = np.isin(np.flatnonzero(flags(settings.columns, "gaps")), judged)
         rows, count = candidates_of(np.hstack([table[:, judged], present.values[:, has_gaps]]))

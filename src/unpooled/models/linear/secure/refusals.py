@@ -27,8 +27,10 @@ def refusal_error(
         "offset": "--offset",
         "weights": "--weights",
     }
-    beyond = [further[name] for name in (*settings.beside, "outcome")]
-    names += [beyond[k - settings.width] for k in outcome.columns if k >= settings.width]
+    beyond = [further.get(name, "a part of the formula") for name in (*settings.beside, "outcome")]
+    names += dict.fromkeys(
+        beyond[k - settings.width] for k in outcome.columns if k >= settings.width
+    )
     named, fewest = listed(names) or "the columns", counted(study.min_count, "row")
     if outcome.cause == "reference":
         return reference_error(schema, np.isin(range(schema.width), places), study.min_count)

@@ -11,6 +11,7 @@ from unpooled.models.linear.design import centres_label, outputs_of
 from unpooled.models.linear.objective import Intercept, ObjectiveOf, goes_by_loss
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.secure.check_settings import CheckSettings, column_traits
+from unpooled.models.linear.secure.structure import sharp_parts
 from unpooled.schema.labels import class_weights
 from unpooled.schema.types import Schema, Term
 from unpooled.stats.base import LOSSES, Likelihood, Loss
@@ -38,7 +39,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     loss: str | None  # the `key` of a smooth loss; None for a hinge
     columns: list[Column]  # the encoded ones, any `beside` them, and the label if it is a number
-    beside: list[str]  # what the check judges with the columns: the outcome, offset and weights
+    beside: list[str]  # judged with the columns: any sharp parts, the outcome, offset and weights
     check: CheckSettings | None  # None: the disclosure check is switched off
     contrasts: Contrasts
     products: list[int]  # the terms that are 0 outside some levels, which no row may hold together
@@ -192,7 +193,8 @@ def _columns(
 def _beside(study: LinearStudy, schema: Schema, regresses: bool) -> list[str]:
     outcome = study.supervised and not regresses and len(schema.label.classes) <= 2
     wanted = {"outcome": outcome, "offset": study.offset, "weights": study.weights}
-    return [name for name, is_given in wanted.items() if is_given]
+    parts = [f"part {k}" for k in range(len(sharp_parts(study, schema)))]
+    return parts + [name for name, is_given in wanted.items() if is_given]
 
 
 def _class_weights(study: LinearStudy, schema: Schema) -> tuple[list[float] | None, float]:
