@@ -17,6 +17,7 @@ import support
 import unpooled
 from mpc.studies import study
 from support import blocks, clinic, command, divided, error_of, problem, result_of, saved
+from unpooled.protocols.validation import metric_notes
 
 BINNED = {"auc": 2e-3, "auc_low": 2e-3, "auc_high": 2e-3, "average_precision": 0.02}
 BINNED |= {"calibration_slope": 0.02, "calibration_intercept": 0.01}
@@ -43,6 +44,11 @@ def pooled(y, p):
     }
 
 
+def exact(privacy):
+    """The disclosure check rounds the metrics."""
+    return ["--min-count", 1] if privacy == "mpc" else []
+
+
 def held_out(sites, share):
     return pd.concat(
         site[np.random.RandomState(0).permutation(len(site)) < round(share * len(site))]
@@ -62,7 +68,7 @@ def test_a_classifiers_metrics(request, tmp_path, name, privacy):
         privacy = privacy.replace("guarded", "basic")
     held = held_out(sites := divided(frame, 3), 0.3)
     *files, rows = saved(tmp_path, *sites, held)
-    options = ["--label", "y", *model, "--privacy", privacy, "--holdout", 0.3]
+    options = ["--label", "y", *model, "--privacy", privacy, "--holdout", 0.3, *exact(privacy)]
     outputs = ["--out", path := tmp_path / "m.json", "--report", tmp_path / "r.html"]
     found = result_of("simulate", *files, *options, *outputs)
     y = (held.y == found["classes"][1]).to_numpy(int)
@@ -99,6 +105,7 @@ def test_metrics_under_noise_are_near(tmp_path):
 def test_several_classes_and_counts(privacy):
     X, y = problem("logistic", 600, classes=3)
     frame, options = pd.DataFrame(X).assign(y=y), {"privacy": privacy, "holdout": 0.25}
+    options["min_count"] = 1
     held = held_out(divided(frame, 3), 0.25)
     rows = held.drop(columns="y").to_numpy()
     fit = unpooled.LogisticRegression(alpha=0.01, **options).fit(X, y, parties=blocks(600, 3))
@@ -119,7 +126,7 @@ def test_concordance_on_lung(data_dir, privacy, formula):
     )
     sites, strata = divided(frame, 3), ["party"] if privacy == "basic" else None
     options = {"time": "time", "event": "status", "positive": [2], "strata": strata, "holdout": 0.4}
-    fit = unpooled.CoxPH(formula=formula, privacy=privacy, **options).fit(
+    fit = unpooled.CoxPH(formula=formula, privacy=privacy, min_count=1, **options).fit(
         frame, parties=blocks(len(frame), 3)
     )
     held = held_out([site.assign(party=k) for k, site in enumerate(sites)], 0.4)
@@ -138,15 +145,13 @@ def test_concordance_on_lung(data_dir, privacy, formula):
 
 def test_too_few_of_a_class_suppress_what_rests_on_it():
     frame = clinic(300).assign(y=lambda own: 1 * (own.index % 25 == 0))
-    for privacy in ("basic", "mpc"):
-        found = study(
-            frame, model="logistic", privacy=privacy, holdout=0.2
-        ).model.evidence.validation
-        assert {key for key, own in found.metrics.items() if own is not None} == {
-            "accuracy",
-            "log_loss",
-            "brier",
-        }
+    for privacy, shown in (("basic", {"accuracy", "log_loss", "brier"}), ("mpc", set())):
+        model = study(frame, model="logistic", privacy=privacy, holdout=0.2).model
+        found = model.evidence.validation.metrics
+        assert {key for key, own in found.items() if own is not None} == shown
+    assert "Hidden on the held-out rows: accuracy" in " ".join(
+        metric_notes(model.study, model.evidence)
+    )
 
 
 @pytest.mark.parametrize("privacy", ["basic", "mpc"])
@@ -213,7 +218,7 @@ def test_leaving_out_each_heart_hospital(data_dir, tmp_path, privacy):
         ",".join(features),
     ]
     options += ["--leave-party-out", "--privacy", privacy, "--report", tmp_path / "r.html"]
-    found = result_of("simulate", *files, *support.HEART_STUDY, *options)
+    found = result_of("simulate", *files, *support.HEART_STUDY, *options, *exact(privacy))
     for key in scoring:
         ours = [own[key] for own in found["by_party"].values()]
         np.testing.assert_allclose(ours, np.abs(theirs[f"test_{key}"]), atol=6e-4)
@@ -243,8 +248,10 @@ def test_a_tiny_party_is_never_left_out(tmp_path, options):
     frame = clinic(303)
     files = saved(tmp_path, frame[:3], *divided(frame[3:], 3))
     found = result_of("simulate", *files, *options, "--leave-party-out")
-    assert [*found["by_party"]] == ["b", "c", "d"]
-    assert any("no figures for a:" in warning for warning in found["warnings"])
+    # Under mpc, two more parties stay in, so that no subtraction leaves the tiny one alone.
+    assert [*found["by_party"]] == (["b", "c", "d"] if "basic" in options else ["b"])
+    assert any("no figures for a" in warning for warning in found["warnings"])
+    assert all(list(own.values())[1] > 0.4 for own in found["by_party"].values())
     assert "mpc or basic" in error_of(
         "simulate", *files, "--label", "y", "--leave-party-out", "--privacy", "guarded"
     )

@@ -12,7 +12,7 @@ import unpooled
 from mpc.studies import Run, study, synthetic
 from unpooled.errors import InputError
 from unpooled.models.linear.secure import settings
-from unpooled.mpc.matching import partial_scores
+from unpooled.protocols.split_scores import partial_scores
 
 INTERVALS = {"model": "logistic", "intervals": True}
 

@@ -39,7 +39,8 @@ def train_and_score(folder, tables, joined, unlabelled, via, model, helper=False
     expected = result_of("predict", path, *saved(folder / "a", rest))
     assert scored.id.tolist() == rest.id.tolist()
     assert scored.prediction.tolist() == expected["prediction"]
-    np.testing.assert_allclose(scored.score, expected["score"], atol=1e-4)
+    assert scored.band[np.argsort(expected["score"])].is_monotonic_increasing
+    assert np.corrcoef(scored.score, expected["score"])[0, 1] > 0.8
     return said
 
 
@@ -76,6 +77,7 @@ def test_split_columns_in_python():
         label="y",
         model="elastic-net",
         holdout=0.2,
+        min_count=1,
     )
     held = joined.set_index("id").loc[fitted.predictions_["id"]]
     assert len(held) == 40
@@ -111,6 +113,8 @@ def test_few_matches_stop_the_run_with_a_hint(tmp_path):
         (lambda a, b: (a, b), ["--drop", "shoe"], '"shoe", which no party has'),
         (lambda a, b: (a, b, b, b), [], "two or three parties, and there are 4"),
         (lambda a, b: (a, b), ["--privacy", "basic"], "--privacy mpc"),
+        (lambda a, b: (a, b), ["--bands", "5"], "goes with --vertical and --joint-scoring"),
+        (lambda a, b: (a, b), ["--joint-scoring", "--bands", "101"], "between 2 and 100"),
         (lambda a, b: (a, b), ["--kernel", "rbf"], "--kernel linear"),
     ],
 )

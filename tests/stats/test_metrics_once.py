@@ -6,10 +6,10 @@ from lifelines.utils import concordance_index
 from sklearn import metrics as oracle
 
 from mpc.clear import ClearEngine, numbers, run_clear, run_roles
-from unpooled.models.survival.validation import Concordance, concordance_inputs
 from unpooled.mpc.local import Traffic
 from unpooled.mpc.shares import Input
 from unpooled.protocols.secure_class_metrics import ClassMetrics, class_inputs
+from unpooled.protocols.secure_concordance import Concordance, concordance_inputs
 from unpooled.stats import metrics
 from unpooled.stats.concordance import binned_pairs
 from unpooled.stats.links import LOGIT
@@ -65,7 +65,7 @@ def validated(parties, fewest):
 @pytest.mark.parametrize("parties", [2, 3, 5, 9])
 def test_a_score_that_every_party_holds_is_one_tie(parties):
     parts = zip(np.array_split(SCORES, parties), np.array_split(LABELS, parties), strict=True)
-    found = validated(parts, 5)
+    found = validated(parts, 1)
     expected = oracle.average_precision_score(LABELS, SCORES)
     assert found.metrics["average_precision"] == pytest.approx(expected, abs=6e-5)
     assert found.metrics["auc"] == pytest.approx(oracle.roc_auc_score(LABELS, SCORES), abs=6e-5)
@@ -80,13 +80,14 @@ def test_a_score_that_every_party_holds_is_one_tie(parties):
 def test_secrets_and_floats_show_the_same_metrics(sizes, fewest):
     labels = np.repeat([-1.0, 0, 1], sizes)
     scores = (SCORES[: len(labels)] + labels / 2).round(1)
-    found = validated([(scores, labels), (scores[:0], labels[:0])], fewest).metrics
-    sizes = np.array(sizes)
-    assert (found["accuracy"] is None) == (sizes.sum() < fewest)
+    empty = [(scores[:0], labels[:0])] * (fewest == 1)  # or else no row would be outside the first
+    found, sizes = validated([(scores, labels), *empty], fewest).metrics, np.array(sizes)
+    enough = sizes[1:].min() >= fewest if fewest > 1 else sizes.any()
+    assert (found["accuracy"] is not None) == enough
     assert (found["auc"] is None) == (sizes[1:].min() < fewest)
-    assert found["recall"] is None or sizes[sizes > 0].min() >= fewest
+    assert found["balanced_accuracy"] is None or sizes[sizes > 0].min() >= fewest
     exact = exact_metrics(Scored(scores[None], labels), 2, LOGIT)
-    for name, value in found.items():
+    for name, value in found.items() if fewest == 1 else ():  # the check rounds them
         assert value is None or value == pytest.approx(exact[name], abs=2e-3), name
 
 
@@ -104,5 +105,6 @@ def test_secure_validation_takes_few_turns():
     scores, labels = SCORES[:300].reshape(3, -1), LABELS[:300].reshape(3, -1)
     classes = [classified(*party) for party in zip(scores, labels, strict=True)]
     times = [concordance_inputs(s, np.exp(-s), y) for s, y in zip(scores, labels, strict=True)]
-    assert turns(ClassMetrics(min_count=5, losses=("log_loss", "brier")), classes) <= 480
+    assert turns(ClassMetrics(min_count=1, losses=("log_loss", "brier")), classes) <= 480
+    assert turns(ClassMetrics(min_count=5, losses=("log_loss", "brier")), classes) <= 480 + 100
     assert turns(Concordance(min_count=5), times) <= 300

@@ -55,9 +55,15 @@ def kept_columns(table: Table | Matrix, names: Sequence[str], taken: Sequence[st
 def joint_predictions(results: list[Result]) -> Columns | None:
     """What joint scoring gave the label's holder, if it is among these parties."""
     for result in results:
-        if result.scores is not None:
-            scores = np.array(result.scores.scores)
-            return {"id": result.scores.ids} | prediction_columns(result.model, scores)
+        if (joint := result.scores) is not None:
+            scores = np.array(joint.scores)
+            columns = prediction_columns(result.model, scores)
+            if joint.bands is None:
+                return {"id": joint.ids} | columns
+            if scores.shape[1] > 1:  # a band tells only how far the predicted class leads
+                leads = scores.max(axis=1).tolist()
+                columns = {"prediction": columns["prediction"], "score": leads}
+            return {"id": joint.ids, "band": joint.bands, **columns}
     return None
 
 

@@ -35,7 +35,8 @@ class JointScores(msgspec.Struct, frozen=True):
     """What joint scoring gave the label's holder."""
 
     ids: list[str]
-    scores: list[list[float]]
+    scores: list[list[float]]  # each id's own, or the typical ones of its band
+    bands: list[int] | None = None  # each id's, from 1 up; None if the scores are exact
 
 
 class FittedModel(NamedTuple):

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from unpooled.arrays import Floats
-from unpooled.evidence import Bins
+from unpooled.mpc.matrices import chunks
+from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input
-from unpooled.stats.binning import bins_of
 from unpooled.stats.calibration import CALIBRATION
 from unpooled.stats.metrics import Metric
 from unpooled.stats.numbers import Numbers, divisors, inner, negative, reused, within
@@ -30,14 +30,18 @@ _LEVELS = np.sinh(np.linspace(-2, 2, 161)) / np.sinh(2)  # closest near 0, where
 _INTERCEPTS = np.arange(-500, 501) / 50
 _FLAT = 1e-8  # a change in a score equation that may be only rounding
 _SCORE_UNIT = 256  # keeps a score equation within the range of a secret divisor
-_GROUPS, _ROWS_EACH = 10, 4  # of the plot; times `min_count`
-_PLOT_STEPS = np.array([[100], [1000]])  # to a unit, of a share of positives and of a probability
+_SIZES = np.concatenate(  # of log odds: closest near 0, and up to `LARGEST_SCORE`
+    [np.arange(1, 16) / 8, np.arange(8, 24) / 4, np.arange(6, 16), 4.0 ** np.arange(2, 13)]
+)
+_NODES = np.concatenate([-_SIZES[::-1], [0.0], _SIZES])
+_AGREED_STEPS = 2**22
 
 
-class _Root(NamedTuple):
+class Root(NamedTuple):
     values: Numbers  # of the curves that go with the equation; 0 if it has no root
     crossings: Numbers  # 1 for each step of the grid in which it rises past 0, and -1 for a fall
     rise: Numbers  # of the equation in those steps
+    fraction: Numbers  # of the step that lies before the root
 
 
 def probability(log_odds: Floats) -> Floats:
@@ -57,7 +61,7 @@ def score_equations(log_odds: Floats, rows: Floats, positives: Floats) -> dict[s
         terms = np.add.outer(levels / 2, slope * log_odds / 2)
         return np.asarray(np.subtract(np.tanh(terms, out=terms), signs, out=terms) @ columns)
 
-    by_slope = [equations(_LEVELS * (8 + 4 * abs(slope)), slope) for slope in _SLOPES]
+    by_slope = [equations(_levels_for(slope), slope) for slope in _SLOPES]
     of_level, of_slope = np.moveaxis(np.array(by_slope), 2, 0)
     of_intercept = equations(_INTERCEPTS, 1.0)[:, 0]
     # These two rise along their grids. Making that exact leaves each with one root at most.
@@ -65,16 +69,45 @@ def score_equations(log_odds: Floats, rows: Floats, positives: Floats) -> dict[s
     return {"slopes": Input(np.array([of_level, of_slope])), "intercepts": Input(of_intercept)}
 
 
-def group_ends(rows: int, min_count: int) -> Floats:
-    """Return the ranks at which the plot's equal groups begin and end. There are up to ten."""
-    groups = min(_GROUPS, rows // (_ROWS_EACH * min_count))
-    return np.rint(np.linspace(0, rows, max(groups, 1) + 1))
+def secret_score_equations(log_odds: Secret, classes: Secret) -> dict[str, Secret]:
+    """Return the score equations of rows whose log odds, of up to `LARGEST_SCORE`, are secret.
+
+    `classes` has a column for the negatives and one for the positives. Each row is shared between
+    the two nearest `_NODES`, at which the equations' terms are public.
+    """
+    terms = concatenate([classes, classes * log_odds], axis=1)
+    parts = chunks(len(terms), len(_NODES))
+    above = stack([(log_odds[part] > _NODES[1:-1]).T @ terms[part] for part in parts]).sum(axis=0)
+    cells = -np.diff(concatenate([terms.sum(axis=0)[np.newaxis], above, 0 * above[:1]]), axis=0)
+    counts, nodes = cells[:, :2], _NODES[:, np.newaxis]
+    upper = (cells[:, 2:] - counts * nodes[:-1]).rounded() * (1 / np.diff(nodes, axis=0))
+    weights = concatenate([counts - upper, 0 * upper[:1]]) + concatenate([0 * upper[:1], upper])
+    columns = np.column_stack([np.ones(len(_NODES)), _NODES / _SCORE_UNIT]) / 2
+    negatives, positives = (weights.rounded()[:, k : k + 1] * columns for k in range(2))
+    sums: Numbers = fitted_at_nodes() @ (negatives + positives).rounded()
+    sums = (sums - (positives - negatives).sum(axis=0)).rounded()
+    by_slope = sums[: -len(_INTERCEPTS)].T.reshape(2, len(_SLOPES), len(_LEVELS))
+    return {"slopes": by_slope, "intercepts": sums[-len(_INTERCEPTS) :, 0]}
+
+
+def fitted_at_nodes() -> Floats:
+    """Return twice the fitted probability less 1, for each point of the grids and each node.
+
+    Holders must multiply their shares by the same numbers, so the last bits are rounded off.
+    """
+    fitted = [np.add.outer(_levels_for(slope), slope * _NODES) for slope in _SLOPES]
+    table = np.tanh(np.vstack([*fitted, np.add.outer(_INTERCEPTS, _NODES)]) / 2)
+    return np.asarray(np.rint(table * _AGREED_STEPS) / _AGREED_STEPS)
+
+
+def _levels_for(slope: float) -> Floats:
+    return np.asarray(_LEVELS * (8 + 4 * abs(slope)))
 
 
 def calibration(
     sums: Mapping[str, Numbers], by_score: Numbers, ends: Floats, enough: Numbers
-) -> tuple[dict[str, Metric], Numbers]:
-    """Return the slope and the intercept, and the plot's points in steps that are to be rounded.
+) -> tuple[dict[str, Metric], Root]:
+    """Return the slope and the intercept, and the running sums at the ranks in `ends`.
 
     `by_score` has rows for the negatives, the positives and the summed probabilities. A score that
     straddles two groups is shared between them, so each rests on as many rows as it should.
@@ -99,15 +132,14 @@ def calibration(
         slope.rise - 100 * _FLAT,
         intercept.rise - 100 * _FLAT,
     )
-    points = np.diff(at_ends.values) * (_PLOT_STEPS / np.diff(ends).clip(1))
     found = (
         Metric(slope.values, np.all(np.stack([enough, ~several, ~unknown, ~flat_slope]))),
         Metric(intercept.values, enough & ~flat_intercept),
     )
-    return dict(zip(CALIBRATION, found, strict=True)), points
+    return dict(zip(CALIBRATION, found, strict=True)), at_ends
 
 
-def _roots(*equations: tuple[Numbers, Numbers], most_rise: float) -> list[_Root]:
+def _roots(*equations: tuple[Numbers, Numbers], most_rise: float) -> list[Root]:
     """For each equation and its curves, interpolate the curves where the equation passes 0.
 
     The last axis is the grid. All share their comparisons and their division.
@@ -119,10 +151,11 @@ def _roots(*equations: tuple[Numbers, Numbers], most_rise: float) -> list[_Root]
         for crossing, (equation, curves) in zip(crossings, equations, strict=True)
     ]
     rises = divisors(*(within(step[1], 0, most_rise) for step in steps), least=10 * _FLAT)
-    return [
-        _Root(start - low / rise * change, crossing, rise)
-        for (low, _, start, change), rise, crossing in zip(steps, rises, crossings, strict=True)
-    ]
+    roots = []
+    for (low, _, start, change), rise, crossing in zip(steps, rises, crossings, strict=True):
+        fraction = -low / rise
+        roots.append(Root(start + fraction * change, crossing, rise, fraction))
+    return roots
 
 
 def _at(crossings: Numbers, curve: Numbers) -> tuple[Numbers, Numbers]:
@@ -130,10 +163,3 @@ def _at(crossings: Numbers, curve: Numbers) -> tuple[Numbers, Numbers]:
     curve = reused(curve)
     start, end = ((crossings * part).sum(axis=-1) for part in (curve[..., :-1], curve[..., 1:]))
     return start, end - start
-
-
-def opened_plot(steps: Floats, ends: Floats) -> Bins:
-    """Read what the exit has opened of the plot's points."""
-    sizes, (observed, expected) = np.diff(ends), steps / _PLOT_STEPS
-    expected = expected.clip(5e-4, 1 - 5e-4)
-    return bins_of(sizes, sizes * observed, np.log(expected / (1 - expected)).round(3))

@@ -1,10 +1,10 @@
 """Joining the tables of parties that hold different columns of the same people.
 
 Who sends what: each party tells the others its column names and how many ids it holds. The engine
-finds the ids that all share. The label's holder says which of those are to be scored and not
-trained on. Each party tells the others the levels of its columns, which a model needs.
+finds the ids that all share. The label's holder says which of those are held out, and which
+have no label. Each party tells the others the levels of its columns, which a model needs.
 
-Who learns what: the shared ids, and each party's levels.
+Who learns what: the shared ids with the use of each, and each party's levels.
 
 Assumes: as for `protocols.secure`.
 """
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from unpooled.arrays import Flags
+from unpooled.arrays import Flags, Indices
 from unpooled.errors import InputError
 from unpooled.mpc.matching import Intersection
 from unpooled.privacy.releases import ColumnNames, SplitColumns
@@ -27,11 +27,13 @@ from unpooled.schema.folds import held_out
 from unpooled.schema.keyed import KeyedTable, format_hint, named_columns
 from unpooled.schema.party_table import PartyTable
 from unpooled.schema.types import Schema
+from unpooled.study.base import Study
 from unpooled.tables.spelling import name_key
 from unpooled.text import counted, listed, quoted
 
 _FEWEST_MATCHES = 10
 _SMALLEST_SHARE = 0.02  # of the smallest party's ids
+_TRAINED, _HELD_OUT, _UNLABELLED = range(3)  # the uses of a shared row
 
 
 class _Offer(msgspec.Struct, frozen=True):
@@ -48,7 +50,8 @@ class Joined(NamedTuple):
     schema: Schema  # of all parties' columns
     span: slice  # where this party's lie among them
     training: AgreedTable  # this party's columns of the rows to train on
-    to_score: PartyTable  # and of the other rows
+    held_out: PartyTable
+    to_score: PartyTable  # the rows whose scores or bands the label's holder gets
     ids_to_score: list[str]
 
 
@@ -63,12 +66,14 @@ async def join_columns(party: Party[Any], keyed: KeyedTable) -> Joined:
     aligned = replace(
         keyed.party_table, table=keyed.party_table.table.take(np.array([place[i] for i in shared]))
     )
-    scored = await _choose_scored(party, aligned, holder)
+    uses = await _choose_uses(party, aligned, holder)
+    scored = _scored(party.study, uses)
     alone = Party([party.name], keyed.study, Unlinked(party.name), party.listener)
-    training = await agree(alone, aligned.keep(~scored))
+    training = await agree(alone, aligned.keep(uses == _TRAINED))
     schema, span = await _agree_on_schema(party, training.schema, holder)
     ids_to_score = [id_ for id_, wanted in zip(shared, scored, strict=True) if wanted]
-    return Joined(holder, schema, span, training, aligned.keep(scored), ids_to_score)
+    held = aligned.keep(uses == _HELD_OUT)
+    return Joined(holder, schema, span, training, held, aligned.keep(scored), ids_to_score)
 
 
 async def _agree_on_columns(party: Party[Any], keyed: KeyedTable) -> tuple[str, int]:
@@ -115,28 +120,33 @@ def _check_matches(party: Party[Any], keyed: KeyedTable, matches: int, smallest:
     party.listener.note(said)
 
 
-async def _choose_scored(party: Party[Any], aligned: PartyTable, holder: str) -> Flags:
-    """Mark the shared rows that are scored: those without a label, and those held out."""
-    study = party.study
-    if not study.scores_jointly:
-        return np.zeros(aligned.n_rows, bool)
-    if party.name == holder:
-        scored = (
-            np.zeros(aligned.n_rows, bool) if aligned.label is None else aligned.label.missing()
-        )
-        if study.holdout and not scored.all():
-            scored[~scored] = held_out(int((~scored).sum()), study.holdout, study.seed)
-        flags = party.latest.release("scored", bytes, lambda: SplitColumns(scored.tobytes()))
-        party.latest.send(
-            party.others, "scored", flags, "which shared ids are scored, not trained on"
-        )
-    else:
-        scored = np.frombuffer(await party.latest.receive(holder, "scored", bytes), np.uint8) > 0
-        if len(scored) != aligned.n_rows:
+async def _choose_uses(party: Party[Any], aligned: PartyTable, holder: str) -> Indices:
+    """Return for each shared row whether it is trained on, held out or has no label."""
+    study, uses = party.study, np.full(aligned.n_rows, _TRAINED, np.uint8)
+    if study.scores_jointly and party.name == holder:
+        if aligned.label is not None:
+            uses[aligned.label.missing()] = _UNLABELLED
+        if study.holdout and len(labelled := np.flatnonzero(uses == _TRAINED)):
+            uses[labelled[held_out(len(labelled), study.holdout, study.seed)]] = _HELD_OUT
+        sent = party.latest.release("scored", bytes, lambda: SplitColumns(uses.tobytes()))
+        about = "which shared ids are held out, and which have no label"
+        party.latest.send(party.others, "scored", sent, about)
+    elif study.scores_jointly:
+        uses = np.frombuffer(await party.latest.receive(holder, "scored", bytes), np.uint8)
+        if len(uses) != aligned.n_rows or uses.max() > _UNLABELLED:
             raise malformed(holder)
-    if (~scored).sum() < _FEWEST_MATCHES:
-        raise InputError(f"Only {int((~scored).sum())} shared ids have a label to train on.")
-    return scored
+    if (trained := int((uses == _TRAINED).sum())) < _FEWEST_MATCHES:
+        raise InputError(f"Only {trained} shared ids have a label to train on.")
+    return uses.astype(np.intp)
+
+
+def _scored(study: Study, uses: Indices) -> Flags:
+    """Mark the rows to score. A model that has no label scores the rows that it was trained on."""
+    if not study.supervised:
+        return np.full(len(uses), study.joint_scoring)
+    if study.gives_exact_scores:
+        return np.asarray(uses != _TRAINED)
+    return np.asarray((uses == _UNLABELLED) & study.joint_scoring)
 
 
 async def _agree_on_schema(party: Party[Any], local: Schema, holder: str) -> tuple[Schema, slice]:

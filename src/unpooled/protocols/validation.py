@@ -11,13 +11,14 @@ Assumes: parties follow the protocol. With two parties, the first learns the oth
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from unpooled.arrays import Floats
-from unpooled.evidence import Metrics, Validation
+from unpooled.evidence import Evidence, Metrics, Validation
 from unpooled.privacy.releases import Budget, HeldOutTotals, Release
 from unpooled.protocols.masked_sum import gather
 from unpooled.protocols.party import Party
@@ -29,6 +30,7 @@ from unpooled.stats.calibration import CALIBRATION
 from unpooled.stats.metrics import class_metrics, error_metrics, mean_losses, reported
 from unpooled.stats.scoring import binned_metrics, bins_miss_extreme_scores
 from unpooled.stats.tallies import Scored, loss_names, row_losses
+from unpooled.study.base import Study
 from unpooled.text import counted, listed
 
 VALIDATION_SHARE = 0.1  # of a privacy budget
@@ -133,9 +135,33 @@ async def validate(
 def warn_of_suppression(party: Party[Any], metrics: Metrics) -> None:
     """Tell the user which metrics are not shown, and why that may be."""
     if hidden := [name for name, value in metrics.items() if value is None]:
-        party.listener.warn(
-            f"Suppressed {listed(hidden, quote=False)}: fewer than "
-            f"{counted(party.study.min_count, 'held-out row')} "
-            "in all, in a class or among those predicted positive; or labels or scores that leave "
-            "it open. Raise --holdout."
+        party.listener.warn(f"Suppressed {listed(hidden, quote=False)}: {_why_hidden(party.study)}")
+
+
+def metric_notes(study: Study, evidence: Evidence) -> Iterator[str]:
+    """Yield sentences on what the disclosure check did to the metrics, and on how to get more."""
+    if evidence.validation or evidence.by_party:
+        yield "Metrics are rounded to about two rows' worth, so more rows give more digits."
+    if evidence.validation:
+        metrics = evidence.validation.metrics
+        # With an AUC, a calibration is missing only because it is out of range.
+        excused = CALIBRATION if metrics.get("auc") is not None else ()
+        if hidden := [k for k, value in metrics.items() if value is None and k not in excused]:
+            yield f"Hidden on the held-out rows: {', '.join(hidden)}. Why: {_why_hidden(study)}"
+        if len(hidden) == len(metrics) and not study.vertical:
+            yield f"The number of held-out rows may be rounded to a multiple of {study.min_count}."
+
+
+def _why_hidden(study: Study) -> str:
+    """Say why a metric of the held-out rows may be missing, and how to get it."""
+    rows = counted(study.min_count, "held-out row")
+    if not study.checks_disclosure:
+        return (
+            f"fewer than {rows} in all, in a class or among those predicted positive; or labels or "
+            "scores that leave it open. Raise --holdout."
         )
+    whose = "there are" if study.vertical else "besides some party's own, there are"
+    return (
+        f"{whose} fewer than {rows} in all, in a class, with a prediction or with an event; or one "
+        "row's error dominates. Raise --holdout, merge a rare class, or correct an extreme cell."
+    )

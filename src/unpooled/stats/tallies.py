@@ -12,6 +12,7 @@ import numpy as np
 from unpooled.arrays import Floats, Indices
 from unpooled.arrays.storage import storage_of
 from unpooled.stats.links import LinkFunction, LogLink, ProbabilityLink
+from unpooled.stats.numbers import Numbers
 
 LARGEST_LOSS = 36.0  # of one row, as in scikit-learn: a probability of 2e-16
 
@@ -67,6 +68,13 @@ def row_losses(scored: Scored, classes: int, link: LinkFunction) -> Floats:
         logs = np.log(np.where(truth > 0, truth, 1.0)) - np.log(scores.clip(1e-300))
         return np.asarray(2 * (scores - truth + truth * logs))  # Poisson's deviance
     logs, is_class = link.log_inverse(scores.T).T, truth == np.arange(classes)[:, np.newaxis]
-    log_loss = np.where(is_class, -logs, np.inf).min(axis=0).clip(max=LARGEST_LOSS)
-    squares = np.square(np.exp(logs) - is_class).sum(axis=0) + (truth < 0)
-    return np.array([log_loss, squares / 2 if classes == 2 else squares])
+    return np.asarray(class_losses(np.exp(logs), -logs, is_class))
+
+
+def class_losses(probabilities: Numbers, minus_logs: Numbers, is_class: Numbers) -> Numbers:
+    """Return each row's log loss and Brier score. The first axis of the arguments is the class."""
+    is_unknown = 1 - is_class.sum(axis=0)
+    of_class = (is_class * np.minimum(minus_logs, LARGEST_LOSS)).sum(axis=0)
+    squares = np.square(probabilities - is_class).sum(axis=0) + is_unknown
+    brier = squares * 0.5 if len(is_class) == 2 else squares
+    return np.stack([of_class + LARGEST_LOSS * is_unknown, brier])

@@ -18,6 +18,7 @@ EstimatorType = Literal["classifier", "regressor", "outlier_detector", "survival
 
 MAX_PARTIES = 256
 USUAL_TOL = 1e-4
+USUAL_BANDS = 10
 PARTY = "party"  # stands for each party's name, unless a column has this name
 
 _DP: Rule = (lambda study: study.privacy.adds_noise, "--privacy dp")
@@ -145,6 +146,11 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
     joint_scoring: Annotated[bool, About(
         "switch", "Give the label's holder predictions for unlabelled ids.", only=_VERTICAL,
     )] = False
+    bands: Annotated[int | None, About(
+        "integer", f"Joint scoring gives one of this many bands, {USUAL_BANDS} unless given.",
+        only=(lambda study: study.joint_scoring, "--vertical and --joint-scoring"), metavar="N",
+        valid=(lambda value: 2 <= value <= 100, "between 2 and 100"),
+    )] = None
     # fmt: on
 
     # These come from the model's family.
@@ -183,6 +189,15 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def scores_jointly(self) -> bool:
         return self.vertical and (self.joint_scoring or self.holdout is not None)
+
+    @property
+    def gives_exact_scores(self) -> bool:
+        """Whether the label's holder gets each joint score itself, and not only its band."""
+        return self.scores_jointly and not self.checks_disclosure and self.bands is None
+
+    @property
+    def band_count(self) -> int:
+        return self.bands or USUAL_BANDS
 
     @property
     def parsed_formula(self) -> Formula | None:

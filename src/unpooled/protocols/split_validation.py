@@ -1,0 +1,129 @@
+"""Metrics on the held-out rows of split columns, whose scores stay secret.
+
+Who sends what: each party hands in shares of its part of each held-out row's score, and the label's
+holder shares of the labels. The engine tallies the rows, as a party does that holds whole ones.
+
+Who learns what: as in `secure_validation`, with every row outside.
+
+Assumes: as for `protocols.secure`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.evidence import Validation
+from unpooled.mpc.common_unit import common_unit
+from unpooled.mpc.engine import Engine
+from unpooled.mpc.exit import Findings
+from unpooled.mpc.functions import clip
+from unpooled.mpc.job import Inputs, Program
+from unpooled.mpc.opened import ROW_COUNTS
+from unpooled.mpc.secret import Secret, concatenate, stack
+from unpooled.mpc.shares import Input
+from unpooled.privacy.disclosure.dominance import DOMINANT_SHARE
+from unpooled.protocols.metric_check import dominated_columns
+from unpooled.protocols.party import Party
+from unpooled.protocols.secure import securely
+from unpooled.protocols.secure_calibration import LARGEST_SCORE, secret_score_equations
+from unpooled.protocols.secure_class_metrics import UNSEEN_LOSS, ClassMetrics
+from unpooled.protocols.secure_error_metrics import Squares, error_findings, error_inputs
+from unpooled.protocols.secure_validation import warn_of_hidden
+from unpooled.protocols.split_scores import joint_scores, leads_of, marked, partial_scores
+from unpooled.stats import numbers
+from unpooled.stats.links import IDENTITY, LOGIT, LinkFunction
+from unpooled.stats.tallies import Scored, class_losses, loss_names
+
+
+class SplitClassMetrics(ClassMetrics, frozen=True, kw_only=True):
+    def compute(self, engine: Engine, inputs: Inputs) -> Findings:
+        engine.opened.enter(ROW_COUNTS)
+        scores, dominated = joint_scores(inputs), None
+        (is_class,) = (party["classes"] for party in inputs if "classes" in party)
+        (rows, classes), by_score = is_class.shape, [is_class]
+        table = {"tallies": _tallies(scores, is_class)}
+        if self.losses:
+            log_odds = clip(scores, -LARGEST_SCORE, LARGEST_SCORE).rounded()
+            probabilities, minus_logs = _probabilities(log_odds.T)
+            losses = class_losses(probabilities, minus_logs, is_class.T).T.rounded()
+            table["losses"] = losses.sum(axis=0)
+            dominated = _is_dominated(losses, UNSEEN_LOSS) if self.min_count > 1 else None
+            if classes == 2:
+                table |= secret_score_equations(log_odds, is_class)
+                by_score.append((probabilities[1] * is_class.sum(axis=1))[:, np.newaxis])
+        if classes > 2:
+            return self.findings([table], [rows], [], dominated)
+        table |= {"scores": scores.scaled(scores.bits), "by score": concatenate(by_score, axis=1)}
+        return self.findings([table], [rows], [1] * rows, dominated)
+
+
+class SplitErrorMetrics(Program, frozen=True, kw_only=True):
+    min_count: int
+
+    def compute(self, engine: Engine, inputs: Inputs) -> Findings:
+        engine.opened.enter(ROW_COUNTS)
+        unit, parts = common_unit(inputs), stack([party["errors"] for party in inputs])
+        errors = (parts * unit.factors[:, 1:]).sum(axis=0)[:, np.newaxis].rounded()
+        (holder,) = (party for party in inputs if "figures" in party)
+        label, rows, dominated = holder["figures"][np.newaxis, :, :1], len(errors), None
+        squares = errors * errors
+        sums = concatenate([label[0, 1] ** 2 * rows, squares.sum(axis=0)])[np.newaxis]
+        if self.min_count > 1:
+            of_label = dominated_columns(label, [rows], 0.0)
+            dominated = concatenate([of_label, _is_dominated(squares, 0.0)])
+        varied = holder["varied"][np.newaxis]
+        found = Squares([rows], sums, unit.exponents, varied, dominated)
+        return error_findings(found, (), self.min_count)
+
+
+async def validate_split_columns(
+    party: Party[Any], part: Floats, truth: Floats | None, classes: int, link: LinkFunction
+) -> Validation:
+    """Return the metrics from this party's `part` of the scores. One party has the `truth`."""
+    program: Program
+    fewest, about = party.study.min_count, "secret shares of its part of each held-out row's score"
+    if classes:
+        losses = loss_names(classes, link) if link is LOGIT else ()
+        program, inputs = SplitClassMetrics(min_count=fewest, losses=losses), partial_scores(part)
+        if truth is not None:
+            inputs["classes"] = Input(1.0 * (truth[:, np.newaxis] == np.arange(classes)), 0)
+    else:
+        program, inputs = SplitErrorMetrics(min_count=fewest), _error_parts(part[:, 0], truth)
+    about += "" if truth is None else ", and of the labels"
+    validation = await securely(party, program, inputs, Validation, about)
+    warn_of_hidden(party, validation.metrics)
+    return validation
+
+
+def _error_parts(part: Floats, truth: Floats | None) -> dict[str, Input]:
+    """Return a party's part of each error, and at the label's holder the label's figures."""
+    labels = np.zeros(len(part)) if truth is None else truth
+    inputs, unit = error_inputs(Scored(part[np.newaxis], labels), IDENTITY)
+    if truth is None:
+        del inputs["figures"], inputs["varied"]
+    return inputs | {"errors": Input((labels - part) / unit)}
+
+
+def _tallies(scores: Secret, is_class: Secret) -> Secret:
+    """Count the wrong and the right predictions, in the order of `class_tallies`."""
+    rows, classes = is_class.shape
+    predicted = marked(scores > 0 if classes == 2 else leads_of(scores).classes, classes)
+    sizes, right = is_class.sum(axis=0), (is_class * predicted).sum(axis=0)
+    unknown = rows - sizes.sum()[np.newaxis]
+    return concatenate([unknown, 0 * unknown, stack([sizes - right, right], axis=1).reshape(-1)])
+
+
+def _probabilities(log_odds: Secret) -> tuple[Secret, Secret]:
+    """Return the classes' probabilities along the first axis, and minus their logarithms."""
+    if len(log_odds) > 1:
+        return numbers.softmax(log_odds)
+    probability, softplus = numbers.logistic(log_odds)
+    minus_logs = concatenate([softplus, softplus - log_odds])
+    return concatenate([1 - probability, probability]), minus_logs
+
+
+def _is_dominated(terms: Secret, least: float) -> Secret:
+    """Return 1 for each column in whose sum one row dominates, unless that is under `least`."""
+    total = terms.sum(axis=0)
+    return ((terms > total * DOMINANT_SHARE).sum(axis=0) > 0) & (total > least)
