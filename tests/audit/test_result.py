@@ -4,9 +4,10 @@ import pandas as pd
 import pytest
 
 from audit_cases import census, sites_with_a_rare_level
-from support import clinic, command, divided, error_of, result_of, saved
+from support import clinic, command, divided, result_of, saved
 
 MPC = ["--privacy", "mpc"]
+UNCHECKED = ["--min-count", 1]
 LOGISTIC = ["--label", "y", "--model", "logistic"]
 LEAST_SQUARES = ["--label", "pulse", "--model", "elastic-net", "--alpha", 0]
 
@@ -21,22 +22,24 @@ def test_a_table_that_the_guard_gives_away_is_kept_by_mpc(tmp_path):
     assert audit(tmp_path, frames, *LOGISTIC, "--privacy", "guarded")["rows_recovered"] > 10
     found = audit(tmp_path, frames, *LOGISTIC, *MPC, "--intervals", "--holdout", 0.2)
     assert (found["rows_recovered"], found["cells_recovered"], found["false_guesses"]) == (0, 0, 0)
-    assert "the standard errors and the held-out metrics, for which" in found["reason"]
+    assert "the held-out metrics, for which" in found["reason"]
 
 
 @pytest.mark.parametrize(
-    "study", [[*LOGISTIC, *MPC], [*LEAST_SQUARES, *MPC], [*LOGISTIC, "--privacy", "basic"]]
+    "study",
+    [[*LOGISTIC, *UNCHECKED], [*LEAST_SQUARES, *UNCHECKED], [*LOGISTIC, "--privacy", "basic"]],
 )
 def test_the_model_tells_the_label_of_someone_alone_in_a_level(tmp_path, study):
     found = audit(tmp_path, sites_with_a_rare_level([1], rows=150), *study)
     tally = found["lone_labels"]
     assert (tally["recovered"], tally["tried"], tally["false_guesses"]) == (1, 1, 0)
-    assert "What was read from the result, mpc does not stop" in found["reason"]
+    advice = "Only mpc runs the disclosure check" if "basic" in study else "Leave --min-count at 5"
+    assert advice in found["reason"]
 
 
 def test_merging_the_level_ends_that(tmp_path):
     frames = [f.replace("attic", "east") for f in sites_with_a_rare_level([1], rows=150)]
-    found = audit(tmp_path, frames, *LOGISTIC, *MPC)
+    found = audit(tmp_path, frames, *LOGISTIC, *UNCHECKED)
     assert found["labels_recovered"] == 0
     assert "read from the result" not in found["reason"]
 
@@ -44,19 +47,19 @@ def test_merging_the_level_ends_that(tmp_path):
 @pytest.mark.parametrize("study", [LOGISTIC, [*LEAST_SQUARES, "--drop", "y"]])
 def test_the_model_gives_away_a_site_of_one_row(tmp_path, study):
     frame = clinic(101)
-    (row,) = audit(tmp_path, [frame[:100], frame[100:]], *study, *MPC)["recovered"]
+    (row,) = audit(tmp_path, [frame[:100], frame[100:]], *study, *UNCHECKED)["recovered"]
     true = frame.iloc[100]
     assert row["values"] == pytest.approx({name: true[name] for name in row["values"]})
     assert row["label"] == pytest.approx(true[study[1]], abs=1e-3)
 
 
-@pytest.mark.parametrize(("step", "cells"), [(10, 1), (0.001, 0)])
-def test_rounded_means_give_a_lone_cell_only_if_it_is_coarse(tmp_path, step, cells):
+@pytest.mark.parametrize(("own", "cells"), [(0, 1), (6, 0)])
+def test_rounded_means_give_a_cell_only_if_it_is_the_only_one(tmp_path, own, cells):
     ours, theirs = divided(clinic(200), 2)
-    doses = pd.Series([10.123, 31.456, 19.789, 42.321, 58.654, 27.987, 73.219]) // step * step
-    ours = ours.assign(dose=doses[:6].round(3))
-    theirs = theirs.assign(dose=pd.Series({100: round(doses[6], 3)}))
-    tally = audit(tmp_path, [ours, theirs], *LOGISTIC, *MPC)["rounded_moments"]
+    doses = pd.Series([10.123, 31.456, 19.789, 42.321, 58.654, 27.987, 73.25])
+    ours = ours.assign(dose=doses[:own])
+    theirs = theirs.assign(dose=pd.Series({100: doses[6]}))
+    tally = audit(tmp_path, [ours, theirs], *LOGISTIC, *UNCHECKED)["rounded_moments"]
     assert (tally["tried"], tally["recovered"], tally["false_guesses"]) == (1, cells, 0)
 
 
@@ -65,10 +68,3 @@ def test_a_coalition_of_two_roles_is_said_to_have_every_row(tmp_path):
     text = command("audit", *files, *LOGISTIC, *MPC, "--report", report).stdout
     assert "all but a all all" in " ".join(text.split())
     assert "any two of a, b, c could rebuild every row" in report.read_text("utf-8")
-
-
-def test_split_columns_are_refused(tmp_path):
-    frame = clinic().rename_axis("id").reset_index()
-    files = saved(tmp_path, frame[["id", "age", "y"]], frame[["id", "bmi"]])
-    message = error_of("audit", *files, *LOGISTIC, "--vertical", "--id", "id")
-    assert "does not serve --vertical" in message

@@ -1,4 +1,4 @@
-"""The audit: attack a study from every side, check the attacks against a control, and advise.
+"""The findings of one analysis, and the trial that attacks its training beside a control.
 
 The study runs once as given, and rows are counted. It runs again with a fifth of each party's rows
 kept out. Those rows were held by nobody, so a guess that matches one shows how much luck can do,
@@ -7,32 +7,26 @@ and they are the non-members of the membership test.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
 
 from unpooled.audit.attempt import NOTHING, Guess
-from unpooled.audit.linear_trial import LinearTrial
-from unpooled.audit.marking import Recovered, guessed_blind
-from unpooled.audit.recommendation import recommend
-from unpooled.audit.tree_trial import TreeTrial
+from unpooled.audit.marking import Place, Recovered, guessed_blind
+from unpooled.audit.results.comparison import Results
+from unpooled.audit.results.tally import Person
 from unpooled.audit.trial import Recovery, Trial
 from unpooled.errors import InputError, PrivacyError
 from unpooled.listener import Listener
-from unpooled.models.linear.family import LinearFamily
-from unpooled.models.linear.openings import DISPERSION
 from unpooled.models.registry import family_of
-from unpooled.models.trees.family import TreeFamily
 from unpooled.runs.log import Sent
 from unpooled.runs.result import Result
 from unpooled.schema.types import Schema
 from unpooled.study.base import Study
-from unpooled.tables.table import Matrix, Table
-from unpooled.text import counted, listed
+from unpooled.text import counted
 
 _CONTROL_SHARE = 0.2
-_TELLING_AUC = 0.75
 
 
 class AttackerResult(msgspec.Struct, kw_only=True):
@@ -40,15 +34,19 @@ class AttackerResult(msgspec.Struct, kw_only=True):
 
     name: str
     members: Sequence[str]
-    rows_recovered: int
-    labels_recovered: int
-    first_leak_round: int | None
-    false_guesses: int
+    rows: set[Person] = set()
+    labels: set[Person] = set()
+    first_leak_round: int | None = None
+    false_guesses: int = 0
     control_recovered: int | None = None
     membership_auc: float | None = None
     rows_held: int
-    rows_lost: int  # of its own rows, to any attacker
+    rows_lost: int = 0  # of its own rows, to any attacker
     holds_two_roles: bool  # of the secure engine: then it could have every row, not only these
+
+    @property
+    def rows_recovered(self) -> int:
+        return len(self.rows)
 
 
 class RecoveryResult(msgspec.Struct, kw_only=True):
@@ -68,7 +66,7 @@ class RecoveryResult(msgspec.Struct, kw_only=True):
 class RecoveredRow(msgspec.Struct):
     party: str
     where: str
-    round: int
+    round: int | None  # None: from the result
     values: dict[str, float | str]
     label: float | str | None
     recoveries: list[str]
@@ -77,18 +75,19 @@ class RecoveredRow(msgspec.Struct):
 @dataclass
 class Findings:
     study: Study
-    outcome: Result | None  # None: the guard refused before there was a model
+    outcome: Result | None  # None: the guard or the disclosure check refused the analysis
     parties: list[AttackerResult]
     coalitions: list[AttackerResult]
     recoveries: list[RecoveryResult]
     rows: list[RecoveredRow]
-    labels_recovered: int
-    cells_recovered: int
+    labels: set[Person]
+    cells: set[tuple[Person, str]]  # with the column
     logs: Mapping[str, Sequence[Sent]]
     roles: tuple[str, ...]  # of the secure engine
     precision: str  # to which the rows were recovered
     control_rows: int = 0
     guessed_blind: int = 0
+    results: Results = field(default_factory=Results)
     recommended: str = ""
     reason: str = ""
 
@@ -96,6 +95,14 @@ class Findings:
     def shared(self) -> str:
         """What two roles of the secure engine could rebuild."""
         return "every row" if family_of(self.study).shares_rows else "each party's histograms"
+
+    @property
+    def losses(self) -> list[str]:
+        """How many rows, labels, cells and other things were recovered, in words."""
+        counts = {"row": len(self.rows), "label": len(self.labels), "cell": len(self.cells)}
+        counts |= {unit: self.results.total(unit) for unit in ("count", "value")}
+        units = {"cell": "single cell", "count": "small count", "value": "rare value"}
+        return [counted(count, units.get(unit, unit)) for unit, count in counts.items() if count]
 
     @property
     def attackers(self) -> list[AttackerResult]:
@@ -112,29 +119,17 @@ class Findings:
         return max(areas, default=None)
 
 
-def audit(tables: Mapping[str, Table | Matrix], study: Study, listener: Listener) -> Findings:
-    if len(tables) < 2:
-        raise InputError("An audit needs two parties or more. Give a file for each, or --split-by.")
-    if not isinstance(family := family_of(study), LinearFamily | TreeFamily):
-        raise InputError(
-            f"The audit has no recovery for --model {study.model}. See docs/privacy.md instead."
-        )
-    if study.leave_party_out:
-        raise InputError(
-            "The audit has no recovery for the models of --leave-party-out. Leave it out."
-        )
-    trial = (LinearTrial if isinstance(family, LinearFamily) else TreeTrial)(
-        tables, study, listener
-    )
+def with_control(trial: Trial, listener: Listener) -> Findings:
     findings = count_recovered(trial)
     findings.guessed_blind = guessed_blind(trial.truths, trial.teams.values())
     _run_control(trial, findings, listener)
-    findings.recommended, advice = recommend(trial, _result_leaks(findings, trial))
-    findings.reason = f"{_conclusion(findings)} {advice}"
     return findings
 
 
 def count_recovered(trial: Trial) -> Findings:
+    def person(place: Place) -> Person:
+        return place[0], trial.truths[place[0]].table.where(place[1])
+
     attacks = trial.attacks()
     by_attacker = {name: Recovered.joined(own.values()) for name, own in attacks.items()}
     by_recovery = {
@@ -145,13 +140,12 @@ def count_recovered(trial: Trial) -> Findings:
         AttackerResult(
             name=name,
             members=trial.teams[name],
-            rows_recovered=len(got.rows),
-            labels_recovered=len(got.labels | got.read_right),
             first_leak_round=min((guess.round for guess in got.rows.values()), default=None),
             false_guesses=len(got.wrong),
             rows_held=sum(trial.truths[member].table.n_rows for member in trial.teams[name]),
-            rows_lost=sum(holder in trial.teams[name] for holder, _ in lost.rows),
-            holds_two_roles=trial.holds_two_roles(trial.teams[name]),
+            holds_two_roles=len(set(trial.teams[name]) & set(trial.roles)) > 1,
+            rows=set(map(person, got.rows)),
+            labels=set(map(person, got.labels | got.read_right)),
         )
         for name, got in by_attacker.items()
     ]
@@ -166,7 +160,9 @@ def count_recovered(trial: Trial) -> Findings:
         )
         for (name, row), guess in sorted(lost.rows.items(), key=lambda item: item[0])
     ]
-    count = len(trial.names)
+    for result in results:
+        result.rows_lost = sum(holder in result.members for holder, _ in lost.rows)
+    count, names = len(trial.names), trial.schema.encoded_names() if lost.cells else []
     return Findings(
         trial.simulation.study,
         trial.outcome,
@@ -174,8 +170,8 @@ def count_recovered(trial: Trial) -> Findings:
         results[count:],
         [_tally(recovery, got) for recovery, got in by_recovery.items()],
         rows,
-        len(lost.labels | lost.read_right),
-        len(lost.cells),
+        set(map(person, lost.labels | lost.read_right)),
+        {(person(place), names[column]) for place, column in lost.cells},
         trial.simulation.logs,
         trial.roles,
         trial.precision,
@@ -224,55 +220,6 @@ def _run_control(trial: Trial, findings: Findings, listener: Listener) -> None:
     for tally in findings.recoveries:
         tally.control = tally.control if tally.unit == "label" else lucky[tally.name]
     findings.control_rows = sum(own.n_rows for own in left_out.values())
-
-
-def _result_leaks(findings: Findings, trial: Trial) -> bool:
-    names = {recovery.name for recovery in trial.recoveries if recovery.from_result}
-    return any(t.recovered > t.false_guesses for t in findings.recoveries if t.name in names)
-
-
-def _conclusion(findings: Findings) -> str:
-    """What was found, and how little a zero says."""
-    level, rows, cells = findings.study.privacy, len(findings.rows), findings.cells_recovered
-    lost = [counted(count, unit) for count, unit in [(rows, "row"), (cells, "cell")] if count]
-    if lost:
-        said = f"At {level}, the audit recovered {listed(lost, quote=False)}."
-    elif level.adds_noise:
-        said = "At dp, the audit recovered no row."
-    else:
-        said = (
-            f"At {level}, the audit recovered no row of these tables. That does not make {level} "
-            "safe: other tables, or a better attack, can give rows away."
-        )
-    for tally in findings.recoveries:
-        if tally.unit == "label" and tally.recovered:
-            said += (
-                f" Of people who alone hold a level outside an attacker's site, the final model "
-                f"gave the label of {tally.recovered:,} in {tally.tried:,}, and a wrong one for "
-                f"{tally.false_guesses:,}; a blind guess is right for {tally.control:,}."
-            )
-    if len(findings.roles) > 2:
-        said += (
-            f" Any two of {listed(findings.roles, quote=False)}, who compute, could together "
-            f"rebuild {findings.shared}. The counts are of what was opened, and leave that out."
-        )
-    if level.uses_engine:
-        study = findings.study
-        opened = {
-            "the objective": bool(findings.outcome and findings.outcome.model.training.objective),
-            "the thresholds": not family_of(study).shares_rows,
-            "the standard errors": study.intervals,
-            "the dispersion": DISPERSION in family_of(study).openings(study),
-            "the held-out metrics": study.holdout,
-            "the scores of --cv": study.cv,
-        }
-        unused = listed([name for name, given in opened.items() if given], quote=False)
-        said += f" The run also opened {unused}, for which the audit knows no recovery."
-    if findings.outcome is None:
-        said += " The guard refused this study before there was a model."
-    if (auc := findings.membership_auc or 0) >= _TELLING_AUC:
-        said += f" A known person's presence can show: the membership test's AUC is {auc:.2f}."
-    return said
 
 
 def _label(guess: Guess, schema: Schema) -> float | str | None:

@@ -1,8 +1,14 @@
-"""The level to recommend. No count can show `basic` or `guarded` to be safe, so it is neither."""
+"""What an audit concludes, and the level that it recommends.
 
+No count can show `basic` or `guarded` to be safe, so it is neither.
+"""
+
+from unpooled.audit.findings import Findings
 from unpooled.audit.trial import Trial
 from unpooled.errors import InputError
+from unpooled.models.linear.openings import DISPERSION
 from unpooled.models.linear.other_levels import has_dates
+from unpooled.models.registry import family_of
 from unpooled.study.privacy import Privacy
 from unpooled.text import listed
 
@@ -13,27 +19,81 @@ _RESULT = (
     "every party's file, and leave out a site or a column that rests on a few rows. Only dp "
     "bounds what a result can tell."
 )
+_TELLING_AUC = 0.75
 
 
-def recommend(trial: Trial, result_leaks: bool) -> tuple[str, str]:
-    """A level and the reason for it, with what the study must change in order to run there."""
-    study = trial.simulation.study
+def recommend(findings: Findings, trial: Trial | None) -> tuple[str, str]:
+    """Return a level and the reason for it, with what the study must change to run there."""
+    study, family = findings.study, family_of(findings.study)
     if study.privacy.adds_noise:
-        return "dp", _DP
-    refusal = _refusal(trial)
-    level = (
-        Privacy.DP
-        if refusal and Privacy.DP in trial.family.levels and not has_dates(trial.schema)
-        else Privacy.MPC
-    )
-    changes = trial.family.changes_for(level, study)
+        return "dp", f"{_conclusion(findings)} {_DP}"
+    refusal = _refusal(trial) if trial else ""
+    has_dp = trial and Privacy.DP in family.levels and not has_dates(trial.schema)
+    level = Privacy.DP if refusal and has_dp else Privacy.MPC
+    changes, advice = family.changes_for(level, study), findings.results.advice(study)
+    from_result = {own.name for own in trial.recoveries if own.from_result} if trial else set()
+    leaks = any(t.recovered > t.false_guesses for t in findings.recoveries if t.name in from_result)
     said = [
-        _DP if level.adds_noise else _MPC,
+        _conclusion(findings),
+        _DP if level.adds_noise else _MPC * (not study.privacy.uses_engine),
         f"To run there, {listed(changes, quote=False)}." if changes else "",
         refusal and f"mpc would refuse this study: {refusal}",
-        _RESULT if result_leaks and level.uses_engine else "",
+        advice if level.uses_engine else "",
+        _RESULT if leaks and level.uses_engine and not advice else "",
     ]
     return str(level), " ".join(filter(None, said))
+
+
+def _conclusion(findings: Findings) -> str:
+    """Say what was found, and how little a zero says."""
+    level, results = findings.study.privacy, findings.results
+    if results.refusal:
+        return (
+            "The disclosure check refuses this analysis, so it gives no figure away. All parties "
+            "do learn that it was refused, and why."
+        )
+    if lost := findings.losses:
+        said = f"At {level}, the audit recovered {listed(lost, quote=False)}."
+    elif level.adds_noise:
+        said = "At dp, the audit recovered no row."
+    else:
+        said = (
+            f"At {level}, the audit recovered no row of these tables. That does not make {level} "
+            "safe: other tables, or a better attack, can give rows away."
+        )
+    for tally in findings.recoveries:
+        if tally.unit == "label" and tally.recovered:
+            said += (
+                f" Of people who alone hold a level outside an attacker's site, the final model "
+                f"gave the label of {tally.recovered:,} in {tally.tried:,}, and a wrong one for "
+                f"{tally.false_guesses:,}; a blind guess is right for {tally.control:,}."
+            )
+    if len(findings.roles) > 2:
+        said += (
+            f" Any two of {listed(findings.roles, quote=False)}, who compute, could together "
+            f"rebuild {findings.shared}. The counts are of what was opened, and leave that out."
+        )
+    if level.uses_engine and (unused := _unused(findings)):
+        said += f" The run also opened {listed(unused, quote=False)}, for which the audit knows "
+        said += "no recovery."
+    if findings.outcome is None:
+        said += " The guard refused this study before there was a model."
+    if (auc := findings.membership_auc or 0) >= _TELLING_AUC:
+        said += f" A known person's presence can show: the membership test's AUC is {auc:.2f}."
+    return said
+
+
+def _unused(findings: Findings) -> list[str]:
+    study, family = findings.study, family_of(findings.study)
+    opened = {
+        "the quartiles": study.estimator_type == "description",
+        "the thresholds": study.supervised and not family.shares_rows,
+        "the dispersion": DISPERSION in family.openings(study),
+        "the held-out metrics": study.holdout,
+        "the scores of --cv": study.cv,
+        "each party's metrics": study.leave_party_out,
+    }
+    return [name for name, given in opened.items() if given]
 
 
 def _refusal(trial: Trial) -> str:

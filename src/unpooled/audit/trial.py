@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from unpooled.arrays import Flags
 from unpooled.audit.attempt import Allowance, Attempt, Guess
 from unpooled.audit.marking import Recovered, Truth
-from unpooled.errors import InputError
+from unpooled.audit.results.tally import teams_of
 from unpooled.listener import Listener
 from unpooled.models.registry import family_of
 from unpooled.runs.result import Result
@@ -39,11 +39,6 @@ class Trial(ABC):
     outcome: Result | None
 
     def __init__(self, tables: Mapping[str, Table | Matrix], study: Study, listener: Listener):
-        if study.vertical:
-            raise InputError(
-                "The audit does not serve --vertical: its recoveries take each party to hold "
-                "whole rows. docs/secure.md lists what split columns open."
-            )
         self.simulation = Simulation(tables, study, listener, keeps=True)
         self.family, self.names = family_of(study), list(tables)
         self.play(listener)
@@ -52,12 +47,7 @@ class Trial(ABC):
         for name, own in self.simulation.party_tables.items():
             out = held_out(own.n_rows, share, study.seed) if share else None
             self.truths[name] = self.truth_of(own, out)
-        self.teams = {name: [name] for name in self.names}
-        if len(self.names) > 2:
-            self.teams |= {
-                f"all but {name}": [other for other in self.names if other != name]
-                for name in self.names
-            }
+        self.teams = teams_of(self.names)
 
     @abstractmethod
     def play(self, listener: Listener) -> None:
@@ -98,10 +88,6 @@ class Trial(ABC):
                 left[recovery.name] -= granted - allowance.left
                 attacks[name][recovery.name] = Recovered.of(attempt, outsiders)
         return attacks
-
-    def holds_two_roles(self, members: Sequence[str]) -> bool:
-        """Then they could add up their shares, and have every row."""
-        return len(set(members) & set(self.roles)) > 1
 
     @property
     def roles(self) -> tuple[str, ...]:

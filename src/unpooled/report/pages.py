@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 from unpooled.evidence import Bins, Local
 from unpooled.models.model import Model
-from unpooled.report import audit_tables, html, plots, tables
+from unpooled.report import html, plots, tables
 from unpooled.report.html import Markup, element, section
 from unpooled.report.methods import methods_paragraph
+from unpooled.report.study_audit import TITLE, audit_part
 from unpooled.runs.log import Sent
 from unpooled.runs.result import Failed, Result, StudyResult
 from unpooled.study.privacy import Privacy
@@ -62,17 +63,10 @@ def comparison_page(comparison: "Comparison") -> str:
 
 
 def audit_page(findings: "Findings") -> str:
-    attackers = audit_tables.attackers(findings)
     about: Iterator[Markup | None] = iter([_sent(findings.logs, findings.study.privacy)])
     if findings.outcome:
         about = _about_run({findings.parties[0].name: findings.outcome}, findings.logs)
-    return html.page(
-        "What does this study give away?",
-        html.definitions(audit_tables.audit_summary(findings)),
-        element("p", element("strong", audit_tables.recommendation(findings))),
-        section(attackers.title, html.table(attackers)),
-        *about,
-    )
+    return html.page(TITLE, audit_part(findings, "h2"), *about)
 
 
 def _summary(model: Model) -> Markup:

@@ -62,6 +62,10 @@ class MemoryLink(Link):
         return self.inbox[slot] if self._keeps else self.inbox.pop(slot)
 
 
+def play_role(channel: Channel, step: SecureStep, progress: Callable[[int], None]) -> bytes:
+    return run_job(channel, step.job, progress)
+
+
 class Network:
     def __init__(
         self, names: Sequence[str], keeps: bool = False, listener: Listener | None = None
@@ -73,6 +77,7 @@ class Network:
         self._ready: deque[str] = deque()
         self._listener = listener or Listener()
         self.turns = 0  # the secure engine's messages in turn
+        self.play_role = play_role  # the audit puts in one that notes what a helper is shown
 
     def deliver(self, recipient: str, slot: Slot, content: bytes) -> None:
         inbox = self.links[recipient].inbox
@@ -116,7 +121,7 @@ class Network:
     def _compute(self, steps: Mapping[str, SecureStep]) -> dict[str, bytes]:
         def play(step: SecureStep, channel: Channel) -> bytes:
             listener = Listener() if step.until else self._listener
-            return run_job(channel, step.job, lambda n: listener.progress(Progress(n)))
+            return self.play_role(channel, step, lambda n: listener.progress(Progress(n)))
 
         traffic = Traffic(turns=self.turns)
         answers = run_locally({name: partial(play, step) for name, step in steps.items()}, traffic)
@@ -197,13 +202,17 @@ class StudySimulation(Simulation):
     """All analyses of a study file."""
 
     def __init__(
-        self, tables: Mapping[str, Table | Matrix], study_file: StudyFile, listener: Listener
+        self,
+        tables: Mapping[str, Table | Matrix],
+        study_file: StudyFile,
+        listener: Listener,
+        keeps: bool = False,
     ) -> None:
         self.study_file = study_file.with_roles(study_file.overall.with_engine(roles=3))
         if len(tables) == 1:
             analyses = {name: _alone(own) for name, own in study_file.analyses.items()}
             self.study_file = replace(study_file, analyses=analyses)
-        super().__init__(tables, self.study_file.overall, listener)
+        super().__init__(tables, self.study_file.overall, listener, keeps)
 
     def run_all(
         self, executor: Executor = LOCAL, looks_locally: bool = True

@@ -1,0 +1,115 @@
+"""The others' labels, for an attacker who knows their features.
+
+A label that the equations fix is claimed with certainty. That covers a person who is alone in a
+cell, a knot for each row, a term with a spike at one person, and two models whose rows differ by
+one. Apart from that, every label gets a best guess, whose control is the model's own prediction.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from unpooled.arrays import Floats
+from unpooled.audit.attempt import OUT_OF_WORK, Allowance
+from unpooled.audit.results.claims import Cell, Claim, Found, NotTried, cell_of, one_row
+from unpooled.audit.results.equations import Equations
+from unpooled.audit.results.leaf_equations import leaf_equations
+from unpooled.audit.results.run import Seen
+from unpooled.audit.results.score_equations import OpenedFit, unreadable
+from unpooled.models.linear.predictor import LinearPredictor
+from unpooled.models.trees.predictor import TreePredictor
+
+SURE = 2.5  # standard errors that must fit into the margin of a claim
+
+
+def linear_fits(seen: Seen) -> Iterator[Seen | NotTried]:
+    """Yield each linear model of this analysis that gives equations, or why it gives none."""
+    if not isinstance(seen.model.predictor, LinearPredictor) or seen.model.study.vertical:
+        return
+    for fit in (seen, *seen.refits):
+        if reason := unreadable(fit):
+            yield NotTried(reason)
+        elif fit.outsiders:
+            yield fit
+
+
+def work_of(fit: Seen) -> float:
+    return Equations.work(fit.model.schema.width + 1, fit.model.training.rows)
+
+
+def from_singled_out(seen: Seen, allowance: Allowance) -> Found:
+    for fit in linear_fits(seen):
+        if isinstance(fit, NotTried):
+            yield fit
+        elif not allowance.spend(work_of(fit)):
+            yield NotTried(OUT_OF_WORK)
+        else:
+            for row, label in _fixed(fit, OpenedFit(fit).equations()).items():
+                yield Claim(fit.name, one_row(fit.name, row), [cell_of(fit, fit.label, label)])
+
+
+def from_model_differences(every: Sequence[Seen], allowance: Allowance) -> Found:
+    """Solve together all models of one outcome, and claim what none of them fixes alone."""
+
+    def outcome(fit: Seen) -> str:
+        label = fit.model.schema.label
+        return repr((label.name, label.event, label.expression, label.bounds))
+
+    fits = [fit for seen in every for fit in linear_fits(seen) if isinstance(fit, Seen)]
+    for _, group in groupby(sorted(fits, key=outcome), outcome):
+        if len(alike := list(group)) < 2:
+            continue
+        if not allowance.spend((1 + len(alike)) * sum(map(work_of, alike))):
+            yield NotTried(OUT_OF_WORK)
+            continue
+        people = np.unique(np.concatenate([fit.granted.people for fit in alike]))
+        places = [np.searchsorted(people, fit.granted.people) for fit in alike]
+        parts = [OpenedFit(fit).equations() for fit in alike]
+        fixed = _fixed(alike[0], Equations.joined(parts, places))
+        for fit, part, own in zip(alike, parts, places, strict=True):
+            for row in _fixed(fit, part):
+                fixed.pop(own[row], None)
+        for fit, own in zip(alike, places, strict=True):
+            for row in np.flatnonzero(np.isin(own, list(fixed))).tolist():
+                cell = cell_of(fit, fit.label, fixed.pop(own[row]))
+                yield Claim(fit.name, one_row(fit.name, row), [cell])
+
+
+def from_known_features(seen: Seen, allowance: Allowance) -> Found:
+    model, scale = seen.model, seen.scale(seen.label) if seen.model.study.supervised else None
+    if scale is None or model.study.vertical:
+        return
+    is_binary = model.study.classifies or (scale.step, scale.low, scale.high) == (1, 0, 1)
+    if isinstance(predictor := model.predictor, TreePredictor):
+        count, outputs = sum(map(len, predictor.trees)) // 2 + 1, len(predictor.start) or 1
+    elif isinstance(fit := next(linear_fits(seen), None), NotTried):
+        yield fit
+        return
+    else:
+        count, outputs = model.schema.width + 1, 1
+    if not seen.outsiders:
+        return
+    if not allowance.spend(outputs * Equations.work(count, seen.outsiders, is_binary)):
+        yield NotTried(OUT_OF_WORK)
+        return
+    is_tree = isinstance(predictor, TreePredictor)
+    parts = leaf_equations(seen) if is_tree else [OpenedFit(seen).equations()]
+    guesses = np.array([part.chances() if is_binary else part.labels()[0] for part in parts])
+    predictions = np.array([part.expected for part in parts])
+    for row, pair in enumerate(zip(*map(_decided, (guesses, predictions)), strict=True)):
+        guess, plain = (float(one > 0.5) if is_binary and len(parts) == 1 else one for one in pair)
+        cell = Cell(seen.label, scale.nearest(guess), scale.nearest(plain), scale.margin)
+        yield Claim(seen.name, one_row(seen.name, row), [cell])
+
+
+def _decided(by_output: Floats) -> Floats:
+    return np.asarray(by_output.argmax(axis=0) if len(by_output) > 1 else by_output[0], np.float64)
+
+
+def _fixed(fit: Seen, equations: Equations) -> dict[int, float]:
+    """Return, by row, the labels that the equations leave no doubt about."""
+    (labels, errors), scale = equations.labels(), fit.scale(fit.label)
+    # A column that hardly varies can be guessed without any equation.
+    sure = (SURE * errors <= scale.margin) & (SURE * errors <= equations.spread)
+    return {row: labels[row].clip(scale.low, scale.high) for row in np.flatnonzero(sure).tolist()}
