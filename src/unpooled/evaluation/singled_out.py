@@ -128,7 +128,8 @@ def _in_columns(party_table: PartyTable, study: Study) -> Iterator[_Found]:
             if (rare := _in_small_groups(fewest, levels.codes)).any():
                 names = [[*levels.spellings, "(missing)"][k] for k in np.unique(levels.codes[rare])]
                 cause = f"{name} is {listed(names, most=3)}{', each' * (len(names) > 1)} in {few}"
-                yield _Found(rare, cause, "Merge two levels")
+                fill = ", or fill the cells in" * bool(levels.codes[rare].min() < 0)
+                yield _Found(rare, cause, f"Merge two levels{fill}")
         elif kind != "empty":
             values = numbers_in(column, "this analysis")
             yield from _in_numbers(values, name, fewest, refuses=False)
@@ -166,7 +167,7 @@ def _in_classes(codes: Floats, label: Column, study: Study) -> Iterator[_Found]:
         cause = (
             f"the outcome {quoted(label.name)} has this value in under {study.min_count} rows here"
         )
-        cure = "Merge two of its values, or widen any filter"
+        cure = "Add rows, widen any filter, or merge two values if it has more"
         if hides_classes(study) and not study.positive:
             cure += "; if no party holds it that often, declare it with --levels"
         yield _Found(rare, cause, cure)
