@@ -2,7 +2,7 @@
 
 A label that the equations fix is claimed with certainty. That covers a person who is alone in a
 cell, a knot for each row, a term with a spike at one person, and two models whose rows differ by
-one. Apart from that, every label gets a best guess, whose control is the model's own prediction.
+one. Apart from that, every label gets a best guess, whose control is a plain prediction.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,8 @@ from unpooled.audit.results.score_equations import OpenedFit, unreadable
 from unpooled.models.linear.predictor import LinearPredictor
 from unpooled.models.trees.predictor import TreePredictor
 
-SURE = 2.5  # standard errors that must fit into the margin of a claim
+_MOST_ROWS_EACH = 50  # an equation has some 20 bits, so it cannot tell more labels than this
+_SURE = 2.5  # standard errors that must fit into the margin of a claim
 
 
 def linear_fits(seen: Seen) -> Iterator[Seen | NotTried]:
@@ -77,39 +78,43 @@ def from_model_differences(every: Sequence[Seen], allowance: Allowance) -> Found
 
 
 def from_known_features(seen: Seen, allowance: Allowance) -> Found:
-    model, scale = seen.model, seen.scale(seen.label) if seen.model.study.supervised else None
-    if scale is None or model.study.vertical:
+    model = seen.model
+    if not (model.study.supervised and seen.outsiders) or model.study.vertical:
         return
+    scale, predictor = seen.scale(seen.label), model.predictor
     is_binary = model.study.classifies or (scale.step, scale.low, scale.high) == (1, 0, 1)
-    if isinstance(predictor := model.predictor, TreePredictor):
+    if isinstance(predictor, TreePredictor):
         count, outputs = sum(map(len, predictor.trees)) // 2 + 1, len(predictor.start) or 1
-    elif isinstance(fit := next(linear_fits(seen), None), NotTried):
-        yield fit
+    elif not is_binary or unreadable(seen):
         return
     else:
         count, outputs = model.schema.width + 1, 1
-    if not seen.outsiders:
+    if count * _MOST_ROWS_EACH < seen.outsiders:
         return
     if not allowance.spend(outputs * Equations.work(count, seen.outsiders, is_binary)):
         yield NotTried(OUT_OF_WORK)
         return
     is_tree = isinstance(predictor, TreePredictor)
     parts = leaf_equations(seen) if is_tree else [OpenedFit(seen).equations()]
-    guesses = np.array([part.chances() if is_binary else part.labels()[0] for part in parts])
-    predictions = np.array([part.expected for part in parts])
-    for row, pair in enumerate(zip(*map(_decided, (guesses, predictions)), strict=True)):
-        guess, plain = (float(one > 0.5) if is_binary and len(parts) == 1 else one for one in pair)
+    guesses = [part.chances() if is_binary else part.labels()[0] for part in parts]
+    # A regression less one's own rows is the others' regression, which is meant to be learnt.
+    predictions = [part.expected if is_tree else part.labels()[0] for part in parts]
+    decided = (_decided(np.array(own), is_binary) for own in (guesses, predictions))
+    for row, (guess, plain) in enumerate(zip(*decided, strict=True)):
         cell = Cell(seen.label, scale.nearest(guess), scale.nearest(plain), scale.margin)
         yield Claim(seen.name, one_row(seen.name, row), [cell])
 
 
-def _decided(by_output: Floats) -> Floats:
-    return np.asarray(by_output.argmax(axis=0) if len(by_output) > 1 else by_output[0], np.float64)
+def _decided(by_output: Floats, is_binary: bool) -> list[float]:
+    """Return each row's number, or its likeliest class."""
+    if len(by_output) > 1:
+        return list(map(float, by_output.argmax(axis=0)))
+    return list(map(float, by_output[0] > 0.5 if is_binary else by_output[0]))
 
 
 def _fixed(fit: Seen, equations: Equations) -> dict[int, float]:
     """Return, by row, the labels that the equations leave no doubt about."""
     (labels, errors), scale = equations.labels(), fit.scale(fit.label)
     # A column that hardly varies can be guessed without any equation.
-    sure = (SURE * errors <= scale.margin) & (SURE * errors <= equations.spread)
+    sure = (_SURE * errors <= scale.margin) & (_SURE * errors <= equations.spread)
     return {row: labels[row].clip(scale.low, scale.high) for row in np.flatnonzero(sure).tolist()}

@@ -77,6 +77,8 @@ def tallies_of(run: StudyRun, name: str | None) -> list[Tally]:
     left = {tally.recovery.name: tally.recovery.work for tally in tallies}
     # Coalitions know most, so they go first. No attacker takes over half of an allowance.
     teams = dict(sorted(teams_of(run.parties).items(), key=lambda team: -len(team[1])))
+    # One that holds two of the engine's roles has no need of the results.
+    teams = {k: own for k, own in teams.items() if len(set(own) & set(run.roles)) < 2}
     teams |= {run.helper: [run.helper]} if run.helper else {}
     for attacker, members in teams.items() if analyses else ():
         seen, truth = [run.seen_by(members, own) for own in analyses], run.outside(members)
