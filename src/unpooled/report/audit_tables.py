@@ -62,7 +62,7 @@ def _sentence(tally: "Tally", setting: str) -> str:
     if tally.rows and recovery.unit != "row":
         what += f", which make {counted(tally.rows, 'whole row')},"
     knows = f"knowing {recovery.knows}" if recovery.knows else "with no side knowledge"
-    who = listed(sorted(tally.attackers, key=len), quote=False, most=6)
+    who = listed(sorted(tally.attackers, key=len), quote=False, most=6) or "the parties"
     plain = "A plain prediction" if recovery.guesses else "A blind guess"
     return (
         f"{recovery.title}: {setting}{who} worked out {what} from {recovery.source}, {knows}. "

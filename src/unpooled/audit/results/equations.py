@@ -9,12 +9,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.special import expit, logit
 
 from unpooled.arrays import Floats, Indices
 
 _SWEEPS, _DAMPING = 30, 0.5
+_MOST_SEARCHED, _SEARCHED_BY = 38, 8  # rows, and the strongest equations
 _SHARPEST = 1e4  # beyond this an equation adds nothing about a 0/1 label but rounding errors
+_FARTHEST = 8.0  # errors by which the true labels can miss the equations
 _LEAST_CHANCE = 0.1  # a model is surer of the rows that it was trained on than it should be
 
 
@@ -58,13 +61,21 @@ class Equations:
     def chances(self) -> Floats:
         """Return each label's chance of being 1, if all are 0 or 1.
 
-        This is expectation propagation (Minka, 2001). Using that a label has two values, it needs
-        far fewer equations than there are rows.
+        That a label has only two values makes up for having far fewer equations than rows.
         """
         sizes, excess, directions = self._independent
         shrink = np.minimum(1.0, _SHARPEST / sizes.clip(min=1e-300))
         matrix = (shrink * sizes / self.spread)[:, np.newaxis] * directions
-        gram, pull = matrix.T @ matrix, matrix.T @ (shrink * excess + matrix @ self.expected)
+        sides, rows = shrink * excess + matrix @ self.expected, len(self.expected)
+        bits = np.log2(1 + (shrink * sizes)[:_SEARCHED_BY] ** 2).sum() / 2
+        if rows <= min(_MOST_SEARCHED, bits):
+            found = _searched(matrix[:_SEARCHED_BY], sides[:_SEARCHED_BY])
+            if found is not None:
+                return found
+        return self._propagated(matrix.T @ matrix, matrix.T @ sides)
+
+    def _propagated(self, gram: Floats, pull: Floats) -> Floats:
+        """Find the chances by expectation propagation (Minka, 2001)."""
         chances = prior = self.expected.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
         precision = 1 / (prior * (1 - prior))
         shift = prior * precision
@@ -90,3 +101,17 @@ class Equations:
         """The equations along orthogonal directions: their strengths, sides and directions."""
         left, sizes, directions = np.linalg.svd(self.matrix * self.spread, full_matrices=False)
         return sizes, left.T @ self.excess, directions
+
+
+def _searched(matrix: Floats, sides: Floats) -> Floats | None:
+    """Try every choice of 0/1 labels, half of the rows from each end. Return the best that fits."""
+    halves, sums = np.array_split(matrix.T, 2), [np.zeros((1, len(matrix)))] * 2
+    for side, half in enumerate(halves):
+        for column in half:
+            sums[side] = np.vstack([sums[side], sums[side] + column])
+    tree = KDTree(sums[0], balanced_tree=False)
+    misses, firsts = tree.query(sides - sums[1], distance_upper_bound=_FARTHEST)
+    if not np.isfinite(misses[second := int(misses.argmin())]):
+        return None
+    choice = int(firsts[second]) + (second << len(halves[0]))
+    return np.array([choice >> row & 1 for row in range(matrix.shape[1])], np.float64)

@@ -19,6 +19,7 @@ from unpooled.schema.party_table import PartyTable, among
 from unpooled.schema.targets import labels_of
 from unpooled.schema.terms import numbers_in
 from unpooled.schema.types import MISSING_LEVEL, OTHER_LEVEL, Category, Label, Schema
+from unpooled.study.base import PARTY
 from unpooled.tables.table import Table
 
 Cells = NDArray[Any]  # numbers with NaN for a gap, or the names of levels
@@ -89,6 +90,8 @@ class Site:
         if column == study.id:
             return np.array(found.texts(), object)
         agreed = next((own for own in schema.columns if among([own.name], column)), None)
+        if agreed is None and self.rows.named_party and among([PARTY], column):
+            return np.full(table.n_rows, self.party, object)
         if agreed is None:
             return numbers_in(found, "audit")
         values = ordinal(table, Schema(features=(agreed,), label=Label()), _silent)[:, 0]

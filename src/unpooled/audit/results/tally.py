@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from unpooled.audit.attempt import Allowance
 from unpooled.audit.results.claims import Mark, NotTried, marked
@@ -12,7 +13,7 @@ from unpooled.audit.results.run import StudyRun
 
 Person = tuple[str, str]  # a party, and a place in its file
 
-_LUCK = 2  # standard deviations by which guesses must beat their control
+_LUCK = 2.5  # standard deviations by which guesses must beat their control
 
 
 @dataclass
@@ -23,11 +24,14 @@ class Tally:
     by_attacker: dict[str, list[Mark]] = field(default_factory=dict)
     not_tried: set[str] = field(default_factory=set)
 
-    @property
+    @cached_property
     def marks(self) -> list[Mark]:
-        """One for each cell or statement. Of guesses the first counts, so none is made twice."""
-        kept: dict[Hashable, Mark] = {}
-        for marks in self.by_attacker.values():
+        """One for each cell or statement.
+
+        Of guesses only the first counts, and only those of attackers who beat the control if any do.
+        """
+        kept, every = dict[Hashable, Mark](), list(self.by_attacker.values())
+        for marks in [own for own in every if self.recovery.guesses and _beats_control(own)] or every:
             for mark in marks:
                 first = kept.setdefault(mark.key, mark)
                 is_better = (mark.right, len(mark.row)) > (first.right, len(first.row))
@@ -47,11 +51,8 @@ class Tally:
     @property
     def leaks(self) -> bool:
         """Whether an attacker could trust what it claims, or guesses better than luck explains."""
-        right, wrong, control = self.counts
-        if not self.recovery.guesses and right > wrong:
-            return True
-        differing = sum(mark.right != mark.blind_right for mark in self.marks)
-        return right - control > _LUCK * math.sqrt(differing)
+        right, wrong, _ = self.counts
+        return (right > wrong and not self.recovery.guesses) or _beats_control(self.marks)
 
     @property
     def rows(self) -> int:
@@ -59,7 +60,17 @@ class Tally:
 
     @property
     def attackers(self) -> list[str]:
-        return [name for name, marks in self.by_attacker.items() if any(m.right for m in marks)]
+        return [
+            name
+            for name, marks in self.by_attacker.items()
+            if (_beats_control(marks) if self.recovery.guesses else any(m.right for m in marks))
+        ]
+
+
+def _beats_control(marks: Sequence[Mark]) -> bool:
+    """Apply McNemar's test to the answers on which a recovery and its control differ."""
+    gains = [mark.right - mark.blind_right for mark in marks]
+    return sum(gains) > _LUCK * math.sqrt(sum(map(abs, gains)))
 
 
 def teams_of(parties: Sequence[str]) -> dict[str, list[str]]:
