@@ -303,3 +303,24 @@ def test_an_ordinary_study_gives_nothing_away(tmp_path):
     for part in (*found["analyses"].values(), found["together"]):
         assert not [name for name, tally in part["from_results"].items() if tally["leaks"]]
     assert "All analyses together" in report.read_text("utf-8")
+
+
+def test_the_audit_says_that_only_dp_bounds_a_search_of_few_labels(tmp_path):
+    frame = clinic(130)
+    options = ["--model", "logistic", "--formula", "y ~ age + bmi + pulse + I(age * bmi) + ward"]
+    files = saved(tmp_path, frame[:100], frame[100:])
+    found = result_of("audit", *files, *options, "--positive", "ill")
+    assert got(found, "few_outsiders") == found["labels_recovered"] == 30
+    assert "Only the noise of --privacy dp bounds this" in found["reason"]
+
+
+def test_a_band_of_the_joint_score_shows_a_column_that_outweighs_the_rest(tmp_path):
+    frame = clinic(160).rename_axis("id").reset_index()
+    frame["old"] = np.where(frame.age > 55, "yes", "no")
+    frame.loc[120:, "y"] = None
+    files = saved(tmp_path, frame[["id", "pulse", "y"]], frame[["id", "old"]])
+    options = ["--model", "logistic", "--label", "y", "--vertical", "--id", "id"]
+    found = result_of("audit", *files, *options, "--joint-scoring")
+    assert got(found, "joint_scores") == 40
+    assert "do without --joint-scoring" in found["reason"]
+    assert result_of("audit", *files, *options)["rows_recovered"] == 0

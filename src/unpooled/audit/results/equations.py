@@ -15,7 +15,10 @@ from scipy.special import expit, logit
 from unpooled.arrays import Floats, Indices
 
 _SWEEPS, _DAMPING = 30, 0.5
-_MOST_SEARCHED, _SEARCHED_BY = 38, 8  # rows, and the strongest equations
+_SEARCHED_BY = 10  # of the strongest equations
+_SPARE_BITS = (
+    8  # that they must hold beyond the labels' own, so that no other choice fits by chance
+)
 _SHARPEST = 1e4  # beyond this an equation adds nothing about a 0/1 label but rounding errors
 _FARTHEST = 8.0  # errors by which the true labels can miss the equations
 _LEAST_CHANCE = 0.1  # a model is surer of the rows that it was trained on than it should be
@@ -58,24 +61,34 @@ class Equations:
         error = self.spread * np.sqrt(max(len(rows) - known, 0.0))
         return float(self.labels()[0][rows].sum()), float(error)
 
+    def searched(self) -> Floats | None:
+        """Return the one choice of 0/1 labels that fits, if the equations are sharp enough.
+
+        Every choice is tried, half of the rows from each end.
+        """
+        matrix, sides = (part[:_SEARCHED_BY] for part in self._in_labels)
+        rows, sizes = len(self.expected), np.linalg.norm(matrix, axis=1) * self.spread
+        if rows + _SPARE_BITS > np.log2(1 + sizes**2).sum() / 2:
+            return None
+        halves, sums = np.array_split(matrix.T, 2), [np.zeros((1, len(matrix)))] * 2
+        for side, half in enumerate(halves):
+            for column in half:
+                sums[side] = np.vstack([sums[side], sums[side] + column])
+        tree = KDTree(sums[0], balanced_tree=False)
+        misses, firsts = tree.query(sides - sums[1], 2, distance_upper_bound=_FARTHEST)
+        if len(fitting := np.argwhere(np.isfinite(misses))) != 1:
+            return None
+        choice = int(firsts[tuple(fitting[0])]) + (int(fitting[0, 0]) << len(halves[0]))
+        return np.array([choice >> row & 1 for row in range(rows)], np.float64)
+
     def chances(self) -> Floats:
         """Return each label's chance of being 1, if all are 0 or 1.
 
-        That a label has only two values makes up for having far fewer equations than rows.
+        This is expectation propagation (Minka, 2001). That a label has only two values makes up
+        for having far fewer equations than rows.
         """
-        sizes, excess, directions = self._independent
-        shrink = np.minimum(1.0, _SHARPEST / sizes.clip(min=1e-300))
-        matrix = (shrink * sizes / self.spread)[:, np.newaxis] * directions
-        sides, rows = shrink * excess + matrix @ self.expected, len(self.expected)
-        bits = np.log2(1 + (shrink * sizes)[:_SEARCHED_BY] ** 2).sum() / 2
-        if rows <= min(_MOST_SEARCHED, bits):
-            found = _searched(matrix[:_SEARCHED_BY], sides[:_SEARCHED_BY])
-            if found is not None:
-                return found
-        return self._propagated(matrix.T @ matrix, matrix.T @ sides)
-
-    def _propagated(self, gram: Floats, pull: Floats) -> Floats:
-        """Find the chances by expectation propagation (Minka, 2001)."""
+        matrix, sides = self._in_labels
+        gram, pull = matrix.T @ matrix, matrix.T @ sides
         chances = prior = self.expected.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
         precision = 1 / (prior * (1 - prior))
         shift = prior * precision
@@ -96,22 +109,16 @@ class Equations:
         """Estimate the multiplications that so many equations take."""
         return 4.0 * equations * rows * min(equations, rows) + chances * _SWEEPS * float(rows) ** 3
 
+    @property
+    def _in_labels(self) -> tuple[Floats, Floats]:
+        """The matrix and the sides of equations in the labels themselves, the strongest first."""
+        sizes, excess, directions = self._independent
+        shrink = np.minimum(1.0, _SHARPEST / sizes.clip(min=1e-300))
+        matrix = (shrink * sizes / self.spread)[:, np.newaxis] * directions
+        return matrix, shrink * excess + matrix @ self.expected
+
     @cached_property
     def _independent(self) -> tuple[Floats, Floats, Floats]:
         """The equations along orthogonal directions: their strengths, sides and directions."""
         left, sizes, directions = np.linalg.svd(self.matrix * self.spread, full_matrices=False)
         return sizes, left.T @ self.excess, directions
-
-
-def _searched(matrix: Floats, sides: Floats) -> Floats | None:
-    """Try every choice of 0/1 labels, half of the rows from each end. Return the best that fits."""
-    halves, sums = np.array_split(matrix.T, 2), [np.zeros((1, len(matrix)))] * 2
-    for side, half in enumerate(halves):
-        for column in half:
-            sums[side] = np.vstack([sums[side], sums[side] + column])
-    tree = KDTree(sums[0], balanced_tree=False)
-    misses, firsts = tree.query(sides - sums[1], distance_upper_bound=_FARTHEST)
-    if not np.isfinite(misses[second := int(misses.argmin())]):
-        return None
-    choice = int(firsts[second]) + (second << len(halves[0]))
-    return np.array([choice >> row & 1 for row in range(matrix.shape[1])], np.float64)

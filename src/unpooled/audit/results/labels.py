@@ -2,7 +2,8 @@
 
 A label that the equations fix is claimed with certainty. That covers a person who is alone in a
 cell, a knot for each row, a term with a spike at one person, and two models whose rows differ by
-one. Apart from that, every label gets a best guess, whose control is a plain prediction.
+one. So are a few dozen 0/1 labels of which only one choice fits. Apart from that,
+ every label gets a best guess, whose control is a plain prediction.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,7 @@ from unpooled.models.linear.predictor import LinearPredictor
 from unpooled.models.trees.predictor import TreePredictor
 
 _MOST_ROWS_EACH = 50  # an equation has some 20 bits, so it cannot tell more labels than this
+_MOST_SEARCHED, _SEARCH_WORK = 40, 1e4  # outside rows, and the work for one choice of half of them
 _SURE = 2.5  # standard errors that must fit into the margin of a claim
 
 
@@ -77,12 +79,22 @@ def from_model_differences(every: Sequence[Seen], allowance: Allowance) -> Found
                 yield Claim(fit.name, one_row(fit.name, row), [cell])
 
 
+def from_few_outsiders(seen: Seen, allowance: Allowance) -> Found:
+    for fit in linear_fits(seen):
+        if isinstance(fit, NotTried) or fit.outsiders > _MOST_SEARCHED or not _is_binary(fit):
+            continue
+        if not allowance.spend(work_of(fit) + _SEARCH_WORK * 2 ** (fit.outsiders / 2)):
+            yield NotTried(OUT_OF_WORK)
+        elif (labels := OpenedFit(fit).equations().searched()) is not None:
+            for row, label in enumerate(labels):
+                yield Claim(fit.name, one_row(fit.name, row), [cell_of(fit, fit.label, label)])
+
+
 def from_known_features(seen: Seen, allowance: Allowance) -> Found:
     model = seen.model
     if not (model.study.supervised and seen.outsiders) or model.study.vertical:
         return
-    scale, predictor = seen.scale(seen.label), model.predictor
-    is_binary = model.study.classifies or (scale.step, scale.low, scale.high) == (1, 0, 1)
+    scale, predictor, is_binary = seen.scale(seen.label), model.predictor, _is_binary(seen)
     if isinstance(predictor, TreePredictor):
         count, outputs = sum(map(len, predictor.trees)) // 2 + 1, len(predictor.start) or 1
     elif not is_binary or unreadable(seen):
@@ -103,6 +115,12 @@ def from_known_features(seen: Seen, allowance: Allowance) -> Found:
     for row, (guess, plain) in enumerate(zip(*decided, strict=True)):
         cell = Cell(seen.label, scale.nearest(guess), scale.nearest(plain), scale.margin)
         yield Claim(seen.name, one_row(seen.name, row), [cell])
+
+
+def _is_binary(seen: Seen) -> bool:
+    """Tell whether each output's label is 0 or 1."""
+    scale = seen.scale(seen.label)
+    return seen.model.study.classifies or (scale.step, scale.low, scale.high) == (1, 0, 1)
 
 
 def _decided(by_output: Floats, is_binary: bool) -> list[float]:

@@ -13,6 +13,7 @@ from unpooled.audit.results.counts import from_left_out, from_row_differences, f
 from unpooled.audit.results.helper import from_helper
 from unpooled.audit.results.joint_scores import from_joint_scores
 from unpooled.audit.results.labels import (
+    from_few_outsiders,
     from_known_features,
     from_model_differences,
     from_singled_out,
@@ -59,6 +60,10 @@ OF_ONE_ANALYSIS = (
         "Leave the smallest site out, or add others.",
     ),
     ResultRecovery(
+        "few_outsiders", "the estimates, by trying every choice of labels", from_few_outsiders,
+        "label", f"Add parties or rows. {_ONLY_DP}", _FEATURES,
+    ),
+    ResultRecovery(
         "known_features", "the weights or leaves, as equations in the labels", from_known_features,
         "label", f"Fewer terms or trees give fewer equations. {_ONLY_DP}", _FEATURES, guesses=True,
     ),
@@ -78,7 +83,8 @@ OF_ONE_ANALYSIS = (
     ),
     ResultRecovery(
         "joint_scores", "the joint scores", from_joint_scores, "cell",
-        "Ask for fewer --bands, or leave joint scoring out.",
+        "A band shows a column that outweighs the rest of a party's part. Leave that column out, "
+        "or do without --joint-scoring.",
     ),
     ResultRecovery(
         "helper_splits", "the decisions that steer the computation", from_helper, "split",
@@ -97,7 +103,8 @@ OF_SEVERAL_ANALYSES = (
     ),
     ResultRecovery(
         "model_differences", "several models of one outcome", from_model_differences, "label",
-        f"{_FILTERS} Rows that lack a cell of one model can be left out of all with where.",
+        "Keep one of those models, or give them the same rows and no terms that differ in only a "
+        "few. A filter can leave out of all models the rows that lack a cell of one.",
         _FEATURES,
     ),
 )

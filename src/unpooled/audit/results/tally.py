@@ -28,10 +28,12 @@ class Tally:
     def marks(self) -> list[Mark]:
         """One for each cell or statement.
 
-        Of guesses only the first counts, and only those of attackers who beat the control if any do.
+        Of guesses only the first counts. If some attackers beat the control, only theirs do.
         """
         kept, every = dict[Hashable, Mark](), list(self.by_attacker.values())
-        for marks in [own for own in every if self.recovery.guesses and _beats_control(own)] or every:
+        for marks in [
+            own for own in every if self.recovery.guesses and _beats_control(own)
+        ] or every:
             for mark in marks:
                 first = kept.setdefault(mark.key, mark)
                 is_better = (mark.right, len(mark.row)) > (first.right, len(first.row))
