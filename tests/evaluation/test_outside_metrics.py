@@ -111,6 +111,15 @@ def test_no_squared_error_rests_on_few_outside_rows_or_on_one(layout, seed):
     assert 1 - found["r2"] == pytest.approx(1 - oracle.r2_score(y, score), rel=0.1)
 
 
+def test_r2_tells_a_padded_party_no_more_than_the_rmse():
+    own, errors = 100 * np.random.default_rng(0).normal(size=5000), np.arange(-5.0, 6)
+    seen = {
+        tuple(measured([own, 0 * errors], [own, errors * scale], 0).metrics.values())
+        for scale in np.linspace(1, 1.01, 8)
+    }
+    assert len(seen) <= 3
+
+
 @pytest.mark.parametrize("events", [0, 1, 4, 5])
 def test_a_number_that_few_outside_rows_differ_in_has_no_metrics(events):
     labels = [np.arange(100.0) % 3, 1.0 * (np.arange(50) < events)]
@@ -163,6 +172,16 @@ def test_a_site_of_one_row_is_given_away_only_with_the_check_off(monkeypatch):
     run, models = leaving_out(sites, monkeypatch)
     assert (models, run.model.evidence.by_party) == ([], {})
     assert any("must not differ by under 10 rows" in text for text in run.warnings)
+
+
+@pytest.mark.parametrize("model", ["linear", "poisson"])
+def test_a_partys_metrics_are_the_exact_ones_rounded(model):
+    sites = [site.assign(y=site.y.round() - 5) for site in sites_of(60, 60, 60, 1)]
+    options = {"model": model, "leave_party_out": True, "where": "party != 'p3'"}
+    found, exact = (study(None, sites, min_count=k, **options).model.evidence for k in (K, 1))
+    assert list(found.by_party) == ["p0", "p1", "p2"]
+    for name, own in found.by_party.items():
+        assert own.metrics == pytest.approx(exact.by_party[name].metrics, abs=0.04)
 
 
 def test_a_regression_is_not_refitted_without_a_party_that_holds_one_row_of_a_level():

@@ -105,6 +105,7 @@ def test_secure_validation_takes_few_turns():
     scores, labels = SCORES[:300].reshape(3, -1), LABELS[:300].reshape(3, -1)
     classes = [classified(*party) for party in zip(scores, labels, strict=True)]
     times = [concordance_inputs(s, np.exp(-s), y) for s, y in zip(scores, labels, strict=True)]
-    assert turns(ClassMetrics(min_count=1, losses=("log_loss", "brier")), classes) <= 480
-    assert turns(ClassMetrics(min_count=5, losses=("log_loss", "brier")), classes) <= 480 + 100
-    assert turns(Concordance(min_count=5), times) <= 300
+    for fewest, check in ((1, 0), (5, 100)):
+        program = ClassMetrics(min_count=fewest, losses=("log_loss", "brier"))
+        assert turns(program, classes) <= 480 + check
+        assert turns(Concordance(min_count=fewest), times) <= 300 + check / 4

@@ -101,14 +101,15 @@ def error_findings(squares: Squares, losses: Sequence[str], min_count: int) -> F
 
 
 def _shares_of_two_rows(sizes: Sequence[int], sums: Secret, inverse_roots: Secret) -> Secret:
-    """Return the share of each sum of squares that a typical row and an outside row make up.
+    """Return for each metric the share of its sums of squares that about two rows make up.
 
-    The outside rows are those of the largest party, which alone can have made the typical row small
-    by padding its table.
+    One is a typical row, and one is outside the largest party, which alone can have made the
+    typical row small by padding its table. The first metric is a ratio, so it takes an outside row
+    from each of its sums.
     """
     party, others = int(np.argmax(sizes)), outside_sizes(sizes).clip(1)
-    share = (outside(sums)[party] * inverse_roots).rounded() * inverse_roots
-    return share / float(others[party]) + 1 / max(sum(sizes), 1)
+    shares = (outside(sums)[party] * inverse_roots).rounded() * inverse_roots / float(others[party])
+    return concatenate([shares[:1] + shares[1:2], shares[1:] + 1 / max(sum(sizes), 1)])
 
 
 def error_inputs(scored: Scored, link: LinkFunction) -> tuple[dict[str, Input], Floats]:
