@@ -78,6 +78,18 @@ def test_a_band_does_no_better_than_the_control_and_a_held_out_row_has_none():
     assert max(np.size(value) for _, value in run.shown) < 50
 
 
+@pytest.mark.parametrize(("bands", "told"), [(2, 311), (10, 477)])
+def test_a_band_still_tells_much_of_a_party_that_has_one_yes_or_no_column(bands, told):
+    """No prediction can hide this, so the manual warns of it."""
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x0": 1.0 * (random.random(1000) < 0.5)})
+    frame["x1"], frame["x2"] = random.normal(size=(2, 1000))
+    frame["y"] = 1 * (random.logistic(size=1000) < frame.x0 + frame.x1 + frame.x2 / 2)
+    run, rows = split(frame, 500, model="logistic", bands=bands), frame[:500]
+    guesses = predictions_of(run).score > scores_of(run, rows.assign(x0=0.5))[:, 0]
+    assert (guesses == rows.x0).sum() == pytest.approx(told, abs=10)
+
+
 @pytest.mark.parametrize(
     ("model", "classes", "unit"),
     [("logistic", 2, 1), ("logistic", 3, 1), ("svm", 2, 1), ("elastic-net", 0, 1e9)],
