@@ -7,7 +7,7 @@ from lifelines.utils import concordance_index
 from scipy.special import expit
 from sklearn import metrics as oracle
 
-from mpc.clear import run_clear, run_program
+from mpc.clear import ClearEngine, run_clear, run_program
 from mpc.studies import study
 from unpooled.evidence import Validation
 from unpooled.mpc.shares import Input
@@ -76,6 +76,15 @@ def test_calibration_groups_are_merged_until_each_has_enough_outside_rows():
     labels = [1.0 * (random.logistic(size=len(own)) < own) for own in scores]
     assert len(measured(scores, labels, 2, fewest=1).bins.rows) == 10
     assert measured(scores, labels, 2, engine="builtin").bins.rows == (66,) * 5
+
+
+def test_a_figure_between_two_steps_is_rounded_alike_in_every_run():
+    labels, scores = 1.0 * (np.arange(60) % 4 > 0), np.linspace(0.1, 2, 60)
+    inputs = [metrics_inputs(Scored(scores[np.newaxis], labels), 2, LOGIT)]
+    program = metrics_program(K, 2, LOGIT, True)
+    first, *others = (run_clear(program, inputs, ClearEngine(seed=seed)) for seed in range(6))
+    assert others == [first] * 5
+    assert first.bins.positives == (16, 16, 16)
 
 
 def test_one_outside_rows_loss_is_hidden_among_a_padded_partys():

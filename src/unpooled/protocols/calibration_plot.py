@@ -16,7 +16,7 @@ from unpooled.mpc.job import Inputs
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.sorting import KEY_BITS
 from unpooled.privacy.disclosure.outside import is_short
-from unpooled.protocols.metric_check import SMALL_SPREAD, steps_per_unit
+from unpooled.protocols.metric_check import SMALL_SPREAD, TIE_BREAK, steps_per_unit
 from unpooled.protocols.secure_calibration import Root
 from unpooled.protocols.validation_openings import CALIBRATION_PLOT, HIDDEN_METRICS
 from unpooled.stats.binning import bins_of
@@ -66,7 +66,7 @@ def plot_of(
     sizes, per_unit = np.diff(ends[groupings[0]]), _FINEST
     if min_count > 1:
         per_unit = np.minimum(steps_per_unit(np.outer([1, SMALL_SPREAD], sizes)), _FINEST)
-    steps = np.diff(at_ends.values[:, groupings[0]]) * (per_unit / sizes)
+    steps = np.diff(at_ends.values[:, groupings[0]]) * (per_unit / sizes) + TIE_BREAK
     figure = Figure(CALIBRATION_PLOT, steps, hidden=False, squared_step=np.ones(()))
     return Plot(figure, sizes, per_unit)
 

@@ -20,6 +20,7 @@ from unpooled.stats.numbers import Numbers
 
 STEPS_PER_UNIT = np.array([2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000])
 _ROWS_PER_STEP = 1.25  # at least; with the gaps between the steps, about two on average
+TIE_BREAK = 2.0**-14  # keeps the engine's last bits from deciding a figure that is on a threshold
 SMALL_SPREAD = 4  # a row moves an AUC or a Brier score by about a quarter of what it moves a share
 
 
@@ -30,7 +31,7 @@ class Verdict(NamedTuple):
 
 def steps_per_unit(rows: Numbers) -> Numbers:
     """Return the finest of `STEPS_PER_UNIT` that loses more than one of so many rows."""
-    is_coarse_enough = rows[..., np.newaxis] >= _ROWS_PER_STEP * STEPS_PER_UNIT[1:]
+    is_coarse_enough = rows[..., np.newaxis] > _ROWS_PER_STEP * STEPS_PER_UNIT[1:] - TIE_BREAK
     return (is_coarse_enough * np.diff(STEPS_PER_UNIT)).sum(axis=-1) + int(STEPS_PER_UNIT[0])
 
 

@@ -9,7 +9,7 @@ from unpooled.arrays import Floats
 from unpooled.evidence import Metrics
 from unpooled.mpc.exit import Figure, decide
 from unpooled.mpc.secret import Secret, stack
-from unpooled.protocols.metric_check import STEPS_PER_UNIT, Verdict, steps_per_unit
+from unpooled.protocols.metric_check import STEPS_PER_UNIT, TIE_BREAK, Verdict, steps_per_unit
 from unpooled.protocols.validation_openings import HIDDEN_METRICS, HOLDOUT_METRICS
 from unpooled.stats.metrics import Metric, reported
 
@@ -25,7 +25,7 @@ def metric_figure(metrics: Mapping[str, Metric], verdicts: Mapping[str, Verdict]
         hidden, rows = zip(*(verdicts[name] for name in metrics), strict=True)
         supported = supported & ~stack(hidden)
         per_unit = steps_per_unit(stack([0 * values[0], *rows])[1:].unbounded)
-    steps: Secret = stack([values * per_unit, per_unit])
+    steps: Secret = stack([values * per_unit + TIE_BREAK, per_unit])
     hidden_flags = decide(HIDDEN_METRICS, ~supported)
     return Figure(HOLDOUT_METRICS, steps, hidden=hidden_flags, squared_step=np.ones(()))
 
