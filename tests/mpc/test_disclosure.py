@@ -19,9 +19,12 @@ LABEL = {"means": 2 * 6}
 
 
 def test_the_privacy_page_names_all_that_may_be_opened():
-    rows = re.findall(r"^\| \*(.+?)\* \| (.+) \|$", PAGE.read_text(encoding="utf-8"), re.MULTILINE)
-    assert sorted(rows) == sorted((name, name.meaning) for name in declarations())
-    assert len(dict(rows)) == len(rows), "two declarations share a name"
+    rows = re.findall(
+        r"^\| \*(.+?)\*(.*?) \| (.+) \| (.+) \|$", PAGE.read_text(encoding="utf-8"), re.M
+    )
+    declared = [(own, " †" * own.steers, own.meaning, own.rule.meaning) for own in declarations()]
+    assert sorted(rows) == sorted(declared)
+    assert len({row[0] for row in rows}) == len(rows), "two declarations share a name"
 
 
 def test_nothing_unlisted_can_be_opened():

@@ -16,7 +16,7 @@ from consortium import Consortium
 from mpc.clear import declarations
 from support import DECLARED, GUARDED, clinic, command, divided, error_of, result_of, saved
 from unpooled.models.plan_file import load_plan
-from unpooled.runs.consent import terms_of
+from unpooled.runs.consent import helper_terms, terms_of
 from unpooled.runs.openings import openings_of
 
 LOGISTIC = ["--label", "y", "--model", "logistic", *GUARDED]
@@ -276,3 +276,27 @@ def test_consent_to_a_study_file_says_which_analysis_opens_what(tmp_path):
 def test_consent_lists_no_opening_where_nothing_is_computed_in_secret(tmp_path):
     three = Consortium(tmp_path, saved(tmp_path, *divided(clinic(), 3)), *LOGISTIC)
     assert "opened" not in terms_of(load_plan(three.plan), "a", "a.csv", None)
+
+
+def test_consent_states_the_check_and_shows_first_that_it_is_off(tmp_path):
+    said = {}
+    for fewest in (5, 1):
+        (folder := tmp_path / str(fewest)).mkdir()
+        files = saved(folder, *divided(clinic(), 2))
+        two = Consortium(folder, files, "--label", "y", "--min-count", fewest, helper=True)
+        plan = load_plan(two.plan)
+        said[fewest] = [terms_of(plan, "a", "a.csv", None), helper_terms(plan)]
+    assert all("rests on 1 to 4 of those" in flat(text) and "OFF" not in text for text in said[5])
+    assert all(text.startswith("Warning  THE DISCLOSURE CHECK IS OFF") for text in said[1])
+
+
+@pytest.mark.parametrize("model", ["logistic", "tree", "boosted-classifier"])
+def test_a_helper_is_told_of_all_that_steers_and_of_nothing_else(tmp_path, model):
+    files = saved(tmp_path, *divided(clinic(), 2))
+    plan = load_plan(
+        Consortium(tmp_path, files, "--label", "y", "--model", model, helper=True).plan
+    )
+    listed = set(openings_in(helper_terms(plan)))
+    assert listed == {own for own in openings_of(plan.study, 2) if own.steers}
+    assert ("splits" in listed) == (model != "logistic")
+    assert not listed & {"weights", "leaves"}

@@ -27,9 +27,30 @@ _OPENED_IN_EACH = (
     "otherwise, every party can learn it:"
 )
 _ALSO_OPENED = "This can be opened too:"
+_SEEN_BY_HELPER = (
+    "You see the study's settings, the number and kinds of its columns, and what steers the "
+    "computation:"
+)
 _SEVERAL = (
-    "Each analysis is protected by itself. Results on nearly the same rows can be subtracted from "
-    "each other, and then tell of the few rows by which they differ."
+    "Results on nearly the same rows can be subtracted from each other, and then tell of the few "
+    "rows by which they differ."
+)
+_FILTERS_COMPARED = (
+    " So an analysis is refused if its filter differs from an earlier one's by a few rows. Models "
+    "that differ by a few rows with a missing cell, or in their terms, are not compared."
+)
+
+
+_UNCHECKED = (
+    "THE DISCLOSURE CHECK IS OFF, since the plan has a min-count of 1. Every figure is opened "
+    "exactly, and the results can give whole rows away."
+)
+_CHECKED = (
+    "Each figure is judged in secret before it is opened, for each party on the rows that it does "
+    "not hold. One that rests on 1 to {few} of those, or that one of them dominates, is hidden, "
+    "and the rest are rounded. Even so, a refusal or a hidden figure tells that some such rows "
+    "exist; someone who knows people's other columns can learn of their outcomes; and results add "
+    "up, within a study and across studies."
 )
 
 
@@ -85,7 +106,7 @@ def _study_terms(plan: Plan, study_file: StudyFile, tables: OwnTables, source: s
         cost = f"epsilon {overall.dp_epsilon:g} and delta {overall.dp_delta:g}"
         lines.append(f"Together the analyses cost {cost}.")
     elif len(each) > 1:
-        lines.append(_wrapped(_SEVERAL))
+        lines.append(_wrapped(_SEVERAL + _FILTERS_COMPARED * overall.checks_disclosure))
     return lines
 
 
@@ -93,9 +114,10 @@ def _in_all(lists: Collection[list[str]]) -> list[str]:
     return [text for text in next(iter(lists), []) if all(text in other for other in lists)]
 
 
-def _opened(study: Study, parties: int) -> list[str]:
+def _opened(study: Study, parties: int, to_helper: bool = False) -> list[str]:
     """List what the study can open, under the names that the log will give."""
-    said = (f"{opening}: {opening.meaning}" for opening in openings_of(study, parties))
+    openings = (own for own in openings_of(study, parties) if own.steers or not to_helper)
+    said = (f"{opening}: {opening.meaning}" for opening in openings)
     return [text.replace("`--min-count`", str(study.min_count)).replace("`", "") for text in said]
 
 
@@ -129,22 +151,22 @@ def _items(texts: Iterable[str]) -> list[str]:
 def helper_terms(plan: Plan) -> str:
     """Say what a helper sees and sends, for it to consent to."""
     terms = (
-        "You bring no table. You get no model, no share of any row, and no name of a column or "
-        "level beyond those in the plan.",
-        "You see each party's number of rows, the number and kinds of the encoded columns, the "
-        "study's settings, and what steers the computation, such as which columns are rare or "
-        "constant, when it has finished, how --cv ranks the alphas, which figures of a table are "
-        "suppressed, at which column and bin a tree is split, and why it is refused, if so.",
+        "You bring no table. You get no share of any row, no estimate or table, and no name of a "
+        "column or level beyond those in the plan.",
         "What leaves here is random masks, and keys for the live stream.",
         "With your masks, either party could read the other's rows. So you must be independent of "
         "both, and let neither use this machine or your key.",
     )
-    lines = [*_heading(plan, plan.helper or ""), "You are the helper:"]
-    return "\n".join([*lines, *_items(terms), _CONFIRM])
+    studies = plan.study_file.analyses.values() if plan.study_file else [plan.study]
+    seen = (text for study in studies for text in _opened(study, len(plan.parties), to_helper=True))
+    lines = [*_heading(plan, plan.helper or ""), "You are the helper:", *_items(terms)]
+    return "\n".join([*lines, *_under(_SEEN_BY_HELPER, [*dict.fromkeys(seen)]), _CONFIRM])
 
 
 def _heading(plan: Plan, name: str) -> list[str]:
     study, heading = plan.study, [("Plan", plan.fingerprint)]
+    if study.privacy.uses_engine and not study.checks_disclosure:
+        heading.insert(0, ("Warning", _UNCHECKED))
     for member in plan.members:
         marks = {"helper": member.name == plan.helper, "you": member.name == name}
         said = ", ".join(mark for mark, applies in marks.items() if applies)
@@ -159,6 +181,8 @@ def _heading(plan: Plan, name: str) -> list[str]:
             )
             heading.append((f"  {block['name']}", ", ".join([block["model"], *options])))
     heading.append(("Privacy", f"{study.privacy}. {study.privacy.promise}"))
+    if study.checks_disclosure:
+        heading.append(("Check", _CHECKED.format(few=study.min_count - 1)))
     if plan.roles:
         heading.append(("Roles", _roles(plan)))
     if plan.input_parties:

@@ -52,8 +52,7 @@ _PROMISES = {
     "rows, however many parties there are.",
     Privacy.DP: "All but the column names is differentially private, for every row.",
     Privacy.MPC: "No row and no step of training is shown, if the parties follow the protocol and "
-    "no two that compute collude. Names, row counts and the result are, and a result can itself "
-    "tell of people in a rare level or at a tiny site.",
+    "no two that compute collude. Names, row counts and the result are.",
 }
 _PRICES = {
     Privacy.GUARDED: "the other parties see each round's sums or weights. A guard withholds the "
