@@ -55,7 +55,9 @@ def test_record_numbers_as_the_label_are_named_only_without_the_check():
 
 def test_beside_the_positive_value_no_other_is_named():
     frame = clinic().assign(y=np.where(clinic().y == "ill", 0, 4321))
-    frame.loc[200, "y"] = 8765
+    frame.loc[200:204, "y"] = 8765
+    frame.loc[:159, "y"] = frame.y.mask((frame.y > 0) & (frame.index % 2 == 0), 8765)
+    frame.loc[205:209, "y"] = 4321
     exact, checked = (study(frame, **PLAIN, positive=["0"], min_count=k) for k in (1, 5))
     for value in ("4321", "8765"):
         assert value.encode() in heard(exact)
@@ -63,6 +65,16 @@ def test_beside_the_positive_value_no_other_is_named():
     assert checked.model.schema.label.classes == ("not 0", "0")
     slopes = [run.model.predictor.coefficients()[0] for run in (exact, checked)]
     np.testing.assert_allclose(*slopes, rtol=0.02)
+
+
+def test_an_outcome_of_two_common_values_keeps_both_names_under_positive():
+    frame = clinic().assign(y=np.where(clinic().y == "ill", 0, 4321))
+    frame.loc[200, "y"] = 8765
+    run = study(frame, **PLAIN, positive=["0"])
+    assert run.model.schema.label.classes == ("4321", "0")
+    assert b"8765" not in heard(run)
+    rare = study(None, with_events(("alive", "dead"), 4, 4, 3), **PLAIN, positive=["dead"])
+    assert rare.model.schema.label.classes == ("alive", "dead")
 
 
 def test_a_site_in_another_language_keeps_its_events():

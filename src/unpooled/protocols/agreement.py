@@ -4,7 +4,7 @@ Who sends what: every party tells every other its column names and what kind of 
 which value its file makes the event, and the common labels of any column that is read by its codes.
 If those match, it names its classes, and the category levels that it holds `min_count` times, each
 with its rank in the file's order. Under the disclosure check a class needs as many rows, none is
-named beside `--positive`, and no name depends on the rows that a filter keeps.
+named if `--positive` leaves several, and no name depends on the rows that a filter keeps.
 
 Who learns what: every party learns all that each other one names.
 
@@ -36,7 +36,13 @@ from unpooled.schema.matching import (
 )
 from unpooled.schema.naming import column_to_name, label_to_name
 from unpooled.schema.party_table import PartyTable, declared, kind_of
-from unpooled.schema.rare_classes import hides_classes, implied_classes, with_named_classes
+from unpooled.schema.rare_classes import (
+    hides_classes,
+    implied_classes,
+    name_two_sides,
+    two_sides,
+    with_named_classes,
+)
 from unpooled.schema.types import Feature, Number, Schema
 from unpooled.study.base import Study
 from unpooled.tables.column_format import Kind
@@ -135,7 +141,9 @@ def joint_schema(
     )
     if study.classifies:
         classes = each(lambda names: names.classes)
-        if hides_classes(study) and not study.positive:
+        if hides_classes(study) and study.positive:
+            classes = two_sides(classes, study)
+        elif hides_classes(study):
             classes[""] = implied_classes(classes.values(), event)
         label = join_classes(first.label, classes, study, warn, event)
     else:
@@ -176,6 +184,8 @@ def _classes_held(party: Party[Any], study: Study, party_table: PartyTable) -> N
     if given := declared(study.levels, label.name):
         return NamedLevels.of(given, label_key)
     if hides_classes(study):
-        return NamedLevels() if study.positive else name_classes(label, study.min_count)
+        return (
+            name_two_sides(label, study) if study.positive else name_classes(label, study.min_count)
+        )
     # The guard withholds a row that is alone in its class, and so the name of that class too.
     return name_classes(label, 2 if party.gate.withholds else 1)

@@ -27,6 +27,7 @@ class NamedLevels(msgspec.Struct, frozen=True):
     spellings: tuple[str, ...] = ()
     missing: bool = False  # whether it holds enough missing cells to name them as a level
     places: tuple[float, ...] = ()  # each level's rank, if the file or the study declares an order
+    has_more: bool = False  # whether --positive leaves several values here, which are not named
 
     def __post_init__(self) -> None:
         if len(self.keys) != len(self.spellings) or len(self.places) not in (0, len(self.keys)):

@@ -1,13 +1,14 @@
 """Classes under the disclosure check, where a party names only those that it holds k times."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
 from unpooled.errors import InputError
 from unpooled.schema.encode import Warn
-from unpooled.schema.labels import class_codes
+from unpooled.schema.labels import class_codes, name_classes
 from unpooled.schema.levels import NamedLevels
 from unpooled.schema.naming import guards_names, label_to_name
 from unpooled.schema.party_table import PartyTable, declared
@@ -46,6 +47,33 @@ def implied_classes(told: Iterable[NamedLevels], event: str | None) -> NamedLeve
     other = _OPPOSITES.get(key, "no" if yes_no(key) else "yes")
     other = other.upper() if spelling.isupper() else other.title() if spelling.istitle() else other
     return NamedLevels.of([other], label_key)
+
+
+def name_two_sides(column: Column, study: Study) -> NamedLevels:
+    """Name the common classes of a label that has one value besides those of --positive.
+
+    Of a label with more, no value is named. Under `min_count` stray rows do not count as more, so
+    that nobody can ask whether one person holds a value.
+    """
+    tally, rest = column.tally(), Counter[str]()
+    for key, count in zip(map(label_key, tally.keys), tally.counts.tolist(), strict=True):
+        rest[key] += 0 if _is_positive(key, study) else count
+    if rest.total() - max(rest.values(), default=0) >= study.min_count:
+        return NamedLevels(has_more=True)
+    return name_classes(column, study.min_count)
+
+
+def two_sides(told: Mapping[str, NamedLevels], study: Study) -> dict[str, NamedLevels]:
+    """Return what the classes are called by, from each party's `name_two_sides`."""
+    sides = {_is_positive(key, study) for named in told.values() for key in named.keys}
+    if False not in sides or any(named.has_more for named in told.values()):
+        return dict.fromkeys(told, NamedLevels())
+    return {**told, "": NamedLevels.of(() if True in sides else study.positive, label_key)}
+
+
+def _is_positive(key: str, study: Study) -> bool:
+    positive = set(map(label_key, study.positive))
+    return key in positive or (yes_no(key) is not None and yes_no(key) in map(yes_no, positive))
 
 
 def with_named_classes(table: PartyTable, label: Label, study: Study, warn: Warn) -> PartyTable:
