@@ -76,9 +76,8 @@ def test_every_analysis_equals_its_pooled_one(files, tmp_path, privacy):
     )
     older = pooled_glm(pooled.query("age >= 50"), "linear", "pulse ~ bmi")
     assert_near(unpooled.load(out / "older.json").intervals_, older)
-    assert found["analyses"]["baseline"]["table"][0]["mean"] == pytest.approx(
-        pooled.age.mean(), abs=1e-3
-    )
+    age = found["analyses"]["baseline"]["table"][0]
+    assert age["mean"] == pytest.approx(pooled.age.mean(), abs=age["mean_grid"] or 1e-3)
     for words in (
         "Baseline table",
         "odds ratio, with its 95% interval",

@@ -15,6 +15,15 @@ def described(frame, parties=3, clear=True, **options):
     return run.model.predictor
 
 
+def assert_moments_equal(line, cells):
+    if line.mean_grid is None:
+        assert line.mean == pytest.approx(cells.mean(), rel=1e-9, abs=2e-5 * cells.std())
+        assert line.sd == pytest.approx(cells.std(), rel=2e-5, abs=1e-9 * abs(line.mean))
+    else:
+        assert abs(line.mean - cells.mean()) <= line.mean_grid, line
+        assert abs(line.sd - cells.std()) <= line.sd_grid, line
+
+
 def assert_equals_pandas(table, frame, by):
     shown = 0
     for line in table:
@@ -24,8 +33,7 @@ def assert_equals_pandas(table, frame, by):
         assert line.missing in (None, cells.isna().sum())
         if line.mean is not None:
             shown += 1
-            assert line.mean == pytest.approx(cells.mean(), rel=1e-9, abs=2e-5 * cells.std())
-            assert line.sd == pytest.approx(cells.std(), rel=2e-5, abs=1e-9 * abs(line.mean))
+            assert_moments_equal(line, cells)
         for name, share in {"q1": 0.25, "median": 0.5, "q3": 0.75}.items():
             if (value := getattr(line, name)) is not None:
                 assert abs(value - cells.quantile(share)) <= line.grid, line
@@ -46,9 +54,17 @@ def test_it_equals_pandas(data_dir, name, privacy):
     assert sum(line.q1 is not None for line in table) > 10
 
 
-@LEVELS
+@pytest.mark.parametrize(
+    ("options", "sizes", "means"),
+    [
+        ({"privacy": "basic"}, [None, None, 100, 103], 9),
+        ({"min_count": 1}, [3, 97, 100, 103], 15),
+        ({}, [None, 97, None, None], 6),
+    ],
+    ids=["basic", "unchecked", "checked"],
+)
 @pytest.mark.parametrize("scale", [1e-7, 1.0, 1e9])
-def test_awkward_numbers_and_groups_by_party(privacy, scale):
+def test_awkward_numbers_and_groups_by_party(options, sizes, means, scale):
     random = np.random.default_rng(0)
     frame = pd.DataFrame(
         {
@@ -58,10 +74,10 @@ def test_awkward_numbers_and_groups_by_party(privacy, scale):
         }
     )
     sites = [frame[:3], frame[3:100], frame[100:200], frame[200:]]
-    found = described(frame, sites, by="party", privacy=privacy)
-    assert [group.n for group in found.groups] == [303, None, None, 100, 103]
+    found = described(frame, sites, by="party", **options)
+    assert [group.n for group in found.groups] == [303, *sizes]
     pooled = frame.assign(party=np.repeat(["p0", "p1", "p2", "p3"], list(map(len, sites))))
-    assert assert_equals_pandas(found.table, pooled, "party") == 9
+    assert assert_equals_pandas(found.table, pooled, "party") == means
     figures = {value for line in found.table for value in (line.q1, line.median, line.q3)}
     assert not figures & {*frame.max(), *frame[["skewed", "far"]].min()}
 
@@ -86,8 +102,8 @@ def bounds_on(table, groups, column, cell):
     return low, -high
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_no_suppressed_count_can_be_solved_for(seed):
+@pytest.mark.parametrize("seed", range(20))
+def test_at_basic_no_suppressed_count_can_be_solved_for(seed):
     random = np.random.default_rng(seed)
     rows, levels = (
         random.integers(20, 400),
@@ -100,7 +116,7 @@ def test_no_suppressed_count_can_be_solved_for(seed):
         }
     )
     frame["u"] = frame.u.mask(random.random(rows) < 0.03 * (seed % 2))
-    found = described(frame, by="g", levels=levels, privacy="mpc" if seed % 4 else "basic")
+    found = described(frame, by="g", levels=levels, privacy="basic")
     assert_equals_pandas(found.table, frame, "g")
     for line in found.table:
         for level, count in ((line.level, line.n), ("gap", line.missing)):
@@ -131,7 +147,7 @@ def test_the_commands(tmp_path):
         (["compare", *files, "--model", "describe"], "predicts nothing"),
         (
             ["simulate", *files, "--model", "describe", "--where", "age > 200"],
-            "no party has a row left",
+            "No result was opened",
         ),
         (["simulate", *files, "--model", "describe", "--by", "nothing"], '"nothing"'),
         (["show", model, "--out", tmp_path / "t.csv", "--table", "odds"], "Baseline table"),

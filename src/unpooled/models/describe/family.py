@@ -6,7 +6,7 @@ from typing import Any, cast
 from unpooled.models.describe.fit import describe
 from unpooled.models.describe.openings import DESCRIBE_OPENINGS
 from unpooled.models.describe.options import DescribeStudy
-from unpooled.models.describe.table import Description
+from unpooled.models.describe.table import Description, is_checked
 from unpooled.models.family import Family, FittedModel
 from unpooled.models.model import Model
 from unpooled.mpc.opened import Opening
@@ -14,7 +14,7 @@ from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
 from unpooled.schema.party_table import among
 from unpooled.study.privacy import Privacy
-from unpooled.text import counted, quoted
+from unpooled.text import counted, listed, quoted
 
 
 class Describe(Family[DescribeStudy]):
@@ -57,11 +57,14 @@ class Describe(Family[DescribeStudy]):
                 f"In masked sums: {what} The first party sees them all, small cells too, and "
                 "suppresses those for the others."
             ]
-        return [
-            f"Secret shares of sums, and of no row: {what}",
-            f"Before the table is opened, every count under {study.min_count} is suppressed, with "
-            "those that would give it away. It has no minimum or maximum.",
-        ]
+        protection = (
+            f"Before the table is opened, every figure that would show another party under "
+            f"{study.min_count} rows is suppressed, with those that would give it away. Means and "
+            "quartiles are rounded, and there is no minimum or maximum."
+            if study.checks_disclosure
+            else "No count is suppressed. Means are exact, and there is no minimum or maximum."
+        )
+        return [f"Secret shares of sums, and of no row: {what}", protection]
 
     def openings(self, study: DescribeStudy) -> tuple[Opening, ...]:
         return DESCRIBE_OPENINGS
@@ -74,11 +77,34 @@ class Describe(Family[DescribeStudy]):
 
     def details(self, model: Model) -> Iterator[str]:
         fewest = counted(model.study.min_count, "row")
+        whose = " outside any one party" * is_checked(model)
         yield (
             "Numbers are given as mean (standard deviation) and as median with quartiles, which "
-            f"were rounded; categories as counts. Counts of under {fewest} were suppressed, with "
-            "those in this table from which they would follow by subtraction."
+            f"were rounded; categories as counts. Counts of under {fewest}{whose} were suppressed, "
+            "with those in this table from which they would follow by subtraction."
         )
+
+    def hidden_or_rounded(self, model: Model) -> Iterator[str]:
+        if not is_checked(model):
+            return
+        lines = cast(Description, model.predictor).table
+        numbers = [line for line in lines if line.level is None]
+        hidden = {
+            "Counts": [line for line in lines if line.n is None or line.missing is None],
+            "Means and standard deviations": [line for line in numbers if line.mean is None],
+            "Quartiles": [line for line in numbers if line.q1 is None],
+        }
+        for what, affected in hidden.items():
+            if affected:
+                columns = listed(dict.fromkeys(line.column for line in affected), most=8)
+                yield f"{what} are suppressed in some cells of {columns}."
+        if any(hidden.values()):
+            yield (
+                "To see more, use fewer groups, merge rare levels with --levels, or correct "
+                "extreme values. Levels that a dictionary declares need no line for (other)."
+            )
+        if any(line.mean is not None for line in numbers):
+            yield "Means and standard deviations are rounded by two to four rows' worth."
 
     def ending(self, model: Model) -> str:
         return ""

@@ -2,74 +2,84 @@
 
 Who sends what: each party counts its rows by group and level, and adds up each number. For the
 quartiles it counts against grids: over the declared ranges, or else in a second step round each
-group's mean, and in further ones round its median while they are too coarse. Under `mpc` it hands
-in shares of those sums, and of no row.
+group's mean, and in further ones round its median while they are too coarse. Where the disclosure
+check hides a mean, the first grid spans a power of ten instead. Under `mpc` a party hands in
+shares of those sums, and of no row.
 
-Who learns what: under `mpc`, only the table, with its small cells already suppressed, and which
-grids held its quartiles. Under `basic` the first party learns every sum, small cells and histograms
-too, and suppresses them for the rest.
+Who learns what: under `mpc`, only what `openings` declares. Under `basic` the first party learns
+every sum, small cells and histograms too, and suppresses them for the rest.
 
 Assumes: as for `protocols.secure` and `protocols.masked_sum`.
 """
 
 from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import msgspec
 import numpy as np
 
 from unpooled.arrays import Floats, Indices
 from unpooled.arrays.threads import shared
-from unpooled.models.describe.moments import MOMENT_INPUTS, moment_inputs, pooled_moments
+from unpooled.models.describe.checked import SummariseChecked
+from unpooled.models.describe.checked_moments import coarse_counts, shape_inputs
+from unpooled.models.describe.moments import (
+    MOMENT_INPUTS,
+    PooledMoments,
+    moment_inputs,
+    of_samples,
+)
 from unpooled.models.describe.openings import BASELINE_TABLE
 from unpooled.models.describe.options import MAX_ROWS, DescribeStudy
+from unpooled.models.describe.quartile_check import weights_beyond_powers
 from unpooled.models.describe.quartiles import Quartiles, Window, quartile_inputs
+from unpooled.models.describe.summary import Counts, Summary, has_too_few_rows
 from unpooled.models.describe.suppression import Suppression
+from unpooled.models.describe.survey import Levels, survey_inputs
 from unpooled.mpc.engine import Engine
-from unpooled.mpc.exit import Figure, Findings, decide
+from unpooled.mpc.exit import Figure, Findings
 from unpooled.mpc.job import Inputs
-from unpooled.mpc.opened import REFUSAL
-from unpooled.mpc.secret import stack
 from unpooled.mpc.shares import Input
 from unpooled.privacy.releases import ColumnTotals
 from unpooled.protocols.decisions.joint import Step, Sums, in_secret, jointly, summed, whole
 from unpooled.protocols.decisions.segments import Segments
 from unpooled.protocols.masked_sum import gather
 from unpooled.protocols.party import Party
+from unpooled.protocols.secure import securely
 from unpooled.stats.moments import Moments, moments_of
-from unpooled.stats.numbers import (
-    below_zero,
-)
 
 _REACH = 2.0  # standard deviations; by Cantelli's inequality no quartile lies further out
+_ROUNDED_REACH = 3.0  # which allows for the check's rounding and its coarse counts
+_ABOUT = "counts and sums in each group"
+_SUMMARY = cast(type[Summary], Summary | None)
+
+FoundQuartiles = dict[int, list[float]]  # by sample: what `Window.read` gives
 
 
 class LocalRows(NamedTuple):
     groups: Indices  # each row's
-    group_count: int
-    levels: list[Indices]  # for each column, each row's place; a number is present or missing
-    level_counts: list[int]
+    group_levels: Levels
+    places: list[Indices]  # for each column, each row's level; a number is present or missing
+    levels: list[Levels]
     numbers: Floats
     number_columns: list[int]
     ranges: list[tuple[float, float] | None]
 
     def by_group(self) -> list[Floats]:
-        return [self.numbers[self.groups == group] for group in range(self.group_count)]
+        return [self.numbers[self.groups == group] for group in range(self.group_levels.count)]
 
-
-class Summary(msgspec.Struct, frozen=True):
-    """The opened figures. The last axis has all rows, then each group; a suppressed count is -1."""
-
-    sizes: Floats
-    counts: Floats  # by level, for one column after another
-    detail: list[list[int]] = []  # by number; see `Suppression.numbers`
-    moments: Floats | None = None  # means and variances, of those with a detail above 0
-    # Of those with a detail above 1: as `Quartiles` opens them, and at last as `Window` reads that.
-    quartiles: Floats | None = None
+    def cells(self) -> list[Indices]:
+        """Count the rows of each column by level and group."""
+        width = self.group_levels.count
+        return [
+            np.bincount(at * width + self.groups, minlength=own.count * width).reshape(-1, width)
+            for at, own in zip(self.places, self.levels, strict=True)
+        ]
 
 
 class Summarise(Step, frozen=True, kw_only=True):
+    """Makes the table where the disclosure check does not run."""
+
     levels: list[int]
     numbers: list[int]
     min_count: int
@@ -87,41 +97,41 @@ class Summarise(Step, frozen=True, kw_only=True):
         """
         rules, columns = Suppression(self.min_count), Segments(self.levels)
         sizes = sums["cells"][: self.levels[0]].sum(axis=0)
-        if decide(REFUSAL, below_zero(sizes.sum().reshape(1) + 0.5 - self.min_count))[0]:
+        if has_too_few_rows(sizes, self.min_count):
             return Findings.public(None)
         groups = rules.groups(sizes)
-        places, cells = np.append(0, 1 + groups.shown), groups.merged(sums["cells"])
-        hidden = rules.counts(columns, cells)
-        table = np.concatenate([cells.sum(axis=1)[:, np.newaxis], cells], 1)[:, : len(places)]
-        table = np.concatenate([table, table[: self.levels[0]].sum(axis=0)[np.newaxis]])
-        shown = np.vstack([~hidden[:, : len(places)], np.ones(len(places), bool)])
-        figures = {"counts": Figure(BASELINE_TABLE, table * (1.0 * shown))}
+        places, cells = groups.places, groups.merged(sums["cells"])
+        counts = Counts(groups, cells, rules.counts(columns, cells), self.levels[0])
+        figures = {"counts": counts.figure()}
 
         detail = np.zeros((len(self.numbers), 1 + len(sizes)), int)
         if self.numbers:
-            supports, count_hidden = sums["supports"], hidden[columns.starts[self.numbers]]
+            supports, count_hidden = sums["supports"], counts.hidden[columns.starts[self.numbers]]
             found = rules.numbers(groups.merged(supports), groups.merged(sizes), count_hidden)
             detail[:, places] = found[:, : len(places)]
         if "below" in sums and (detail > 1).any():
             figures["quartiles"] = Quartiles(detail=detail.ravel().tolist()).figure(sums)
-        if by_party and len(described := np.flatnonzero(detail)):
-            parts = {
-                name: stack([party[name][..., described] for party in by_party])
-                for name in MOMENT_INPUTS
-            }
-            figures["moments"] = Figure(BASELINE_TABLE, pooled_moments(parts))
+        if len(described := np.flatnonzero(detail)) and by_party:
+            parts = of_samples(by_party, described, *MOMENT_INPUTS)
+            moments = PooledMoments(parts, parts["count"]).exact()
+            figures["moments"] = Figure(BASELINE_TABLE, moments, hidden=False)
 
         def summary(opened: Mapping[str, Floats]) -> Summary:
-            counts = np.full((len(shown), 1 + len(sizes)), -1.0)
-            counts[:, places] = np.where(shown, opened["counts"], -1)
-            counts[:, 1 + np.flatnonzero(~groups.held)] = counts[counts[:, 0] == 0] = 0
-            moments, quartiles = opened.get("moments"), opened.get("quartiles")
-            return Summary(counts[-1], counts[:-1], detail.tolist(), moments, quartiles)
+            return Summary(
+                counts=counts.read(opened["counts"]),
+                described=described.tolist(),
+                moments=opened.get("moments"),
+                detail=detail.ravel().tolist(),
+                quartiles=opened.get("quartiles"),
+            )
 
         return Findings(figures, summary)
 
 
-async def summarise(party: Party[DescribeStudy], rows: LocalRows) -> Summary | None:
+async def summarise(
+    party: Party[DescribeStudy], rows: LocalRows
+) -> tuple[Summary, FoundQuartiles] | None:
+    """Return what the parties' rows open together, or None if there are too few."""
     groups = rows.by_group()
     parts = (rows.numbers, *groups)
     runs = shared(partial(_sorted_samples, groups), len(rows.ranges), 16 * rows.numbers.size)
@@ -129,21 +139,35 @@ async def summarise(party: Party[DescribeStudy], rows: LocalRows) -> Summary | N
     declared = [Window.over(*span) for span in rows.ranges if span for _ in parts]
     at_once = len(declared) == len(samples)
     moments = np.stack([moments_of(part) for part in parts], 2).reshape(3, -1)
-    inputs = _counts(rows, samples) | (moment_inputs(Moments(*moments)) if in_secret(party) else {})
+    inputs = moment_inputs(Moments(*moments)) if in_secret(party) else {}
     inputs |= quartile_inputs(declared, samples, party.leads) if at_once and samples else {}
-    fewest, about = min(party.study.min_count, MAX_ROWS), "counts and sums in each group"
-    step = Summarise(levels=rows.level_counts, numbers=rows.number_columns, min_count=fewest)
-    summary: Summary | None = await jointly(party, step, inputs, Summary | None, about)  # type: ignore[arg-type]
-    if summary is None or not len(shown := np.flatnonzero(summary.detail)):
-        return summary
-    if not in_secret(party):
-        summary = msgspec.structs.replace(summary, moments=await _moments(party, moments[:, shown]))
-    if summary.quartiles is None:
-        found = await _search_quartiles(party, summary, samples)
+    fewest, numbers = min(party.study.min_count, MAX_ROWS), rows.number_columns
+    if _checks(party):
+        inputs |= _checked_counts(rows, samples, fewest) | shape_inputs(Moments(*moments), samples)
+        checked = SummariseChecked(
+            columns=rows.levels, groups=rows.group_levels, numbers=numbers, min_count=fewest
+        )
+        summary = await securely(party, checked, inputs, _SUMMARY, f"secret shares of {_ABOUT}")
     else:
-        sought = np.flatnonzero(np.ravel(summary.detail) > 1)
-        found = [declared[k].read(row)[0] for k, row in zip(sought, summary.quartiles, strict=True)]
-    return msgspec.structs.replace(summary, quartiles=np.array(found))
+        step = Summarise(
+            levels=[own.count for own in rows.levels], numbers=numbers, min_count=fewest
+        )
+        summary = await jointly(party, step, _counts(rows, samples) | inputs, _SUMMARY, _ABOUT)
+    if summary is None:
+        return None
+    if summary.described and not in_secret(party):
+        pooled = await _moments(party, moments[:, summary.described])
+        summary = msgspec.structs.replace(summary, moments=pooled)
+    if summary.quartiles is None:
+        return summary, await _search_quartiles(party, summary, samples)
+    sought = np.flatnonzero(np.array(summary.detail) > 1).tolist()
+    return summary, {
+        k: declared[k].read(row)[0] for k, row in zip(sought, summary.quartiles, strict=True)
+    }
+
+
+def _checks(party: Party[DescribeStudy]) -> bool:
+    return party.study.checks_disclosure and in_secret(party)
 
 
 def _sorted_samples(groups: list[Floats], first: int, last: int) -> list[Floats]:
@@ -159,42 +183,76 @@ def _sorted_samples(groups: list[Floats], first: int, last: int) -> list[Floats]
 
 async def _search_quartiles(
     party: Party[DescribeStudy], summary: Summary, samples: list[Floats]
-) -> list[list[float]]:
-    """Start round each mean, and narrow down until every sample's grid is fine enough."""
-    assert summary.moments is not None
-    detail, (means, variances) = np.ravel(summary.detail).tolist(), summary.moments
-    reaches = _REACH * np.sqrt(variances) + 1e-9 * np.abs(means)
-    windows = {
-        k: Window.over(float(mean - reach), float(mean + reach))
-        for k, mean, reach in zip(np.flatnonzero(detail).tolist(), means, reaches, strict=True)
-        if detail[k] > 1
-    }
-    found, about = dict[int, list[float]](), "histograms of each number in each group"
+) -> FoundQuartiles:
+    """Narrow each sample's window down until its grid is fine enough."""
+    windows = {k: window for k, window in _first_windows(summary).items() if summary.detail[k] > 1}
+    found, about = FoundQuartiles(), "histograms of each number in each group"
     while windows:
         inputs = quartile_inputs([*windows.values()], [samples[k] for k in windows], party.leads)
-        step = Quartiles(detail=[detail[k] for k in windows])
+        step = Quartiles(detail=[summary.detail[k] for k in windows])
+        if _checks(party):
+            of_one_party = tuple(summary.of_one_party[k] for k in windows)
+            step = msgspec.structs.replace(
+                step, min_count=party.study.min_count, of_one_party=of_one_party
+            )
         opened = await jointly(party, step, inputs, np.ndarray, about)
         for k, row in zip([*windows], opened, strict=True):
             found[k], narrower = windows.pop(k).read(row)
             if narrower is not None:
                 windows[k] = narrower
-    return [*found.values()]
+    return found
+
+
+def _first_windows(summary: Summary) -> dict[int, Window]:
+    """Return a window round each mean that is shown, and else round 0."""
+    windows = {k: Window.over(-reach, reach) for k, reach in summary.reaches.items()}
+    if summary.moments is None:
+        return windows
+    means, variances = summary.moments
+    if summary.steps is None:
+        reaches = _REACH * np.sqrt(variances)
+    else:
+        reaches = _ROUNDED_REACH * np.sqrt(variances + summary.steps[1]) + summary.steps[0]
+    reaches += 1e-9 * np.abs(means)
+    return windows | {
+        k: Window.over(float(mean - reach), float(mean + reach))
+        for k, mean, reach in zip(summary.described, means, reaches, strict=True)
+    }
 
 
 def _counts(rows: LocalRows, samples: list[Floats]) -> dict[str, Input]:
-    width = rows.group_count
-    cells = [
-        np.bincount(places * width + rows.groups, minlength=count * width).reshape(count, width)
-        for places, count in zip(rows.levels, rows.level_counts, strict=True)
-    ]
-    supports = np.reshape(list(map(_supports, samples)), (-1, 1 + width, 4))[:, 1:]
-    return {"cells": whole(np.vstack(cells)), "supports": whole(np.moveaxis(supports, 2, 0))}
+    supports = [[len(values), *_apart_from_codes(values)] for values in samples]
+    by_group = np.reshape(supports, (-1, 1 + rows.group_levels.count, 4))[:, 1:]
+    return {"cells": whole(np.vstack(rows.cells())), "supports": whole(np.moveaxis(by_group, 2, 0))}
 
 
-def _supports(ordered: Floats) -> list[int]:
-    """Count the sorted values, and those that differ from 0, from 1 and from 2."""
+def _checked_counts(rows: LocalRows, samples: list[Floats], min_count: int) -> dict[str, Input]:
+    cells = rows.cells()
+    sizes = cells[0].sum(axis=0)
+    present = np.array([len(values) for values in samples], np.float64)
+    rows_of_samples = np.tile(np.append(sizes.sum(), sizes), len(rows.number_columns))
+    supports = [[*_apart_from_codes(own), _apart_from_mode(own, min_count)] for own in samples]
+    beyond = [weights_beyond_powers(own, min_count) for own in samples]
+    return {
+        "cells": whole(np.vstack(cells)),
+        **survey_inputs([*(column.sum(axis=1) for column in cells), sizes]),
+        "coarse count": whole(coarse_counts(present, rows_of_samples, min_count)),
+        "supports": whole(np.transpose(supports)),
+        "beyond powers": whole(np.transpose(beyond)),
+    }
+
+
+def _apart_from_codes(ordered: Floats) -> list[int]:
+    """Count the sorted values that differ from 0, from 1 and from 2."""
     ties = ordered.searchsorted([0, 1, 2], "right") - ordered.searchsorted([0, 1, 2])
-    return [len(ordered), *(len(ordered) - ties)]
+    return [*(len(ordered) - ties)]
+
+
+def _apart_from_mode(ordered: Floats, min_count: int) -> int:
+    """Count the sorted values that differ from the commonest, or all if that is not common."""
+    ends = np.flatnonzero(np.diff(ordered, prepend=-np.inf, append=np.inf))
+    ties = int(np.diff(ends).max(initial=0))
+    return len(ordered) - ties * (ties >= min_count)
 
 
 async def _moments(party: Party[DescribeStudy], figures: Floats) -> Floats:

@@ -3,7 +3,8 @@
 Each party counts its values against a few nested grids of round numbers, and the finest that holds
 the quartiles is chosen in secret. What is opened lies on a coarser grid, of about a twentieth of
 the interquartile range, and is within one of its steps of the exact quartile. If even the finest is
-too coarse for that, the search can go on round the median that it gave.
+too coarse for that, the search can go on round the median that it gave. The disclosure check judges
+the quartiles on each grid before they are opened, in `quartile_check`.
 """
 
 import math
@@ -12,11 +13,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from unpooled.arrays import Floats
+from unpooled.arrays import Floats, Indices
 from unpooled.models.describe.openings import BASELINE_TABLE
+from unpooled.models.describe.quartile_check import RANKS, judge_quartiles
+from unpooled.models.describe.summary import HIDDEN, with_gaps_marked
+from unpooled.mpc.engine import Engine
 from unpooled.mpc.exit import Figure, Findings
+from unpooled.mpc.job import Inputs
+from unpooled.mpc.secret import stack
 from unpooled.mpc.shares import Input
-from unpooled.protocols.decisions.joint import Step, Sums, whole
+from unpooled.protocols.decisions.joint import Step, Sums, summed, whole
 from unpooled.stats.numbers import (
     Numbers,
     below_zero,
@@ -27,6 +33,7 @@ _EDGES, _BLOCK = 1000, 25  # of a grid, and of each block in which it is searche
 _COARSER = 7  # steps to choose from
 _PERIOD = 200  # in fine steps; each coarser one divides it
 _STEPS_IN_RANGE = 20  # of the quartiles
+_FEW_STEPS_IN_RANGE = 4  # where few outside rows lie between them
 _ZOOMS = 4  # grids in a window, each about ten times finer than the last
 # Quartiles that are too few steps apart are interpolated between values this near their median.
 _REACH_STEPS = 4 * (_STEPS_IN_RANGE + 2)
@@ -109,8 +116,10 @@ class Window(NamedTuple):
     def read(self, opened: Floats) -> tuple[list[float], "Window | None"]:
         """Return the three quartiles and their step, and a narrower window if that is too coarse.
 
-        `opened` is this window's row of what `Quartiles` gives.
+        `opened` is this window's row of what `Quartiles` gives. A hidden one has no figures.
         """
+        if opened[0] == HIDDEN:
+            return [], None
         zoom, reached, *steps = map(round, opened[: -len(self.likely_ties)])
         for tie, holds in zip(self.likely_ties, opened[-len(self.likely_ties) :], strict=True):
             if holds:
@@ -140,11 +149,16 @@ def quartile_inputs(windows: list[Window], ordered: list[Floats], leads: bool) -
 
 class Quartiles(Step, frozen=True, kw_only=True):
     detail: list[int]  # for each window; see `Suppression.numbers`
+    min_count: int = 1  # of outside rows; 1 where the disclosure check does not run
+    of_one_party: tuple[bool, ...] = ()  # for each window, if the check runs
 
     def decide(self, sums: Sums) -> Findings:
         return Findings.of(self.figure(sums))
 
-    def figure(self, sums: Sums) -> Figure:
+    def compute(self, engine: Engine, inputs: Inputs) -> Findings:
+        return Findings.of(self.figure(summed(inputs), inputs), with_gaps_marked)
+
+    def figure(self, sums: Sums, by_party: Inputs = ()) -> Figure:
         """Find a row of figures for each window that has a median.
 
         It says which grid, how many of its coarser steps are fine enough, the three quartiles in
@@ -165,28 +179,53 @@ class Quartiles(Step, frozen=True, kw_only=True):
         counts, ratios, inverses, offsets = map(of_finest_grid, names)
         # To interpolate between two ranks is to average over four steps of a quarter rank.
         quarters = (counts[:, -1:] - 1) * np.repeat([1, 2, 3], 4) + np.tile([0.5, 1.5, 2.5, 3.5], 3)
-        passed = _edges_below(4 * counts[:, :-1], quarters)
-        positions = passed.reshape(-1, 3, 4).sum(axis=2).T * 0.25
+        passed = _EdgesBelow.of(4 * counts[:, :-1], quarters)
+        positions = passed.count.reshape(-1, 3, 4).sum(axis=2).T * 0.25
 
+        hidden = is_sparse = np.zeros(len(sought), bool)
+        if self.min_count > 1:
+            below = stack([party["below"][sought] for party in by_party], axis=1)
+            of_one_party = np.array(self.of_one_party)[sought]
+            hidden, is_sparse = judge_quartiles(
+                below, zooms, passed.flags(RANKS), of_one_party, self.min_count
+            )
+        least = np.where(is_sparse, _FEW_STEPS_IN_RANGE, _STEPS_IN_RANGE)[:, np.newaxis]
         spans = (positions[2] - positions[0])[:, np.newaxis]
-        reached = below_zero(_STEPS_IN_RANGE * ratios - spans - 0.1)
+        reached = below_zero(ratios * least - spans - 0.1)
         inverse = inverses[:, 0] + (reached[:, 1:] * (inverses[:, 1:] - inverses[:, :-1])).sum(
             axis=1
         )
         steps = np.rint((positions + offsets[:, 0]) * inverse + 1e-6)
         shown = steps * (np.array(self.detail)[sought] >= np.array([[3], [2], [3]])).astype(float)
         choices = np.stack([zooms.sum(axis=1), reached.sum(axis=1)])
-        return Figure(BASELINE_TABLE, np.concatenate([choices, shown, ties.T]).T)
+        rows = np.concatenate([choices, shown, ties.T]).T
+        return Figure(BASELINE_TABLE, rows, hidden=hidden[:, np.newaxis])
 
 
-def _edges_below(counts: Numbers, limits: Numbers) -> Numbers:
-    """Count, for each of a window's limits, the edges whose rising `counts` lie below it.
+class _EdgesBelow(NamedTuple):
+    """For each of a window's limits, the edges whose rising counts lie below it."""
 
-    It finds the block in which they pass the limit, and then compares only within that block.
-    """
-    blocks, limits = reused(counts.reshape(len(counts), -1, _BLOCK)), limits[..., np.newaxis]
-    passed = below_zero(blocks[:, np.newaxis, :-1, -1] - limits)
-    steps = [1 - passed[..., :1], passed[..., :-1] - passed[..., 1:], passed[..., -1:]]
-    is_sought = reused(np.concatenate(steps, axis=2))
-    sought = np.stack([is_sought[k] @ blocks[k] for k in range(len(counts))])
-    return _BLOCK * passed.sum(axis=2) + below_zero(sought - limits).sum(axis=2)
+    blocks: Numbers  # 1 for each block of edges that does so wholly; the last is left out
+    next_block: Numbers  # 1 for the block that follows those
+    edges: Numbers  # 1 for each edge in that block that does so
+
+    @classmethod
+    def of(cls, counts: Numbers, limits: Numbers) -> Self:
+        """Find the block in which the counts pass the limit, and compare only within that block."""
+        blocks, limits = reused(counts.reshape(len(counts), -1, _BLOCK)), limits[..., np.newaxis]
+        passed = below_zero(blocks[:, np.newaxis, :-1, -1] - limits)
+        steps = [1 - passed[..., :1], passed[..., :-1] - passed[..., 1:], passed[..., -1:]]
+        is_sought = reused(np.concatenate(steps, axis=2))
+        sought = np.stack([is_sought[k] @ blocks[k] for k in range(len(counts))])
+        return cls(passed, is_sought, below_zero(sought - limits))
+
+    @property
+    def count(self) -> Numbers:
+        return _BLOCK * self.blocks.sum(axis=2) + self.edges.sum(axis=2)
+
+    def flags(self, limits: Indices) -> Numbers:
+        """Return 1 for each edge of the whole grid that lies below each of these limits."""
+        blocks, next_block, edges = (part[:, limits] for part in self)
+        blocks = np.concatenate([blocks, 0 * blocks[..., :1]], axis=2)
+        flags = blocks[..., np.newaxis] + next_block[..., np.newaxis] * edges[:, :, np.newaxis]
+        return flags.reshape(len(flags), len(limits), _EDGES)

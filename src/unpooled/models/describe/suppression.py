@@ -1,4 +1,6 @@
-"""Which cells of the table may be shown (Cox, Suppression methodology, 1980).
+"""Which cells may be shown, judged on all rows (Cox, Suppression methodology, 1980).
+
+This rule serves where the disclosure check does not run. `outside_suppression` has the check's.
 
 A cell of under `min_count` rows is small. Each line that holds one also loses its smallest large
 cell, so that whatever follows by subtraction rests on `min_count` rows. Within a column, the hidden
@@ -19,7 +21,7 @@ from unpooled.stats.numbers import (
     below_zero,
 )
 
-_BEYOND = 2**30  # any count
+BEYOND = 2**30  # any count
 
 
 class Groups(NamedTuple):
@@ -28,6 +30,11 @@ class Groups(NamedTuple):
     held: Flags  # whether any row is in it
     shown: Indices
     hidden: Indices
+
+    @property
+    def places(self) -> Indices:
+        """Where all rows and the shown groups stand in the whole table."""
+        return np.append(0, 1 + self.shown)
 
     def merged(self, counts: Numbers) -> Numbers:
         """Return the counts of the shown groups and of the rest. Groups lie along the last axis."""
@@ -53,9 +60,9 @@ class Suppression(NamedTuple):
         empty, small = self._empty_and_small(totals)
         total_hidden = self._completed(columns, totals, small - empty, 1 - small)
         scarce = self._empty_and_small(cells)[1] * (1 - empty)[:, np.newaxis]
-        affected = self._any(scarce.sum(axis=1))
+        affected = is_positive(scarce.sum(axis=1))
         levels = self._completed(columns, totals, affected, 1 - empty - affected)
-        marked = self._any(columns.sums(scarce.T).T.reshape(-1))
+        marked = is_positive(columns.sums(scarce.T).T.reshape(-1))
         sizes = columns.sums(cells.T).T.reshape(-1)
         groups = self._completed(Segments([count] * len(columns)), sizes, marked, 1 - marked)
         hidden = levels[:, np.newaxis] * groups.reshape(-1, count)[columns.owners]
@@ -76,17 +83,19 @@ class Suppression(NamedTuple):
         needed = np.array([1, 2, 4]).reshape(3, 1, 1) * fewest + count_hidden * (self.min_count - 1)
         enough = below_zero(needed - 0.5 - known)
         empty, small = self._empty_and_small(supports[1:])
-        unsafe = self._any((small - empty).sum(axis=0) + 1 - enough[0])
-        rich = 1 - self._any(small.sum(axis=0) + unsafe)
+        unsafe = is_positive((small - empty).sum(axis=0) + 1 - enough[0])
+        rich = 1 - is_positive(small.sum(axis=0) + unsafe)
 
         count = unsafe.shape[1] - 1
         runs, marked = Segments([count] * len(unsafe)), unsafe[:, 1:].reshape(-1)
         hidden = self._completed(
             runs, supports[0][:, 1:].reshape(-1), marked, rich[:, 1:].reshape(-1)
         )
-        exposed = self._any(unsafe[:, 1:].sum(axis=1)) * (1 - self._any(rich[:, 1:].sum(axis=1)))
+        exposed = is_positive(unsafe[:, 1:].sum(axis=1)) * (
+            1 - is_positive(rich[:, 1:].sum(axis=1))
+        )
         hidden = hidden.reshape(-1, count) + exposed[:, np.newaxis] + unsafe[:, :1]
-        hidden = np.concatenate([unsafe[:, :1], self._any(hidden)], 1)
+        hidden = np.concatenate([unsafe[:, :1], is_positive(hidden)], 1)
         return np.asarray(decide(SUPPRESSION, enough * (1 - hidden)).sum(axis=0))
 
     def _empty_and_small(self, counts: Numbers) -> tuple[Numbers, Numbers]:
@@ -94,18 +103,26 @@ class Suppression(NamedTuple):
         found = below_zero(np.stack(limits))
         return found[0], found[1]
 
-    def _any(self, count: Numbers) -> Numbers:
-        return below_zero(0.5 - count)
-
     def _completed(
         self, lines: Segments, sizes: Numbers, marked: Numbers, safe: Numbers
     ) -> Numbers:
-        """Flag the marked items, and in each line that has one, the smallest of the `safe` ones."""
-        fields = np.stack([safe * (_BEYOND - sizes), lines.places])
-        apart = lines.best(fields, 0.5)[1][lines.owners] - lines.places
-        before, upto = below_zero(np.stack([apart + 0.5, apart - 0.5]))
-        needs_one = self._any(lines.sums(marked))[lines.owners]
-        return marked + (upto - before) * safe * needs_one
+        return with_cover(lines, marked, safe, BEYOND - sizes)
+
+
+def is_positive(counts: Numbers) -> Numbers:
+    return below_zero(0.5 - counts)
+
+
+def with_cover(lines: Segments, marked: Numbers, safe: Numbers, preference: Numbers) -> Numbers:
+    """Flag the marked items, and in each line that has one, the `safe` item that is preferred most.
+
+    That item is the line's cover, or complementary cell. Preferences are whole numbers above 0.
+    """
+    fields = np.stack([safe * preference, lines.places])
+    apart = lines.best(fields, 0.5)[1][lines.owners] - lines.places
+    tests = [-apart, 1 - apart, lines.sums(marked)[lines.owners]]
+    before, upto, needs_one = is_positive(np.stack(tests))
+    return marked + (upto - before) * safe * needs_one
 
 
 def _with_total(counts: Numbers) -> Numbers:

@@ -11,7 +11,7 @@ from unpooled.arrays import Floats
 from unpooled.errors import InputError
 from unpooled.models.predictor import NO_PREDICTIONS, ModelRecord, Predictor, ResultTable
 from unpooled.schema.encode import Warn
-from unpooled.schema.types import Number
+from unpooled.schema.types import OTHER_LEVEL, Number
 from unpooled.study.base import Study
 from unpooled.tables.table import Matrix, Table
 from unpooled.text import counted
@@ -38,6 +38,9 @@ class Line(msgspec.Struct, frozen=True, kw_only=True):
     median: float | None = None
     q3: float | None = None
     grid: float | None = None  # the step to which the quartiles are rounded; 0 if they are exact
+    # The steps to which the disclosure check has rounded the mean and the standard deviation.
+    mean_grid: float | None = None
+    sd_grid: float | None = None
 
 
 class Description(Predictor, frozen=True, kw_only=True):
@@ -69,12 +72,10 @@ class Description(Predictor, frozen=True, kw_only=True):
         if steps:
             grids = ", ".join(f"{name} {_span(sizes)}" for name, sizes in steps.items())
             legend += f"Quartiles are rounded to these steps: {grids}. "
+        if any(line.mean_grid for line in self.table):
+            legend += "Means and standard deviations are rounded to about their last digit. "
         if any(_HIDDEN in cell for row in rows for cell in row[1:]):
-            legend += (
-                f"{_HIDDEN} Suppressed: it rests on too few rows (under {model.study.min_count} "
-                "for a count), or would give such a figure away by subtraction. One rare level or "
-                "missing cell can so hide a common level; merge it, or leave it out with --where."
-            )
+            legend += _why_suppressed(model)
         by = getattr(model.study, "by", None)
         records = self.figures(model)["table"]
         title = f"Baseline table, by {by}" if by else "Baseline table"
@@ -89,20 +90,51 @@ class Description(Predictor, frozen=True, kw_only=True):
         for column in dict.fromkeys(line.column for line in self.table):
             of_column = [lines for lines in across if lines[0].column == column]
             yield [column, *[""] * count]
+            last = of_column[-1][0]
+            is_joined = last.level == OTHER_LEVEL and last.n is None and last.missing is None
+            of_column = of_column[:-1] if is_joined else of_column
             for lines in of_column:
                 if lines[0].level is None:
                     yield from _number_rows(lines, column in dates)
                 else:
                     yield [f"  {lines[0].level}", *map(_share, (n.n for n in lines), self.groups)]
-            if any(
+            if is_joined:
+                yield ["  other or missing", *map(_share, self._unnamed(of_column), self.groups)]
+            elif any(
                 line.missing != 0 and group.n
                 for line, group in zip(of_column[0], self.groups, strict=True)
             ):
                 yield ["  missing", *map(_share, (n.missing for n in of_column[0]), self.groups)]
 
+    def _unnamed(self, named: list[tuple[Line, ...]]) -> Iterator[int | None]:
+        """Yield each group's rows that have none of these levels, where subtraction gives them."""
+        for place, group in enumerate(self.groups):
+            counts = [lines[place].n for lines in named]
+            yield None if group.n is None or None in counts else group.n - sum(filter(None, counts))
+
+
+def is_checked(model: ModelRecord) -> bool:
+    """Tell whether the table was judged on outside rows. A party that is alone has none."""
+    return model.training.checked and len(model.training.parties) > 1
+
+
+def _why_suppressed(model: ModelRecord) -> str:
+    fewest = model.study.min_count
+    if is_checked(model):
+        return (
+            f"{_HIDDEN} Suppressed: it may rest on under {fewest} rows, or on none, once a party "
+            "takes its own off; or one value dominates it; or it would give such a figure away by "
+            "subtraction. One rare level or missing cell can so hide a common level."
+        )
+    return (
+        f"{_HIDDEN} Suppressed: it rests on too few rows (under {fewest} for a count), or would "
+        "give such a figure away by subtraction. One rare level or missing cell can so hide a "
+        "common level; merge it, or leave it out with --where."
+    )
+
 
 def _number_rows(lines: tuple[Line, ...], date: bool) -> Iterator[list[str]]:
-    size = lines[0].sd or 0.0
+    size = next((line.sd for line in lines if line.sd is not None), 0.0)
     places = max(2 - math.floor(math.log10(size)), 0) if size else None
 
     def figure(value: float | None, places: int | None = None) -> str:
@@ -110,16 +142,25 @@ def _number_rows(lines: tuple[Line, ...], date: bool) -> Iterator[list[str]]:
             return _HIDDEN
         if date and abs(value) < 2e6:
             return str(np.datetime64(round(value), "D"))
-        return f"{value:z,.10g}" if places is None else f"{value:z,.{places}f}"
+        if places is None:
+            return f"{value:z,.10g}"
+        return f"{round(value, places):z,.{max(places, 0)}f}"
 
-    def spread(line: Line) -> str:
+    def rounded(value: float, step: float | None) -> str:
+        """Write no digit that the rounding can have moved by more than one."""
+        if not step:
+            return figure(value, places)
+        sound = -math.ceil(math.log10(step / 2) - 1e-9)
+        return figure(value, sound if places is None else min(sound, places))
+
+    def moments(line: Line) -> str:
+        if line.mean is None:
+            return _HIDDEN
         sd = line.sd or 0.0
-        return counted(round(sd), "day") if date else figure(sd, places)
+        spread = counted(round(sd), "day") if date else rounded(sd, line.sd_grid)
+        return f"{rounded(line.mean, line.mean_grid)} ({spread})"
 
-    means = (
-        _HIDDEN if n.mean is None else f"{figure(n.mean, places)} ({spread(n)})" for n in lines
-    )
-    yield ["  mean (SD)", *means]
+    yield ["  mean (SD)", *map(moments, lines)]
     medians = (
         _HIDDEN if n.median is None else f"{figure(n.median)} [{figure(n.q1)}; {figure(n.q3)}]"
         for n in lines
