@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from unpooled.arrays import Floats
 from unpooled.evidence import Metrics, Training
 from unpooled.models.predictor import ModelRecord
+from unpooled.protocols.validation import metric_notes
 from unpooled.schema.types import Schema
 from unpooled.stats.links import IDENTITY, LinkFunction, ProbabilityLink
 from unpooled.stats.scoring import exact_metrics
@@ -111,7 +112,9 @@ class Model(ModelRecord):
 
     def disclosure(self) -> list[str]:
         """Say what the disclosure check hid or rounded. The list is empty if it did not run."""
-        return list(self.family.hidden_or_rounded(self)) if self.training.checked else []
+        if not self.training.checked:
+            return []
+        return [*self.family.hidden_or_rounded(self), *metric_notes(self.study, self.evidence)]
 
     def caveats(self) -> list[str]:
         """List the reasons why this model needs care, to be said wherever it is shown or used."""

@@ -224,7 +224,13 @@ def _releases(study: Study, parties: int, settled: bool = False) -> Iterator[str
             f"{names}, and the kind of value in each; of a LIBSVM file, its highest index and "
             "whether it uses index 0."
         )
-        yield f"The label's classes, and each level that at least {study.min_count} rows here hold."
+        if study.checks_disclosure:
+            yield (
+                f"Each class and level that at least {study.min_count} rows here hold, even if a "
+                "filter leaves those rows out."
+            )
+        else:
+            yield f"The label's classes, and each level that {study.min_count} rows here hold."
         yield (
             "If the file declares them: the order of those levels, which value is the event, and "
             f"of a column that is read by its codes, {_common_labels(study)}."
@@ -239,11 +245,8 @@ def _releases(study: Study, parties: int, settled: bool = False) -> Iterator[str
         yield f"In a masked sum: {_LEFT_OUT}. All parties learn the three exact totals."
         yield "In a masked sum: the typical size of each numeric column, to compare units."
     yield from family_of(study).releases(study)
-    if study.scores_jointly:
-        yield (
-            "Which shared ids are scored and not trained on, and secret shares of this party's "
-            "part of their scores."
-        )
+    if study.vertical:
+        yield from _scoring(study)
     elif study.holdout and study.privacy.uses_engine:
         yield (
             "For --holdout: the number of held-out rows, and secret shares of counts of "
@@ -260,10 +263,31 @@ def _releases(study: Study, parties: int, settled: bool = False) -> Iterator[str
             f"{FEWEST * study.min_count} rows or more. All see those models, which differ by one "
             "party's rows; and this party's number of rows, with its metrics."
         )
+    if study.leave_party_out and study.checks_disclosure:
+        yield "To settle who can be left out: secret shares of the number of rows in each level."
     if study.privacy.adds_noise:
         yield f"All this costs epsilon {study.dp_epsilon:g} and delta {study.dp_delta:g}."
     elif parties == 2 and study.privacy.shows_training:
         yield "With two parties, a masked sum shows each the other's term."
+
+
+def _scoring(study: Study) -> Iterator[str]:
+    """Say what leaves a party, and what is learnt, when ids with split columns are scored."""
+    shares = "and secret shares of this party's part of their scores"
+    if study.gives_exact_scores:
+        yield (
+            f"Which shared ids are scored and not trained on, {shares}. The label's holder gets "
+            "exact scores, and so the others' part of each of those rows."
+        )
+        return
+    if study.joint_scoring:
+        yield (
+            f"Which shared ids have no label, {shares}. The label's holder learns each one's band, "
+            f"of up to {study.band_count}, and so a range for this party's part. With few columns "
+            "here, that can tell a cell."
+        )
+    if study.holdout:
+        yield f"Which shared ids are held out, {shares} and of any labels. Only metrics are opened."
 
 
 def _wrapped(text: str, hang: int = 0) -> str:

@@ -162,9 +162,10 @@ class Cox(NewtonFamily):
     def details(self, model: Model) -> Iterator[str]:
         strata = cast(CoxStudy, model.study).strata
         baseline = f"was stratified by {listed(strata)}" if strata else "was shared by all parties"
+        about = "about " * ("events" in model.training.rounded)
         yield (
-            f"There were {counted(model.training.events or 0, 'event')}. Ties were handled by "
-            f"Efron's method, and the baseline hazard {baseline}."
+            f"There were {about}{counted(model.training.events or 0, 'event')}. Ties were handled "
+            f"by Efron's method, and the baseline hazard {baseline}."
         )
         yield from super().details(model)
 
