@@ -15,6 +15,10 @@ def boosted(X, y, parties, regresses=False, weights=None, **options):
     return kind(**{"privacy": "basic", **options}).fit(X, y, weights, parties=parties)
 
 
+def exact(privacy):
+    return {"min_count": 1} if privacy == "mpc" else {}
+
+
 def peer(X, y, regresses=False, weights=None, **options):
     kind = getattr(ensemble, "HistGradientBoosting" + ("Regressor" if regresses else "Classifier"))
     options = {"max_depth": 5, "max_leaf_nodes": None, "early_stopping": False, **options}
@@ -39,7 +43,8 @@ def test_bank_and_wine_beside_scikit_learn(data_dir, privacy):
     ours, theirs = (metrics.roc_auc_score(truth, fit.predict_proba(new)[:, 1]) for fit in fits)
     assert ours >= theirs - 0.005
     X, new, y, truth = train_test_split(*support.wine(data_dir), random_state=0)
-    fits = boosted(X, y, support.blocks(len(y), 3), True, privacy=privacy), peer(X, y, True)
+    options = {"privacy": privacy, **exact(privacy)}
+    fits = boosted(X, y, support.blocks(len(y), 3), True, **options), peer(X, y, True)
     ours, theirs = (metrics.root_mean_squared_error(truth, fit.predict(new)) for fit in fits)
     assert ours <= 1.01 * theirs
 
@@ -53,7 +58,8 @@ def test_on_short_scales_it_is_scikit_learns(privacy, classes):
     y = X[:, 0] - (X[:, 1] - 2) ** 2 / 3 + random.normal(size=900)
     y = np.digitize(y, [0.5, 2.5][: classes - 1]) if classes else y
     X[::7, 1], parties = np.nan, support.blocks(900, 3)
-    ours = boosted(X, y, parties, not classes, weights, privacy=privacy, trees=4, max_depth=2)
+    options = {"privacy": privacy, "trees": 4, "max_depth": 2, **exact(privacy)}
+    ours = boosted(X, y, parties, not classes, weights, **options)
     theirs = peer(X, y, not classes, weights, max_iter=4, max_depth=2)
     method = "predict_proba" if classes else "predict"
     np.testing.assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=0.01)
@@ -64,8 +70,9 @@ def test_a_party_of_three_rows_or_one_class_changes_nothing(privacy):
     frame = support.clinic(300)
     X, y = frame.drop(columns="y"), frame.y
     awkward = np.where(frame.index < 3, "tiny", y)
-    fits = [boosted(X, y, own, privacy=privacy, trees=3) for own in (awkward, frame.index % 3)]
-    alone = boosted(X, y, None, trees=3)
+    options = {"trees": 3, **exact(privacy)}
+    fits = [boosted(X, y, own, privacy=privacy, **options) for own in (awkward, frame.index % 3)]
+    alone = boosted(X, y, None, **options)
     for fit in fits:
         np.testing.assert_allclose(fit.predict_proba(X), alone.predict_proba(X), atol=2e-3)
 

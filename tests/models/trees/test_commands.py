@@ -85,15 +85,19 @@ def test_the_audit_of_a_single_tree(files):
 @pytest.mark.parametrize(
     ("options", "opened"),
     [
-        ({"model": "tree"}, {"branches", "pruning"}),
-        ({"model": "boosted-classifier", "trees": 2}, set()),
-        ({"model": "boosted-regressor", "trees": 2, "label": "bmi"}, {"magnitudes"}),
+        ({"model": "tree"}, {"branches", "growth", "pruning"}),
+        ({"model": "boosted-classifier", "trees": 2}, {"start", "sides"}),
+        (
+            {"model": "boosted-regressor", "trees": 2, "label": "bmi"},
+            {"start", "sides", "magnitudes"},
+        ),
     ],
 )
 def test_only_the_trees_are_opened(options, opened):
     run = study(clinic(300), **options)
-    usual = {"unit checks", "total rows", "gaps", "thresholds", "splits", "leaves"}
-    assert {name for name, _ in run.shown} == usual | opened
+    screening = {"unit checks", "rows left out", "refusal"}
+    usual = {"total rows", "gaps", "thresholds", "splits", "leaves"}
+    assert {name for name, _ in run.shown} == screening | usual | opened
     assert all((value == np.rint(value)).all() for _, value in run.shown)
 
 

@@ -15,7 +15,8 @@ from unpooled.models.trees.openings import (
 )
 from unpooled.models.trees.options import MAX_COLUMNS, MAX_ROWS, TreeStudy
 from unpooled.mpc.exit import Figure, Findings
-from unpooled.protocols.decisions.joint import Step, Sums, jointly, whole
+from unpooled.protocols.decisions.few_rows import Groups
+from unpooled.protocols.decisions.joint import Step, Sums, is_checked, jointly, whole
 from unpooled.protocols.party import Party
 from unpooled.schema.encode import Warn
 from unpooled.schema.ordinal import ordinal, with_every_level
@@ -88,7 +89,13 @@ async def take_census(party: Party[TreeStudy], examples: Examples) -> Census:
             missing += gaps.sum(axis=0)
     sums = {"rows": whole([len(examples.labels)]), "missing": whole(missing)}
     about = "the number of rows, and of missing cells in each column"
-    census = await jointly(party, TakeCensus(min_count=fewest), sums, Census, about)
+    behind = {name: Groups(counts.values) for name, counts in sums.items()}
+    census = await jointly(party, TakeCensus(min_count=fewest), sums, Census, about, behind)
+    if census.rows < fewest and is_checked(party):
+        raise InputError(
+            f"No party has {fewest:,} rows, and all together have under {2 * fewest:,}. Find more "
+            "rows, or lower --min-count."
+        )
     if census.rows < fewest:
         raise InputError(
             f"The parties have {counted(census.rows, 'row')} in all, and no leaf may rest on fewer "

@@ -71,9 +71,21 @@ class TreeFamily(Family[TreeStudy]):
             ]
         return [
             f"Secret shares of sums, and of no row: {what}",
-            f"No leaf's value rests on fewer than {counted(study.min_count, 'row')}, but a leaf "
-            "can tell the label of someone who is known to be in it.",
+            f"No leaf's value rests on fewer than {study.min_count:,} rows from outside any one "
+            "party, unless on none. But a leaf whose rows are alike tells the label of someone who "
+            "is known to be in it."
+            if study.checks_disclosure
+            else "A leaf can tell the label of someone who is known to be in it, however few its "
+            "rows are.",
         ]
+
+    def hidden_or_rounded(self, model: Model) -> Iterator[str]:
+        fewest = model.study.min_count
+        yield (
+            f"Wherever a party had under {fewest:,} rows from the others, in a bin, a branch or a "
+            "leaf, those rows did not count. Where that happened was not opened. A higher "
+            "--min-leaf makes it rarer."
+        )
 
     def openings(self, study: TreeStudy) -> list[Opening]:
         return tree_openings(study)
@@ -119,6 +131,14 @@ class C45(TreeFamily):
         (tree,) = cast(TreePredictor, model.predictor).trees
         leaves = sum(node.column is None for node in tree)
         return f"The tree was pruned to {counted(leaves, 'leaf', 'leaves')}."
+
+    def hidden_or_rounded(self, model: Model) -> Iterator[str]:
+        yield from super().hidden_or_rounded(model)
+        yield (
+            "The shares of branches and of classes were rounded to steps of up to four rows, so "
+            "those of small leaves are coarse. --min-count 1 gives them to 8 binary digits, with "
+            "no protection."
+        )
 
 
 class Boosting(TreeFamily):
@@ -178,10 +198,28 @@ class Boosting(TreeFamily):
         if cast(TreeStudy, model.study).patience:
             yield "The held-out rows also chose the number of trees, which flatters their metrics."
 
+    def hidden_or_rounded(self, model: Model) -> Iterator[str]:
+        yield from super().hidden_or_rounded(model)
+        trees, study = cast(TreePredictor, model.predictor).trees, model.study
+        values = [node.value[0] for tree in trees for node in tree if node.value]
+        yield (
+            "The start and the leaves were rounded to about four standard errors, which made "
+            f"{values.count(0):,} of {counted(len(values), 'leaf', 'leaves')} 0. More rows give "
+            "finer leaves, and --min-count 1 unprotected ones."
+        )
+        cut = ["residuals"] * study.regresses + ["weights"] * bool(study.weights)
+        if cut:
+            yield f"Any extreme {' and '.join(cut)} that only a few rows had were cut off."
+
     def ending(self, model: Model) -> str:
+        predictor, rounds = cast(TreePredictor, model.predictor), model.training.rounds
         if model.training.stopped != "converged":
-            return f"Boosting ran for {counted(model.training.rounds, 'round')}."
-        kept = model.training.rounds - (cast(TreeStudy, model.study).patience or 0)
+            return f"Boosting ran for {counted(rounds, 'round')}."
+        if (kept := len(predictor.trees) // len(predictor.start)) == rounds:
+            return (
+                f"Boosting ended after {counted(rounds, 'round')}, when the disclosure check "
+                "rounded every leaf to 0."
+            )
         return f"The held-out loss was least after {counted(kept, 'round')}, which were kept."
 
 

@@ -1,46 +1,98 @@
 """What secure computation may show when it grows trees."""
 
 from unpooled.models.trees.options import TreeStudy
-from unpooled.mpc.opened import FINISHED, UNSTATED, Opening
+from unpooled.mpc.opened import FINISHED, Opening, Rule
 
-TOTAL_ROWS = Opening("total rows", "For trees, the number of rows in all.", UNSTATED)
-GAPS = Opening("gaps", "For trees, whether at least `--min-count` rows lack each column.", UNSTATED)
+_FEW_ARE_ABSENT = "Where a party has under k outside rows, they count as absent."
+
+TOTAL_ROWS = Opening(
+    "total rows", "For trees, the number of rows in all.", Rule(f"Exact. {_FEW_ARE_ABSENT}")
+)
+GAPS = Opening(
+    "gaps",
+    "For trees, whether at least `--min-count` rows lack each column.",
+    Rule(_FEW_ARE_ABSENT),
+    steers=True,
+)
 THRESHOLDS = Opening(
     "thresholds",
     "The round numbers at which columns are cut into bins, and on the way to each, which part of "
     "a grid of round numbers holds the median of the bin that it halves.",
-    UNSTATED,
+    Rule(
+        "Under k outside rows on either side of a round number, or on it, count as absent. Under k "
+        "rows of a party that lie beside a common value lead to no finer grid."
+    ),
+)
+SIZES = Opening(
+    "tree sizes",
+    "For trees, the number of classes; which columns are categories; how many bins each column "
+    "has, and how many inner and outermost bins are halved at each step. For boosting, also "
+    "how many steps a mean label takes to find, and which rounds leave every leaf at 0.",
+    Rule("They follow from the levels, the thresholds, the start and the leaves."),
+    steers=True,
 )
 MAGNITUDES = Opening(
     "magnitudes",
-    "For boosting, the power of two next above the mean weight, and above the labels' mean "
-    "distance from their mean.",
-    UNSTATED,
+    "For boosting, powers of two: the next above the mean weight, and the limits at which weights "
+    "and the labels' distances from their mean are cut off. With `--min-count 1` there are no "
+    "limits, and the next above the mean of those distances is opened.",
+    Rule("A limit is the least power of two that no party has k rows beyond, nor all parties 2k."),
+)
+START = Opening(
+    "start",
+    "The class shares or mean label that boosting starts from, rounded to at most 8 binary "
+    "digits. A mean that is large beside the labels' spread gets more digits.",
+    Rule(
+        "Rounded to about four standard errors. Under k outside rows of a class count as absent.",
+        rounds=True,
+    ),
 )
 SPLITS = Opening(
     "splits",
-    "Each node's column, its threshold or levels, and for boosting the side that takes missing "
-    "cells; also of nodes that the model does not keep.",
-    UNSTATED,
+    "Each node's column and the number of the bin at which it is cut; also of nodes that the "
+    "model does not keep. For boosting, also which level is the last on the left in order of mean "
+    "gradient, and whether the missing cells and rare levels gain more on the left.",
+    Rule(
+        "Under k outside rows in a node, in a level or among the missing cells count as absent. "
+        "On one side of a threshold, they count as being on the other. A boosted classifier's "
+        "split must gain more than one row can give, and a regression's ignores how extreme a "
+        "party's few largest residuals are."
+    ),
     steers=True,
+)
+SIDES = Opening(
+    "sides",
+    "For boosting, the side of each split that takes the missing cells, and each level.",
+    Rule("Under k outside rows in a level or among the missing cells have no say in its side."),
 )
 BRANCHES = Opening(
     "branches",
     "For `tree`, each branch's share of its node's rows, rounded, or that it has under "
-    "`--min-count` rows; and whether it has rows and classes enough to be split.",
-    UNSTATED,
+    "`--min-count` rows.",
+    Rule("Rows count as they do for the splits. Rounded to steps of 2 to 4 rows.", rounds=True),
+)
+GROWTH = Opening(
+    "growth",
+    "For `tree`, whether each branch has rows and classes enough to be split.",
+    Rule("Rows count as they do for the splits."),
+    steers=True,
 )
 PRUNING = Opening(
     "pruning",
     "For `tree`, whether each split is kept, down to the first that is not.",
-    UNSTATED,
+    Rule("Under k outside rows in a leaf count as absent, there and in all nodes above it."),
     steers=True,
 )
 LEAVES = Opening(
     "leaves",
-    "Each leaf's value, and the class shares or mean label that boosting starts from, rounded to "
-    "8 binary digits. A mean that is large beside the labels' spread gets more digits.",
-    UNSTATED,
+    "Each leaf's value or class shares, rounded to at most 8 binary digits or to steps of a few "
+    "rows.",
+    Rule(
+        f"{_FEW_ARE_ABSENT} Class shares are rounded to steps of 2 to 4 rows. A boosted leaf's sum "
+        "of gradients is rounded to about four standard deviations, and its value to 3 binary "
+        "digits.",
+        rounds=True,
+    ),
 )
 
 
@@ -49,9 +101,12 @@ def tree_openings(study: TreeStudy) -> list[Opening]:
     boosts = study.fits("trees")
     optional = {
         BRANCHES: not boosts,
+        GROWTH: not boosts,
         PRUNING: not boosts,
         MAGNITUDES: boosts and (study.regresses or study.weights is not None),
+        START: boosts,
+        SIDES: boosts,
         FINISHED: bool(study.patience),
     }
     asked_for = [opening for opening, applies in optional.items() if applies]
-    return [TOTAL_ROWS, GAPS, THRESHOLDS, SPLITS, LEAVES, *asked_for]
+    return [TOTAL_ROWS, GAPS, THRESHOLDS, SIZES, SPLITS, LEAVES, *asked_for]

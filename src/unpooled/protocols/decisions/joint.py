@@ -18,6 +18,7 @@ from unpooled.mpc.engine import Engine
 from unpooled.mpc.exit import Findings, release_in_clear
 from unpooled.mpc.job import Inputs, Program
 from unpooled.mpc.shares import Input
+from unpooled.protocols.decisions.few_rows import Cuts, Groups, corrections, without_few
 from unpooled.protocols.masked_sum import gather_integers
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import securely
@@ -37,7 +38,7 @@ class Step(Program, frozen=True, kw_only=True):
         raise NotImplementedError
 
     def compute(self, engine: Engine, inputs: Inputs) -> Findings:
-        return self.decide(summed(inputs))
+        return self.decide(without_few(summed(inputs)))
 
 
 def summed(inputs: Inputs) -> Sums:
@@ -51,10 +52,26 @@ def in_secret(party: Party[Any]) -> bool:
     return party.study.privacy.uses_engine and bool(party.others)
 
 
+def is_checked(party: Party[Any]) -> bool:
+    """Tell whether the disclosure check applies to this party's decisions."""
+    return in_secret(party) and party.study.checks_disclosure
+
+
 async def jointly(
-    party: Party[Any], step: Step, terms: Mapping[str, Input], kind: type[T], about: str
+    party: Party[Any],
+    step: Step,
+    terms: Mapping[str, Input],
+    kind: type[T],
+    about: str,
+    behind: Mapping[str, Groups | Cuts] | None = None,
 ) -> T:
-    """Add up all parties' `terms`, and return the step's decision. `about` names the terms."""
+    """Add up all parties' `terms`, and return the step's decision. `about` names the terms.
+
+    Under the disclosure check, a few outside rows do not count in the terms whose rows are given
+    in `behind`; see `few_rows`.
+    """
+    if behind and is_checked(party):
+        terms = {**terms, **corrections(terms, behind, party.study.min_count, party.leads)}
     if in_secret(party):
         return await securely(party, step, terms, kind, f"secret shares of {about}")
     scope, decided = party.next_round(), None

@@ -20,6 +20,7 @@ from unpooled.arrays import Floats
 from unpooled.arrays.threads import shared
 from unpooled.models.expression import Node, Tree
 from unpooled.models.trees.binning import Bins, kernels, transposed
+from unpooled.models.trees.boosting.leaves import ABOUT_LEAVES, coarse_leaves
 from unpooled.models.trees.boosting.splitting import (
     RIDGE,
     BestSplits,
@@ -30,8 +31,8 @@ from unpooled.models.trees.boosting.splitting import (
 )
 from unpooled.models.trees.examples import Census, Examples
 from unpooled.models.trees.options import TreeStudy
-from unpooled.models.trees.ratios import joint_ratios
-from unpooled.protocols.decisions.joint import BITS, in_secret, jointly
+from unpooled.models.trees.ratios import Ratios, joint_ratios
+from unpooled.protocols.decisions.joint import BITS, in_secret, is_checked, jointly
 from unpooled.protocols.masked_sum import gather_integers
 from unpooled.protocols.party import Party
 
@@ -39,6 +40,8 @@ Integers = NDArray[np.int64]
 
 ABOUT = "histograms of gradients at the trees' nodes"
 _MOST_SLOTS, _MOST_CANDIDATES = 2**18, 2**17  # in one masked sum, and in one secure job
+_STANDS_OUT = 2  # times the size of a party's gradient that is `min_count`-th largest
+_ROWS_FOR_A_LIMIT = 4  # times `min_count`; with fewer, that gradient is no large one
 _LONGEST_STEP = 2.0  # in log-odds; a Newton step overshoots far where a class is rare
 
 
@@ -79,17 +82,23 @@ class Grower:
         self._pairs = examples.storage.array((outputs, count, 2), np.int64)
         self._places = examples.storage.array((outputs, count), np.uint16)  # the node of each row
         self._curvature_bits = curvature_bits(census.rows)
+        self._units = 2.0 ** -np.array([BITS, self._curvature_bits])  # of the two derivatives
         self._step = BestSplits(
             counts=bins.counts.tolist(),
             categorical=bins.categorical.tolist(),
             gaps=census.gaps,
             rule=self._rule,
+            checked=is_checked(party),
+            classifies=party.study.classifies,
         )
         self._totals: list[Integers] = []  # at the first party, of the last depth's open nodes
         self._descents: list[_Descent] = []  # the splits that the rows have yet to pass
 
-    async def grow(self, scores: Floats, unit: float) -> list[Tree]:
-        """Grow a tree for each output, and add it to `scores`. `unit` is the labels' size."""
+    async def grow(self, scores: Floats, unit: float, depth: int) -> list[Tree]:
+        """Grow a tree for each output, and add it to `scores`. `unit` is the labels' size.
+
+        Under the disclosure check it is also the limit at which their residuals are cut off.
+        """
         study, examples = self._party.study, self._examples
         units = np.array([2.0**BITS / unit, 2.0**self._curvature_bits])
         weights = np.zeros(0) if examples.weights is None else examples.weights
@@ -102,21 +111,48 @@ class Grower:
             self._places[:, rows] = 0
 
         self._over_rows(start)
+        if cuts_off := study.regresses and is_checked(self._party):
+            self._cut_off(self._own_limit())
         trees = [_GrowingTree() for _ in scores]
         open_nodes = [_OpenNode(output, 0) for output in range(len(scores))]
-        for _ in range(study.depth):
+        for _ in range(depth):
             choose = self._choose_in_secret if in_secret(self._party) else self._choose_in_clear
             if not (open_nodes := self._branch(trees, open_nodes, await choose(open_nodes))):
                 break
+        if cuts_off:  # the leaves are safe with the joint limit alone, which biases them less
+            self._over_rows(lambda rows: for_rows((rows.start, rows.stop), self._pairs))
+            self._cut_off(np.inf)
         return await self._leaves(trees, scores, unit)
+
+    def _own_limit(self) -> float:
+        """Return a size of gradient that only a row which stands out at this party exceeds.
+
+        Such a row would draw the splits to itself. Another party can raise the joint limit by
+        padding its table, but not this one.
+        """
+        fewest, largest = self._party.study.min_count, np.zeros(0)
+        if len(self._codes) < _ROWS_FOR_A_LIMIT * fewest:
+            return np.inf
+        for chunk in self._examples.storage.chunks(len(self._codes), 4):
+            sizes = np.append(largest, np.abs(self._pairs[0, chunk, 0]))
+            largest = np.partition(sizes, -min(fewest, len(sizes)))[-fewest:]
+        return _STANDS_OUT * float(largest.min())
+
+    def _cut_off(self, limit: float) -> None:
+        """Cut the residuals off at the joint limit, which is their unit, and the gradients here."""
+        weights = self._examples.weights
+        for chunk in self._examples.storage.chunks(len(self._codes), 4):
+            most = np.minimum(2**BITS * (1 if weights is None else weights[chunk]), limit)
+            self._pairs[0, chunk, 0] = self._pairs[0, chunk, 0].clip(-most, most)
 
     async def _choose_in_secret(self, open_nodes: list[_OpenNode]) -> list[Split | None]:
         if not self._step.size:
             return [None] * len(open_nodes)
         splits: list[Split | None] = []
         for batch in _batches(open_nodes, _MOST_CANDIDATES // self._step.size):
-            inputs = split_inputs(self._histograms(batch), self._bins, self._curvature_bits)
-            splits += await jointly(self._party, self._step, inputs, list[Split | None], ABOUT)
+            terms, behind = split_inputs(self._histograms(batch), self._bins, self._curvature_bits)
+            kind = list[Split | None]
+            splits += await jointly(self._party, self._step, terms, kind, ABOUT, behind)
         return splits
 
     async def _choose_in_clear(self, open_nodes: list[_OpenNode]) -> list[Split | None]:
@@ -212,9 +248,13 @@ class Grower:
         leaves = np.zeros((len(trees), most), bool)
         for is_leaf, tree in zip(leaves, trees, strict=True):
             is_leaf[: len(tree.nodes)] = [node.column is None for node in tree.nodes]
-        slopes, curvatures = self._added(add)[leaves].T
-        below = curvatures * 2.0**-self._curvature_bits + RIDGE * party.leads
-        steps = await joint_ratios(party, slopes * -(2.0**-BITS), below, "gradients in each leaf")
+        sums = (self._added(add)[leaves] * self._units).T
+        if is_checked(party):
+            variances, counts = self._variances(most)[:, leaves]
+            steps = await coarse_leaves(party, sums, variances, counts)
+        else:
+            below = sums[1] + RIDGE * party.leads
+            steps = await joint_ratios(party, Ratios(), -sums[0], below, ABOUT_LEAVES)
         reach = _LONGEST_STEP if party.study.classifies else np.inf
         values = np.zeros(leaves.shape)
         values[leaves] = (steps * unit * party.study.learning_rate).clip(-reach, reach)
@@ -226,6 +266,20 @@ class Grower:
         self._over_rows(move)
         pairs = zip(trees, values.tolist(), strict=True)
         return [_finished(tree.nodes, by_node) for tree, by_node in pairs]
+
+    def _variances(self, nodes: int) -> Floats:
+        """Return the variance of this party's sum of gradients, and its rows, by tree and node.
+
+        The variance is the sum of their squares, or what a classifier expects if that is more.
+        """
+        weights, sums = self._examples.weights, np.zeros((3, len(self._pairs), nodes))
+        for chunk in self._examples.storage.chunks(len(self._codes), 8):
+            for output, places in enumerate(self._places[:, chunk]):
+                slopes, curvatures = (self._pairs[output, chunk] * self._units).T
+                expected = curvatures * (1 if weights is None else weights[chunk])
+                for total, terms in zip(sums, (slopes**2, expected, None), strict=True):
+                    total[output] += np.bincount(places, terms, nodes)
+        return np.array([np.maximum(sums[0], sums[1] * self._party.study.classifies), sums[2]])
 
     def _over_rows(self, work: Any) -> None:
         for _ in self._parts(work, 8 * len(self._pairs)):

@@ -1,5 +1,9 @@
 """One party's part in boosting: rounds of trees, each fitted to the gradients of those before.
 
+The disclosure check rounds a leaf to 0 unless its rows clearly lean one way. A round in which it
+does so to every leaf would repeat for ever. So the later trees are shallower, and have larger
+leaves; and boosting ends when a single split changes nothing.
+
 Who sends what: see `grower`. With `--patience`, also each round's loss on the held-out rows.
 
 Who learns what, and what is assumed: see `decisions.joint`.
@@ -15,7 +19,7 @@ from unpooled.listener import Progress
 from unpooled.models.expression import Tree
 from unpooled.models.trees.binning import Bins
 from unpooled.models.trees.boosting.grower import Grower
-from unpooled.models.trees.boosting.start import Start, find_start, magnitude
+from unpooled.models.trees.boosting.start import Start, WeightScale, find_start, scale_weights
 from unpooled.models.trees.examples import Census, Examples
 from unpooled.models.trees.options import MAX_SECURE_LEVELS, TreeStudy
 from unpooled.models.trees.predictor import add_leaves
@@ -23,7 +27,8 @@ from unpooled.mpc.exit import Figure, Findings
 from unpooled.mpc.opened import FINISHED
 from unpooled.mpc.shares import Input
 from unpooled.protocols.checkpoint import checkpointed
-from unpooled.protocols.decisions.joint import Step, Sums, in_secret, jointly
+from unpooled.protocols.decisions.few_rows import Groups
+from unpooled.protocols.decisions.joint import Step, Sums, in_secret, is_checked, jointly
 from unpooled.protocols.party import Party
 from unpooled.schema.types import Category, Schema
 from unpooled.stats.links import LOGIT
@@ -56,19 +61,22 @@ async def boost(
     bins: Bins,
     census: Census,
 ) -> Boosted:
-    study, classes, weight = party.study, len(schema.label.classes), 1.0
+    study, classes, scale = party.study, len(schema.label.classes), WeightScale()
     outputs = classes if classes > 2 else 1
     _check_size(party, schema, bins.width * outputs, census.rows)
     if study.weights is not None:
         weights = np.ones(len(examples.labels)) if examples.weights is None else examples.weights
-        weight = await magnitude(party, float(weights.sum()), census.rows, "the weights")
-        examples = examples._replace(weights=weights / weight)
+        scale = await scale_weights(party, weights, census.rows)
+        examples = scale.applied(examples._replace(weights=weights))
     start = await find_start(party, examples, classes, census.rows)
     grower, scores = Grower(party, examples, bins, census, outputs), _scores(examples, start)
-    stopping = _EarlyStopping(held_out, start, weight) if study.patience and held_out else None
-    trees: list[Tree] = []
+    stopping = (
+        _EarlyStopping(scale.applied(held_out), start) if study.patience and held_out else None
+    )
+    trees, depth = list[Tree](), study.depth
     for number in range(1, study.trees + 1):
-        grown, recalled = await checkpointed(party, list[Tree], grower.grow(scores, start.unit))
+        growing = grower.grow(scores, start.unit, depth)
+        grown, recalled = await checkpointed(party, list[Tree], growing)
         if recalled:
             add_leaves(grown, examples.values, scores.T, examples.storage)
         trees += grown
@@ -77,19 +85,18 @@ async def boost(
             party.listener.milestone("round", number, study.trees)
         if stopping and study.patience and await stopping.has_stalled(party, grown, study.patience):
             return Boosted(start, trees[: -study.patience * outputs], number)
+        if is_checked(party) and not any(any(node.value) for tree in grown for node in tree):
+            depth = max(map(_depth, grown)) - 1
+            if depth < 1:
+                return Boosted(start, trees, number)
     return Boosted(start, trees, study.trees)
 
 
 class _EarlyStopping:
     """The loss on this party's held-out rows, round by round."""
 
-    def __init__(self, examples: Examples, start: Start, weight: float) -> None:
-        self._examples, self._unit, self._scores, self._weight = (
-            examples,
-            start.unit,
-            _scores(examples, start),
-            weight,
-        )
+    def __init__(self, examples: Examples, start: Start) -> None:
+        self._examples, self._unit, self._scores = examples, start.unit, _scores(examples, start)
         self._losses: list[float] = []
 
     async def has_stalled(self, party: Party[TreeStudy], grown: list[Tree], patience: int) -> bool:
@@ -102,17 +109,20 @@ class _EarlyStopping:
                 losses = -LOGIT.log_inverse(scores)[range(len(labels)), labels.astype(np.intp)]
             else:
                 losses = ((scores[:, 0] - labels) / self._unit) ** 2
-            loss += float(
-                losses.sum()
-                if examples.weights is None
-                else losses @ examples.weights[chunk] / self._weight
-            )
+                losses = losses.clip(max=1.0) if is_checked(party) else losses
+            weights = examples.weights
+            loss += float(losses.sum() if weights is None else losses @ weights[chunk])
         self._losses.append(loss)
         if len(self._losses) <= patience:
             return False
         changes = np.subtract(self._losses[-patience:], self._losses[-patience - 1])
         sums = {"changes": Input(changes.clip(-_LARGEST_CHANGE, _LARGEST_CHANGE), 20)}
-        return await jointly(party, HasStalled(), sums, bool, "the loss on held-out rows")
+        behind = {"changes": Groups(np.array([len(examples.labels)], np.float64))}
+        return await jointly(party, HasStalled(), sums, bool, "the loss on held-out rows", behind)
+
+
+def _depth(tree: Tree, node: int = 0) -> int:
+    return max((1 + _depth(tree, child) for child in tree[node].children), default=0)
 
 
 def _scores(examples: Examples, start: Start) -> Floats:

@@ -4,6 +4,9 @@ A number is cut at a threshold. A category's levels are ranked by their mean gra
 anywhere in that order (Fisher, 1958). The rest of a node's rows, those with a missing cell or a
 level that is rare there, go together to whichever side is better. If they are under `min_count`,
 that would tell of their labels, so they go to the larger side.
+
+Under the disclosure check, a classifier's split must gain more than one row can give it. Otherwise
+the trees would close in on a row whose label is unlike all those around it.
 """
 
 from collections.abc import Mapping
@@ -15,14 +18,13 @@ from numpy.typing import NDArray
 
 from unpooled.arrays import Floats, Indices
 from unpooled.models.trees.binning import Bins, kernels
-from unpooled.models.trees.openings import (
-    SPLITS,
-)
+from unpooled.models.trees.openings import SIDES, SPLITS
 from unpooled.models.trees.options import TreeStudy
 from unpooled.mpc.exit import Figure, Findings, decide_integers
 from unpooled.mpc.fractions import precise, precise_product
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input
+from unpooled.protocols.decisions.few_rows import Cuts, Groups
 from unpooled.protocols.decisions.joint import BITS, Step, Sums
 from unpooled.protocols.decisions.segments import Segments
 from unpooled.stats.numbers import (
@@ -35,6 +37,7 @@ from unpooled.stats.numbers import (
 RIDGE = 1e-3  # added to a leaf's curvature, which can be 0
 _SMOOTHING = 10  # added to a level's curvature for its rank; and the rows that it needs to have one
 _LEAST_GAIN = 1e-6  # as a share of that of the node's own step
+_WIDE_RIDGE, _TWO_ROWS_GAIN = 1.0, 2.0  # with that ridge, a row of weight 1 gains at most 1
 
 
 class Split(msgspec.Struct, frozen=True, array_like=True):
@@ -89,19 +92,24 @@ def best_splits(
 
 def split_inputs(
     histograms: NDArray[np.int64], bins: Bins, curvature_bits: int
-) -> dict[str, Input]:
-    """Turn one party's histograms into what it hands in to `BestSplits`."""
+) -> tuple[dict[str, Input], dict[str, Groups | Cuts]]:
+    """Turn one party's histograms into its terms for `BestSplits`, and the rows behind them."""
     slots, sums = bins.slots, histograms.swapaxes(0, 1)
     upto = sums.cumsum(axis=2)
     upto -= (upto - sums)[..., slots.starts[slots.owners]]
     running = ~bins.categorical[slots.owners] & (slots.places < bins.counts[slots.owners])
     units = 2.0 ** -np.array([BITS, curvature_bits, 0])[:, np.newaxis]
     reach = np.add.reduceat(np.abs(sums[0]), slots.starts, axis=1).max(axis=1)
-    return {
-        "slots": Input(np.where(running, upto, sums) * units[..., np.newaxis], BITS),
+    lefts = np.where(running, upto, sums) * units[..., np.newaxis]
+    last = (slots.starts + bins.counts - 1)[slots.owners]
+    rights, is_cut = lefts[..., last] - lefts, running & (np.arange(bins.width) < last)
+    terms = {
+        "slots": Input(lefts, BITS),
         "totals": Input(upto[..., bins.counts[0]] * units, BITS),
         "reach": Input(reach * units[0], BITS),  # no sum of gradients in a node is larger
     }
+    cuts = Cuts(lefts[2], np.where(is_cut, rights[2], np.inf), rights)
+    return terms, {"slots": cuts, "totals": Groups(terms["totals"].values[2])}
 
 
 class _Ranked(NamedTuple):
@@ -124,6 +132,8 @@ class BestSplits(Step, frozen=True, kw_only=True):
     categorical: list[bool]
     gaps: list[bool]
     rule: Rule
+    checked: bool
+    classifies: bool
 
     def candidates(self) -> tuple[Indices, Indices]:
         """Return the slot of each candidate, and whether the rest is on its left."""
@@ -140,7 +150,8 @@ class BestSplits(Step, frozen=True, kw_only=True):
 
     def decide(self, sums: Sums) -> Findings:
         slots, categorical = Segments(np.add(self.counts, 1)), np.array(self.categorical)
-        (slot, side), totals, lefts = self.candidates(), sums["totals"], sums["slots"]
+        (slot, side), lefts = self.candidates(), sums["slots"]
+        totals = self._column_totals(lefts) if self.checked else sums["totals"][..., np.newaxis]
         rests, columns = lefts[..., slots.starts + self.counts], slots.owners[slot]
         levels = categorical[slots.owners] & (slots.places < slots.lengths[slots.owners] - 1)
         level_of, ranked = np.cumsum(levels) - 1, None
@@ -152,16 +163,16 @@ class BestSplits(Step, frozen=True, kw_only=True):
         free = below_zero(self.rule.min_count - 0.5 - rests[2])
         moving = free * rests
         left = lefts[..., slot] + moving[..., columns] * side
-        right_rows = (totals[2][:, np.newaxis] - rests[2] + moving[2])[:, columns] - left[2]
+        right_rows = (totals[2] - rests[2] + moving[2])[:, columns] - left[2]
 
-        chosen = self._best(left, right_rows, totals, sums["reach"])
+        chosen = self._best(left, right_rows, totals, columns * self.checked, sums)
         nodes = np.flatnonzero(chosen >= 0)
         if not len(nodes):
             return Findings.public([None] * len(chosen))
         won = chosen[nodes]
         larger = below_zero(right_rows[nodes, won] - left[2][nodes, won] + 0.5)
         rest_left = (1 - free[nodes, columns[won]]) * larger + side[won]
-        figures = {"rest left": Figure(SPLITS, rest_left)}
+        figures = {"rest left": Figure(SIDES, rest_left)}
         level_counts = (np.array(self.counts) * categorical)[columns[won]]
         if ranked and level_counts.any():
             runs = Segments(level_counts)  # a node that splits a number has no item in it
@@ -169,7 +180,7 @@ class BestSplits(Step, frozen=True, kw_only=True):
             at, rest = nodes[runs.owners], rest_left[runs.owners]
             before = ranked.before[at, ranked.pairs.starts[pivots[runs.owners]] + runs.places]
             supported = ranked.supported[at, firsts[runs.owners] + runs.places]
-            figures["levels left"] = Figure(SPLITS, np.where(supported, before, rest))
+            figures["levels left"] = Figure(SIDES, np.where(supported, before, rest))
 
         def result(opened: Mapping[str, Floats]) -> list[Split | None]:
             splits: list[Split | None] = [None] * len(chosen)
@@ -180,6 +191,15 @@ class BestSplits(Step, frozen=True, kw_only=True):
             return splits
 
         return Findings(figures, result)
+
+    def _column_totals(self, sums: Secret) -> Secret:
+        """Add up each column's slots, since the rows that count as absent differ by column."""
+        counts, slots = np.array(self.counts), Segments(np.add(self.counts, 1))
+        parts = np.array(self.categorical)[slots.owners] | (
+            slots.places >= counts[slots.owners] - 1
+        )
+        totals: Secret = Segments(np.bincount(slots.owners[parts])).sums(sums[..., parts])
+        return totals
 
     def _ranked(self, sums: Secret) -> _Ranked:
         categories = Segments(np.compress(self.categorical, self.counts))
@@ -208,25 +228,37 @@ class BestSplits(Step, frozen=True, kw_only=True):
         left: Secret,
         right_rows: Secret,
         totals: Secret,
-        reach: Secret,
+        total_of: Indices,
+        sums: Sums,
     ) -> Indices:
         """Decide each node's best candidate, or -1 if none gains enough.
 
         With u as the left side's share of the curvature, the gain goes by
         (G_left - u G)**2 / (u (1 - u)), and such fractions are compared crosswise.
+        `total_of` says which of a node's `totals` each candidate divides.
         """
         slot, side = self.candidates()
-        inverses = inverse(stack([reach, totals[1] + 2 * RIDGE]))[..., np.newaxis]
-        parts = concatenate([totals[:2, :, np.newaxis], stack([left[0], left[1] + RIDGE])], 2)
-        shares = times_inverse(parts, inverses)
-        whole, u = reused(shares[0, :, :1]), reused(shares[1, :, 1:])
+        count, reach = totals.shape[2], sums["reach"][:, np.newaxis]
+        is_wary = self.checked and self.classifies
+        ridge = _WIDE_RIDGE if is_wary else RIDGE
+        curvature = sums["totals"][1][:, np.newaxis] + 2 * ridge
+        reach = reach + curvature if is_wary else reach
+        inverses = inverse(concatenate([reach, totals[1] + 2 * ridge], 1))
+        parts = concatenate([totals[0], left[0], left[1] + ridge], 1)
+        divisors = np.append(np.zeros(count + len(slot), np.intp), 1 + total_of)
+        shares = times_inverse(parts, inverses[:, divisors])
+        whole, u = reused(shares[:, :count]), reused(shares[:, -len(slot) :])
+        lean = shares[:, count : -len(slot)] - whole[:, total_of] * u
         handicap = handicaps(sum(self.counts) + len(self.counts))[slot, side]
-        lean = precise(precise_product(shares[0, :, 1:] - whole * u, handicap))
+        lean = precise(precise_product(lean, handicap))
         enough = below_zero(self.rule.min_leaf - 0.5 - stack([left[2], right_rows]))
         lean = enough[0] * enough[1] * lean
-        least = whole * whole * _LEAST_GAIN + 2.0**-56
+        least = whole[:, :1] * whole[:, :1] * _LEAST_GAIN + 2.0**-56
+        if is_wary:
+            per_reach = inverses[:, :1]
+            least += times_inverse(times_inverse(_TWO_ROWS_GAIN * curvature, per_reach), per_reach)
         above = precise(concatenate([least, precise_product(lean, lean)], 1))
-        below = precise(concatenate([np.ones(whole.shape), u - u * u + 2.0**-30], 1))
+        below = precise(concatenate([np.ones(least.shape), u - u * u + 2.0**-30], 1))
         numbers = np.broadcast_to(np.arange(1 + len(slot)), above.shape)
 
         def better(first: Secret, second: Secret) -> Secret:

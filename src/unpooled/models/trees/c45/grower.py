@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unpooled.arrays import Floats, Indices
+from unpooled.arrays import Flags, Floats, Indices
 from unpooled.arrays.storage import rows_in_chunk
 from unpooled.listener import Progress
 from unpooled.models.trees.binning import Bins, kernels
@@ -20,7 +20,8 @@ from unpooled.models.trees.c45.splitting import ChooseSplits, Splits
 from unpooled.models.trees.examples import Examples
 from unpooled.models.trees.options import TreeStudy
 from unpooled.mpc.shares import Input
-from unpooled.protocols.decisions.joint import BITS, in_secret, jointly
+from unpooled.protocols.decisions.few_rows import Cuts, Groups
+from unpooled.protocols.decisions.joint import BITS, in_secret, is_checked, jointly, whole
 from unpooled.protocols.decisions.segments import Segments
 from unpooled.protocols.party import Party
 
@@ -123,19 +124,23 @@ class Grower:
             "cells": upto[:, places[cells.owners], slots + 1]
             - upto[:, places[cells.owners], since],
         }
-        inputs = {name: Input(values * 2.0**-BITS, BITS) for name, values in sums.items()}
+        if checked := is_checked(self._party):
+            sums["missing"] = sums["nodes"][:, places] - sums["known"]
+        terms = {name: Input(values * 2.0**-BITS, BITS) for name, values in sums.items()}
+        behind = _rows_behind(terms, cells, numeric) if checked else None
+        terms |= self._kept_from_helper(columns)
         step = ChooseSplits(
             tests=np.bincount(places).tolist(),
             cells=cells.lengths.tolist(),
             numeric=numeric.tolist(),
             first_slots=first.tolist(),
-            averaged=self._averaged[columns].tolist(),
-            min_leaf=study.min_leaf,
+            min_leaf=max(study.min_leaf, study.min_count * checked),
             min_count=study.min_count,
             exact=not in_secret(self._party),
+            checked=checked,
         )
         about = "histograms of the classes at the tree's nodes"
-        splits = await jointly(self._party, step, inputs | self._positions(), Splits, about)
+        splits = await jointly(self._party, step, terms, Splits, about, behind)
         self._party.link.observe(self._party.latest.slot("ranges"), (low, high))
         cuts, start, later = iter(splits.cuts), 0, list[_OpenNode]()
         for test in splits.tests:
@@ -165,15 +170,19 @@ class Grower:
                 ranges[1 - branch, column] = cut + branch
             yield _OpenNode(first + branch, ranges)
 
-    def _positions(self) -> dict[str, Input]:
-        """Turn the rescaled thresholds into secret inputs, to keep them from a helper."""
+    def _kept_from_helper(self, columns: Indices) -> dict[str, Input]:
+        """Turn the rescaled thresholds, and a flag that tells of the rows, into secret inputs."""
         positions, middles = np.zeros((2, self._bins.width))
         for start, cuts in zip(self._bins.slots.starts, self._bins.thresholds, strict=True):
             if self._party.leads and len(cuts):
                 at = (cuts - cuts[0]) * (2**22 / (np.ptp(cuts) or 1.0)) + np.arange(len(cuts))
                 positions[start : start + len(cuts)] = at
                 middles[start : start + len(cuts)] = 2 * at + 0.99 * np.append(np.diff(at), 1.0)
-        return {"positions": Input(positions, 20), "middles": Input(middles, 20)}
+        return {
+            "positions": Input(positions, 20),
+            "middles": Input(middles, 20),
+            "averaged": whole(self._averaged[columns] * self._party.leads),
+        }
 
     def _running_sums(self, open_nodes: list[_OpenNode]) -> NDArray[np.int64]:
         """Return, by class and node, the weight in all the slots before each slot."""
@@ -214,3 +223,14 @@ class Grower:
             labels = self._examples.labels[rows].astype(np.intp)
             np.add.at(weights, (labels, nodes - first), parts.astype(np.int64))
         self._weights.append(weights.astype(np.float64))
+
+
+def _rows_behind(
+    terms: dict[str, Input], cells: Segments, numeric: Flags
+) -> dict[str, Groups | Cuts]:
+    """Say how many of this party's rows are behind each of its sums by class."""
+    lefts = terms["cells"].values
+    rights = terms["known"].values[:, cells.owners] - lefts
+    right_rows = np.where(numeric[cells.owners], rights.sum(axis=0), np.inf)
+    groups = {name: Groups(values.sum(axis=0)) for name, (values, _) in terms.items()}
+    return {**groups, "cells": Cuts(lefts.sum(axis=0), right_rows, rights)}

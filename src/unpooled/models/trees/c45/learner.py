@@ -8,12 +8,13 @@ import numpy as np
 from unpooled.models.expression import Node, Tree
 from unpooled.models.trees.binning import Bins
 from unpooled.models.trees.c45.grower import Grower, Grown
+from unpooled.models.trees.c45.leaves import ABOUT, leaf_values
 from unpooled.models.trees.c45.pruning import Prune
 from unpooled.models.trees.examples import Examples
 from unpooled.models.trees.options import TreeStudy
-from unpooled.models.trees.ratios import joint_ratios
 from unpooled.mpc.shares import Input
-from unpooled.protocols.decisions.joint import BITS, in_secret, jointly
+from unpooled.protocols.decisions.few_rows import Groups
+from unpooled.protocols.decisions.joint import BITS, is_checked, jointly
 from unpooled.protocols.party import Party
 
 
@@ -27,13 +28,12 @@ async def learn_tree(
         parents=[node.parent for node in nodes],
         depths=[node.depth for node in nodes],
         confidence=party.study.confidence,
+        checked=is_checked(party),
     )
-    about = "the weight of each class at the tree's nodes"
-    kept = await jointly(party, step, {"nodes": Input(weights, BITS)}, list[bool], about)
+    terms, behind = {"nodes": Input(weights, BITS)}, {"nodes": Groups(weights.sum(axis=0))}
+    kept = await jointly(party, step, terms, list[bool], ABOUT, behind)
     tree, sources = _pruned(nodes, kept, bins)
-    valued = weights[:, sources]
-    found = await joint_ratios(party, valued, valued.sum(axis=0), about, not in_secret(party))
-    values = iter((found / found.sum(axis=0)).T.tolist())
+    values = iter((await leaf_values(party, tree, weights[:, sources])).tolist())
     return tuple(
         node if node.column is not None else Node(share=node.share, value=tuple(next(values)))
         for node in tree

@@ -37,11 +37,13 @@ class Prune(Step, frozen=True, kw_only=True):
     parents: list[int]
     depths: list[int]
     confidence: float
+    checked: bool
 
     def decide(self, sums: Sums) -> Findings:
         """Decide whether each node keeps its split, and show nothing below one that does not."""
         parents, starts = np.array(self.parents), range(0, len(self.parents), _CHUNK)
-        parts = [self._errors(sums["nodes"][:, k : k + _CHUNK]) for k in starts]
+        nodes = self._from_leaves(sums["nodes"]) if self.checked else sums["nodes"]
+        parts = [self._errors(nodes[:, k : k + _CHUNK]) for k in starts]
         as_leaf, levels = np.concatenate(parts, 1), Segments(np.bincount(self.depths))
         slack = np.array([[_TRAINING_SLACK], [_SLACK]])
         below, verdicts = as_leaf[:, levels.starts[-1] :], []
@@ -60,6 +62,19 @@ class Prune(Step, frozen=True, kw_only=True):
             if (reached := (inner == 0) | kept[parents[inner]]).any():
                 kept[inner[reached]] = decide(PRUNING, keeps[reached])
         return Findings.public(kept.tolist())
+
+    def _from_leaves(self, nodes: Numbers) -> Numbers:
+        """Make each node the sum of its leaves, so that a row which they lack is absent from it."""
+        parents, depths = np.array(self.parents), np.array(self.depths)
+        levels = [nodes[:, depths == depths[-1]]]
+        for depth in reversed(range(depths[-1])):
+            level = np.flatnonzero(depths == depth)
+            inner, counts = np.unique(parents[depths == depth + 1], return_counts=True)
+            places = np.arange(len(level))
+            places[inner - level[0]] = len(level) + np.arange(len(inner))
+            both = np.concatenate([nodes[:, level], Segments(counts).sums(levels[-1])], 1)
+            levels.append(both[:, places])
+        return np.concatenate(levels[::-1], 1)
 
     def _errors(self, classes: Numbers) -> Numbers:
         """Return each node's errors as a leaf: those on the training rows, and those to expect."""

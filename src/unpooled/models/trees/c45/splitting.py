@@ -9,12 +9,9 @@ import msgspec
 import numpy as np
 
 from unpooled.arrays import Floats, Indices
-from unpooled.models.trees.openings import (
-    BRANCHES,
-    SPLITS,
-)
+from unpooled.models.trees.openings import BRANCHES, GROWTH, SPLITS
 from unpooled.models.trees.options import MAX_BINS
-from unpooled.models.trees.ratios import ratio_figure
+from unpooled.models.trees.ratios import ratio_figure, share_figure
 from unpooled.mpc.exit import Figure, Findings, decide_integers
 from unpooled.protocols.decisions.joint import Step, Sums
 from unpooled.protocols.decisions.segments import Segments
@@ -49,20 +46,26 @@ class ChooseSplits(Step, frozen=True, kw_only=True):
     A test is one column at one node. Its cells are its levels, or its thresholds.
 
     Sums, by class: `nodes`; `known`, a test's rows that have a value; and `cells`, the rows in a
-    level or up to a threshold. `middles` and `positions` say where the thresholds lie.
+    level or up to a threshold. `middles` and `positions` say where the thresholds lie, and
+    `averaged` whether a test's gain counts towards the average. Under the disclosure check, `known`
+    and the further sum `missing` need not add up to `nodes`, since a few rows may count as absent.
     """
 
     tests: list[int]  # how many each node has
     cells: list[int]  # how many each test has
     numeric: list[bool]
     first_slots: list[int]
-    averaged: list[bool]  # whether its gain counts towards the average
     min_leaf: int
     min_count: int
     exact: bool
+    checked: bool
 
     def decide(self, sums: Sums) -> Findings:
         tests, cells, numeric = Segments(self.tests), Segments(self.cells), np.array(self.numeric)
+        if self.checked:
+            sums = {**sums, "known": np.where(numeric, sums["known"], cells.sums(sums["cells"]))}
+        else:
+            sums = {**sums, "missing": sums["nodes"][:, tests.owners] - sums["known"]}
         weight = sums["nodes"].sum(axis=0)
         known = np.concatenate([sums["known"], sums["known"].sum(axis=0)[np.newaxis]])
         inverses = inverse(np.concatenate([known.reshape(-1), weight]))
@@ -91,7 +94,7 @@ class ChooseSplits(Step, frozen=True, kw_only=True):
             np.concatenate(field)[order] for field in zip(*found, strict=True)
         )
         information = information + binary_entropy(shares[-1])  # missing is one more way
-        chosen = self._best(tests, gain, information, usable)
+        chosen = self._best(tests, gain, information, usable, sums["averaged"])
         if not len(chosen):
             return Findings.public(Splits([], [], [], []))
         cuts = np.zeros(0, np.intp)
@@ -136,11 +139,12 @@ class ChooseSplits(Step, frozen=True, kw_only=True):
         gain: Numbers,
         information: Numbers,
         usable: Numbers,
+        averaged: Numbers,
     ) -> Indices:
         """Decide the test of each node that has a usable one."""
-        counted, gain = usable * np.array(self.averaged, float), usable * gain
+        counted, gain = usable * averaged, usable * gain
         count = tests.sums(counted)[tests.owners]
-        total = tests.sums(gain * np.array(self.averaged, float))[tests.owners]
+        total = tests.sums(gain * averaged)[tests.owners]
         eligible = below_zero(total - (gain + _BELOW_AVERAGE) * count + _NOTHING)
         ratio = times_inverse(eligible * gain, inverse(information + (1 - usable)))
         numbers = np.arange(len(tests.owners)) + 1
@@ -177,14 +181,15 @@ class ChooseSplits(Step, frozen=True, kw_only=True):
         weights = large * classes.sum(axis=0)
         totals = branches.sums(weights)
         shares = times_inverse(weights, inverse(totals)[owners])
-        missing = sums["nodes"][:, Segments(self.tests).owners[chosen]] - known
-        classes = classes + missing[:, owners] * shares
+        classes = classes + sums["missing"][:, chosen[owners]] * shares
         weight = classes.sum(axis=0)
         pure = below_zero(weight - SMALL - classes).sum(axis=0)
         holds = below_zero(np.stack([pure - 0.5, 2 * self.min_leaf - SMALL - weight]))
         figures = {
-            "shares": ratio_figure(BRANCHES, weights, totals[owners], self.exact),
-            "growing": Figure(BRANCHES, large * holds[0] * holds[1]),
+            "shares": share_figure(BRANCHES, weights, totals, owners, self.min_count)
+            if self.checked
+            else ratio_figure(BRANCHES, weights, totals[owners], self.exact),
+            "growing": Figure(GROWTH, large * holds[0] * holds[1]),
         }
 
         def result(opened: Mapping[str, Floats]) -> Splits:
