@@ -37,11 +37,18 @@ def test_the_model_tells_the_label_of_someone_alone_in_a_level(tmp_path, study):
     assert advice in found["reason"]
 
 
+@pytest.mark.parametrize("study", [LOGISTIC, LEAST_SQUARES])
+def test_by_default_it_does_not(tmp_path, study):
+    found = audit(tmp_path, sites_with_a_rare_level([1], rows=150), *study)
+    assert (found["lone_labels"]["tried"], found["labels_recovered"]) == (1, 0)
+    assert "Keep the disclosure check on" in found["reason"]
+
+
 def test_merging_the_level_ends_that(tmp_path):
     frames = [f.replace("attic", "east") for f in sites_with_a_rare_level([1], rows=150)]
     found = audit(tmp_path, frames, *LOGISTIC, *UNCHECKED)
     assert found["labels_recovered"] == 0
-    assert "read from the result" not in found["reason"]
+    assert "read from the final model" not in found["reason"]
 
 
 @pytest.mark.parametrize("study", [LOGISTIC, [*LEAST_SQUARES, "--drop", "y"]])

@@ -40,7 +40,9 @@ def from_lone_labels(view: View, knowledge: Knowledge, allowance: Allowance) -> 
         float(np.bincount(labels.astype(np.intp), None, 1).argmax()) if study.classifies else np.nan
     )
     for k in np.flatnonzero(knowledge.one_hot | np.isin(values, (0, 1)).all(axis=0)).tolist():
-        if study.regresses:
+        if study.checks_disclosure and k in knowledge.design.rare:  # its weight is a stand-in
+            attempt.readings.append(Reading(k, np.nan, usual))
+        elif study.regresses:
             known = not objective.lasso or weights[0, k] != 0
             offset = weights[0, -1] + knowledge.schema.label.centre
             label = offset - low[0, k] if known else np.nan

@@ -15,9 +15,10 @@ from unpooled.text import listed
 _MPC = "mpc opens names, row counts and the result, and nothing of training."
 _DP = "dp adds noise, and its guarantee is a proof that does not rest on this audit."
 _RESULT = (
-    "What was read from the result, mpc does not stop. Merge each such level with a common one in "
-    "every party's file, and leave out a site or a column that rests on a few rows. Only dp "
-    "bounds what a result can tell."
+    "Some of that was read from the final model. Merge each such level with a common one in every "
+    "party's file, and leave out a site or a column that rests on a few rows. Under mpc the "
+    "disclosure check hides such figures, unless --min-count is 1. Only dp bounds what a result "
+    "can tell."
 )
 _TELLING_AUC = 0.75
 
@@ -39,7 +40,7 @@ def recommend(findings: Findings, trial: Trial | None) -> tuple[str, str]:
         f"To run there, {listed(changes, quote=False)}." if changes else "",
         refusal and f"mpc would refuse this study: {refusal}",
         advice if level.uses_engine else "",
-        _RESULT if leaks and level.uses_engine and not advice else "",
+        _RESULT if leaks and level.uses_engine and not findings.results.leaking else "",
     ]
     return str(level), " ".join(filter(None, said))
 
