@@ -125,6 +125,7 @@ def test_a_baseline_table_less_ones_own_rows(tmp_path, nmes, is_padded):
     assert got(found, "table_cells") >= 5 * len(alone) > 0
     assert found["parties"][0]["rows_recovered"] >= len(alone) / 2
     assert set(alone.age) <= set(facts(found, "table_cells", "age"))
+    assert_stopped(found, "table_cells", "table_counts")
 
 
 def test_two_tables_whose_filters_differ_by_one_row(tmp_path, lung):
@@ -169,6 +170,8 @@ def test_a_count_of_missing_cells_from_the_digits_of_a_mean(tmp_path, privacy):
     for column, count in {"age": 2, "bmi": 3}.items():
         about = f"rows outside a whose {column} is (missing)"
         assert facts(found, "table_counts", about) == [count]
+    if privacy == "mpc":
+        assert_stopped(found, "table_counts")
 
 
 def test_rare_values_of_the_label_under_positive(tmp_path, nmes):

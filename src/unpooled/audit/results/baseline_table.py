@@ -8,7 +8,6 @@ Where a group, or the difference of two, holds one or two of the others, its sum
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import reduce
 from itertools import permutations
 from typing import Any, cast
@@ -133,7 +132,7 @@ def _portions(seen: Seen) -> dict[str, dict[str | None, Portion]]:
                 _group_of(seen, name),
                 counts[0, place],
                 dict(zip(levels, counts[1:, place].tolist(), strict=True)),
-                *_sums(seen, first[place], counts[1, place], cells[ours[place]]),
+                *_sums(first[place], counts[1, place], cells[ours[place]]),
             )
             for place, name in enumerate(names)
         }
@@ -160,7 +159,7 @@ def _by_margins(counts: Floats) -> Floats:
 
 def _by_digits(seen: Seen, line: Line, size: float, own: int) -> float:
     """Return how many of the others fill a number, if few do not and only one count fits."""
-    step, error = seen.scale(line.column).step, _rounding(seen, line)
+    step, error = seen.scale(line.column).step, _rounding(line)
     if np.isnan(size) or not step or line.mean is None:
         return math.nan
     counts = own + np.arange(max(size - seen.few + 1, 0), size + 1)
@@ -170,10 +169,10 @@ def _by_digits(seen: Seen, line: Line, size: float, own: int) -> float:
     return float(fitting[0] - own) if is_telling and len(fitting) == 1 else math.nan
 
 
-def _sums(seen: Seen, line: Line, outsiders: float, own: Cells) -> tuple[Floats, Floats]:
+def _sums(line: Line, outsiders: float, own: Cells) -> tuple[Floats, Floats]:
     if line.mean is None:
         return np.full(2, np.nan), np.full(2, np.nan)
-    error = _rounding(seen, line)
+    error = _rounding(line)
     ours, mean, sd = filled(own), line.mean, math.nan if line.sd is None else line.sd
     count = outsiders + len(ours)
     sums = np.array(
@@ -182,13 +181,13 @@ def _sums(seen: Seen, line: Line, outsiders: float, own: Cells) -> tuple[Floats,
     return sums, count * error * np.array([1, 2 * (sd + abs(mean) + error)])
 
 
-def _rounding(seen: Seen, line: Line) -> float:
+def _rounding(line: Line) -> float:
     """Return the most by which a line's mean and spread were rounded."""
-    figures = [Decimal(repr(own)).normalize() for own in (line.mean, line.sd) if own]
-    last = 10.0 ** min((cast(int, own.as_tuple().exponent) for own in figures), default=0)
-    if not seen.model.training.checked:  # then a figure with few digits has them by chance
-        last = min(last, 1e-5 * (line.sd or 0.0) + 1e-9 * abs(line.mean or 0.0))
-    return 0.55 * last
+    if line.mean_grid:  # to a step, and then to a decimal that is no coarser
+        step = max(line.mean_grid, line.sd_grid or 0.0)
+        return (step + 10.0 ** math.floor(math.log10(step))) / 2
+    step = max(1e-5 * (line.sd or 0.0), 1e-9 * abs(line.mean or 0.0), 1e-28)
+    return 0.55 * 10.0 ** math.floor(math.log10(step))
 
 
 def _grouping(seen: Seen) -> str | None:

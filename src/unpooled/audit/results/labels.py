@@ -135,4 +135,7 @@ def _fixed(fit: Seen, equations: Equations) -> dict[int, float]:
     (labels, errors), scale = equations.labels(), fit.scale(fit.label)
     # A column that hardly varies can be guessed without any equation.
     sure = (_SURE * errors <= scale.margin) & (_SURE * errors <= equations.spread)
+    if scale.step:  # a label that could not be written so shows that the equations are wrong
+        off_grid = np.abs(labels - np.rint(labels / scale.step) * scale.step)
+        sure &= off_grid <= np.maximum(2 * _SURE * errors, scale.margin / 4)
     return {row: labels[row].clip(scale.low, scale.high) for row in np.flatnonzero(sure).tolist()}

@@ -15,6 +15,7 @@ import numpy as np
 from unpooled.arrays import Flags, Floats
 from unpooled.audit.results.equations import Equations
 from unpooled.audit.results.run import Seen
+from unpooled.audit.results.sites import Cells
 from unpooled.models.linear.family import LinearFamily
 from unpooled.models.linear.objective import Objective
 from unpooled.models.linear.options import LinearStudy
@@ -100,6 +101,8 @@ class OpenedFit:
         seen, own, free = self.seen, len(self.seen.own), self.free
         sides = seen.own, seen.granted
         design = np.vstack([side.design for side in sides])
+        if seen.model.evidence.omitted:
+            self._omit_thin(design, np.concatenate([side.parties for side in sides]))
         shifts = [seen.own.extra("offset", 0.0), seen.granted.extra("offset", 0.0)]
         scores = design @ self.weights + np.append(
             shifts[0], shifts[1] if offsets is None else offsets
@@ -119,11 +122,28 @@ class OpenedFit:
             spread = max(spread, float(expected.std()), float(shifts[0].std()) if own else 0.0)
         unit = 1 / np.sqrt(hessian.diagonal().clip(min=1e-12))
         inverse = np.linalg.pinv(hessian * np.outer(unit, unit), 1e-12, hermitian=True)
+        doubt = pull * unit * np.append(~seen.model.schema.one_hot(), False)[free]
         rounding = self._rounding(weights) * residual
-        errors = np.hypot(rounding, _PENALTY_ERROR * np.linalg.norm(inverse * pull * unit, axis=1))
+        errors = np.hypot(rounding, _PENALTY_ERROR * np.linalg.norm(inverse * doubt, axis=1))
         steps = (inverse * unit / errors[:, np.newaxis])[~self.hidden[free]]
         gradient = gradient + pull + slopes[:own].T @ (labels - expected[:own])
         return Equations(steps @ slopes[own:].T, -steps @ gradient, expected[own:], spread)
+
+    def _omit_thin(self, design: Floats, parties: Cells) -> None:
+        """Take a thin level or flag out of its few rows, as the check of a penalised model does."""
+        model, each = self.seen.model, parties == np.unique(parties)[:, np.newaxis]
+        for column in design.T[:-1]:
+            if len(values := np.unique(column)) != 2:
+                continue
+            for value, other in (values, values[::-1]):
+                counts, fewest = each @ (1 * (column == value)), model.study.min_count
+                outside = counts.sum() - counts
+                if ((outside > 0) & (outside < fewest)).any():
+                    column[each[counts < fewest].any(axis=0)] = other
+        for feature, span in model.schema.spans():
+            if isinstance(feature, Category) and (shown := ~self.hidden[span]).any():
+                lacking = 1 - (levels := design[:, span]) @ shown
+                levels += np.outer(lacking, shown / shown.sum())
 
     def _rounding(self, weights: Floats) -> float:
         model = self.seen.model
