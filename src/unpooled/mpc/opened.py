@@ -37,7 +37,6 @@ class Opening(str):
 
 
 # These are shared by analyses of several kinds.
-UNSTATED = Rule("To be stated.")
 ONLY_BITS = Rule("It holds no figure. Each bit tells what it says.")
 ROW_COUNTS = Opening(
     "row counts",
