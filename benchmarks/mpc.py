@@ -4,6 +4,7 @@
                              [--runs builtin spu processes]
 
 `builtin` and `spu` simulate the study on that engine, from the tables in memory to the model.
+`spu` needs `--parties 2`.
 `processes` runs `unpooled join` for each party over a folder, on the built-in engine, from starting
 the commands on CSV files to the last one's end. All parties share this machine's cores.
 """
@@ -90,7 +91,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS)
     parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument("--parties", type=int, default=3, choices=[2, 3])
-    parser.add_argument("--runs", nargs="+", default=list(RUNS), choices=RUNS)
+    parser.add_argument("--runs", nargs="+", default=["builtin", "processes"], choices=RUNS)
     options = parser.parse_args()
     print("| Model | Rows | Engine | Seconds | Peak MB | MB sent | In turn | Steps | Gap |")
     print("|---|--:|---|--:|--:|--:|--:|--:|--:|")

@@ -90,13 +90,3 @@ def test_a_missing_package_is_refused_in_the_words_of_join(tmp_path, request, st
     checked = command("check", files[0], "--plan", parties.plan, "--json", code=2)
     refusal = json.loads(checked.stdout)["refusals"][0]
     assert package in refusal and refusal in error_of(*parties.arguments("a", "--timeout", 1))
-
-
-def test_only_the_parties_that_compute_need_the_engine(tmp_path, request):
-    files = saved(tmp_path, *divided(clinic(), 4))
-    plan = Consortium(tmp_path, files, *LINEAR, "--engine", "spu").plan
-    request.getfixturevalue("without")
-    assert "SPU" in error_of("check", files[2], "--plan", plan)
-    assert "SPU" not in command("check", files[3], "--plan", plan).output
-    unnamed = command("check", files[3].rename(tmp_path / "export.csv"), "--plan", plan)
-    assert "At a, b and c, which compute, `join` would refuse" in unnamed.stderr

@@ -21,9 +21,9 @@ from unpooled.mpc.secret import Secret
 from unpooled.mpc.shares import Input, split
 from unpooled.wire.codec import decode, encode
 
-ROLES = {"builtin": ("a", "b", "c"), "cheetah": ("a", "b"), "aby3": ("a", "b", "c")}
+ROLES = {"builtin": ("a", "b", "c"), "cheetah": ("a", "b")}
 needs_spu = pytest.mark.skipif(not importlib.util.find_spec("spu"), reason="SPU is not installed")
-ENGINES = ["clear", "builtin", *(pytest.param(e, marks=needs_spu) for e in ("cheetah", "aby3"))]
+ENGINES = ["clear", "builtin", pytest.param("cheetah", marks=needs_spu)]
 
 
 class ClearEngine(Engine):

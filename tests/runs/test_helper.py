@@ -73,6 +73,7 @@ def test_a_plan_settles_its_engine_and_refuses_a_helper_that_cannot_serve(helped
         ([a, "--helper", h, *MPC], "exactly two parties, not 1"),
         ([a, b, "--helper", h, "--label", "y", *GUARDED], "--helper serves secure computation"),
         ([a, b, "--helper", h, *MPC, "--engine", "spu"], "not SPU"),
+        ([a, b, c, *MPC, "--engine", "spu"], "serves two parties, and there are 3"),
         ([a, b, "--helper", a, *MPC], "share a name or a key"),
         ([a, b, *MPC, "--engine", "builtin"], "--helper NAME.pub"),
     ]:
@@ -88,6 +89,7 @@ def test_a_plan_settles_its_engine_and_refuses_a_helper_that_cannot_serve(helped
     [
         ("v1-two", "spu", "ab", None),
         ("v1-four", "builtin", "abc", None),
+        ("v3-three-spu", "builtin", "abc", None),
         ("v2-helper", "builtin", "abh", "h"),
     ],
 )

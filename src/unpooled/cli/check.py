@@ -68,7 +68,7 @@ def check(
         study_file = load_study_file(study_path, options) if study_path else None
         study = study_file.overall if study_file else make_study(options)
     name = _party_name(party, file, agreed, study_file or study, console)
-    refusals = missing_software(study, agreed, name, console.warn)
+    refusals = missing_software(study)
     read = read_for_study(file, study, reading, Capacity(**given).storage(study_file or study))
     if study_file:
         _check_study(read, study_file, name, refusals, console)

@@ -15,7 +15,7 @@ from unpooled.mpc.job import Inputs, Program
 from unpooled.mpc.opened import Opening, Rule
 
 if TYPE_CHECKING:
-    from unpooled.mpc.spu.engine import SpuEngine
+    from unpooled.mpc.spu.cheetah import Cheetah
 
 _EXACT_COUNT = Rule("Exact, however small. It counts ids, and rests on no other cell.")
 
@@ -61,5 +61,5 @@ class Intersection(Program, frozen=True, kw_only=True):
         for peer in channel.names[1:] if engine.leads else ():
             channel.send(peer, key)
         tagged = {f"t{hmac.digest(key, id_, 'sha256')[:16].hex()}": id_ for id_ in self.ids}
-        shared = cast("SpuEngine", engine).intersect(sorted(tagged))
+        shared = cast("Cheetah", engine).intersect(sorted(tagged))
         return Findings.public(sorted(tagged[tag] for tag in shared))

@@ -40,7 +40,7 @@ def check_can_compute(plan: Plan, name: str, waits: bool) -> None:
         )
     if name != plan.helper:
         with offering_other_levels(plan.study_file or plan.study):
-            require_spu(plan.study, len(plan.parties))
+            require_spu(plan.study)
 
 
 class _LoggedChannel:

@@ -148,7 +148,7 @@ class Simulation:
         self.study, self.helper = self.study.with_engine(roles=3), None
         if self.study.privacy.uses_engine:
             self.study.check_parties(names)
-        require_spu(self.study, len(names))
+        require_spu(self.study)
         if self.study.engine == "builtin" and len(names) == 2:
             self.helper = next(name for name in ("helper", "dealer", "third") if name not in names)
         self.network = Network([*names, *filter(None, [self.helper])], self.keeps, self.listener)

@@ -269,5 +269,10 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
             raise InputError(f"--vertical serves two or three parties, and there are {len(names)}.")
         if self.privacy.uses_engine and len(names) < 2:
             raise InputError("Secure computation needs two parties or more. Give a file for each.")
+        if self.engine == "spu" and len(names) > 2:
+            raise InputError(
+                f"--engine spu serves two parties, and there are {len(names)}. Leave the engine "
+                "out: the built-in one is faster, and needs nothing installed."
+            )
         if self.compute and len(set(self.compute) & set(names)) != 3:
             raise InputError(f"--compute must name three of the parties: {', '.join(names)}.")

@@ -136,7 +136,7 @@ def read_plan(path: str | Path, make: Callable[[dict[str, Any], int], Study | St
     content = read_toml(path, "plan", FORMAT, VERSION)
     try:
         stored = msgspec.convert(content, _Stored)
-        agreed = make(stored.study, stored.version)
+        agreed = make(_with_todays_engine(stored), stored.version)
         study = agreed if isinstance(agreed, Study) else agreed.overall
         study = _checked(stored.party, study, stored.helper)
     except (msgspec.ValidationError, InputError) as error:
@@ -144,6 +144,16 @@ def read_plan(path: str | Path, make: Callable[[dict[str, Any], int], Study | St
     digest = hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).digest()
     study_file = agreed.with_roles(study) if isinstance(agreed, StudyFile) else None
     return Plan(tuple(stored.party), study, digest, stored.helper, study_file)
+
+
+def _with_todays_engine(stored: _Stored) -> dict[str, Any]:
+    """Return the study's values. Three roles that were to run SPU now run the built-in engine.
+
+    As before, any two of them could together read the rows, and no one of them alone.
+    """
+    if stored.study.get("engine") == "spu" and len(stored.party) > 2 and not stored.helper:
+        return stored.study | {"engine": "builtin"}
+    return stored.study
 
 
 def read_toml(path: str | Path, what: str, form: str, version: int) -> dict[str, Any]:

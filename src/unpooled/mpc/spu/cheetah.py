@@ -1,5 +1,6 @@
 """Two parties alone, by oblivious transfer and homomorphic encryption (Huang, Lu, Hong and Ding,
-Cheetah, 2022). Its shares are additive, as ours are."""
+Cheetah, 2022). Its shares are additive, as ours are. It assumes that parties follow the protocol.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from unpooled.mpc import ring
-from unpooled.mpc.ring import Ring, Shape
+from unpooled.mpc.engine import Engine
+from unpooled.mpc.ring import Product, Ring, Shape
 from unpooled.mpc.secret import FRACTION_BITS, Secret
-from unpooled.mpc.spu.engine import SpuEngine
 from unpooled.mpc.spu.runtime import (
     AS_NUMBER,
     DOT,
@@ -18,14 +19,26 @@ from unpooled.mpc.spu.runtime import (
     MULTIPLY,
     SELECT,
     Runtime,
+    TopicChannel,
     Value,
+    intersect,
 )
 
 _FEW_TERMS = 3000  # which cost as much, one by one, as the smallest encrypted matrix product
 _FEW_COMPARISONS = 2000  # for which setting up oblivious transfer in a second ring does not pay
 
 
-class Cheetah(SpuEngine):
+class Cheetah(Engine):
+    """An engine that gives SPU only nonempty vectors and matrices.
+
+    Arithmetic needs exactly two roles. Three may use it to `intersect`.
+    """
+
+    channel: TopicChannel
+
+    def __init__(self, channel: TopicChannel) -> None:
+        super().__init__(channel, holders=2)
+
     @cached_property
     def _wide(self) -> Runtime:
         return Runtime(self.channel, 128)
@@ -37,6 +50,30 @@ class Cheetah(SpuEngine):
     def prepare(self, secrets: Sequence[Secret]) -> None:
         for secret in secrets:
             secret.prepared = secret.share
+
+    def multiply(self, left: Secret, right: Secret, product: Product) -> Ring:
+        if product is not ring.multiply:
+            if not (left.share.size and right.share.size):
+                return product(left.share, right.share)
+            whole = self._matrix_product(left, right)
+            return np.triu(whole) if product is ring.upper_matmul else whole
+        shape = np.broadcast_shapes(left.shape, right.shape)
+        if 0 in shape:
+            return self.zeros(shape)
+        flat = (
+            side.rearranged(lambda x: np.broadcast_to(x, shape).ravel()) for side in (left, right)
+        )
+        return self._product(*flat).reshape(shape)
+
+    def truncate(self, shares: Ring, bits: int) -> Ring:
+        return self._truncate(shares.ravel(), bits).reshape(shares.shape) if shares.size else shares
+
+    def negative(self, shares: Ring, rough: bool) -> Ring:
+        return self._sign(shares.ravel(), rough).reshape(shares.shape) if shares.size else shares
+
+    def intersect(self, tags: Sequence[str]) -> list[str]:
+        """Show all parties the tags that they all hold. Tags are distinct and alphanumeric."""
+        return intersect(self.channel, tags)
 
     def _product(self, left: Secret, right: Secret) -> Ring:
         for flags, other in ((left, right), (right, left)):

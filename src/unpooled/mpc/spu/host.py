@@ -28,21 +28,18 @@ from unpooled.wire.codec import decode, encode
 _MESSAGE, _FINISHED, _STOPPED = b"m", b"f", b"s"
 
 
-def require_spu(study: Study, parties: int) -> None:
+def require_spu(study: Study) -> None:
     """If the study needs SPU and it is missing, say why, how to get it and how to do without."""
     if not (study.vertical or study.engine == "spu") or importlib.util.find_spec("spu"):
         return
     if study.vertical:
         needs, otherwise = "Matching ids for --vertical needs", ""
-    elif parties == 2:
+    else:
         needs = "With --engine spu, or for two parties without a helper, secure computation needs"
         otherwise = (
             " The built-in engine needs nothing more: leave out --engine spu, and give a plan of "
             "two parties a helper (unpooled plan --helper), which holds no data."
         )
-    else:
-        needs = "--engine spu needs"
-        otherwise = " The built-in engine needs nothing more: leave out --engine spu."
     raise BeyondEngine(f"{needs} SecretFlow's SPU{_how_to_install()}{otherwise}")
 
 

@@ -20,7 +20,7 @@ from unpooled.mpc.ring import Shape
 
 _CHUNK_BYTES = 2**27  # protobuf stops at 2 GB
 _KEPT_SIZE = 2**15
-_DATA_TYPES = {"i1": libspu.DT_I1, "i64": libspu.DT_I64, "f64": libspu.DT_F64}
+_DATA_TYPES = {"i1": libspu.DT_I1, "i64": libspu.DT_I64}
 
 MULTIPLY = "%out = pphlo.multiply %x0, %x1 : ({0}, {1}) -> {out}"
 DOT = "%out = pphlo.dot %x0, %x1 : ({0}, {1}) -> {out}"
@@ -46,10 +46,6 @@ class Value(NamedTuple):
     content: NDArray[Any]
     storage: str  # SPU's name for the kind of share
     element: str = "i64"  # which picks the operation. The content has the ring's width regardless.
-
-    @property
-    def is_public(self) -> bool:
-        return self.storage.startswith("Pub")
 
 
 class _Stream(libspu.link.IChannel):  # type: ignore[misc]
@@ -92,19 +88,15 @@ class _Link:
 
 
 class Runtime:
-    """SPU's virtual machine: Cheetah for two roles, and ABY3 for three.
+    """SPU's virtual machine, which runs Cheetah between two roles."""
 
-    A product of `f64`s drops `fraction_bits`.
-    """
-
-    def __init__(self, channel: TopicChannel, ring_bits: int, fraction_bits: int = 1) -> None:
-        protocol = {2: libspu.CHEETAH, 3: libspu.ABY3}[len(channel.names)]
-        config = libspu.RuntimeConfig(protocol, getattr(libspu, f"FM{ring_bits}"), fraction_bits)
+    def __init__(self, channel: TopicChannel, ring_bits: int) -> None:
+        config = libspu.RuntimeConfig(libspu.CHEETAH, getattr(libspu, f"FM{ring_bits}"), 1)
         # Cheetah sets up oblivious transfer once for each thread, and both sides must agree on
         # their number whatever their machines.
         config.max_concurrency = 1
         config.trunc_allow_msb_error = False
-        self._link = _Link(channel, f"{ring_bits}.{fraction_bits} ")
+        self._link = _Link(channel, f"{ring_bits} ")
         self._machine = libspu.RuntimeWrapper(self._link.context, config)
         self._kept: list[tuple[NDArray[Any], str]] = []  # with their names; the latest use is last
 
@@ -114,7 +106,7 @@ class Runtime:
         In `code`, {0} and {1} are the types of %x0 and %x1, and {out} and {public} the result's.
         """
         names = tuple(self._stored(value, f"x{place}") for place, value in enumerate(values))
-        types = tuple(_type(v.content.shape, v.element, v.is_public) for v in values)
+        types = tuple(_type(v.content.shape, v.element) for v in values)
         self._machine.Run(_executable(code, names, types, shape, element))
         return b"".join(map(_content, self._machine.GetVar("out").share_chunks))
 
@@ -179,12 +171,11 @@ def _executable(
 def _share(value: Value) -> Any:
     """Wrap a value in SPU's protobuf messages ValueMetaProto and ValueChunkProto."""
     content = np.ravel(value.content).view(np.uint8).data
-    visibility = libspu.VIS_PUBLIC if value.is_public else libspu.VIS_SECRET
     share = libspu.Share()
     share.meta = b"".join(
         [
             _number(1, int(_DATA_TYPES[value.element])),
-            _number(3, int(visibility)),
+            _number(3, int(libspu.VIS_SECRET)),
             _bytes(4, b"".join(_number(1, length) for length in value.content.shape)),
             _bytes(5, value.storage.encode()),
         ]

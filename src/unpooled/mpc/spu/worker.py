@@ -65,13 +65,12 @@ def _work(pipe: Pipe, inbox: _Inbox) -> None:
     # SPU's `__init__` would load JAX, which takes a second and is of no use here.
     if spec := importlib.util.find_spec("spu"):
         sys.modules["spu"] = importlib.util.module_from_spec(spec)
-    from unpooled.mpc.spu.aby3 import Aby3
     from unpooled.mpc.spu.cheetah import Cheetah
 
     name, modules, job = decode(inbox.take(None), tuple[str, list[str], Job])
     for module in modules:  # named by this party's own process, and never by a peer
         importlib.import_module(module)
-    engine = (Cheetah if len(job.roles) == 2 else Aby3)(_PipeChannel(name, job.roles, pipe, inbox))
+    engine = Cheetah(_PipeChannel(name, job.roles, pipe, inbox))
     engine.opened.log = lambda name: pipe.write(FrameKind.OPENING, name.encode())
     engine.progress = lambda steps: pipe.write(FrameKind.PROGRESS, encode(steps))
     pipe.write(FrameKind.RESULT, job.run_on(engine))
