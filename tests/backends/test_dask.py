@@ -51,6 +51,7 @@ def test_a_cluster_from_start_to_end(tmp_path):
     with DaskCluster(tmp_path) as cluster:
         the_shards_stay_where_they_are(cluster, tables(frames))
         other_studies_agree(cluster, frames)
+        least_squares_in_secret_agrees(cluster, frames)
         a_party_joins_from_disk(cluster, tmp_path)
         a_worker_may_go(cluster, tables(frames), signal.SIGKILL)
         a_worker_may_go(cluster, tables(frames), None, solver="pegasos", max_rounds=5)
@@ -83,6 +84,12 @@ def other_studies_agree(cluster, frames):
     given = {"label": "y", "features": ["age", "bmi"], "scheduler": cluster.address}
     noisy = unpooled.simulate({"a": frames[0]}, privacy="dp", dp_epsilon=5, max_rounds=20, **given)
     assert noisy.score(frames[1], frames[1].y) > 0.72
+
+
+def least_squares_in_secret_agrees(cluster, frames):
+    options = {"privacy": "mpc", "model": "linear", "label": None, "formula": "bmi ~ lab3 + ward"}
+    there, here = (weights_of(tables(frames), at, **options) for at in (cluster.address, None))
+    np.testing.assert_allclose(there, here, atol=1e-3)
 
 
 def a_party_joins_from_disk(cluster, folder):

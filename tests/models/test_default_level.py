@@ -138,7 +138,7 @@ def test_naming_the_usual_solver_changes_nothing(files):
     [
         (flags("svm", CLASSIFY), ["guarded", "basic", "dp"]),
         ([*flags("svm", CLASSIFY), "--where", "age > 30"], ["guarded", "basic"]),
-        (flags("linear", REGRESS), ["guarded", "basic"]),
+        ([*flags("linear", REGRESS), "--errors", "robust"], ["guarded", "basic"]),
         ([*flags("logistic", CLASSIFY), "--leave-party-out"], ["basic"]),
     ],
 )

@@ -28,6 +28,10 @@ class ModelKind(ABC, Generic[S]):
     link: LinkFunction = IDENTITY  # from the mean, or the classes' probabilities, to the scores
     shares_rows = True  # under `mpc`; else only sums go in, and no party's number of rows shows
 
+    def holds_rows(self, study: S) -> bool:
+        """Tell whether the engine holds shares of every row, and not only of sums."""
+        return self.shares_rows
+
     @abstractmethod
     def method(self, study: S) -> str:
         """Say how the model is trained, in a few words."""

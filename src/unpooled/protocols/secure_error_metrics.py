@@ -29,7 +29,7 @@ from unpooled.protocols.validation_openings import HIDDEN_METRICS, HOLDOUT_METRI
 from unpooled.stats.links import LinkFunction
 from unpooled.stats.metrics import r2
 from unpooled.stats.moments import Moments
-from unpooled.stats.secure_moments import LARGEST
+from unpooled.stats.own_columns import LARGEST
 from unpooled.stats.tallies import Scored, row_losses
 
 _DIGITS = 14  # binary ones, when the check is off

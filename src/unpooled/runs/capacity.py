@@ -65,7 +65,7 @@ def _served(agreed: Study | StudyFile, flag: str) -> list[Study]:
 def _check(study: Study, flag: str) -> None:
     if reason := family_of(study).lacks(flag, study):
         raise InputError(f"{flag} does not serve --model {study.model}: {reason}. Leave it out.")
-    if study.privacy.uses_engine and family_of(study).shares_rows:
+    if study.privacy.uses_engine and family_of(study).holds_rows(study):
         raise InputError(
             f"{flag} does not serve secure computation, the default, whose engine holds the whole "
             f"table in this machine's memory. Leave {flag} out.{offer_for(study)}"

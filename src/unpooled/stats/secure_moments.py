@@ -13,8 +13,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from unpooled.arrays import Flags, Floats
-from unpooled.errors import InputError
+from unpooled.arrays import Flags, Floats, Indices
 from unpooled.mpc.arithmetic import magnitude, nearest, negative, reciprocal
 from unpooled.mpc.exit import decide
 from unpooled.mpc.floating import Exponent, Floating, inverse_sqrt
@@ -22,17 +21,16 @@ from unpooled.mpc.matrices import chunks
 from unpooled.mpc.opened import COLUMN_SUPPORT
 from unpooled.mpc.secret import PRODUCT_BITS, Secret, concatenate, stack
 from unpooled.mpc.shares import Input
-from unpooled.privacy.disclosure.dominance import Distributions, is_dominated, shape_of
+from unpooled.privacy.disclosure.dominance import Distributions, is_dominated
 from unpooled.privacy.disclosure.outside import outside, outside_sizes
 from unpooled.stats import moments
-from unpooled.text import quoted
 
-LARGEST = 1e16
 COLUMN_INPUTS = ("rows", "present", "counts", "figures", "shapes")
 FINEST, FINEST_SHARE = 2.0**-36, 2.0**-35  # of a spread, by itself and beside its mean
 _WIDE_BITS, _LOWEST, _HIGHEST = 60, -36, 56
 _COARSE_BITS = 24
 _FINEST_MEAN = 10  # bits below its spread
+_DOMINANCE_BITS = 20  # of the most rows whose fourth powers the ring holds, at a spread of 1
 
 
 class Column(msgspec.Struct, frozen=True, array_like=True):
@@ -64,27 +62,6 @@ class Support(msgspec.Struct, frozen=True):
         return np.asarray(np.logical_or(self.few_nonzero, self.few_not_one))
 
 
-def column_inputs(values: Floats, columns: Sequence[Column]) -> dict[str, Input]:
-    """Return what a party hands in. NaN is a missing cell, and none may be beyond `LARGEST`."""
-    present = ~np.isnan(values)
-    first = np.nan_to_num(values[present.argmax(axis=0), range(len(columns))]) if len(values) else 0
-    shifted = values - first  # exactly 0 in a constant column
-    count, offset, variance = moments.moments_of(shifted)
-    spread = np.sqrt(variance)
-    deviations = np.where(present, shifted - offset, 0.0) / np.where(spread > 0, spread, 1.0)
-    marks = flags(columns, "level") | flags(columns, "cell")
-    not_one = np.where(marks, 2.0**42, count - (values == 1).sum(axis=0))
-    return {
-        "rows": Input(deviations),
-        "present": Input(present[:, flags(columns, "gaps")].astype(np.float64), 0),
-        "counts": Input(
-            np.array([count, count - (values == 0).sum(axis=0), not_one, count > 0]), 0
-        ),
-        "figures": figures_of(first + 0 * offset, offset, spread, columns),
-        "shapes": Input(shape_of(deviations, count)),
-    }
-
-
 def figures_of(first: Floats, offset: Floats, spread: Floats, columns: Sequence[Column]) -> Input:
     """Return the figures of columns whose mean is `first + offset`, with the limits that follow."""
     size = np.abs(first + offset)
@@ -94,17 +71,13 @@ def figures_of(first: Floats, offset: Floats, spread: Floats, columns: Sequence[
     return Input(np.array([first, offset, spread, finest, reach]), _WIDE_BITS)
 
 
-def check_range(table: Floats, names: Sequence[str], source: str) -> None:
-    if (beyond := (np.abs(table) > LARGEST).any(axis=0)).any():
-        raise InputError(
-            f"{source}, column {quoted(names[int(beyond.argmax())])}: a value is beyond "
-            f"{LARGEST:.0e}, which would overflow secure computation. Correct it, or give the "
-            "column in larger units."
-        )
-
-
 def flags(columns: Sequence[Column], name: str) -> Flags:
     return np.array([getattr(column, name) for column in columns], bool)
+
+
+def ones_of(row_counts: Indices) -> Floats:
+    """Return the column of ones of a table in which each row stands for so many."""
+    return np.sqrt(row_counts)[:, np.newaxis]
 
 
 class RoundedMeans(NamedTuple):
@@ -121,13 +94,18 @@ class Moments:
     def __init__(
         self,
         inputs: Sequence[Mapping[str, Secret]],
+        row_counts: Sequence[Indices],
         columns: Sequence[Column],
         min_count: int,
         thin: Secret | None = None,
     ) -> None:
-        """Find the `support`. `thin` adds to its first three flags, in the same order."""
+        """Find the `support`. `thin` adds to its first three flags, in the same order.
+
+        `row_counts` says, for each party, how many of its rows each handed-in row stands for.
+        """
         self._inputs, self.columns = inputs, columns
-        self.sizes = [len(party["rows"]) for party in inputs]
+        self.row_counts = np.concatenate(row_counts)
+        self.sizes = [int(counts.sum()) for counts in row_counts]
         self.rows = sum(self.sizes)
         counts, figures = (stack([party[k] for party in inputs]) for k in ("counts", "figures"))
         self._counts, self._filled = counts[:, 0], (filled := counts[:, 3])
@@ -202,6 +180,7 @@ class Moments:
 
         `tables` has some of each party's rows, in place of all.
         """
+        counts = None if tables or (self.row_counts == 1).all() else self.row_counts
         tables = tables or self._inputs
         parties, gaps = len(tables), flags(self.columns, "gaps")
         maps = self._maps[:, used].as_factor()
@@ -212,19 +191,24 @@ class Moments:
         order = np.argsort(np.argsort(~gappy, kind="stable"))
         for chunk in chunks(len(rows), len(gappy)):
             owner = owners[chunk]
-            part = (rows[chunk][:, used] * slopes[owner]).rounded() + constants[owner]
+            shift = (
+                constants[owner] if counts is None else constants[owner] * ones_of(counts[chunk])
+            )
+            part = (rows[chunk][:, used] * slopes[owner]).rounded() + shift
             if gappy.any():
                 shifted = part[:, gappy] + present[chunk][:, used[gaps]] * shifts[:, gappy][owner]
                 part = concatenate([shifted, part[:, ~gappy]], axis=1)[:, order]
-            parts.append(part)
+            parts.append(part.rounded())
         return concatenate(parts)
 
     def dominated(self, judged: Flags) -> Secret:
         """Return whether one value dominates each of these columns for some party."""
         parties, shapes = len(self._inputs), stack([party["shapes"] for party in self._inputs])
-        spreads, means = self._in_spreads[:parties], self._in_spreads[parties:-1]
+        shrink = max(math.ceil((self.rows.bit_length() - _DOMINANCE_BITS) / 2), 0)
+        in_spreads = self._in_spreads.scaled(-shrink)
+        spreads, means = in_spreads[:parties], in_spreads[parties:-1]
         parts = Distributions(*(x[..., judged] for x in (self._counts, means, spreads, shapes)))
-        return is_dominated(parts, self._per_outside[:, judged], least=1.0)
+        return is_dominated(parts, self._per_outside[:, judged], least=4.0**-shrink)
 
     @property
     def inverse_units(self) -> Floating:

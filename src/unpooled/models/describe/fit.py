@@ -22,7 +22,7 @@ from unpooled.schema.levels import matcher
 from unpooled.schema.ordinal import columns_of, ordinal, with_every_level
 from unpooled.schema.party_table import among, declared
 from unpooled.schema.types import MISSING_LEVEL, OTHER_LEVEL, Category, Number, Schema
-from unpooled.stats.secure_moments import check_range
+from unpooled.stats.own_columns import check_range
 from unpooled.study.base import PARTY
 from unpooled.tables.spelling import level_key
 from unpooled.text import counted, quoted, roughly

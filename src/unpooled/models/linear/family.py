@@ -23,6 +23,7 @@ from unpooled.models.linear.other_levels import check_size
 from unpooled.models.linear.predictor import LinearPredictor
 from unpooled.models.linear.rehearsal import rehearse_engine, rehearse_guard
 from unpooled.models.linear.secure.fit import fit_in_secret
+from unpooled.models.linear.secure.settings import needs_only_moments
 from unpooled.models.linear.secure.split_columns import fit_split_columns
 from unpooled.models.model import Model
 from unpooled.mpc.opened import Opening
@@ -164,8 +165,11 @@ class LinearFamily(LinearModel):
             )
         return self.solver(study).method
 
+    def holds_rows(self, study: LinearStudy) -> bool:
+        return not needs_only_moments(study, self.objective(study, 1).loss)
+
     def releases(self, study: LinearStudy) -> list[str]:
-        return list(wording.releases(study, self.solver(study)))
+        return list(wording.releases(study, self.solver(study), self.holds_rows(study)))
 
     def openings(self, study: LinearStudy) -> list[Opening]:
         return linear_openings(study)

@@ -20,7 +20,7 @@ from unpooled.schema.matching import column_list_of, joint_block
 from unpooled.schema.party_table import PartyTable, declared, kind_of
 from unpooled.schema.targets import labels_of
 from unpooled.schema.types import Feature, Label, Number, Schema
-from unpooled.stats.secure_moments import check_range
+from unpooled.stats.own_columns import check_range
 from unpooled.study.base import Study
 from unpooled.tables.spelling import label_key
 
@@ -47,8 +47,8 @@ def rehearse_engine(family: LinearModel, party_table: PartyTable, study: LinearS
     rows = table.n_rows - round((study.holdout or 0) * table.n_rows)
     family.check_size(study, schema, rows)
     features = unscaled(table, schema, _quiet)
-    dense = features if isinstance(features, np.ndarray) else features.toarray()
-    check_range(dense, schema.encoded_names(), table.source)
+    cells = features if isinstance(features, np.ndarray) else abs(features).max(axis=0).toarray()
+    check_range(cells.reshape(-1, schema.width), schema.encoded_names(), table.source)
     if study.regresses and (column := party_table.label) is not None:
         label = replace(schema.label, bounds=declared(study.bounds, column.name))
         labels = labels_of(party_table, label, study, _quiet)

@@ -10,9 +10,9 @@ from unpooled.schema.types import Block, Category, Number
 from unpooled.text import counted, listed, quoted
 
 
-def releases(study: LinearStudy, solver: Solver) -> Iterator[str]:
+def releases(study: LinearStudy, solver: Solver, holds_rows: bool) -> Iterator[str]:
     if study.privacy.uses_engine:
-        yield from _secure_releases(study)
+        yield from _secure_releases(study, holds_rows)
         return
     if study.privacy.adds_noise:
         yield "In a masked sum: noisy counts, means and spreads."
@@ -29,9 +29,14 @@ def releases(study: LinearStudy, solver: Solver) -> Iterator[str]:
         yield f"For --cv: up to {count} more trainings of that kind, with held-out losses."
 
 
-def _secure_releases(study: LinearStudy) -> Iterator[str]:
+def _secure_releases(study: LinearStudy, holds_rows: bool) -> Iterator[str]:
     """Say what is handed in. What is opened follows from `linear_openings`."""
     yield "Secret shares of the rows, and of each column's count, mean and spread."
+    if not holds_rows:
+        yield (
+            "Unless the table is wide or sparse, sums of products take the place of the rows, but "
+            "for those that stand out most."
+        )
     if study.kernel == "rbf":
         yield "The kernel needs the means and spreads, so those are opened before training."
 

@@ -32,8 +32,17 @@ def shape_of(deviations: Floats, counts: Floats) -> Floats:
 
     `deviations` are from the mean and in standard deviations, with 0 for a missing cell.
     """
-    squares, counts = np.square(deviations), np.maximum(counts, 1)
-    third, fourth = ((squares * power).sum(axis=0) / counts for power in (deviations, squares))
+    return shape_from(power_sums(deviations), counts)
+
+
+def power_sums(deviations: Floats) -> Floats:
+    """Return the sums of the third and of the fourth powers in each column."""
+    squares = np.square(deviations)
+    return np.array([(squares * power).sum(axis=0) for power in (deviations, squares)])
+
+
+def shape_from(sums: Floats, counts: Floats) -> Floats:
+    third, fourth = sums / np.maximum(counts, 1)
     return np.array([third, np.sqrt(fourth)])
 
 
@@ -44,7 +53,7 @@ def is_dominated(parts: Distributions, per_outside: Secret, least: Secret | floa
     squares, and hardly ever under 80%. `per_outside` is the reciprocal of each party's outside
     count, or anything finite where that is 0. A sum of squares under `least` is too small to see.
     """
-    first, second, third, fourth = map(outside, _power_sums(parts))
+    first, second, third, fourth = map(outside, _sums_about_zero(parts))
     factors = stack([first * per_outside, DOMINANT_SHARE * (1 - per_outside)]).as_factor()
     mean = factors[0]
     # The fourth powers are moved to that mean by Horner's rule.
@@ -56,7 +65,7 @@ def is_dominated(parts: Distributions, per_outside: Secret, least: Secret | floa
     return any_of(tests[0] * tests[1])
 
 
-def _power_sums(parts: Distributions) -> list[Secret]:
+def _sums_about_zero(parts: Distributions) -> list[Secret]:
     """Return each party's sums of the first four powers of its values."""
     counts, mean, spread, shapes = parts
     left = stack([mean, spread, spread, spread]).as_factor()

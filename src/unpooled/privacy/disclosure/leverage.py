@@ -30,13 +30,9 @@ class Candidates(NamedTuple):
     outstanding: int  # how many of them do
 
 
-def candidates_of(table: Floats) -> Candidates:
-    """Find the rows of a party's own table that may be singled out. It adds a column of ones."""
-    from scipy.linalg import orth
-
-    table = np.column_stack([table, np.ones(len(table))])
-    leverages = np.square(orth(table, rcond=1e-10)).sum(axis=1) if len(table) else np.zeros(0)
-    most = math.floor(table.shape[1] / _CANDIDATE)
+def candidates_of(leverages: Floats, width: int) -> Candidates:
+    """Find the rows that may be singled out, from their leverages in a party's own table."""
+    most = math.floor(width / _CANDIDATE)
     return Candidates(np.argsort(-leverages)[:most], int((leverages > _CANDIDATE).sum()))
 
 
@@ -57,10 +53,10 @@ class Leverages:
     """
 
     def __init__(
-        self, tables: Sequence[Secret], candidates: Sequence[Secret], columns: Columns
+        self, tables: Sequence[Secret], candidates: Sequence[Secret], columns: Columns, size: int
     ) -> None:
-        """Take each party's rows and candidates, in columns whose mean square is about 1."""
-        half_bits = math.ceil(math.log2(sum(map(len, tables))) / 2)
+        """Take each party's rows and candidates, in columns whose squares sum to about `size`."""
+        half_bits = math.ceil(math.log2(size) / 2)
         grams = stack([matrices.gram(table) for table in tables]).scaled(-2 * half_bits)
         grams = grams.rounded(PRODUCT_BITS)
         self._pooled = grams.sum(axis=0).as_factor(PRODUCT_BITS)

@@ -32,6 +32,7 @@ def widest_inverted(roles: int) -> int:
 
 
 def estimate(settings: Settings, rows: int, engine: EngineName, roles: int) -> Expense:
+    rows = min(rows, 6 * settings.width * max(settings.folds, 1)) if settings.condenses else rows
     width, scores = settings.width + 1, rows * settings.outputs
     cells, inverted = rows * width, width <= widest_inverted(roles)
     training = np.array([0.0, 100, 0, 0, cells, cells * width + 60 * width**3 if inverted else 0.0])

@@ -38,7 +38,9 @@ async def fit_in_secret(
     taking_part = rows.labels >= 0 if study.classifies else np.ones(len(rows.labels), bool)
     cells, rows = _cell_counts(table, study, taking_part), rows.keep(taking_part)
     extras = {**rows.extras, **_sharp_parts(table, study, taking_part)}
-    part = PartyRows(rows.table.source, rows.features, rows.labels, None, extras, cells)
+    part = PartyRows(
+        rows.table.source, rows.features, rows.labels, None, extras, cells, party.executor
+    )
     fit = await train_in_secret(party, family, table.schema, table.form, part)
     _warn_of_own_extremes(party, rows := rows.only_columns(fit.kept), fit)
     if search := fit.evidence.search:

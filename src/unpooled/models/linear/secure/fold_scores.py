@@ -8,6 +8,7 @@ from unpooled.mpc.secret import Secret
 from unpooled.mpc.sorting import merged
 from unpooled.stats import metrics
 from unpooled.stats.numbers import Numbers, inner
+from unpooled.stats.secure_moments import ones_of
 from unpooled.stats.smooth import Logistic, Multinomial
 
 _LEAST_VARIATION = 1e-5  # keeps r2 finite in a fold whose labels are all equal
@@ -23,7 +24,8 @@ def fold_score(held: Problem, scores: Secret, settings: Settings) -> Secret:
 def _score(held: Problem, scores: Secret, settings: Settings) -> Numbers:
     targets = held.targets
     if settings.regresses:
-        errors, deviations = scores - targets, targets - targets.mean()
+        ones = ones_of(held.row_counts)
+        errors, deviations = scores - targets, targets - (ones.T @ targets) / held.rows * ones
         if settings.metric == "rmse":
             return -metrics.rmse(inner(errors, errors), held.rows)
         return metrics.r2(inner(errors, errors), inner(deviations, deviations) + _LEAST_VARIATION)

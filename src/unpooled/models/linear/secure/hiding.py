@@ -12,7 +12,13 @@ import numpy as np
 from unpooled.arrays import Flags, Indices
 from unpooled.models.linear.openings import HIDDEN_TERMS, OUTSTANDING_ROWS
 from unpooled.models.linear.secure.check_settings import CheckSettings
-from unpooled.models.linear.secure.inputs import FEW_CANDIDATES, candidate_tables, pooled_columns
+from unpooled.models.linear.secure.inputs import (
+    FEW_CANDIDATES,
+    candidate_tables,
+    pooled_columns,
+    row_counts,
+    sizes_of,
+)
 from unpooled.models.linear.secure.problem import Refusal
 from unpooled.models.linear.secure.settings import Settings
 from unpooled.models.linear.secure.thin import without_thin_cells
@@ -23,7 +29,7 @@ from unpooled.mpc.opened import REFUSAL
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.privacy.disclosure.leverage import Columns, Leverages
 from unpooled.privacy.disclosure.outside import is_thin, outside_sizes
-from unpooled.stats.secure_moments import Moments, flags
+from unpooled.stats.secure_moments import Moments, flags, ones_of
 
 _MOST_ROUNDS = 6  # of hiding the terms that single out a row, after which all are hidden
 
@@ -52,10 +58,13 @@ class Hiding:
         self.hidden, self.averaged, self.singling, self._held_others = np.zeros((4, width), bool)
         self.omitted = False
         tables: Tables = pooled_columns(inputs, settings.by_columns)
+        self._counts = [row_counts(settings, size) for size in sizes_of(settings, inputs)]
         thin = None
         if (check := settings.check) is not None:
             tables, thin = self._find_thin(check, tables)
-        self.moments = moments = Moments(tables, settings.columns, settings.min_count, thin)
+        self.moments = moments = Moments(
+            tables, self._counts, settings.columns, settings.min_count, thin
+        )
         if any(moments.support.too_fine):
             raise Refusal("too fine", np.array(moments.support.too_fine))
         moments.join()
@@ -76,7 +85,8 @@ class Hiding:
         )
 
     def _find_thin(self, check: CheckSettings, tables: Tables) -> tuple[Tables, Secret | None]:
-        settings, others = self._settings, outside_sizes([len(own["rows"]) for own in tables])
+        settings = self._settings
+        others = outside_sizes(sizes_of(settings, self._inputs))
         # Only a model that leaves a party out can have a party with no outside rows.
         if ((others > 0) & (others < check.least_outside)).any():
             raise Refusal("few outside")
@@ -158,16 +168,17 @@ class Hiding:
         samples = None if settings.by_columns else self._candidates()
         if samples is not None and not samples:
             return
-        parts = [(table, moments.standardised(beside), moments.sizes)]
+        parts = [(table, moments.standardised(beside), self._counts)]
         if samples:
-            sizes = [len(own["rows"]) for own in samples]
-            parts.append((encoded(samples), moments.standardised(beside, samples), sizes))
+            counts = [np.ones(len(own["rows"]), np.intp) for own in samples]
+            parts.append((encoded(samples), moments.standardised(beside, samples), counts))
         judged = used & np.isin(range(settings.width), check.judged)
         for _ in range(_MOST_ROUNDS):
             fitted = judged & ~(self.hidden & check.penalised)
             order = np.concatenate([np.flatnonzero(fitted & flag) for flag in self._by_origin()])
             tables = [self._to_judge(*part, needed, order) for part in parts]
-            leverages = Leverages(tables[0], tables[-1], self._roles(order, int(beside.sum())))
+            roles = self._roles(order, int(beside.sum()))
+            leverages = Leverages(tables[0], tables[-1], roles, moments.rows)
             by_terms, by_label = decide(HIDDEN_TERMS, leverages.verdict())
             if by_label and not by_terms:
                 raise Refusal("singled out", beside)
@@ -195,12 +206,13 @@ class Hiding:
         return ~at_zero, at_zero
 
     def _to_judge(
-        self, table: Secret, beside: Secret, sizes: list[int], needed: Flags, order: Indices
+        self, table: Secret, beside: Secret, counts: list[Indices], needed: Flags, order: Indices
     ) -> list[Secret]:
         """Return each party's rows of these columns, of those beside them, and of any ones."""
         at_zero, places = self._by_origin()[1][order], (np.cumsum(needed) - 1)[order]
-        moved = table[:, places[at_zero]] - self.moments.zeros[order[at_zero]].rounded()
-        ones = table.engine.constant(np.ones((len(table), int(self._settings.intercept != "none"))))
+        column, sizes = ones_of(np.concatenate(counts)), list(map(len, counts))
+        moved = table[:, places[at_zero]] - self.moments.zeros[order[at_zero]].rounded() * column
+        ones = table.engine.constant(column[:, : int(self._settings.intercept != "none")])
         further = concatenate([moved, ones, beside], axis=1).as_factor()
         whole = concatenate([table[:, places[~at_zero]].as_factor(), further], axis=1)
         return [whole[end - size : end] for size, end in zip(sizes, np.cumsum(sizes), strict=True)]

@@ -1,21 +1,26 @@
 """What a party hands in for training, and how the engine puts the parties' parts together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
 from unpooled.arrays import Features, Floats, Indices
+from unpooled.arrays.rows import LOCAL, Executor, Rows
+from unpooled.arrays.storage import MEMORY, storage_of
 from unpooled.errors import BeyondEngine
 from unpooled.models.linear.extras import Extras
+from unpooled.models.linear.secure import condensed
 from unpooled.models.linear.secure.settings import Settings
 from unpooled.mpc.job import Inputs
 from unpooled.mpc.secret import Secret, concatenate
 from unpooled.mpc.shares import Input
 from unpooled.privacy.disclosure.leverage import candidates_of
 from unpooled.protocols.decisions.joint import whole
-from unpooled.stats.secure_moments import COLUMN_INPUTS, check_range, column_inputs, flags
+from unpooled.schema.folds import folds_of
+from unpooled.stats.own_columns import OwnScale, check_range, column_figures
+from unpooled.stats.secure_moments import COLUMN_INPUTS, flags
 
 SMALLER = "Use fewer rows or columns."
 FEW_CANDIDATES = 4  # of a party's rows that stand out; if none has more, only these are judged
@@ -31,6 +36,7 @@ class PartyRows(NamedTuple):
     span: slice | None = None  # with split columns, where this party's lie among all
     extras: Extras = MappingProxyType({})
     cells: Floats | None = None  # how many rows are in each of the check's reference cells
+    executor: Executor = LOCAL
 
     def taken(self, rows: Indices) -> "PartyRows":
         labels = None if self.labels is None else self.labels[rows]
@@ -40,49 +46,91 @@ class PartyRows(NamedTuple):
 
 def training_inputs(settings: Settings, local: PartyRows, names: Sequence[str]) -> dict[str, Input]:
     """Check a party's rows and turn them into the engine's inputs. `names` covers all columns."""
-    source, features, labels, span, extras, cells = local
-    if reason := settings.too_large(features.shape[0]):
+    features, labels, size = local.features, local.labels, local.features.shape[0]
+    if reason := settings.too_large(size):
         raise BeyondEngine(f"{reason} {SMALLER}")
-    span = span or slice(0, settings.width)
+    span = local.span or slice(0, settings.width)
     table = features if isinstance(features, np.ndarray) else features.toarray()
-    check_range(table, names[span], source)
-    inputs = column_inputs(table, settings.columns[span])
+    further = [] if labels is None else settings.beside + ["outcome"] * settings.regresses
+    targets = storage_of(table).array((len(further) + 1, size))
+    for target, name in zip(targets, further, strict=False):
+        target[:] = labels if name == "outcome" else local.extras[name]
+    folds = max(settings.folds * settings.condenses, 1)
+    targets[-1] = folds_of(size, folds, settings.seed) if folds > 1 else 0
+    sides = {"": (table, names[span], settings.columns[span])}
+    if further:
+        titles = [names[-1] if name == "outcome" else name for name in further]
+        sides[_LABEL] = (targets[:-1].T, titles, settings.columns[settings.width :])
+
+    inputs, scales = {"size": Input(np.empty((size, 0)))}, []
+    for side, (values, titles, columns) in sides.items():
+        check_range(values, titles, local.source)
+        scales.append(OwnScale.of(values))
+        figures = column_figures(values, scales[-1], columns)
+        if settings.check:
+            figures["few"] = whole(figures["counts"].values[:3] < settings.min_count)
+        inputs |= {side + name: figure for name, figure in figures.items()}
     if labels is not None and settings.classes:
-        classes = labels[:, np.newaxis] == np.arange(settings.classes)
-        inputs["classes"] = Input(classes.astype(np.float64), 0)
-    if labels is not None and (further := settings.beside + ["outcome"] * settings.regresses):
-        table = np.column_stack([{**extras, "outcome": labels}[name] for name in further])
-        check_range(table, [names[-1] if name == "outcome" else name for name in further], source)
-        label = column_inputs(table, settings.columns[settings.width :])
-        inputs |= {_LABEL + name: values for name, values in label.items()}
-    return inputs | _check_inputs(settings, inputs, cells)
+        inputs["classes"] = whole(labels[:, np.newaxis] == np.arange(settings.classes))
+    if settings.check and local.cells is not None:
+        inputs["cells"] = Input(local.cells, 0)
+    gaps = np.append(flags(settings.columns[span], "gaps"), np.zeros(len(further), bool))
+    cells = condensed.Cells(OwnScale(*map(np.concatenate, zip(*scales, strict=True))), gaps)
+    return inputs | _row_inputs(
+        settings, Rows(table, targets, executor=local.executor), cells, folds
+    )
 
 
-def _check_inputs(
-    settings: Settings, inputs: Mapping[str, Input], cells: Floats | None
+def _row_inputs(
+    settings: Settings, rows: Rows, cells: condensed.Cells, folds: int
 ) -> dict[str, Input]:
-    """Return what a party hands in for the disclosure check, besides its columns."""
-    if (check := settings.check) is None:
-        return {}
-    sides = [side for side in ("", _LABEL) if side + "rows" in inputs]
+    """Return a party's rows or their triangles, and those rows that may be singled out."""
+    judged = settings.check.judged if settings.check and not settings.by_columns else []
+    triangles = condensed.triangles(rows, cells, folds) if settings.condenses or judged else []
+    table = np.vstack(triangles) if settings.condenses else cells(rows)
+    width, end = rows.features.shape[1], 1 + len(cells.gaps)
+    filled = table[:, end:]
     found = {
-        side + "few": whole(inputs[side + "counts"].values[:3] < settings.min_count)
-        for side in sides
+        "rows": Input(table[:, 1 : 1 + width]),
+        "present": Input(filled) if settings.condenses else whole(filled),
     }
-    if cells is not None:
-        found["cells"] = Input(cells, 0)
-    if check.judged and not settings.by_columns:
-        table = np.hstack([inputs[side + "rows"].values for side in sides])
-        present = inputs["present"]
-        judged = [*check.judged, *range(settings.width, len(settings.columns))]
-        has_gaps = np.isin(np.flatnonzero(flags(settings.columns, "gaps")), judged)
-        rows, count = candidates_of(np.hstack([table[:, judged], present.values[:, has_gaps]]))
+    if end > 1 + width:
+        found |= {_LABEL + "rows": Input(table[:, 1 + width : end])}
+    if judged:
+        is_judged = np.isin(range(end - 1), [*judged, *range(width, end)])
+        used = np.concatenate([[True], is_judged, is_judged[cells.gaps]])
+        leverages = condensed.leverages(rows, cells, condensed.joined(*triangles), used)
+        places, count = candidates_of(leverages, int(used.sum()))
+        rising = np.sort(places)
+        table = cells(rows.take(rising, MEMORY))[rising.searchsorted(places)]
         found |= {
-            "candidate rows": Input(table[rows]),
-            "candidate present": Input(present.values[rows], 0),
+            "candidate rows": Input(table[:, 1:end]),
+            "candidate present": whole(table[:, end:]),
             "outstanding": whole([count > 0, count > FEW_CANDIDATES]),
         }
     return found
+
+
+def sizes_of(settings: Settings, inputs: Inputs) -> list[int]:
+    """Return each party's number of rows, or with split columns the one number."""
+    return [len(party["size"]) for party in inputs[: 1 if settings.by_columns else None]]
+
+
+def row_counts(settings: Settings, size: int) -> Indices:
+    """Return how many of a party's rows each row that it hands in stands for."""
+    return _triangle_rows(settings, size)[0] if settings.condenses else np.ones(size, np.intp)
+
+
+def row_folds(settings: Settings, size: int) -> Indices:
+    """Return the fold of each row that a party hands in."""
+    if settings.condenses:
+        return _triangle_rows(settings, size)[1]
+    return folds_of(size, settings.folds, settings.seed)
+
+
+def _triangle_rows(settings: Settings, size: int) -> tuple[Indices, Indices]:
+    width = 1 + len(settings.columns) + int(flags(settings.columns, "gaps").sum())
+    return condensed.rows_of_triangles(size, width, max(settings.folds, 1))
 
 
 def candidate_tables(inputs: Inputs, most: int | None) -> list[dict[str, Secret]]:

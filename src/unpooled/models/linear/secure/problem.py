@@ -44,6 +44,7 @@ class Problem:
     tol: float
     max_steps: int
     used: Flags  # the table's columns, among all that were handed in
+    row_counts: Indices  # how many rows each stands for; all 1, unless the table is condensed
     ridges: Secret | None = None  # a row for each column of the table; times `fill`, as are these
     lassos: Secret | None = None
     plain_ridge: Secret | None = None  # that of a standardised column
@@ -59,9 +60,9 @@ class Problem:
     def engine(self) -> Engine:
         return cast(Engine, self.table.engine)
 
-    @property
+    @cached_property
     def rows(self) -> int:
-        return len(self.table)
+        return int(self.row_counts.sum())
 
     @property
     def width(self) -> int:
@@ -121,6 +122,7 @@ class Problem:
             table=self.table[rows],
             targets=self.targets[rows],
             sample_weights=weights,
+            row_counts=self.row_counts[rows],
             extras={name: values[rows] for name, values in self.extras.items()},
         )
         factor = part.fill / self.fill

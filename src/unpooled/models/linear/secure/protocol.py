@@ -1,7 +1,7 @@
 """Training on secret shares.
 
-Who sends what: each party hands in its rows, or its columns, with their own counts, means and
-spreads. With a kernel it does so twice, since the kernel needs the joint scaling first.
+Who sends what: each party hands in its rows, their moments or its columns, with their own counts,
+means and spreads. With a kernel it does so twice, since the kernel needs the joint scaling first.
 
 Who learns what: the model, and what `linear/openings.py` declares.
 
@@ -69,9 +69,10 @@ async def train_in_secret(
         schema = with_kernel(schema, study)
         settings = Settings.of(study, schema, form, family.objective)
         local = local._replace(features=transform(local.features[:, kept], schema))
-    about = (
-        "secret shares of the encoded rows and labels, with each column's count, mean and spread"
-    )
+    what = "the encoded rows and labels"
+    if settings.condenses:
+        what = "the columns' sums of products, and of any rows that may stand out"
+    about = f"secret shares of {what}, with each column's count, mean and spread"
     outcome = await _call(party, family.program(study, settings), schema, local, about)
     scaling, trained = outcome.scaling, outcome.trained
     assert scaling is not None and trained is not None

@@ -11,6 +11,7 @@ from unpooled.mpc.secret import Secret, concatenate
 VARIANCE_DIGITS = 11  # binary ones, which give an error three decimal ones
 _STEPS_IN_ERROR = 100  # at least; the powers of two on the way can make it four times as many
 _LOWEST, _HIGHEST = -40, 24  # of the exponents that an error is put together from
+_MOST_BITS = 124 - _HIGHEST  # fraction bits with which the ring holds the highest
 _LEAST_CURVATURE = 2.0**-24
 
 
@@ -25,7 +26,7 @@ def weight_steps(settings: Settings, problem: Problem, solution: Solution) -> Se
     penalised = curvatures if problem.ridges is None else curvatures + problem.ridges
     limits = [] if found.variances is None else [found.variances]
     parts = concatenate([found.dispersion.reshape(1, 1), curvatures, penalised, *limits])
-    exponents = Exponent.of(parts, _LOWEST, _HIGHEST, step=0.5)
+    exponents = Exponent.of(parts.rounded(_MOST_BITS), _LOWEST, _HIGHEST, step=0.5)
     roots, inverses = exponents.power(0.5), exponents.power(-1) * math.sqrt(0.5)
     errors = roots[:1] * roots[1 : 1 + width] * inverses[1 + width : 1 + 2 * width]
     if limits:

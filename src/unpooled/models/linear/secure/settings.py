@@ -21,6 +21,7 @@ from unpooled.stats.secure_moments import Column
 from unpooled.wire.codec import MalformedError
 
 MAX_ROWS = 500_000
+MAX_CONDENSED_ROWS = 100_000_000
 MAX_WIDTH = 4096
 MAX_CELLS = 30_000_000
 MAX_NEWTON_WIDTH = 256
@@ -63,6 +64,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     seed: int
     min_count: int
     by_columns: bool
+    condenses: bool  # whether a party hands in a triangle with its rows' moments, and not the rows
 
     @classmethod
     def of(cls, study: LinearStudy, schema: Schema, form: str, objective_of: ObjectiveOf) -> Self:
@@ -120,6 +122,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             seed=study.seed,
             min_count=study.min_count,
             by_columns=study.vertical,
+            condenses=needs_only_moments(study, objective.loss)
+            and form not in ("sparse", "LIBSVM")
+            and schema.inputs <= MAX_NEWTON_WIDTH,
         )
 
     @property
@@ -154,20 +159,26 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def too_large(self, rows: int) -> str:
         """Say why so many rows cannot be served. The text is empty if they can."""
         width = max(self.width, self.components)
-        if rows > MAX_ROWS:
-            return f"Secure computation takes {MAX_ROWS:,} rows at most, and there are {rows:,}."
+        if rows > (most := MAX_CONDENSED_ROWS if self.condenses else MAX_ROWS):
+            return f"Secure computation takes {most:,} rows at most, and there are {rows:,}."
         if width > (most := MAX_NEWTON_WIDTH if self.hessian_option else MAX_WIDTH):
             what = (
                 f"{self.hessian_option} under mpc" if self.hessian_option else "Secure computation"
             )
             return f"{what} takes {most:,} encoded columns at most, and there are {width:,}."
         # A comparison takes far more memory than a cell, and there are some for each row and class.
-        if rows * (width + 20 * self.outputs) * self.effort > MAX_CELLS:
+        if not self.condenses and rows * (width + 20 * self.outputs) * self.effort > MAX_CELLS:
             return (
                 f"{rows:,} rows of {width:,} encoded columns, with {self.outputs:,} output(s), are "
                 "more than secure computation can hold in memory."
             )
         return ""
+
+
+def needs_only_moments(study: LinearStudy, loss: Loss) -> bool:
+    """Whether all that the engine works out follows from the sums of products of the columns."""
+    needs_rows = study.vertical or study.weights or study.cluster or study.errors == "robust"
+    return loss.has_scale and study.kernel != "rbf" and not needs_rows
 
 
 def _columns(

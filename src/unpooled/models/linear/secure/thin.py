@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from unpooled.arrays import Flags
+from unpooled.arrays import Flags, Indices
 from unpooled.mpc.floating import Floating
 from unpooled.mpc.matrices import chunks
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.stats.contrasts import Contrasts
-from unpooled.stats.secure_moments import Column, Moments, figures_of
+from unpooled.stats.secure_moments import Column, Moments, figures_of, ones_of
 
 _LARGEST_UNIT_BITS = 12
 
@@ -64,11 +64,11 @@ class AverageLevels:
         self._whole = 1 + moments.zeros[levels][np.newaxis] @ self._sums
         self._parts = (units[1] / members.sum(axis=1)[self._owners]).as_factor()
 
-    def __call__(self, table: Secret) -> Secret:
+    def __call__(self, table: Secret, row_counts: Indices) -> Secret:
         parts = []
         for rows in chunks(*table.shape):
             levels = table[rows][:, self._is_level]
-            lacking = (self._whole - levels @ self._sums).as_factor()
+            lacking = (self._whole * ones_of(row_counts[rows]) - levels @ self._sums).as_factor()
             levels += (lacking[:, self._owners] * self._parts).rounded()
             parts.append(concatenate([levels, table[rows][:, ~self._is_level]], axis=1))
         return concatenate(parts)[:, np.argsort(np.argsort(~self._is_level, kind="stable"))]

@@ -17,7 +17,7 @@ from unpooled.models.linear.openings import BEST_ALPHA, FOLD_SCORES
 from unpooled.models.linear.secure import costs
 from unpooled.models.linear.secure.fold_scores import fold_score
 from unpooled.models.linear.secure.hiding import Hiding, Tables
-from unpooled.models.linear.secure.inputs import PartyRows, pooled_inputs
+from unpooled.models.linear.secure.inputs import PartyRows, pooled_inputs, row_folds, sizes_of
 from unpooled.models.linear.secure.problem import Problem, Refusal, Solution
 from unpooled.models.linear.secure.results import (
     Costs,
@@ -37,9 +37,8 @@ from unpooled.mpc.job import EngineName, Inputs, Program
 from unpooled.mpc.opened import REFUSAL, ROW_COUNTS
 from unpooled.mpc.secret import Secret, concatenate
 from unpooled.mpc.shares import Input, Layout
-from unpooled.schema.folds import folds_of
 from unpooled.stats.cross_validation import CrossValidation, is_beaten
-from unpooled.stats.secure_moments import flags
+from unpooled.stats.secure_moments import flags, ones_of
 
 _LARGEST_RIDGE_BITS = 12
 _RARE_RIDGE = 2.0**-18  # gives a finite weight to a rare level whose rows are all of one class
@@ -80,14 +79,14 @@ class LinearTraining(Program, frozen=True, kw_only=True):
         return [*super().modules(), *([type(loss).__module__] if loss else [])]
 
     def forecast(self, layouts: Sequence[Layout], engine: EngineName, roles: int) -> str:
-        sizes = [layout["rows"][0][0] for layout in layouts]
+        sizes = [layout["size"][0][0] for layout in layouts]
         rows = sizes[0] if self.settings.by_columns else sum(sizes)
         return costs.forecast(self.settings, rows, engine, roles)
 
 
 def _standardised(engine: Engine, settings: Settings, inputs: Inputs) -> Hiding:
     engine.opened.enter(ROW_COUNTS)  # the shapes of the shares show them
-    rows = sum(len(party["rows"]) for party in inputs[: 1 if settings.by_columns else None])
+    rows = sum(sizes_of(settings, inputs))
     if settings.too_large(rows):
         raise Refusal("size", rows=rows)
     if rows < settings.min_count:
@@ -115,7 +114,7 @@ class Trainer(ABC):
             self._average = AverageLevels(moments, settings.contrasts, ~self._needless)
         table, labels = self._encoded()
         self._targets, self._sample_weights = self._labels(labels, inputs)
-        ones = engine.constant(np.ones((moments.rows, int(settings.has_intercept))))
+        ones = engine.constant(ones_of(moments.row_counts)[:, : int(settings.has_intercept)])
         # A subclass may put the rows of `_table` in another order.
         self._table = self._by_party = concatenate([table, ones], axis=1).as_factor()
         self._score_unit = self._find_score_unit()
@@ -126,7 +125,8 @@ class Trainer(ABC):
         further = [False] * len(settings.beside) + [True] * settings.regresses
         table = self._moments.standardised(np.append(needed, further).astype(bool), tables)
         features, labels = table[:, : int(needed.sum())], table[:, int(needed.sum()) :]
-        return self._average(features) if self._average else features, labels
+        counts = np.ones(len(table), np.intp) if tables else self._moments.row_counts
+        return self._average(features, counts) if self._average else features, labels
 
     @abstractmethod
     def _solve(self, problem: Problem, intervals: bool = False) -> Solution: ...
@@ -217,6 +217,7 @@ class Trainer(ABC):
             settings.tol,
             settings.max_steps,
             used,
+            self._moments.row_counts,
             classifies=bool(settings.classes),
             alpha=penalty.ridge,
             nu=settings.nu,
@@ -263,8 +264,8 @@ class Trainer(ABC):
     def _cross_validate(self, problems: list[Problem]) -> tuple[int, Figure]:
         """Return the best problem and every mean score. No fold's model or score is opened."""
         settings, sizes = self._settings, self._moments.sizes
-        folds = np.concatenate([folds_of(size, settings.folds, settings.seed) for size in sizes])
-        if np.bincount(folds, minlength=settings.folds).min() < settings.min_count:
+        folds = np.concatenate([row_folds(settings, size) for size in sizes])
+        if np.bincount(folds, self._moments.row_counts, settings.folds).min() < settings.min_count:
             raise Refusal("fold")
         validation = CrossValidation(folds, settings.folds)
         for split in validation.splits():
@@ -275,7 +276,7 @@ class Trainer(ABC):
         scores = Floating.plain(rounded).shifted(-_SCORE_BITS)
         if settings.metric == "rmse":
             scores = Floating.plain(means).times(self._score_unit)
-        digits = figure_digits(len(folds)) if settings.check else _SCORE_BITS - 4
+        digits = figure_digits(sum(sizes)) if settings.check else _SCORE_BITS - 4
         return best, Figure(FOLD_SCORES, scores, digits)
 
     def _fold_score(self, problem: Problem, training: Indices, held_out: Indices) -> Secret:

@@ -40,7 +40,7 @@ class RegressionTraining(LinearTraining, frozen=True, kw_only=True):
         return RegressionTrainer(engine, self.settings, inputs)
 
     def arranged(self, part: PartyRows) -> tuple[PartyRows, dict[str, Input]]:
-        part = part.taken(self.order(part))
+        part = part if self.settings.condenses else part.taken(self.order(part))
         assert part.labels is not None
         if "offset" in part.extras and self.settings.regresses:
             part = part._replace(labels=part.labels - part.extras["offset"])
