@@ -125,7 +125,13 @@ def _evidence(model: Model) -> Iterator[str]:
             f"For {counted(len(evidence.by_party), 'party', 'parties')} in turn, the model was "
             "fitted again without that party and validated on its rows."
         )
-    if evidence.rare:
+    if model.training.checked:
+        yield (
+            "Before anything was opened, a disclosure check hid any figure that rested on fewer "
+            f"than {counted(study.min_count, 'row')} besides one party's own, or that one row "
+            "dominated, and rounded the rest."
+        )
+    elif evidence.rare:
         yield (
             f"Coefficients that rest on fewer than {counted(study.min_count, 'row')} were fitted "
             "and are not reported."

@@ -69,7 +69,7 @@ def summary(model: Model) -> dict[str, object]:
     elif ending:
         lines["Result"] = ending
     if training.objective is not None:
-        lines["Objective"] = f"{training.objective:.7g}"
+        lines["Objective"] = f"{training.objective:.{3 if training.checked else 7}g}"
     if training.gap_bound is not None:
         gap = f"{training.gap_bound:.2e}"
         lines["Gap bound"] = f"{gap} (proven: its greatest relative excess over {model.optimum})"
@@ -199,7 +199,7 @@ def evidence(model: Model) -> Iterator[ResultTable]:
                 [k, own.rows, *(_with_interval(own.metrics, n) for n in names)]
                 for k, own in by_party.items()
             ],
-            f"-: a class has under {model.study.min_count} rows there, or the figure is undefined.",
+            "-: too few rows there support it, one row dominates it, or it is undefined.",
             records=[{"party": k, "rows": own.rows, **own.metrics} for k, own in by_party.items()],
         )
     if (search := model.evidence.search) and search.scores:
