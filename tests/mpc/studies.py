@@ -64,6 +64,11 @@ def study(frame, parties=3, clear=True, **options):
     return Run(sites, options, clear)()
 
 
+def unchecked(frame, parties=3, clear=True, **options):
+    """Run a study with the disclosure check off, so that its figures have all their digits."""
+    return study(frame, parties, clear, min_count=1, **options)
+
+
 def framed(table, labels):
     return pd.DataFrame(np.asarray(table)).add_prefix("x").assign(y=np.asarray(labels))
 

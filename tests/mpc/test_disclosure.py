@@ -12,7 +12,9 @@ from mpc.clear import ClearEngine, declarations
 from mpc.studies import study, synthetic
 
 PAGE = Path(__file__).parents[2] / "docs/privacy.md"
-BITS = {"column support", "refusal", "finished", "convergence", "unit checks"}
+# The most bits that each opens at once, for five columns and three parties.
+BITS = {"column support": 5 * 8, "refusal": 6, "finished": 1, "convergence": 3, "best alpha": 2}
+BITS |= {"unit checks": 3 * 6, "hidden terms": 7, "outstanding rows": 2, "hidden metrics": 14}
 # A rounded figure is opened as a mantissa and an exponent.
 MODEL = {"means": 2 * 5, "spreads": 2 * 5, "weights": 2 * 6, "objective": 2}
 LABEL = {"means": 2 * 6}
@@ -46,10 +48,9 @@ def test_nothing_unlisted_can_be_opened():
         ("elastic-net", {}, {**MODEL, **LABEL}),
         ("logistic", {"intervals": True}, {**MODEL, "standard errors": 2 * 6}),
         ("elastic-net", {"intervals": True}, {**MODEL, **LABEL, "standard errors": 2 * 6}),
-        ("logistic", {"holdout": 0.2}, {**MODEL, "holdout metrics": 12, "calibration": 6}),
+        ("logistic", {"holdout": 0.2}, {**MODEL, "holdout metrics": 4 * 12, "calibration": 12}),
         ("elastic-net", {"holdout": 0.2}, {**MODEL, **LABEL, "holdout metrics": 2 * 2}),
-        # Two scores, and which of each pair is the greater.
-        ("logistic", {"cv": 2, "alpha": [0.1, 1]}, {**MODEL, "fold scores": 2 + 4}),
+        ("logistic", {"cv": 2, "alpha": [0.1, 1]}, {**MODEL, "fold scores": 2 * 2}),
     ],
     ids=str,
 )
@@ -61,8 +62,9 @@ def test_every_opened_value_is_listed(model, options, expected):
         assert name in declarations()
         if name in BITS:
             assert np.isin(value, (0, 1)).all()
-            most = {"column support": 5 * 8, "refusal": 6, "convergence": 3, "unit checks": 3 * 6}
-            assert value.size <= most.get(name, 1)
+            assert value.size <= BITS[name]
+        elif name == "rows left out":
+            assert value.tolist() == [[0], [1]]  # none or a few
         else:
             assert (value == np.rint(value)).all(), "an unrounded figure"
             sizes[name] += value.size
@@ -99,7 +101,7 @@ def test_a_helper_is_told_no_name_and_no_result():
     assert [slot.tag for slot in received] == ["job-1", "job-2", "job-3"]
     everything = b"".join(received.values())
     assert len(everything) < 2000
-    assert not any(word in everything for word in (b"pulse", b"ward", b"east", b"well"))
+    assert not any(word in everything for word in (b"pulse", b"ward", b"west", b"well"))
 
 
 @pytest.mark.parametrize("filled", [1, 2, 4])
@@ -115,13 +117,13 @@ def test_no_mean_or_spread_rests_on_few_rows(filled):
     shown = {
         name: value.shape[1] for name, value in run.shown if name not in BITS and value.ndim > 1
     }
-    assert (shown["means"], shown["spreads"], shown["weights"]) == (3, 3, 3 + 3 + 1 + 1)
+    assert (shown["means"], shown["spreads"], shown["weights"]) == (3, 3, 3 + 3 + 1)
 
 
-@pytest.mark.parametrize("rows", [20, 240, 3000])
+@pytest.mark.parametrize("rows", [30, 240, 3000])
 def test_the_rounding_of_a_mean_hides_any_one_cell(rows):
     frame = support.clinic(rows)
-    run = study(frame, [frame[:1], frame[1:]], model="logistic", drop=["ward"])
+    run = study(frame, [frame[:10], frame[10:]], model="logistic", drop=["ward"])
     (steps, exponents), numbers = dict(run.shown)["means"], frame[["age", "bmi", "pulse"]]
     grid, spreads = 2.0**exponents, numbers.std(ddof=0)
     np.testing.assert_array_equal(steps, np.rint(numbers.mean() / grid))

@@ -1,5 +1,7 @@
 """Estimates and standard errors under mpc, against statsmodels on the pooled table."""
 
+from functools import partial
+
 import msgspec
 import numpy as np
 import pandas as pd
@@ -62,7 +64,7 @@ def test_a_column_far_from_zero_and_one_that_is_seldom_filled(model):
     if model == "elastic-net":
         frame = frame.assign(y=frame.pulse * 1e-7).drop(columns="pulse")
     found = check(frame, model=model, features=[name for name in frame if name != "y"])
-    assert [feature.name for feature in found.schema.features][-1] != "odd"
+    assert found.suppressed() == ["odd"]
 
 
 @pytest.mark.parametrize("noise", [1e-3, 1e-4, 1e-5, 1e-6, 1e-8, 0])
@@ -86,13 +88,25 @@ def is_separated(frame):
     return linprog(-margins.sum(axis=0), -margins, np.zeros(len(X)), bounds=(-1, 1)).fun < -1e-7
 
 
+def fitted_whole(frame, sites, **options):
+    """Fit with the disclosure check, or without it where it would hide a term or refuse."""
+    fit = partial(study, frame, sites, not support.SLOW, intervals=True, **options)
+    try:
+        if not (found := fit().model).suppressed():
+            return found
+    except InputError as error:
+        if "--min-count" not in str(error):
+            raise
+    return fit(min_count=1).model
+
+
 @pytest.mark.parametrize("seed", [pytest.param(k, marks=[slow] * (k >= 42)) for k in range(200)])
 def test_a_hard_table_ends_with_the_pooled_estimates_or_a_true_refusal(seed):
     _, model, frame, sites = hard_table(seed)
     features = [name for name in frame if name != "y"]
     options = {"levels": {"ward": ["a", "b", "c"]}, "features": features}
     try:
-        found = study(frame, sites, not support.SLOW, model=model, intervals=True, **options).model
+        found = fitted_whole(frame, sites, model=model, **options)
     except InputError as error:
         print("refused:", said := str(error))
         numbers = frame.filter(regex="x")

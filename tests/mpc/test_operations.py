@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg, special
 
 from mpc.clear import ENGINES, ClearEngine, evaluate_all, integers, numbers
-from unpooled.models.linear.openings import MEANS
+from unpooled.models.linear.openings import CLUSTER_COUNT, MEANS
 from unpooled.mpc import arithmetic, floating, matrices, ring
 from unpooled.mpc.exit import Figure, open_early
 from unpooled.mpc.floating import Exponent, Floating
@@ -308,7 +308,7 @@ def floats(x, digits):
     small = own.at(np.s_[:-2]).times(own.at(8)).times(-1e-7)
     joined = Floating.joined([own.at(3), small.shifted(2)])
     rounded = Floating.plain(digits).significant(np.full(len(digits), 5.0))
-    opened = x.engine.constant(open_early(Figure(MEANS, rounded)))
+    opened = x.engine.constant(open_early(Figure(CLUSTER_COUNT, rounded)))
     return *own, exponent.value, exponent.divide(x[:]), joined.fixed(20), own.fixed(3), opened
 
 

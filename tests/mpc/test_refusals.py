@@ -14,6 +14,8 @@ from unpooled.errors import InputError
 from unpooled.models.linear.secure import settings
 from unpooled.protocols.split_scores import partial_scores
 
+SCREENING = {"unit checks", "rows left out"}  # which comes before any fit
+BITS = {"column support", "hidden terms", "outstanding rows", "refusal", "finished", "convergence"}
 INTERVALS = {"model": "logistic", "intervals": True}
 
 
@@ -55,13 +57,7 @@ def test_a_refusal_opens_only_bits_and_its_cure_works(change, options, words, cu
     run = Run(support.divided(frame, 3), options)
     with pytest.raises(InputError, match=words):
         run()
-    assert {name for name, _ in run.shown} <= {
-        "unit checks",
-        "column support",
-        "refusal",
-        "finished",
-        "convergence",
-    }
+    assert {name for name, _ in run.shown} <= BITS | SCREENING
     if cure is not None:
         assert study(frame, **options | cure).model.training.rows == 300
 
@@ -71,7 +67,7 @@ def test_too_many_rows_together_though_not_at_one_party(monkeypatch):
     run = Run(support.divided(synthetic("svm"), 3), {})
     with pytest.raises(InputError, match="200 rows at most, and there are 300"):
         run()
-    assert {name for name, _ in run.shown} <= {"unit checks"}
+    assert {name for name, _ in run.shown} <= {"refusal"} | SCREENING
 
 
 def test_too_wide_for_intervals():
@@ -108,7 +104,7 @@ import unpooled.runs.simulation
 assert "numba" not in sys.modules
 import pandas as pd
 site = pd.DataFrame({"x": [1, 2, 4, 8], "y": [3, 5, 9, 17]})
-options = dict(label="y", model="elastic-net", alpha=0, privacy="mpc")
+options = dict(label="y", model="elastic-net", alpha=0, min_count=1)
 fitted = unpooled.simulate({"a": site, "b": site}, **options)
 assert abs(fitted.coef_[0] - 2) < 1e-8
 """

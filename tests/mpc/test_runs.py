@@ -120,8 +120,8 @@ def test_the_heart_hospitals_get_the_pooled_regression_in_secret(data_dir, tmp_p
     pooled = pooled.assign(num=(pooled.num > 0).astype(int), cp=pooled.cp.astype(int))
     expected = pooled_glm(pooled.reset_index(), "logistic", formula)
     found = pd.DataFrame(shown["intervals"]).set_index("name")
-    assert dict(found.estimate) == pytest.approx(dict(expected.estimate), abs=1e-5)
-    assert dict(found.standard_error) == pytest.approx(dict(expected.error), rel=1e-4)
+    assert ((found.estimate - expected.estimate).abs() < 0.01 * expected.error).all()
+    assert dict(found.standard_error) == pytest.approx(dict(expected.error), rel=0.01)
 
 
 @slow

@@ -11,7 +11,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 import oracles
 import support
 import unpooled
-from mpc.studies import framed, shipped, study, synthetic
+from mpc.studies import framed, shipped, study, synthetic, unchecked
 from support import slow
 from unpooled.models.linear.secure import costs
 from unpooled.schema.folds import folds_of, held_out
@@ -72,7 +72,7 @@ def pooled_gap(model, frame):
 
 
 def check(frame, parties=3, most=1e-3, **options):
-    model = study(frame, parties, **options).model
+    model = unchecked(frame, parties, **options).model
     reached, gap = pooled_gap(model, frame)
     assert gap < most
     assert model.training.objective == pytest.approx(reached, rel=1e-5)
@@ -91,6 +91,15 @@ def test_a_site_of_three_rows_changes_nothing(model, options):
     frame = synthetic(model)
     found = check(frame, [frame[:3], frame[3:100], frame[100:]], model=model, **options)
     assert found.training.stopped == "converged"
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_disclosure_check_rounds_a_model_and_leaves_it_at_the_optimum(model):
+    frame = synthetic(model)
+    found = study(frame, [frame[:3], frame[3:100], frame[100:]], model=model).model
+    reached, gap = pooled_gap(found, frame)
+    assert gap < 1e-3
+    assert found.training.objective == pytest.approx(reached, rel=1e-3)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -122,10 +131,10 @@ def test_labels_of_any_size(model, unit):
 @pytest.mark.parametrize("model", ["logistic", "elastic-net"])
 def test_repeated_columns_without_a_penalty_are_named(model):
     frame = synthetic(model)
-    found = study(frame.assign(again=frame.x0), model=model, alpha=0.0).model
+    found = unchecked(frame.assign(again=frame.x0), model=model, alpha=0.0).model
     assert found.training.collinear == ("x0", "again")
     assert "collinearity" in found.caveats()[0]
-    alone = study(frame, model=model, alpha=0.0).model
+    alone = unchecked(frame, model=model, alpha=0.0).model
     expected = scores_of(alone, frame)
     np.testing.assert_allclose(scores_of(found, frame.assign(again=frame.x0)), expected, atol=1e-4)
 
@@ -152,7 +161,7 @@ def test_tables_too_wide_to_invert(model, monkeypatch):
 )
 def test_one_class(options):
     frame = synthetic("svm").drop(columns="y").abs().add(3).assign(y=0)
-    model = study(frame.drop(columns="y"), model="one-class", **options).model
+    model = unchecked(frame.drop(columns="y"), model="one-class", **options).model
     X, nu, (w, b) = frame.drop(columns="y"), model.study.nu, model.predictor.coefficients()
     Z = (
         oracles.fourier(oracles.standardised(X), options["components"])
@@ -222,7 +231,7 @@ def test_cardio_outliers(data_dir):
 def test_cross_validation_is_that_of_the_pooled_rows(model):
     frame, alphas = synthetic(model, rows=90, columns=20), (1e-4, 0.03, 3.0)
     ratio = {"l1_ratio": 0.0} if model == "elastic-net" else {}
-    search = study(frame, model=model, alpha=alphas, cv=3, **ratio).model.evidence.search
+    search = unchecked(frame, model=model, alpha=alphas, cv=3, **ratio).model.evidence.search
     Z, y, folds = oracles.encoded(frame.drop(columns="y")), frame.y, np.tile(folds_of(30, 3, 0), 3)
 
     def score(alpha, held):
@@ -240,7 +249,7 @@ def test_cross_validation_is_that_of_the_pooled_rows(model):
 def test_holdout_metrics_are_those_of_the_pooled_rows(model, classes):
     frame = synthetic(model, rows=603, classes=classes)
     sites = [frame[:3], frame[3:303], frame[303:]]
-    found = study(frame, sites, model=model, holdout=0.3, clear=classes == 3).model
+    found = unchecked(frame, sites, model=model, holdout=0.3, clear=classes == 3).model
     held = pd.concat([site[held_out(len(site), 0.3, 0)] for site in sites])
     scores = scores_of(found, held)
     expected = (
@@ -262,7 +271,5 @@ def test_holdout_metrics_are_those_of_the_pooled_rows(model, classes):
 def test_metrics_of_a_class_with_few_held_out_rows_are_suppressed():
     frame = synthetic("logistic").assign(y=lambda f: (f.index % 30 == 0).astype(int))
     run = study(frame, model="logistic", holdout=0.2)
-    metrics = run.model.evidence.validation.metrics
-    assert {k for k, v in metrics.items() if v is not None} <= {"accuracy", "log_loss", "brier"}
-    assert metrics["accuracy"] > 0.9
-    assert any("Suppressed balanced_accuracy" in text for text in run.warnings)
+    assert set(run.model.evidence.validation.metrics.values()) == {None}
+    assert any("balanced_accuracy" in text for text in run.warnings)
