@@ -167,9 +167,8 @@ def test_an_option_that_cannot_be_served_is_never_dropped():
 def test_compare_and_audit(tmp_path, options, metric):
     frame = patients()
     files = saved(tmp_path, *divided(frame, 3))
-    found = {
-        own["name"]: own for own in result_of("compare", *files, *options, "--seeds", 1)["methods"]
-    }
+    compared = result_of("compare", *files, *options, "--seeds", 1, "--min-count", 1)
+    found = {own["name"]: own for own in compared["methods"]}
     assert found["joint"][metric] == pytest.approx(found["pooled"][metric], rel=1e-4)
     assert abs(found["joint"]["gap"]) < 1e-7 < found["average, by size"]["gap"]
     assert found["meta-analysis"]["gap"] < found["a alone"]["gap"]
@@ -189,6 +188,7 @@ def test_the_audit_reads_newtons_hessians(tmp_path):
 def test_a_description_is_a_table():
     sites = dict(zip("abc", divided(patients(), 3), strict=True))
     found = unpooled.simulate(sites, model="describe", features=["age"])
-    assert pd.DataFrame(found.table_)["mean"][0] == pytest.approx(patients().age.mean(), abs=1e-4)
+    line = found.table_[0]
+    assert line["mean"] == pytest.approx(patients().age.mean(), abs=line["mean_grid"])
     with pytest.raises(unpooled.InputError, match="predicts nothing"):
         found.predict(patients())

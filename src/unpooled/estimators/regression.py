@@ -46,10 +46,10 @@ class _Generalised(Weighted, _Statistical, LinearRegressor):
 class LinearRegression(_Generalised):
     """Least squares: statsmodels' `OLS` or `WLS` on all rows.
 
-    >>> X, y = np.arange(12)[:, None], 2 * np.arange(12) + np.tile([1, -1, -1, 1], 3)
-    >>> fitted = LinearRegression().fit(X, y, parties=np.arange(12) % 3)
+    >>> X, y = np.arange(24)[:, None], 2 * np.arange(24) + np.tile([1, -1, -1, 1], 6)
+    >>> fitted = LinearRegression().fit(X, y, parties=np.arange(24) % 3)
     >>> [round(fitted.intervals_[0][key], 3) for key in ("estimate", "standard_error")]
-    [2.0, 0.092]
+    [2.0, 0.031]
     """
 
     _family = LINEAR

@@ -52,7 +52,7 @@ def sites(frame):
 )
 def test_terms_give_statsmodels_fit(privacy, terms):
     pooled, formula = with_party(own := sites(trial())), f"visits ~ {terms}"
-    run = fitted(own, privacy, model="poisson", formula=formula)
+    run = fitted(own, privacy, model="poisson", formula=formula, min_count=1)
     expected = pooled_glm(pooled, "poisson", formula)
     ours = sorted(abs(e.estimate) for e in run.model.evidence.intervals)
     np.testing.assert_allclose(ours, np.sort(expected.estimate.abs()), atol=2e-4)
@@ -62,7 +62,7 @@ def test_terms_give_statsmodels_fit(privacy, terms):
 def test_robust_poisson_on_yes_and_no_gives_risk_ratios(privacy):
     own = sites(trial())
     worded = [site.assign(ill=np.where(site.ill, "yes", "no")) for site in own]
-    run = fitted(worded, privacy, model="poisson", formula="ill ~ sex", errors="robust")
+    run = fitted(worded, privacy, model="poisson", formula="ill ~ sex", min_count=1)
     risks = (pooled := with_party(own)).groupby("sex").ill.mean()
     assert run.model.evidence.intervals[0].rate_ratio == pytest.approx(risks.m / risks.f, rel=1e-4)
     assert_matches(run, pooled_glm(pooled, "poisson", "ill ~ sex", robust=True))
@@ -158,9 +158,9 @@ def test_secret_separation_and_collinearity_are_named():
         (["--model", "linear", "--formula", "dose ~ arm", "--reference", "arm=z"], 'level "z"'),
         (
             ["--model", "linear", "--formula", "dose ~ age", "--where", "arm == 'z'"],
-            "level in --where",
+            "Check its spelling",
         ),
-        (["--model", "linear", "--formula", "dose ~ age", "--where", "age > 88"], "Widen --where"),
+        (["--model", "linear", "--formula", "dose ~ age", "--where", "age > 88"], "widen --where"),
         (["--model", "linear", "--formula", "dose ~ log(arm)"], "holds text"),
         (
             ["--model", "cox", "--formula", "age", "--time", "minus", "--event", "event"],

@@ -86,7 +86,8 @@ def test_an_error_that_rests_on_one_extreme_cell(model, cell, errors):
     x[0], y[0] = cell, 0
     frame = pd.DataFrame({"x": x, "y": y})
     options = {"formula": "y ~ x", "errors": errors, "alpha": 0, "intervals": True}
-    run = fitted(divided(frame, 3), "mpc", model=model, **options)
+    assert fitted(divided(frame, 3), "mpc", model=model, **options).model.suppressed() == ["x"]
+    run = fitted(divided(frame, 3), "mpc", model=model, min_count=1, **options)
     assert_matches(run, pooled_glm(frame, model, "y ~ x", robust=errors == "robust"))
 
 
@@ -99,7 +100,8 @@ def test_cox_with_an_extreme_cell_in_the_first_to_die(cell, privacy, strata):
     frame = survival()
     first = frame.time == 1
     frame.loc[first, ["x", "event"]] = cell, 1
-    run = fitted(sites := divided(frame, 3), privacy, **SURVIVAL, formula="x", strata=strata)
+    sites = divided(frame, 3)
+    run = fitted(sites, privacy, **SURVIVAL, formula="x", strata=strata, min_count=1)
     assert_matches(run, pooled_cox(with_party(sites).query("time > 1"), "x", strata=strata))
 
 

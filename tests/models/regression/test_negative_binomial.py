@@ -77,7 +77,8 @@ def test_visits_to_a_physician(data_dir, privacy):
 )
 def test_rare_skewed_and_large_counts_at_unequal_sites(privacy, mean, dispersion, slope):
     frame = counts(mean, dispersion, slope=slope).sort_values("y")
-    run = fitted([frame[:3], frame[3:-20], frame[-20:]], privacy, model=MODEL, formula=FORMULA)
+    sites = [frame[:3], frame[3:-20], frame[-20:]]
+    run = fitted(sites, privacy, model=MODEL, formula=FORMULA, min_count=1)
     assert_is_pooled(run, pooled(frame))
 
 
@@ -108,7 +109,7 @@ def test_counts_with_no_overdispersion_get_poissons_fit_and_say_so(tmp_path, pri
     frame = counts()
     frame["y"] = np.random.default_rng(0).binomial(trials, (0.3 * np.exp(0.2 * frame.x)).clip(0, 1))
     files = saved(tmp_path, *divided(frame, 3))
-    result = result_of("simulate", *files, *OPTIONS, "--privacy", privacy)
+    result = result_of("simulate", *files, *OPTIONS, "--privacy", privacy, "--min-count", 1)
     expected = pooled_glm(frame, "poisson", FORMULA)
     found = pd.DataFrame(result["intervals"]).set_index("name").loc[expected.index]
     assert ((found.estimate - expected.estimate).abs() < 1e-3 * expected.error).all()

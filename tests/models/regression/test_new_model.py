@@ -45,7 +45,7 @@ def test_it_gets_estimates_errors_metrics_and_a_report(
     trained, held = pd.concat(sites)[~is_held], pd.concat(sites)[is_held]
     *files, held_file = saved(tmp_path, *sites, held)
     options = ["--model", "probit", "--formula", FORMULA, "--errors", errors, "--privacy", privacy]
-    outputs = ["--holdout", HOLDOUT, "--out", model, "--report", report]
+    outputs = ["--holdout", HOLDOUT, "--out", model, "--report", report, "--min-count", 1]
     result = result_of("simulate", *files, *options, *outputs)
 
     oracle = smf.probit(FORMULA, trained).fit(cov_type=covariance, tol=1e-12, disp=False)

@@ -34,7 +34,7 @@ SIZES = Opening(
 MAGNITUDES = Opening(
     "magnitudes",
     "For boosting, powers of two: the next above the mean weight, and the limits at which weights "
-    "and the labels' distances from their mean are cut off. With `--min-count 1` there are no "
+    "and the labels' distances from their mean are cut off. With the check off there are no "
     "limits, and the next above the mean of those distances is opened.",
     Rule("A limit is the least power of two that no party has k rows beyond, nor all parties 2k."),
 )
