@@ -17,6 +17,7 @@ from unpooled.mpc.local import run_locally
 from unpooled.mpc.opened import Opening
 from unpooled.mpc.randomness import new_key
 from unpooled.mpc.roles import run_job
+from unpooled.mpc.schedule import awaited
 from unpooled.mpc.secret import Secret
 from unpooled.mpc.shares import Input, split
 from unpooled.wire.codec import decode, encode
@@ -130,7 +131,7 @@ class Calls(Program, frozen=True):
             function = getattr(importlib.import_module(module.removeprefix("tests.")), name)
             found = function(*(own[str(k)] for k in range(count)))
             found = [found] if isinstance(found, Secret) else found
-            results.append([(x.share.tobytes(), x.shape, x.bits) for x in found])
+            results.append([(awaited(x.share).tobytes(), x.shape, x.bits) for x in found])
         return results
 
 

@@ -14,6 +14,7 @@ from scipy import linalg, special
 from mpc.clear import ENGINES, ClearEngine, evaluate_all, integers, numbers
 from unpooled.models.linear.openings import MEANS
 from unpooled.mpc import arithmetic, floating, matrices, ring
+from unpooled.mpc.builtin.role import Role
 from unpooled.mpc.exit import Figure, open_early
 from unpooled.mpc.floating import Exponent, Floating
 from unpooled.mpc.opened import FINISHED
@@ -171,6 +172,73 @@ def test_signs(results):
     assert_array_equal(table, IN_RANGE[:65].reshape(13, 5).T < 0)
 
 
+BATCHES = [256, 257, 4096, 4097]  # either side of each change in the tree of carries
+
+
+@case(limbs(np.resize(IN_RANGE, BATCHES[-1])))
+def batches_of_signs(parts):
+    found = []
+    for size in BATCHES:
+        x = whole(parts, 80)[:size]
+        found += [x < 0, x.roughly_negative()]
+        x.engine.decide(FINISHED, found[-2][:1] * found[-1][:1])  # keeps the batches apart
+    return found
+
+
+def test_signs_in_batches_of_every_size(results):
+    found = results(batches_of_signs)
+    for size, exact, rough in zip(BATCHES, found[::2], found[1::2], strict=True):
+        values = np.resize(IN_RANGE, size)
+        certain = (values < 0) | (values >= 2**64)
+        assert_array_equal(exact, values < 0)
+        assert_array_equal(rough[certain], values[certain] < 0)
+
+
+SHIFTS = (1, 7, 40, 63, 64)
+
+
+def _from_masked(a, b, flags):
+    """Products whose factors come straight from truncations and signs, or from sums of those."""
+    mixed = np.concatenate([a[:9], flags[:9], 3 - 2 * b[:9], np.arange(9)])
+    squares = a * a, (a - b) * (a - b), flags * flags, mixed * mixed[::-1], a[4] * b[5]
+    sums = a * b, a * flags, (1 - flags) * (a + flags[0] - 5 * b), (a + b + flags + a[::-1]) * b
+    tables = a[:12].reshape(3, 4) @ b[:8].reshape(4, 2), mixed.reshape(6, 6) @ a[:6].reshape(6, 1)
+    return *squares, *sums, *tables, a[:, np.newaxis] * b[:3]
+
+
+@case(limbs(IN_RANGE))
+def masked_products(parts):
+    x, found = whole(parts), []
+    for first, second in zip(SHIFTS, np.roll(SHIFTS, 1).tolist(), strict=True):
+        factors = x.scaled(-first).rounded(0), x[::-1].scaled(-second).rounded(0), x < 0
+        found.append([*factors, *_from_masked(*factors)])
+    return [stack(same) for same in zip(*found, strict=True)]
+
+
+def test_products_of_truncations_and_signs_are_exact_in_the_ring(results):
+    found = results.integers(masked_products)
+    for k in range(len(SHIFTS)):
+        expected = _from_masked(*(own[k] for own in found[:3]))
+        for own, wanted in zip(found[3:], expected, strict=True):
+            assert_array_equal(own[k], signed(wanted))
+
+
+@case(limbs(IN_RANGE))
+def long_truncations(parts):
+    x = whole(parts)
+    if not isinstance(x.engine, Role):  # only the built-in engine has a second way for long arrays
+        return [x.scaled(-bits).rounded(0) for bits in SHIFTS]
+    x = x[np.arange(2**16 + 1) % len(x)]
+    return [x.scaled(-bits).rounded(0)[-len(IN_RANGE) :] for bits in SHIFTS]
+
+
+def test_truncation_of_a_long_array(results):
+    values = np.resize(IN_RANGE, 2**16 + 1)[-len(IN_RANGE) :]
+    values = values if results.engine == "builtin" else IN_RANGE
+    for bits, found in zip(SHIFTS, results.integers(long_truncations), strict=True):
+        assert np.abs(found * 2**bits - values).max() < 2**bits
+
+
 @case(Input(np.arange(6.0).reshape(2, 3) % 2, 0), [[1.5, -2.25]])
 def ways_out(flags, x):
     engine = x.engine
@@ -308,7 +376,7 @@ def floats(x, digits):
     small = own.at(np.s_[:-2]).times(own.at(8)).times(-1e-7)
     joined = Floating.joined([own.at(3), small.shifted(2)])
     rounded = Floating.plain(digits).significant(np.full(len(digits), 5.0))
-    opened = x.engine.constant(open_early(Figure(MEANS, rounded)))
+    opened = x.engine.constant(open_early(Figure(MEANS, rounded, 5, hidden=False)))
     return *own, exponent.value, exponent.divide(x[:]), joined.fixed(20), own.fixed(3), opened
 
 

@@ -5,6 +5,8 @@ The role's own keys are held fixed, and the others' change from run to run. All 
 
 import hashlib
 import itertools
+import sys
+import traceback
 
 import numpy as np
 import pandas as pd
@@ -14,10 +16,11 @@ from scipy import stats
 import support
 from unpooled.models.registry import make_study
 from unpooled.mpc import ring, shares
-from unpooled.mpc.builtin import dealer
+from unpooled.mpc.builtin import dealer, holder
 from unpooled.mpc.builtin.dealer import Dealer
 from unpooled.mpc.builtin.groups import BITS, NUMBERS, WORDS
 from unpooled.mpc.builtin.holder import Holder
+from unpooled.mpc.builtin.role import Role
 from unpooled.mpc.engine import Engine
 from unpooled.mpc.randomness import KEY_BYTES
 from unpooled.mpc.roles import run_job
@@ -45,44 +48,45 @@ class View:
 
     def __init__(self):
         self.keys, self.masked, self.joined, self.shown, self.decided = [], [], [], [], []
-        self.showing, self._sent = False, {}
+        self.showing = False
 
     def play(self, channel, job, progress):
-        self.name, self.names, self._channel, self._keyed = channel.name, job.roles, channel, False
+        self.name, self.names, self._channel = channel.name, job.roles, channel
+        self.send = channel.send
+        self._keys_from = {LEADER: {DEALER}, SECOND: {DEALER, LEADER}, DEALER: set()}[self.name]
         for sender, own in zip("abc", job.shares, strict=True):
             if sender != self.name:
                 self.keys += [own.key] if own.key else []
                 self.masked += [own.remainder] if own.remainder else []
         return run_job(self, job, progress)
 
-    def send(self, recipient, content):
-        self._sent[recipient] = content
-        self._channel.send(recipient, content)
-
     def receive(self, sender):
         content = self._channel.receive(sender)
-        if self.showing:
+        if self.showing or self.name == DEALER:
             self.shown.append(content)
-        elif sender == DEALER and not self._keyed:
+        elif sender in self._keys_from:
             self.keys.append(content)
-            self._keyed = True
-        else:
+            self._keys_from.remove(sender)
+        elif sender == DEALER:
             self.masked.append(content)
-            if sender != DEALER:
-                self._join(self._sent[sender], content)
         return content
 
-    def _join(self, own, theirs):
+    def exchanged(self, own, theirs):
         """A bare share looks random too. What gives it away is the role's own half beside it."""
-        self.joined.append(np.bitwise_xor(*(np.frombuffer(x, np.uint8) for x in (own, theirs))))
-        if len(own) % ring.ELEMENT.itemsize == 0:
-            self.joined.append(ring.add(*(np.frombuffer(x, ring.ELEMENT) for x in (own, theirs))))
+        if own.dtype == np.uint8:  # the decided bits
+            return
+        self.masked.append(theirs.tobytes())
+        halves = [np.frombuffer(half.tobytes(), np.uint8) for half in (own, theirs)]
+        self.joined.append(np.bitwise_xor(*halves))
+        if own.dtype == ring.ELEMENT:
+            self.joined.append(ring.add(own, theirs))
 
 
 def train(study, kind, fixed=None, run=0):
     """Each role's view. The keys that the role `fixed` knows are the same in every run."""
     views, dealt = {name: View() for name in "abc"}, itertools.count()
-    record = simulation.MemoryLink.record
+    record, open_, decide = simulation.MemoryLink.record, Engine.open, Role.decide
+    exchange = Holder._exchange
 
     def key(known_to, *label):
         return hashlib.sha256(repr((label, fixed in known_to or run)).encode()).digest()
@@ -91,24 +95,31 @@ def train(study, kind, fixed=None, run=0):
         own = key((link.name, LEADER), link.name, slot.round)
         return record(link, slot, kind, (lambda: own) if slot.tag == "key" else compute)
 
-    def showing(method):
-        def show(engine, *arguments):
-            engine.channel.showing = True
-            found = method(engine, *arguments)
-            engine.channel.showing = False
-            if method.__name__ == "decide":
-                engine.channel.decided.append(found.tobytes())
-            return found
+    def show(engine, figures):
+        engine.channel.showing = True
+        found = open_(engine, figures)
+        engine.channel.showing = False
+        return found
 
-        return show
+    def noted_decision(engine, *arguments):
+        engine.channel.decided.append((found := decide(engine, *arguments)).ravel())
+        return found
+
+    def noted_exchange(engine, sent):
+        for own, theirs in zip(sent, received := exchange(engine, sent), strict=True):
+            engine.channel.exchanged(own, theirs)
+        return received
 
     with pytest.MonkeyPatch.context() as patch:
         if fixed:
             patch.setattr(simulation.MemoryLink, "record", seeded_record)
             patch.setattr(dealer, "new_key", lambda: key("ab"[(n := next(dealt)) % 2], n))
+            patch.setattr(holder, "new_key", lambda: key("ab", "common"))
+        patch.setattr("unpooled.mpc.builtin.role._MOST_MASKED", 100)  # both truncations are used
         patch.setattr(simulation, "run_job", lambda own, *rest: views[own.name].play(own, *rest))
-        patch.setattr(Engine, "open", showing(Engine.open))
-        patch.setattr(Engine, "decide", showing(Engine.decide))
+        patch.setattr(Engine, "open", show)
+        patch.setattr(Role, "decide", noted_decision)
+        patch.setattr(Holder, "_exchange", noted_exchange)
         options = make_study({"label": "y", "privacy": "mpc", **STUDIES[study]})
         tables = support.tables(support.divided(table(kind), 3))
         model = simulation.Simulation(tables, options).run(looks_locally=False)[LEADER].model
@@ -172,23 +183,26 @@ def test_a_holder_receives_only_noise(study, kind, role):
 def test_the_dealer_receives_only_the_decided_bits(study):
     view = train(study, "huge and tiny")[DEALER]
     assert view.keys == view.masked == []
-    assert view.shown == view.decided != []
+    first, second = (np.frombuffer(b"".join(view.shown[k::2]), np.uint8) for k in (0, 1))
+    assert (first ^ second).tolist() == np.concatenate(view.decided).tolist() != []
+    assert len(np.unique(first)) > len(first) / 4 > 4  # bare halves would be zeros and ones
 
 
 def test_every_key_is_new():
     runs = [train("svm", "zeros and ones") for _ in range(2)]
     keys = [key for views in runs for view in views.values() for key in view.keys]
-    assert len(set(keys)) == len(keys) >= 8
+    assert len(set(keys)) == len(keys) >= 10
     assert {len(key) for key in keys} == {KEY_BYTES}
 
 
-def _without_masks(patch, group, axes=None):
+def _without_masks(patch, protocol, axes=1):
     """At the holders and the dealer alike, so that the training still gives its result."""
 
     def taken_out(draw, zeros):
-        def masks(engine, own, shape):
-            chosen = own is group and axes in (None, len(shape))
-            return zeros(np.zeros(shape, own.dtype)) if chosen else draw(engine, own, shape)
+        def masks(engine, group, shape):
+            callers = {frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe())}
+            chosen = protocol in callers and len(shape) == axes
+            return zeros(np.zeros(shape, group.dtype)) if chosen else draw(engine, group, shape)
 
         return masks
 
@@ -197,18 +211,18 @@ def _without_masks(patch, group, axes=None):
 
 
 def _without_dealt_shares(patch, group):
-    dealt, deal = Holder._dealt, Dealer._deal
+    dealt, deal = Holder._dealt, Dealer._second_share
 
     def nothing_for_the_leader(holder, own, shape):
         share = dealt(holder, own, shape)
-        return np.zeros_like(share) if holder.leads and own.dtype == group.dtype else share
+        return np.zeros_like(share) if holder.leads and own is group else share
 
     def all_for_the_second(engine, own, values):
         bare = own._replace(subtract=lambda values, first: values)
-        deal(engine, bare if own.dtype == group.dtype else own, values)
+        return deal(engine, bare if own is group else own, values)
 
     patch.setattr(Holder, "_dealt", nothing_for_the_leader)
-    patch.setattr(Dealer, "_deal", all_for_the_second)
+    patch.setattr(Dealer, "_second_share", all_for_the_second)
 
 
 def _without_hand_in(patch):
@@ -219,13 +233,15 @@ def _without_hand_in(patch):
 
 
 TAKEN_OUT = {
-    "a factor's": (LEADER, _without_masks, NUMBERS),
-    "truncation's": (LEADER, _without_masks, WORDS),
-    "the comparison's upper bits'": (LEADER, _without_masks, BITS, 2),
-    "the comparison's lower bits'": (SECOND, _without_masks, BITS, 3),
-    "the bit conversion's": (LEADER, _without_masks, BITS, 1),
+    "a factor's": (LEADER, _without_masks, "_opening"),
+    "a long truncation's": (LEADER, _without_masks, "_truncation"),
+    "a masked truncation's": (LEADER, _without_masks, "_masked_truncation"),
+    "the comparison's digits'": (LEADER, _without_masks, "_sign", 2),
+    "the comparison's carries'": (SECOND, _without_masks, "_sign", 3),
+    "the bit conversion's": (LEADER, _without_masks, "_sign"),
     "a dealt number's": (SECOND, _without_dealt_shares, NUMBERS),
     "a dealt word's": (SECOND, _without_dealt_shares, WORDS),
+    "a dealt bit's": (SECOND, _without_dealt_shares, BITS),
     "the hand-in's": (SECOND, _without_hand_in),
 }
 

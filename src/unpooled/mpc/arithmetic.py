@@ -94,7 +94,7 @@ def approximate(
         powers = concatenate([powers, (powers * powers[-1]).as_factor()])
     higher = powers * powers[-1]
     table = np.array([_coefficients(function, low, high) for function in functions])
-    flat, half = (_DEGREE // 2, x.share.size), 1 + _DEGREE // 2
+    flat, half = (_DEGREE // 2, x.size), 1 + _DEGREE // 2
     series: Secret = table[:, 1:half] @ powers.reshape(*flat) + table[:, :1]
     series += higher.reshape(*flat).T.times(table[:, half:].T, ring.matmul, _COEFFICIENT_BITS).T
     return series.reshape(len(functions), *x.shape)

@@ -52,7 +52,7 @@ class Engine(Operations):
             self._send(self.holders[0], shares)
             return [np.zeros(secret.shape) for secret in secrets]
         theirs = [self._receive(peer, shares.shape, ring.ELEMENT) for peer in self.holders[1:]]
-        ends = np.cumsum([secret.share.size for secret in secrets])
+        ends = np.cumsum([secret.size for secret in secrets])
         parts = np.split(reduce(ring.add, theirs, shares), ends[:-1])
         return [
             ring.decode(part.reshape(secret.shape), secret.bits)

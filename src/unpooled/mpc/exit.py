@@ -168,7 +168,7 @@ def _open_whole(engine: Engine, figures: Mapping[str, Figure]) -> dict[str, Floa
     }
     if (strays := departures(engine)) is not None and decide(REFUSAL, strays > 0):
         raise OutOfRange
-    filled = {key: secret for key, secret in secrets.items() if secret.share.size}
+    filled = {key: secret for key, secret in secrets.items() if secret.size}
     found = engine.open([(figures[key].opening, secret) for key, secret in filled.items()])
     opened = {key: np.zeros(secret.shape) for key, secret in secrets.items()}
     opened |= dict(zip(filled, found, strict=True))
@@ -182,7 +182,7 @@ def _to_digits(figures: Mapping[str, Figure]) -> dict[str, Floating]:
     """Round all the figures that give their digits, in the messages of one."""
     asking = {key: figure for key, figure in figures.items() if figure.digits is not None}
     values = [_as_floating(figure.value) for figure in asking.values()]
-    sizes = [value.mantissa.share.size for value in values]
+    sizes = [value.mantissa.size for value in values]
     if not sum(sizes):
         return {}
     digits = np.repeat([figure.digits or 0 for figure in asking.values()], sizes)
@@ -194,7 +194,7 @@ def _to_steps(figures: Mapping[str, Figure]) -> dict[str, Floating]:
     """Round all the figures that give their step, in the messages of one."""
     asking = {key: figure for key, figure in figures.items() if figure.squared_step is not None}
     values = [_as_floating(figure.value) for figure in asking.values()]
-    if not sum(value.mantissa.share.size for value in values):
+    if not sum(value.mantissa.size for value in values):
         return {}
     squares = [
         (0 * value.exponent + cast(Secret, figure.squared_step)).unbounded.reshape(-1)
@@ -205,7 +205,7 @@ def _to_steps(figures: Mapping[str, Figure]) -> dict[str, Floating]:
 
 
 def _taken_apart(joined: Floating, parts: list[Floating]) -> list[Floating]:
-    sizes = [part.mantissa.share.size for part in parts]
+    sizes = [part.mantissa.size for part in parts]
     places = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
     return [
         joined.at(place.reshape(part.mantissa.shape))

@@ -258,7 +258,7 @@ def _normalised(x: Secret) -> _Normalised:
         x.checked(domain.low, domain.high)
         lowest, highest = (math.frexp(end)[1] - 1 for end in (domain.low, domain.high))
         mantissa, exponents = x.unbounded.rounded(), []
-        for candidates in _stages(lowest, highest, x.share.size):
+        for candidates in _stages(lowest, highest, x.size):
             exponents.append(Exponent.of(mantissa, *candidates))
             mantissa = exponents[-1].divide(mantissa).rounded()
         guess, log = _guesses(mantissa)
@@ -317,9 +317,9 @@ def divisors(parts: Sequence[Secret], least: float) -> list[Secret]:
     joined = concatenate([part.reshape(-1) for part in parts]).bounded
     joined = joined.within(least, max(joined.known_range.high, least))
     inverse, log, scale, domain = _normalised(joined)
-    ends, prepared = np.cumsum([part.share.size for part in parts]), []
+    ends, prepared = np.cumsum([part.size for part in parts]), []
     for part, end in zip(parts, ends, strict=True):
-        places = np.arange(end - part.share.size, end).reshape(part.shape)
+        places = np.arange(end - part.size, end).reshape(part.shape)
         found = partial(_Normalised, inverse[places], log[places], scale[places], domain)
         prepared.append(part.within(domain.low, domain.high))
         prepared[-1].once(("normalised", domain), found)

@@ -9,6 +9,7 @@ from numba.extending import intrinsic
 
 _WORDS = types.Array(types.uint64, 1, "C", readonly=True)
 _MATRIX = types.Array(types.uint64, 3, "A", readonly=True)
+_ROWS = types.Array(types.uint64, 2, "C", readonly=True)
 _OUT = types.uint64[::1]
 _LOOP: dict[str, Any] = {"nogil": True, "cache": True}
 _BLOCK = 128  # terms of a matrix product whose factors stay in the cache
@@ -93,3 +94,28 @@ def transpose_bits(rows: Any) -> None:
                     lower[k] ^= swap
         width //= 2
         mask ^= mask << np.uint64(width)
+
+
+@njit(types.void(_ROWS, _ROWS, types.uint64[:, ::1], types.uint64[:, ::1]), **_LOOP)
+def join_carries(generates: Any, propagates: Any, carried: Any, passed: Any) -> None:
+    """Work out shares of whether a group of places generates a carry, and whether it passes one.
+
+    The first two have each place's bits under their masks, from the highest place down. `passed`
+    has shares of the product of each subset of the masks on `propagates`. `carried` has the same,
+    but with the last place's mask on `generates`. The results replace `carried[1]` and `passed[0]`.
+    """
+    fan, width = propagates.shape
+    for place in range(fan):
+        for row in range(1 << place):
+            for k in range(width):
+                carried[(1 << place) + row, k] ^= generates[place, k] & passed[row, k]
+    for place in range(fan - 1, -1, -1):
+        half = 1 << place
+        for row in range(half):
+            for k in range(width):
+                bits = propagates[place, k]
+                passed[row, k] = (passed[row, k] & bits) ^ passed[half + row, k]
+            if place < fan - 1:
+                for k in range(width):
+                    lower = carried[2 * half + row, k] & propagates[place, k]
+                    carried[half + row, k] ^= lower ^ carried[3 * half + row, k]

@@ -107,6 +107,14 @@ def shift_right(values: Ring, bits: int) -> Ring:
     return out
 
 
+def sign_extended(values: Ring, bits: int) -> tuple[Ring, Words]:
+    """Replace the top 1 to 64 `bits` by copies of the next bit, and return that bit too."""
+    low, high = words(values).T
+    top = (high >> np.uint64(63 - bits) if bits < 64 else low >> np.uint64(63)) & np.uint64(1)
+    kept = np.uint64(2 ** (64 - bits) - 1)
+    return from_words(low, (high & kept) | (-top & ~kept)), top
+
+
 def _elementwise(kernel: str, left: Ring, right: Ring) -> Ring:
     shape = left.shape if left.shape == right.shape else np.broadcast(left, right).shape
     out = np.empty(shape, _type_of(left, right))

@@ -23,9 +23,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from unpooled.mpc import ring
+from unpooled.mpc import masked, ring
+from unpooled.mpc.masked import Masked
 from unpooled.mpc.ranges import UNIT, Range
 from unpooled.mpc.ring import Product, Ring
+from unpooled.mpc.schedule import later
 
 FRACTION_BITS = 40
 PRODUCT_BITS = 2 * FRACTION_BITS
@@ -34,6 +36,7 @@ NUMPY_CALLS: dict[str, Callable[..., Any]] = {}  # by name; `functions` fills it
 _RING_BITS = 124  # a secret with a range stays under this many bits, as an integer
 _SPARE_BITS = 2  # that a tested product leaves, so that a few can be added without rounding
 _FREE_SHIFT = 8  # up to this power of two, a public factor only moves the point
+_AGREED_STEPS = 2**8  # to a unit, in a constant on whose last bits no two machines can differ
 
 Operand: TypeAlias = "Secret | float | NDArray[Any]"
 
@@ -52,7 +55,8 @@ class Operations(ABC):
     """What a secret needs of an engine. None of it shows anything.
 
     A secret is a sum of shares, so adding, slicing and scaling need no engine. An engine supplies
-    the three operations that need messages: a product, a truncation and a sign.
+    the three operations that need messages: a product, a truncation and a sign. It may answer at
+    once, or put the work on a `Schedule` and return shares that are pending.
     """
 
     range_tests: RangeTests
@@ -83,15 +87,33 @@ class Operations(ABC):
     def constant(self, values: ArrayLike, bits: int = FRACTION_BITS) -> "Secret":
         """Return a public value in the form of a secret. Only the leader's `values` count."""
 
+    # An engine with a dealer also keeps track of the secrets that are `Masked`.
+
+    def truncate_masked(self, shares: Ring, bits: int) -> tuple[Ring, Masked | None]:
+        return self.truncate(shares, bits), None
+
+    def negative_masked(self, shares: Ring, rough: bool) -> tuple[Ring, Masked | None]:
+        return self.negative(shares, rough), None
+
+    def known(self, values: NDArray[Any] | float, bits: int) -> Masked | None:
+        """Return the masked form of values that are the same at every role, to the last bit."""
+        return None
+
 
 class Secret:
     def __init__(
-        self, engine: Operations, share: Ring, bits: int, range: Range | None = None
+        self,
+        engine: Operations,
+        share: Ring,
+        bits: int,
+        range: Range | None = None,
+        masked: Masked | None = None,
     ) -> None:
         self.engine, self.share, self.bits, self.range = engine, share, bits, range
         # Whether it is known to be zeros and ones, which makes Cheetah's products cheap.
         self.binary = range is not None and not bits and range | UNIT == UNIT
         self.prepared: Ring | None = None  # what the engine keeps of a factor, in the same shape
+        self.masked = masked
         self._rounded: Secret | None = None
 
     # NumPy's protocols
@@ -121,6 +143,10 @@ class Secret:
         return self.share.shape
 
     @property
+    def size(self) -> int:
+        return self.share.size
+
+    @property
     def T(self) -> "Secret":
         return self.rearranged(np.transpose)
 
@@ -130,17 +156,20 @@ class Secret:
         return self.rearranged(lambda values: np.swapaxes(values, -1, -2))
 
     def __len__(self) -> int:
-        return len(self.share)
+        return self.shape[0]
 
     def __getitem__(self, index: Any) -> "Secret":
+        index = _snapshot(index)
         return self.rearranged(lambda values: np.asarray(values[index], values.dtype))
 
     def reshape(self, *shape: int) -> "Secret":
-        shape = np.broadcast_to(0, self.shape).reshape(shape).shape
+        shape = np.empty(self.shape, np.bool_).reshape(shape).shape
         return self.rearranged(lambda values: values.reshape(shape))
 
     def rearranged(self, move: Callable[[Ring], Ring]) -> "Secret":
-        moved = Secret(self.engine, move(self.share), self.bits, self.range)
+        """Move the numbers about. `move` may be called later, and must then do the same."""
+        form = self.masked and masked.moved(self.masked, move)
+        moved = Secret(self.engine, later(move, self.share), self.bits, self.range, form)
         moved.binary = self.binary
         moved.prepared = None if self.prepared is None else move(self.prepared)
         return moved
@@ -191,7 +220,7 @@ class Secret:
     def scaled(self, exponent: int) -> "Secret":
         """Multiply by 2**exponent, which only moves the point."""
         range = self.range and self.range.times(2.0**exponent)
-        moved = Secret(self.engine, self.share, self.bits - exponent, range)
+        moved = Secret(self.engine, self.share, self.bits - exponent, range, self.masked)
         moved.prepared = self.prepared
         return moved if moved.bits >= 0 else moved.widened(0)
 
@@ -199,8 +228,7 @@ class Secret:
         """Return the same value with more fraction bits."""
         if bits <= self.bits:
             return self
-        factor = ring.integer(2 ** (bits - self.bits))
-        return Secret(self.engine, ring.multiply(self.share, factor), bits, self.range)
+        return self._multiple(2 ** (bits - self.bits), bits, self.range)
 
     def rounded(self, bits: int = FRACTION_BITS) -> "Secret":
         """Round to at most these fraction bits, up or down at random and without bias."""
@@ -208,9 +236,10 @@ class Secret:
             return self
         if self._rounded is None or self._rounded.bits != bits:
             dropped = min(self.bits - bits, 64)
-            share = self.engine.truncate(self.share, dropped)
+            share, form = self.engine.truncate_masked(self.share, dropped)
             range = self.range and _on_grid(self.range, self.bits - dropped)
-            self._rounded = Secret(self.engine, share, self.bits - dropped, range).rounded(bits)
+            shorter = Secret(self.engine, share, self.bits - dropped, range, form)
+            self._rounded = shorter.rounded(bits)
         return self._rounded
 
     def as_factor(self, bits: int = FRACTION_BITS) -> "Secret":
@@ -223,13 +252,14 @@ class Secret:
     # Sums
 
     def __neg__(self) -> "Secret":
-        share = ring.subtract(ring.integer(0), self.share)
-        return Secret(self.engine, share, self.bits, self.range and -self.range)
+        return self._multiple(-1, self.bits, self.range and -self.range)
 
     def __add__(self, other: Operand) -> "Secret":
         left, right = aligned([self, other], terms=2)
         range = left.range and right.range and left.range + right.range
-        return Secret(self.engine, ring.add(left.share, right.share), left.bits, range)
+        share = later(ring.add, left.share, right.share)
+        form = masked.added(left.masked, right.masked, share.shape)
+        return Secret(self.engine, share, left.bits, range, form)
 
     def __sub__(self, other: Operand) -> "Secret":
         return _difference(self, other)
@@ -240,13 +270,15 @@ class Secret:
         return result
 
     def sum(self, axis: int | None = None) -> "Secret":
-        count = self.share.size if axis is None else self.shape[axis]
+        count = self.size if axis is None else self.shape[axis]
         (terms,) = aligned([self], count)
-        total = ring.total(terms.share.ravel() if axis is None else terms.share, axis or 0)
+        total = later(
+            lambda x: ring.total(x.ravel() if axis is None else x, axis or 0), terms.share
+        )
         return Secret(self.engine, total, terms.bits, terms.range and terms.range.times(count))
 
     def mean(self, axis: int | None = None) -> "Secret":
-        return self.sum(axis) / (self.share.size if axis is None else self.shape[axis])
+        return self.sum(axis) / (self.size if axis is None else self.shape[axis])
 
     # Products
 
@@ -292,7 +324,9 @@ class Secret:
         """
         if not isinstance(other, Secret):
             bits = 0 if _whole(other) else bits
-            share = product(self.share, ring.encode(other, bits))
+            if isinstance(other, int | float) and product is ring.multiply:
+                return self._multiple(round(math.ldexp(other, bits)), self.bits + bits, None)
+            share = later(product, self.share, ring.encode(other, bits))
             return Secret(self.engine, share, self.bits + bits)
         fresh = {id(factor): factor for factor in (self, other) if factor.prepared is None}
         if fresh:
@@ -333,12 +367,18 @@ class Secret:
         return _call("absolute", self)
 
     def _negative(self, rough: bool) -> "Secret":
-        flags = Secret(self.engine, self.engine.negative(self.share, rough), 0, self.range and UNIT)
+        share, form = self.engine.negative_masked(self.share, rough)
+        flags = Secret(self.engine, share, 0, self.range and UNIT, form)
         flags.binary = True
         return flags
 
+    def _multiple(self, factor: int, bits: int, range: Range | None) -> "Secret":
+        share = later(ring.multiply, self.share, ring.integer(factor), shape=self.shape)
+        form = self.masked and masked.multiple(self.masked, factor)
+        return Secret(self.engine, share, bits, range, form)
+
     def _with_range(self, range: Range | None) -> "Secret":
-        same = Secret(self.engine, self.share, self.bits, range)
+        same = Secret(self.engine, self.share, self.bits, range, self.masked)
         same.binary |= self.binary
         same.prepared, same._rounded = self.prepared, None
         if self._rounded is not None:
@@ -362,6 +402,8 @@ def aligned(parts: Sequence[Operand], terms: int = 1) -> list[Secret]:
         if isinstance(part, Secret):
             return part.widened(bits)
         constant = secrets[0].engine.constant(part, bits)
+        if _whole(part * _AGREED_STEPS):
+            constant.masked = constant.engine.known(np.array(part), bits)
         return constant._with_range(Range.of(part)) if has_range else constant
 
     return list(map(as_secret, parts))
@@ -372,9 +414,10 @@ def concatenate(parts: Sequence[Operand], axis: int = 0) -> Secret:
     ranges = [part.range for part in secrets if part.range]
     joined = Secret(
         secrets[0].engine,
-        np.concatenate([part.share for part in secrets], axis),
+        later(lambda *shares: np.concatenate(shares, axis), *(part.share for part in secrets)),
         secrets[0].bits,
         reduce(or_, ranges) if len(ranges) == len(secrets) else None,
+        masked.joined([part.masked for part in secrets], axis),
     )
     if len(kept := [part.prepared for part in secrets if part.prepared is not None]) == len(parts):
         joined.prepared = np.concatenate(kept, axis)
@@ -391,11 +434,18 @@ def stack(parts: Sequence[Operand], axis: int = 0) -> Secret:
 def together(operation: Callable[[Secret], Secret], *parts: Secret) -> list[Secret]:
     """Apply an elementwise operation to several arrays, in the messages of one."""
     done = operation(concatenate([part.reshape(-1) for part in parts]))
-    ends = np.cumsum([part.share.size for part in parts]).tolist()
+    ends = np.cumsum([part.size for part in parts]).tolist()
     return [
-        done[end - part.share.size : end].reshape(*part.shape)
+        done[end - part.size : end].reshape(*part.shape)
         for part, end in zip(parts, ends, strict=True)
     ]
+
+
+def _snapshot(index: Any) -> Any:
+    """Copy the arrays in an index, which its owner may change before the shares have come."""
+    if isinstance(index, tuple):
+        return tuple(map(_snapshot, index))
+    return index.copy() if isinstance(index, np.ndarray | list) else index
 
 
 def _call(name: str, *operands: Operand) -> Secret:
@@ -406,7 +456,9 @@ def _call(name: str, *operands: Operand) -> Secret:
 def _difference(minuend: Operand, subtrahend: Operand) -> Secret:
     left, right = aligned([minuend, subtrahend], terms=2)
     range = left.range and right.range and left.range + -right.range
-    return Secret(left.engine, ring.subtract(left.share, right.share), left.bits, range)
+    share = later(ring.subtract, left.share, right.share)
+    form = left.masked and masked.added(left.masked, masked.multiple(right.masked, -1), share.shape)
+    return Secret(left.engine, share, left.bits, range, form)
 
 
 def _product(left: Secret, right: Operand, product: Product, terms: int) -> Secret:

@@ -11,22 +11,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unpooled.arrays import Flags, Floats
 from unpooled.mpc import ring
-from unpooled.mpc.builtin.groups import BITS, NUMBERS, WORDS, Group, unsliced
+from unpooled.mpc.builtin.carries import digit_carries, fans, subset_products, subsets
+from unpooled.mpc.builtin.groups import BITS, NUMBERS, WORDS, Group, bits_of, packed, unsliced
+from unpooled.mpc.builtin.role import Pair, Role, termwise
 from unpooled.mpc.channel import Channel
-from unpooled.mpc.engine import Engine
-from unpooled.mpc.opened import Opening
 from unpooled.mpc.randomness import RandomStream, new_key
-from unpooled.mpc.ring import Product, Ring, Shape
-from unpooled.mpc.secret import Secret
+from unpooled.mpc.ring import Product, Ring, Shape, Words
+from unpooled.mpc.schedule import Message, Turns
 
 _BATCH_BYTES = 2**18
 
 
-class Dealer(Engine):
+class Dealer(Role):
     def __init__(self, channel: Channel) -> None:
-        super().__init__(channel, holders=2)
+        super().__init__(channel)
         keys = [new_key() for _ in self.holders]
         for holder, key in zip(self.holders, keys, strict=True):
             channel.send(holder, key)
@@ -34,41 +33,75 @@ class Dealer(Engine):
         self._unsent: list[NDArray[Any]] = []
         self._unsent_bytes = 0
 
-    def prepare(self, secrets: Sequence[Secret]) -> None:
-        for secret in secrets:
-            secret.prepared = ring.add(*self._masks(NUMBERS, secret.shape))
-
-    def multiply(self, left: Secret, right: Secret, product: Product) -> Ring:
-        assert left.prepared is not None and right.prepared is not None
-        self._deal(NUMBERS, masks := product(left.prepared, right.prepared))
-        return self.zeros(masks.shape)
-
-    def truncate(self, shares: Ring, bits: int) -> Ring:
-        self._deal(WORDS, np.multiply(*self._masks(WORDS, (shares.size,))))
-        return shares
-
-    def negative(self, shares: Ring, rough: bool) -> Ring:
-        places, width = 64 if rough else 128, -(-shares.size // 64)
-        self._deal(BITS, np.bitwise_and(*self._masks(BITS, (places, width))))
-        while places := places // 2:
-            upper = np.bitwise_xor(*self._masks(BITS, (places, width)))
-            self._deal(BITS, upper & np.bitwise_xor(*self._masks(BITS, (2, places, width))))
-        mask = unsliced(np.bitwise_xor(*self._masks(BITS, (width,))), shares.size)
-        self._deal(NUMBERS, ring.from_words(mask, 0))
-        return shares
-
-    def open(self, figures: Sequence[tuple[Opening, Secret]]) -> list[Floats]:
-        self.flush()
-        return super().open(figures)
-
-    def decide(self, opening: Opening, flags: Secret) -> Flags:
-        self.flush()
-        return super().decide(opening, flags)
-
     def flush(self) -> None:
         if self._unsent_bytes:
             self._send(self.holders[1], *self._unsent)
         self._unsent, self._unsent_bytes = [], 0
+
+    def _opening(self, shares: Ring) -> Turns:
+        mask = ring.add(*self._masks(NUMBERS, shares.shape))
+        yield []
+        return [mask]
+
+    def _product(
+        self,
+        product: Product,
+        x: Ring,
+        y: Ring,
+        left: Sequence[Ring],
+        right: Sequence[Ring],
+        pairs: Sequence[Pair],
+    ) -> Ring:
+        for pair in pairs:
+            sides = termwise(product, left[pair.left], right[pair.right])
+            if not (pair.left or pair.right):
+                self._deal(NUMBERS, product(left[0], right[0]))
+            elif pair.bits <= 64:
+                self._deal_low(np.multiply(*(ring.words(x)[..., 0] for x in sides)), pair.bits)
+            else:
+                self._deal(NUMBERS, ring.multiply(*sides))
+        return product(x, y)
+
+    def _truncation(self, shares: Ring, bits: int) -> Turns:
+        both = np.bitwise_and(*self._masks(BITS, (-(-len(shares) // 64),)))
+        yield []
+        self._deal_low(bits_of(both, len(shares)), bits)
+        return [shares]
+
+    def _masked_truncation(self, shares: Ring, bits: int) -> Turns:
+        drawn = ring.add(*self._masks(NUMBERS, shares.shape))
+        yield []
+        mask, top = ring.sign_extended(drawn, bits)
+        extension = (ring.words(mask)[:, 1] - ring.words(drawn)[:, 1]) >> np.uint64(64 - bits)
+        self._deal_low(np.stack([extension, top]), bits)
+        return shares, mask, ring.from_words(top, 0)
+
+    def _sign(self, shares: Ring, rough: bool) -> Turns:
+        digit, *tree = fans(rough, len(shares))
+        count, width = (64 if rough else 128) // digit, -(-len(shares) // 64)
+        tables = self._masks(BITS, (2**digit, count * width))
+        yield []
+        self._deal(BITS, digit_carries(*tables))
+        for fan in tree:
+            count, (_, several, last) = count // fan, subsets(fan)
+            generates, propagates = np.bitwise_xor(*self._masks(BITS, (2, fan, count * width)))
+            yield []
+            passed = subset_products(propagates)
+            carried = passed[several - 2**last] & generates[last]
+            self._deal(BITS, np.stack([carried, passed[several]]))
+        flip = np.bitwise_xor(*self._masks(BITS, (width,)))
+        yield []
+        self._deal(NUMBERS, mask := ring.from_words(unsliced(flip, len(shares)), 0))
+        return shares, np.zeros_like(mask), mask
+
+    def _decision(self, shares: Ring) -> Turns:
+        yield []
+        self.flush()
+        halves = [self._receive(name, shares.shape, np.dtype(np.uint8)) for name in self.holders]
+        return [halves[0] ^ halves[1]]
+
+    def _exchange(self, sent: Message) -> Message:
+        return sent
 
     def _masks(self, group: Group, shape: Shape) -> tuple[Any, Any]:
         """Draw each holder's part of a fresh mask."""
@@ -76,8 +109,19 @@ class Dealer(Engine):
         return first, second
 
     def _deal(self, group: Group, values: NDArray[Any]) -> None:
-        first = self._streams[0].draw(values.shape, group.dtype)
-        self._unsent.append(group.subtract(values, first))
-        self._unsent_bytes += values.nbytes
+        self._queue(self._second_share(group, values))
+
+    def _deal_low(self, values: NDArray[Any], bits: int) -> None:
+        """Deal words of which only so many low bits count."""
+        padded: Words = np.zeros(-(-values.size // 8) * 8, ring.WORD)
+        padded[: values.size] = values.ravel()
+        self._queue(packed(self._second_share(WORDS, padded), -(-bits // 8)))
+
+    def _second_share(self, group: Group, values: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(group.subtract(values, self._streams[0].draw(values.shape, group.dtype)))
+
+    def _queue(self, share: NDArray[Any]) -> None:
+        self._unsent.append(share)
+        self._unsent_bytes += share.nbytes
         if self._unsent_bytes >= _BATCH_BYTES:
             self.flush()

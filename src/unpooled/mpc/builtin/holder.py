@@ -1,4 +1,4 @@
-"""A holder of shares. Each method has a counterpart in `dealer.py`, which draws in the same order.
+"""A holder of shares. Each protocol has its other side in `dealer.py`, drawn in the same order.
 
 Who sends what: the two holders exchange values under masks that the dealer chose. Each mask is
 used for one value, and neither holder knows the other's part of it. So all that a holder receives
@@ -6,119 +6,193 @@ is uniformly random, apart from what `Engine.open` and `Engine.decide` show.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unpooled.mpc import ring
-from unpooled.mpc.builtin.groups import BITS, NUMBERS, WORDS, Group, bit_rows, unsliced
+from unpooled.mpc.builtin.carries import (
+    ONES,
+    digit_carries,
+    fans,
+    grouped,
+    one_hot,
+    places_of,
+    subsets,
+)
+from unpooled.mpc.builtin.groups import BITS, NUMBERS, WORDS, Group, bits_of, unpacked, unsliced
+from unpooled.mpc.builtin.role import Pair, Role, termwise
 from unpooled.mpc.channel import Channel
-from unpooled.mpc.engine import Engine, out_of_step
-from unpooled.mpc.randomness import KEY_BYTES, RandomStream
+from unpooled.mpc.engine import out_of_step
+from unpooled.mpc.randomness import KEY_BYTES, RandomStream, new_key
 from unpooled.mpc.ring import Product, Ring, Shape, Words
-from unpooled.mpc.secret import Secret
+from unpooled.mpc.schedule import Message, Turns
+
+_BYTE = np.dtype(np.uint8)
 
 
-class Holder(Engine):
+class Holder(Role):
     def __init__(self, channel: Channel) -> None:
-        super().__init__(channel, holders=2)
+        super().__init__(channel)
         self._peer, self._dealer = channel.names[1 if self.leads else 0], channel.names[2]
-        key = self._receive(self._dealer, (KEY_BYTES,), np.dtype(np.uint8))
-        self._random = RandomStream(key.tobytes())
+        if self.leads:
+            channel.send(self._peer, key := new_key())
+        self._random = RandomStream(self._key_from(self._dealer))
+        # Both holders have this stream, and the dealer does not.
+        self._common = RandomStream(key if self.leads else self._key_from(self._peer))
         self._unread = memoryview(b"")
 
-    def prepare(self, secrets: Sequence[Secret]) -> None:
-        """Open each factor under its mask, once however often it is used.
+    def _opening(self, shares: Ring) -> Turns:
+        opened, _ = yield from self._open_masked(NUMBERS, shares)
+        return [opened]
 
-        This follows Mohassel and Zhang (SecureML, 2017).
-        """
-        masked = self._open_masked(NUMBERS, [secret.share for secret in secrets])
-        for secret, value in zip(secrets, masked, strict=True):
-            secret.prepared = value
-
-    def multiply(self, left: Secret, right: Secret, product: Product) -> Ring:
-        assert left.prepared is not None and right.prepared is not None
-        group = NUMBERS._replace(multiply=product)
-        shares: Ring = self._beaver(group, left.share, left.prepared, right.share, right.prepared)
-        return shares
-
-    def truncate(self, shares: Ring, bits: int) -> Ring:
-        """Divide by 2**bits: each holder shifts its share, and they take out the wrap-around.
-
-        For a value that is made positive, the shares wrap if either has its top bit set (Huang, Lu,
-        Hong and Ding, Cheetah, 2022). The second holder rounds up, so that there is no bias.
-        """
-        flat = shares.ravel()
-        if not self.leads:
-            flat = ring.add(flat, ring.integer(2**126 + 2**bits - 1))
-        top = ring.words(flat)[:, 1] >> np.uint64(63)
-        wrapped = top - self._cross_product(WORDS, top)
-        shifted = ring.shift_right(flat, bits)
-        ring.words(shifted)[:, 1] -= wrapped << (64 - bits)
-        if not self.leads:
-            shifted = ring.subtract(shifted, ring.integer(2 ** (126 - bits)))
-        return shifted.reshape(shares.shape)
-
-    def negative(self, shares: Ring, rough: bool) -> Ring:
-        """Return shares of the sign, which is the top bit of the sum of the shares.
-
-        It comes from a tree of carries on bits that are shared by XOR (Goldreich, Micali and
-        Wigderson, 1987; Demmler, Schneider and Zohner, ABY, 2015).
-        """
-        low, high = ring.words(shares.ravel()).T
-        propagates = bit_rows(high) if rough else np.vstack([bit_rows(low), bit_rows(high)])
-        top, propagates[-1] = propagates[-1].copy(), 0
-        generates = self._cross_product(BITS, propagates)
-        propagates[-1] = 2**64 - 1 if self.leads else 0  # the top place only passes the carry on
-        while len(generates) > 1:
-            upper, lower = propagates[1::2], np.stack([generates[::2], propagates[::2]])
-            masked_upper, masked_lower = self._open_masked(BITS, [upper, lower])
-            carried, propagates = self._beaver(BITS, upper, masked_upper, lower, masked_lower)
-            generates = generates[1::2] ^ carried
-        return self._as_numbers(top ^ generates[0], shares.size).reshape(shares.shape)
-
-    def _as_numbers(self, bits: Words, count: int) -> Ring:
-        """Turn bits that are shared by XOR into additive shares.
-
-        This uses a random bit that is shared in both forms (Rotaru and Wood, daBits, 2019).
-        """
-        (masked,) = self._open_masked(BITS, [bits])
-        flipped, mask = unsliced(masked, count), self._dealt(NUMBERS, (count,))
-        return np.where(flipped, ring.subtract(ring.integer(int(self.leads)), mask), mask)
-
-    def _beaver(self, group: Group, x: Any, masked_x: Any, y: Any, masked_y: Any) -> Any:
+    def _product(
+        self,
+        product: Product,
+        x: Ring,
+        y: Ring,
+        left: Sequence[Ring],
+        right: Sequence[Ring],
+        pairs: Sequence[Pair],
+    ) -> Ring:
         """Return shares of x times y, from their values under masks a and b (Beaver, 1991).
 
         The identity is xy = (x - a) y + x (y - b) - (x - a)(y - b) + ab.
         """
         if self.leads and x.size < y.size:
-            x = group.subtract(x, masked_x)
+            x = ring.subtract(x, left[0])
         elif self.leads:
-            y = group.subtract(y, masked_y)
-        known = group.add(group.multiply(masked_x, y), group.multiply(x, masked_y))
-        return group.add(known, self._dealt(group, known.shape))
+            y = ring.subtract(y, right[0])
+        shares = ring.add(product(left[0], y), product(x, right[0]))
+        for pair in pairs:
+            if pair.left or pair.right:
+                sides = termwise(product, left[pair.left], right[pair.right])
+                self._add_terms(shares, pair, *sides)
+            else:
+                shares = ring.add(shares, self._dealt(NUMBERS, shares.shape))
+        return shares
 
-    def _cross_product(self, group: Group, local: Words) -> Words:
-        """Return shares of this holder's values times the other's (Du and Atallah, 2001)."""
-        mask = self._mask(group, local.shape)
-        (theirs,) = self._exchange([group.subtract(local, mask)])
-        known = group.multiply(local if self.leads else mask, theirs)
-        return np.asarray(group.add(known, self._dealt(group, local.shape)))
+    def _add_terms(self, shares: Ring, pair: Pair, left: Ring, right: Ring) -> None:
+        """Add the dealt products of two masks, times the coefficients that they have."""
+        shape = np.broadcast(left, right).shape
+        coefficients = [side for side, place in ((left, pair.left), (right, pair.right)) if place]
+        is_matrix = len(shape) > shares.ndim
+        if pair.bits <= 64:  # they reach only the high word
+            words = np.multiply(self._dealt_low(shape, pair.bits), np.uint64(pair.factor >> 64))
+            for coefficient in coefficients:
+                words = np.multiply(words, ring.words(coefficient)[..., 0])
+            ring.words(shares)[..., 1] += words.sum(axis=0) if is_matrix else words
+            return
+        terms = self._dealt(NUMBERS, shape)
+        for coefficient in coefficients + [ring.integer(pair.factor)] * (pair.factor != 1):
+            terms = ring.multiply(terms, coefficient)
+        shares[...] = ring.add(shares, ring.total(terms, 0) if is_matrix else terms)
 
-    def _open_masked(self, group: Group, shares: list[Any]) -> list[Any]:
-        masked = [group.subtract(share, self._mask(group, share.shape)) for share in shares]
-        return list(map(group.add, masked, self._exchange(masked)))
+    def _truncation(self, shares: Ring, bits: int) -> Turns:
+        """Divide by 2**bits: each holder shifts its share, and they take out the wrap-around.
 
-    def _exchange(self, local: list[Any]) -> list[Any]:
-        self._send(self._peer, *local)
-        ends = np.cumsum([part.size for part in local]).tolist()
-        theirs = self._receive(self._peer, (ends[-1],), local[0].dtype)
-        return [
-            theirs[end - part.size : end].reshape(part.shape)
-            for part, end in zip(local, ends, strict=True)
-        ]
+        For a value that is made positive, the shares wrap if either has its top bit set (Huang, Lu,
+        Hong and Ding, Cheetah, 2022). The product of those two bits is Du and Atallah's (2001).
+        """
+        shares = self._made_positive(shares, bits)
+        top = ring.words(shares)[:, 1] >> np.uint64(63)
+        mask = self._mask(BITS, (-(-len(top) // 64),))
+        sent = np.packbits(np.resize(top.astype(bool), 64 * len(mask))).view(ring.WORD) ^ mask
+        (received,) = yield [sent]
+        own, theirs, mask = (bits_of(words, len(top)) for words in (sent, received, mask))
+        both = self._dealt_low(top.shape, bits) * (1 - 2 * theirs)
+        both = both * (1 - 2 * own) + theirs * (top if self.leads else mask * (1 - 2 * own))
+        shifted = ring.shift_right(shares, bits)
+        ring.words(shifted)[:, 1] -= (top - both) << np.uint64(64 - bits)
+        return [shifted if self.leads else ring.subtract(shifted, ring.integer(2 ** (126 - bits)))]
+
+    def _masked_truncation(self, shares: Ring, bits: int) -> Turns:
+        """Divide by 2**bits: each holder shifts its share, and they open the sum under a mask.
+
+        The sum is right but for its top `bits`. As the value is made positive, the top bits of the
+        opened value and of the mask tell the wrap-around (Dalskov, Escudero and Keller, 2020).
+        """
+        shifted = ring.shift_right(self._made_positive(shares, bits), bits)
+        opened, shares = yield from self._open_masked(NUMBERS, shifted)
+        opened, top = ring.sign_extended(opened, bits)
+        opened = ring.subtract(opened, ring.integer(2 ** (126 - bits)))
+        extension, mask_top = self._dealt_low((2, len(top)), bits)
+        ring.words(shares)[:, 1] += (extension + top * mask_top) << np.uint64(64 - bits)
+        return ring.add(shares, opened) if self.leads else shares, opened, ring.from_words(top, 0)
+
+    def _made_positive(self, shares: Ring, bits: int) -> Ring:
+        """Add 2**126. The second holder also rounds up, so that a truncation has no bias."""
+        return shares if self.leads else ring.add(shares, ring.integer(2**126 + 2**bits - 1))
+
+    def _sign(self, shares: Ring, rough: bool) -> Turns:
+        """Find the top bit of the sum of the shares, by a tree of carries.
+
+        That bit is opened under a random one, of which the dealer gives additive shares (Rotaru
+        and Wood, daBits, 2019).
+        """
+        places = places_of(ring.words(shares)[:, int(rough) :])
+        top, places[0] = places[0].copy(), ONES * self.leads  # it only passes the carry on
+        digit, *tree = fans(rough, len(shares))
+        carries = yield from self._digit_carries(grouped(places, digit))
+        for fan in tree:
+            groups = [grouped(row.reshape(-1, len(top)), fan) for row in carries]
+            carries = yield from self._joined_carries(np.stack(groups))
+        masked, _ = yield from self._open_masked(BITS, carries[0] ^ top)
+        flipped, mask = unsliced(masked, len(shares)), self._dealt(NUMBERS, shares.shape)
+        shares = np.where(flipped, ring.subtract(ring.integer(int(self.leads)), mask), mask)
+        return shares, ring.from_words(flipped, 0), ring.from_words(-flipped | 1, -flipped)
+
+    def _digit_carries(self, places: Words) -> Generator[Message, Message, Words]:
+        """Share the scalar products of the holders' tables of their digits (Du and Atallah)."""
+        table = one_hot(places if self.leads else ~places)
+        if self.leads:
+            table = np.bitwise_xor.accumulate(table[::-1])[::-1]
+        mask = self._mask(BITS, table.shape)
+        (theirs,) = yield [table ^ mask]
+        known = digit_carries(table, theirs) if self.leads else digit_carries(theirs, mask)
+        return known ^ self._dealt(BITS, known.shape)
+
+    def _joined_carries(self, groups: Words) -> Generator[Message, Message, Words]:
+        """Share whether each group generates a carry and passes one on, from its places' shares."""
+        opened, masks = yield from self._open_masked(BITS, groups)
+        _, fan, width = groups.shape
+        single, several, _ = subsets(fan)
+        carried, passed = products = np.empty((2, 2**fan, width), ring.WORD)
+        products[:, 0], products[:, single] = ONES * self.leads, masks
+        products[:, several] = self._dealt(BITS, (2, len(several), width))
+        ring.kernels().join_carries(*opened, carried, passed)
+        return np.stack([carried[1], passed[0]])
+
+    def _decision(self, shares: Ring) -> Turns:
+        """Show the lowest bits to all. The dealer's two halves are masked alike, to hide each."""
+        own = (ring.words(shares)[:, 0] & 1).astype(_BYTE)
+        self._send(self._dealer, own ^ self._common.draw(own.shape, _BYTE))
+        (theirs,) = yield [own]
+        return [own ^ theirs]
+
+    def _open_masked(
+        self, group: Group, shares: NDArray[Any]
+    ) -> Generator[Message, Message, tuple[Any, Any]]:
+        """Return the value less a fresh mask, and this holder's part of that mask."""
+        mask = self._mask(group, shares.shape)
+        masked = group.subtract(shares, mask)
+        (theirs,) = yield [masked]
+        return group.add(masked, theirs), mask
+
+    def _exchange(self, sent: Message) -> Message:
+        order = sorted(range(len(sent)), key=lambda k: -sent[k].itemsize)  # keeps words aligned
+        self._send(self._peer, *(sent[k] for k in order))
+        content = self._receive(self._peer, (sum(part.nbytes for part in sent),), _BYTE)
+        received, start = list(sent), 0
+        for k in order:
+            received[k] = np.ndarray(sent[k].shape, sent[k].dtype, content, start)
+            start += sent[k].nbytes
+        return received
+
+    def _key_from(self, sender: str) -> bytes:
+        return self._receive(sender, (KEY_BYTES,), _BYTE).tobytes()
 
     def _mask(self, group: Group, shape: Shape) -> NDArray[Any]:
         """Draw this holder's part of a fresh mask."""
@@ -135,3 +209,10 @@ class Holder(Engine):
             raise out_of_step(self._dealer)
         share, self._unread = self._unread[:size], self._unread[size:]
         return np.frombuffer(share, group.dtype).reshape(shape)
+
+    def _dealt_low(self, shape: Shape, bits: int) -> Words:
+        """Return shares of words that are right only in so many low bits."""
+        count, size = math.prod(shape), -(-bits // 8)
+        padded = -(-count // 8) * 8
+        words = self._dealt(WORDS, (padded if self.leads else padded * size // 8,))
+        return (words if self.leads else unpacked(words, size))[:count].reshape(shape)

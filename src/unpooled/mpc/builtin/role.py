@@ -1,0 +1,176 @@
+"""What the holders and the dealer do alike: they put the same protocols on the same schedule.
+
+The dealer's side of a protocol takes as many turns as a holder's, though it sends nothing in them.
+So all three draw from their streams in the same order.
+"""
+
+import itertools
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from unpooled.arrays import Flags, Floats
+from unpooled.mpc import ring
+from unpooled.mpc.channel import Channel
+from unpooled.mpc.engine import Engine
+from unpooled.mpc.masked import Masked
+from unpooled.mpc.opened import Opening
+from unpooled.mpc.ring import Product, Ring
+from unpooled.mpc.schedule import Message, Schedule, Turns, awaited, later
+from unpooled.mpc.secret import Secret
+
+_MOST_MASKED = 2**16  # numbers, beyond which a truncation saves bytes and not a turn
+_TURN_BYTES = 2**17  # that may be dealt in order to save a turn
+
+
+class Pair(NamedTuple):
+    """A mask of each factor, by its place in `Masked.arrays`. The dealer deals their product."""
+
+    left: int
+    right: int
+    factor: int
+
+    @property
+    def bits(self) -> int:
+        """How many of the product's low bits count, once it is multiplied by the factor."""
+        return 129 - (self.factor & -self.factor).bit_length()
+
+
+class Role(Engine):
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(channel, holders=2)
+        self.schedule = Schedule(self._exchange)
+
+    def prepare(self, secrets: Sequence[Secret]) -> None:
+        """Open each factor under a mask, once however often it is used.
+
+        This follows Mohassel and Zhang (SecureML, 2017). One that is masked already is opened
+        again only if some product asks for that.
+        """
+        for secret in secrets:
+            opening = partial(self.schedule.request, self._opening, secret.share, 1)
+            if secret.masked is None:
+                secret.masked = Masked(opening().copy, has_mask=True)
+            elif secret.masked.plain is None:
+                secret.masked.reopened = Masked(opening, has_mask=True)
+
+    def multiply(self, left: Secret, right: Secret, product: Product) -> Ring:
+        shape = product(*(np.empty(side.shape, ring.ABSENT) for side in (left, right))).shape
+        first, second, pairs = _cheapest(left, right, product, math.prod(shape))
+        count = len(first.arrays)
+
+        def work(x: Ring, y: Ring, *arrays: Ring) -> Ring:
+            return self._product(product, x, y, arrays[:count], arrays[count:], pairs)
+
+        return later(work, left.share, right.share, *first.arrays, *second.arrays, shape=shape)
+
+    def truncate(self, shares: Ring, bits: int) -> Ring:
+        if not shares.size:
+            return shares
+        return self.schedule.request(self._truncation, shares, 1, bits)[0]
+
+    def truncate_masked(self, shares: Ring, bits: int) -> tuple[Ring, Masked | None]:
+        if not 0 < shares.size <= _MOST_MASKED:
+            return self.truncate(shares, bits), None
+        shares, *arrays = self.schedule.request(self._masked_truncation, shares, 3, bits)
+        return shares, Masked(arrays.copy, True, [2 ** (128 - bits)])
+
+    def negative(self, shares: Ring, rough: bool) -> Ring:
+        return self.negative_masked(shares, rough)[0]
+
+    def negative_masked(self, shares: Ring, rough: bool) -> tuple[Ring, Masked | None]:
+        if not shares.size:
+            return shares, None
+        shares, *arrays = self.schedule.request(self._sign, shares, 3, rough)
+        return shares, Masked(arrays.copy, False, [1])
+
+    def known(self, values: Floats | float, bits: int) -> Masked:
+        return Masked(lambda: [ring.encode(values * self.holds, bits)], has_mask=False)
+
+    def open(self, figures: Sequence[tuple[Opening, Secret]]) -> list[Floats]:
+        for _, secret in figures:
+            secret.share = awaited(secret.share)
+        self.flush()
+        return super().open(figures)
+
+    def decide(self, opening: Opening, flags: Secret) -> Flags:
+        assert flags.bits == 0
+        self.opened.enter(opening)
+        (shown,) = self.schedule.request(self._decision, flags.share, 1)
+        return np.array(awaited(shown), bool) if flags.size else np.zeros(flags.shape, bool)
+
+    @abstractmethod
+    def _exchange(self, sent: Message) -> Message: ...
+
+    @abstractmethod
+    def _opening(self, shares: Ring) -> Turns:
+        """Give the one array of a masked form that has no terms."""
+
+    @abstractmethod
+    def _product(
+        self,
+        product: Product,
+        x: Ring,
+        y: Ring,
+        left: Sequence[Ring],
+        right: Sequence[Ring],
+        pairs: Sequence[Pair],
+    ) -> Ring:
+        """Return shares of a product, from its factors' shares and their forms' arrays."""
+
+    @abstractmethod
+    def _truncation(self, shares: Ring, bits: int) -> Turns:
+        """Give the result's shares."""
+
+    @abstractmethod
+    def _masked_truncation(self, shares: Ring, bits: int) -> Turns:
+        """Give the result's shares, and the two arrays of its masked form."""
+
+    @abstractmethod
+    def _sign(self, shares: Ring, rough: bool) -> Turns:
+        """Give the result's shares, and the two arrays of its masked form."""
+
+    @abstractmethod
+    def _decision(self, shares: Ring) -> Turns:
+        """Give the zeros and ones themselves."""
+
+
+def termwise(product: Product, left: Ring, right: Ring) -> tuple[Ring, Ring]:
+    """Shape two factors so that their elementwise product has each term of this product."""
+    if product is ring.multiply:
+        return left, right
+    return left.T[:, :, np.newaxis], right[:, np.newaxis]
+
+
+def _cheapest(
+    left: Secret, right: Secret, product: Product, size: int
+) -> tuple[Masked, Masked, list[Pair]]:
+    """Choose the factors' forms. One is opened again if its terms would cost too many bytes."""
+    assert left.masked and left.masked.plain and right.masked and right.masked.plain
+    terms = size if product is ring.multiply else size * left.shape[1]
+    is_square = left.masked is right.masked and product is ring.multiply
+    forms = [(side.masked, side.masked.plain) for side in (left, right) if side.masked]
+    for first, second in itertools.product(*forms):
+        assert first is not None and second is not None
+        pairs = _pairs(first, second, is_square and first is second)
+        dealt = sum(pair.bits / 8 * (terms if pair.left or pair.right else size) for pair in pairs)
+        spared = size + left.size * bool(first.factors) + right.size * bool(second.factors)
+        if not (first.factors or second.factors):
+            break
+        if product is not ring.upper_matmul and dealt <= _TURN_BYTES + 16 * spared:
+            break
+    return first, second, pairs
+
+
+def _pairs(left: Masked, right: Masked, is_square: bool) -> list[Pair]:
+    places = (enumerate([int(form.has_mask), *form.factors]) for form in (left, right))
+    pairs = (
+        Pair(i, j, first * second * (2 if is_square and i < j else 1) % 2**128)
+        for (i, first), (j, second) in itertools.product(*places)
+        if not (is_square and i > j)
+    )
+    return [pair for pair in pairs if pair.factor]
