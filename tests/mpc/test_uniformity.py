@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import sys
 import traceback
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,7 @@ class View:
 
     def __init__(self):
         self.keys, self.masked, self.joined, self.shown, self.decided = [], [], [], [], []
-        self.showing = False
+        self.showing, self.by_kind = False, defaultdict(list)
 
     def play(self, channel, job, progress):
         self.name, self.names, self._channel = channel.name, job.roles, channel
@@ -78,6 +79,7 @@ class View:
         self.masked.append(theirs.tobytes())
         halves = [np.frombuffer(half.tobytes(), np.uint8) for half in (own, theirs)]
         self.joined.append(np.bitwise_xor(*halves))
+        self.by_kind[own.dtype, own.ndim].append(self.joined[-1])
         if own.dtype == ring.ELEMENT:
             self.joined.append(ring.add(own, theirs))
 
@@ -133,6 +135,9 @@ def failures(study, kind, role):
     for run in range(RUNS):
         views.append(view := train(study, kind, role, run)[role])
         assert view.keys == views[0].keys
+        for bits in (np.unpackbits(np.concatenate(kind)) for kind in view.by_kind.values()):
+            if _unlikely(bits.sum(keepdims=True), len(bits)):
+                yield "the ones in one kind of message"
         yield from _within_a_run(_bytes(view.masked))
         yield from _within_a_run(_bytes(view.joined))
     for part in ("masked", "joined"):

@@ -101,7 +101,7 @@ class Role(Engine):
         assert flags.bits == 0
         self.opened.enter(opening)
         (shown,) = self.schedule.request(self._decision, flags.share, 1)
-        return np.array(awaited(shown), bool) if flags.size else np.zeros(flags.shape, bool)
+        return np.array(awaited(shown), bool)
 
     @abstractmethod
     def _exchange(self, sent: Message) -> Message: ...
