@@ -23,8 +23,10 @@ from unpooled.mpc.builtin.groups import BITS, NUMBERS, WORDS
 from unpooled.mpc.builtin.holder import Holder
 from unpooled.mpc.builtin.role import Role
 from unpooled.mpc.engine import Engine
+from unpooled.mpc.local import run_locally
 from unpooled.mpc.randomness import KEY_BYTES
 from unpooled.mpc.roles import run_job
+from unpooled.mpc.schedule import awaited
 from unpooled.runs import simulation
 
 LEADER, SECOND, DEALER = "abc"
@@ -117,7 +119,6 @@ def train(study, kind, fixed=None, run=0):
             patch.setattr(simulation.MemoryLink, "record", seeded_record)
             patch.setattr(dealer, "new_key", lambda: key("ab"[(n := next(dealt)) % 2], n))
             patch.setattr(holder, "new_key", lambda: key("ab", "common"))
-        patch.setattr("unpooled.mpc.builtin.role._MOST_MASKED", 100)  # both truncations are used
         patch.setattr(simulation, "run_job", lambda own, *rest: views[own.name].play(own, *rest))
         patch.setattr(Engine, "open", show)
         patch.setattr(Role, "decide", noted_decision)
@@ -239,7 +240,6 @@ def _without_hand_in(patch):
 
 TAKEN_OUT = {
     "a factor's": (LEADER, _without_masks, "_opening"),
-    "a long truncation's": (LEADER, _without_masks, "_truncation"),
     "a masked truncation's": (LEADER, _without_masks, "_masked_truncation"),
     "the comparison's digits'": (LEADER, _without_masks, "_sign", 2),
     "the comparison's carries'": (SECOND, _without_masks, "_sign", 3),
@@ -256,3 +256,24 @@ def test_a_missing_mask_is_found(mask, monkeypatch):
     role, take_out, *arguments = TAKEN_OUT[mask]
     take_out(monkeypatch, *arguments)
     assert next(failures("logistic", "huge and tiny", role), None)
+
+
+@pytest.mark.parametrize("is_masked", [True, False])
+def test_a_long_truncation_sends_noise_only_under_its_mask(is_masked, monkeypatch):
+    """It sends one bit of each share, which looks random if the share does. A constant's do not."""
+    received, exchange = [], Holder._exchange
+
+    def noted_exchange(engine, sent):
+        received.extend(found := exchange(engine, sent))
+        return found
+
+    def play(channel):
+        engine = Dealer(channel) if channel.name == DEALER else Holder(channel)
+        awaited(engine.constant(np.arange(2.0**17)).rounded(0).share)
+        engine.flush()
+
+    monkeypatch.setattr(Holder, "_exchange", noted_exchange)
+    if not is_masked:
+        _without_masks(monkeypatch, "_truncation")
+    run_locally(dict.fromkeys("abc", play))
+    assert [not any(_within_a_run(part.view(np.uint8))) for part in received] == [is_masked] * 2
