@@ -112,7 +112,7 @@ class Holder(Role):
         """Divide by 2**bits: each holder shifts its share, and they open the sum under a mask.
 
         The sum is right but for its top `bits`. As the value is made positive, the top bits of the
-        opened value and of the mask tell the wrap-around (Dalskov, Escudero and Keller, 2020).
+        opened value and of the mask tell the wrap-around (Escudero and others, 2020).
         """
         shifted = ring.shift_right(self._made_positive(shares, bits), bits)
         opened, shares = yield from self._open_masked(NUMBERS, shifted)
