@@ -23,7 +23,7 @@ class OwnScale(NamedTuple):
     The mean is `least + offset`, in two parts so that a column far from 0 keeps its digits.
     """
 
-    count: Floats  # of the cells that have a value
+    filled: Floats  # how many cells have a value
     least: Floats
     offset: Floats
     spread: Floats  # exactly 0 in a constant column
@@ -52,7 +52,7 @@ def column_figures(values: Floats, scale: OwnScale, columns: Sequence[Column]) -
         plain = [(cells == value).sum(axis=0) for value in (0, 1)]
         return np.vstack([plain, power_sums(scale.deviations(cells))])
 
-    found, count = added_up(values, sums), scale.count
+    found, count = added_up(values, sums), scale.filled
     marks = flags(columns, "level") | flags(columns, "cell")
     not_one = np.where(marks, 2.0**42, count - found[1])
     return {

@@ -56,7 +56,7 @@ def _triangles(cells: Cells, folds: int, rows: Rows) -> list[Floats]:
 
 def joined(*tables: Floats) -> Floats:
     """Return the triangle of some tables on top of each other, with its first cell positive."""
-    triangle = np.linalg.qr(np.vstack(tables), mode="r")
+    triangle = np.asarray(np.linalg.qr(np.vstack(tables), mode="r"))
     return np.asarray(triangle * np.sign(triangle[:1, :1].sum()))
 
 
