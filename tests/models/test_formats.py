@@ -112,4 +112,4 @@ def test_a_plan_an_envelope_and_a_model_of_version_3_and_a_study_file_of_version
     assert stored["event"] == again["event"] == {"column": "state", "value": "Case"}
     for ours, theirs in zip(stored["intervals"], again["intervals"], strict=True):
         assert (ours["name"], ours.get("at")) == (theirs["name"], theirs.get("at"))
-        assert ours["high"] == pytest.approx(theirs["high"], abs=1e-3)
+        assert ours["high"] == pytest.approx(theirs["high"], abs=0.01 * ours["standard_error"])
