@@ -63,3 +63,11 @@ def test_a_caveat_cannot_leave_its_comment(tmp_path, monkeypatch, engine):
     monkeypatch.setattr(Model, "caveats", lambda self: caveats)
     assert engine(path, "age", ["50"]) == wanted
     assert path.with_suffix(".sql").read_bytes().count(b"DROP TABLE") == len(caveats)
+
+
+def test_an_export_says_that_a_term_is_hidden(tmp_path):
+    frame, path = FRAME.assign(bmi=FRAME.bmi.mask(FRAME.index == 7, 9999)), tmp_path / "model.json"
+    X, y = frame[["age", "bmi"]], frame.pulse
+    unpooled.LinearRegression().fit(X, y, parties=blocks(240, 3)).save(path)
+    run(export, path, "--format", "sql", "--out", tmp_path / "model.sql")
+    assert 'hid the weight of "bmi"' in (tmp_path / "model.sql").read_text(encoding="utf-8")

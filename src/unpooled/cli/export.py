@@ -40,7 +40,8 @@ def export(
         raise InputError("--table and --keep go with --format sql. Leave them out.")
     shared.check_outputs([out], [model_file])
     model = load_model(model_file)
-    console.warn_of(model)
+    for caveat in model.export_caveats():
+        console.warn(caveat)
     if form == "sql":
         content = to_sql(model, "data" if table is None else table, keep).encode()
         inputs = column_names(model)

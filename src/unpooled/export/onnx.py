@@ -59,7 +59,7 @@ def to_onnx(model: Model) -> bytes:
         ir_version=_IR_VERSION,
         producer_name="unpooled",
         producer_version=__version__,
-        doc_string="\n".join(model.caveats()),
+        doc_string="\n".join(model.export_caveats()),
     )
     return bytes(proto.SerializeToString())
 

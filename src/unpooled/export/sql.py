@@ -75,7 +75,7 @@ def to_sql(model: Model, table: str = "data", keep: Sequence[str] = ()) -> str:
     named = zip([*kept[1:], *_outputs(model)], [*keep, *output_names(model)], strict=True)
     select = _select([f"{value} AS {identifier(name)}" for value, name in named], source)
     head = _HEAD.format(model=model.study.model, table=quoted(table))
-    head += "".join(comment(f"Warning: {caveat}") for caveat in model.caveats())
+    head += "".join(comment(f"Warning: {caveat}") for caveat in model.export_caveats())
     head += "WITH RECURSIVE " if walks else "WITH "
     return head + ",\n".join(clauses) + f"\n{select}\n  ORDER BY {source}.k0;\n"
 

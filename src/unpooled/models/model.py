@@ -116,6 +116,16 @@ class Model(ModelRecord):
             return []
         return [*self.family.hidden_or_rounded(self), *metric_notes(self.study, self.evidence)]
 
+    def export_caveats(self) -> list[str]:
+        """Add to the caveats what `predict` says row by row, which an exported model cannot."""
+        if not (self.training.checked and (hidden := self.suppressed())):
+            return self.caveats()
+        return [
+            *self.caveats(),
+            f"The disclosure check hid the weight of {listed(hidden)}. Such a level counts as an "
+            "unseen one, and any other such term is left out of the predictions.",
+        ]
+
     def caveats(self) -> list[str]:
         """List the reasons why this model needs care, to be said wherever it is shown or used."""
         training, said = self.training, []
