@@ -170,8 +170,8 @@ def test_a_count_of_zero_does_not_make_a_level_safe(audit, privacy):
 @pytest.mark.parametrize(
     ("study", "level", "advice", "changed"),
     [
-        (["--model", "perceptron"], "mpc", "use --model svm", ["--model", "svm"]),
-        (["--model", "svm", "--solver", "pegasos"], "mpc", "leave out --solver", []),
+        (["--model", "perceptron"], "mpc", "nothing of training", ["--model", "perceptron"]),
+        (["--model=svm", "--solver=pegasos"], "mpc", "nothing of training", ["--solver=pegasos"]),
         (INTERVALS, "mpc", "nothing of training", [*LOGISTIC[2:], *INTERVALS]),
         (["--cv", 2], "mpc", "nothing of training", [*LOGISTIC[2:], "--cv", 2]),
         (["--alpha", 1e-9], "dp", "too small", [*LOGISTIC[2:], "--alpha", 1e-9, "--dp-epsilon", 1]),

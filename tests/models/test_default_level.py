@@ -7,7 +7,7 @@ import pytest
 
 import unpooled
 from consortium import Consortium
-from support import clinic, command, divided, error_of, result_of, saved
+from support import clinic, command, divided, error_of, result_of, sample, saved
 from unpooled.models.linear.secure import settings
 from unpooled.models.plan_file import load_plan
 from unpooled.models.registry import FAMILIES
@@ -94,23 +94,18 @@ def test_a_command_a_plan_and_an_estimator_use_secure_computation(tmp_path, fram
     assert result_of("show", tmp_path / "model.json")["privacy"] == "mpc"
 
 
-@pytest.mark.parametrize(("model", "name", "options"), RELAYS)
-def test_a_relay_asks_for_a_level_and_runs_at_one(tmp_path, frame, files, model, name, options):
-    study = flags(model, options)
-    three = Consortium(tmp_path, files, *study, "--privacy", "basic")
-    keys, out = sorted(tmp_path.glob("?/?.pub")), tmp_path / "refused.toml"
-    with pytest.raises(unpooled.InputError) as raised:
-        fit(name, options, frame)
-    for message in (
-        error_of("simulate", *files, *study),
-        error_of("plan", *keys, *study, "--out", out),
-        error_of("check", files[0], *study),
-        str(raised.value),
-    ):
-        assert offered(message) == ["guarded", "basic"]
-    assert not out.exists()
-    assert load_plan(three.plan).study.privacy == "basic"
-    assert fit(name, options, frame, privacy="basic").n_rounds_ > 0
+@pytest.mark.parametrize("relay", sample(RELAYS, RELAYS[0]))
+def test_so_does_a_relay_in_fewer_rounds(tmp_path, frame, files, relay):
+    model, name, options = relay
+    options = {key: value for key, value in options.items() if key != "max_rounds"}
+    result = result_of("simulate", *files, *flags(model, options))
+    assert (result["privacy"], result["rounds"]) == ("mpc", 5)
+    assert fit(name, options, frame).n_rounds_ == 5
+    for level, rounds in (("mpc", 5), ("basic", 100)):
+        (folder := tmp_path / level).mkdir()
+        named = ["--privacy", level] * (level != "mpc")
+        plan = load_plan(Consortium(folder, files, *flags(model, options), *named).plan)
+        assert (plan.study.privacy, plan.study.max_rounds) == (level, rounds)
 
 
 def test_a_study_file_need_not_name_the_level(tmp_path, files):
@@ -118,8 +113,6 @@ def test_a_study_file_need_not_name_the_level(tmp_path, files):
     head = 'format = "unpooled-study"\nversion = 2\n[[analysis]]\nname = "one"\nlabel = "y"\n'
     study.write_text(head + 'model = "logistic"\n')
     assert result_of("simulate", *files, "--study", study)["analyses"]["one"]["privacy"] == "mpc"
-    study.write_text(head + 'model = "perceptron"\n')
-    assert offered(error_of("simulate", *files, "--study", study)) == ["guarded", "basic"]
 
 
 def test_one_table_needs_no_level(frame, files):

@@ -82,7 +82,6 @@ def test_too_wide_for_intervals():
         ("abcd", {"compute": ["a", "b", "z"]}, "three of the parties"),
         ("abcd", {"vertical": True, "id": "x0"}, "two or three"),
         ("ab", {"vertical": True, "id": "x0", "kernel": "rbf"}, "--kernel linear"),
-        ("ab", {"model": "perceptron"}, "Perceptron"),
     ],
 )
 def test_studies_that_it_cannot_serve(parties, options, words):

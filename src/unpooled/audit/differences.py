@@ -33,8 +33,19 @@ class _Pool:
 def from_differences(view: View, knowledge: Knowledge, allowance: Allowance) -> Attempt:
     if not view.streams:
         return Attempt.none("no update or gradient was released")
+    return _rows_in(view.streams, knowledge)
+
+
+def from_own_replay(view: View, knowledge: Knowledge, allowance: Allowance) -> Attempt:
+    """Look for a row in an online learner's final sums, less the updates that one can replay."""
+    if not view.after_replay:
+        return Attempt.none("it serves the last weights of an online learner under mpc")
+    return _rows_in(view.after_replay, knowledge)
+
+
+def _rows_in(streams: list[Stream], knowledge: Knowledge) -> Attempt:
     attempt = Attempt()
-    for stream in view.streams:
+    for stream in streams:
         search = _Search(stream, knowledge)
         for output in range(stream.sums.shape[1]):
             search.work_through(_pool(stream, output), output)
@@ -65,7 +76,8 @@ class _Search:
         self._fourier = knowledge.schema.fourier
         self._whole = stream.widths is None  # a relay, whose mixes are whole-numbered
         objective, study = knowledge.task.objective, knowledge.study
-        self._unit_weights = self._whole and study.class_weight is None and not study.average
+        by_turn = self._whole and not study.privacy.uses_engine  # else a row may recur in a sum
+        self._unit_weights = by_turn and study.class_weight is None and not study.average
         # The last entry of a one-class relay is its offset, not a count of rows.
         self._counts = objective.has_intercept and not (self._whole and objective.nu)
         self._negligible = 1e-11 * np.abs(stream.sums).max()

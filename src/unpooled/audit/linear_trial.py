@@ -10,7 +10,7 @@ from unpooled.arrays import Flags
 from unpooled.arrays.rows import Rows
 from unpooled.audit.agreement import from_agreement
 from unpooled.audit.attempt import Guess
-from unpooled.audit.differences import from_differences
+from unpooled.audit.differences import from_differences, from_own_replay
 from unpooled.audit.final_model import from_lone_labels, from_lone_row
 from unpooled.audit.hessian_pairs import from_hessian_pairs
 from unpooled.audit.holdout import from_holdout
@@ -55,6 +55,7 @@ _RECOVERIES = (
     Recovery("holdout", "Holdout histogram", from_holdout),
     Recovery("lone_labels", "Model: lone labels", from_lone_labels, unit="label", from_result=True),
     Recovery("lone_row", "Model: lone row", from_lone_row, from_result=True),
+    Recovery("own_replay", "Model: own replay", from_own_replay, from_result=True),
     Recovery(
         "rounded_moments", "Model: means", from_rounded_moments, unit="cell", from_result=True
     ),

@@ -6,7 +6,7 @@ Nothing here reads anything but the members' inboxes, records and rows.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -125,10 +125,27 @@ class View:
 
     @cached_property
     def streams(self) -> list[Stream]:
-        if isinstance(self.solver, Relay):
+        if isinstance(self.solver, Relay) and not self.design.task.study.privacy.uses_engine:
             return [_stream(group) for group in self._relay_updates()]
         seen = [one for training in self._trainings for one in training]
         return [_stream(seen)] if seen else []
+
+    @cached_property
+    def after_replay(self) -> list[Stream]:
+        """An online learner's final sums, less those of the members who took the first turns."""
+        task, study, weights = self.design.task, self.design.task.study, self.weights
+        on_shares = isinstance(self.solver, Relay) and study.privacy.uses_engine
+        if weights is None or not on_shares or study.average:
+            return []
+        learner = OnlineLearner(study, task.objective, len(task.statistics.mean))
+        state, tables = (
+            learner.start(),
+            dict(zip((m.name for m in self.members), self.own, strict=True)),
+        )
+        for place, name in enumerate(takewhile(tables.__contains__, self.names)):
+            state = learner.turn(state, tables[name], (study.seed, 1, place)).state
+        sums = weights * (task.objective.ridge * task.total_rows * self.last_round or 1.0)
+        return [_stream([_Seen(self.last_round, state.sums() - sums, weights)])]
 
     @cached_property
     def training(self) -> Stream | None:

@@ -102,7 +102,7 @@ class SVC(_Classifier):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Perceptron(_Classifier):
-    """Rosenblatt's Perceptron, handed round the parties. `average` returns its mean weights.
+    """Rosenblatt's Perceptron, which reads the tables in turn. `average` gives its mean weights.
 
     >>> X, y = [[0, 0], [0, 1], [3, 3], [3, 4]], ["no", "no", "yes", "yes"]
     >>> Perceptron().fit(X, y).stopped_

@@ -36,6 +36,7 @@ class Solver(ABC):
     first_release = "very first update, which would have singled out a row"
     better = ""  # the options that choose a solver which is faster and mixes more rows
     rules_out_dp = False  # whether a study that needs it has no counterpart under `dp`
+    rounding = "by less than a hundredth of their standard errors"  # of the coefficients, by `mpc`
 
     @abstractmethod
     async def train(self, party: Party[LinearStudy], task: Task, budget: Budget | None) -> Fit:
@@ -49,7 +50,7 @@ class Solver(ABC):
     def releases(self, study: LinearStudy) -> Iterator[str]:
         """Describe, one sentence at a time, what `train` and `conclude` send."""
 
-    def program(self, settings: Settings) -> LinearTraining:
+    def program(self, study: LinearStudy, settings: Settings) -> LinearTraining:
         """Return what the secure engine runs."""
         raise NotImplementedError
 
@@ -97,7 +98,7 @@ class LinearModel(Family[LinearStudy]):
 
     def program(self, study: LinearStudy, settings: Settings) -> LinearTraining:
         """Return what the secure engine runs."""
-        return self.solver(study).program(settings)
+        return self.solver(study).program(study, settings)
 
     def reference(self, study: LinearStudy, rows: int) -> Any:
         """Return scikit-learn's equal for the pooled rows. With None, `compare` uses the solver."""

@@ -179,7 +179,7 @@ class LinearFamily(LinearModel):
 
     def check_size(self, study: LinearStudy, schema: Schema, rows: int) -> None:
         # The class weights may name classes that only other parties hold.
-        check_size(msgspec.structs.replace(study, class_weight=None), schema, rows, self.objective)
+        check_size(self, msgspec.structs.replace(study, class_weight=None), schema, rows)
 
     def check_secure(self, party_table: PartyTable, study: LinearStudy) -> None:
         rehearse_engine(self, party_table, study)
@@ -206,7 +206,8 @@ class LinearFamily(LinearModel):
         return wording.details(model, study, objective, self.solver(study))
 
     def hidden_or_rounded(self, model: Model) -> Iterator[str]:
-        return wording.hidden_or_rounded(model, chosen_study(model))
+        study = chosen_study(model)
+        return wording.hidden_or_rounded(model, study, self.solver(study))
 
     def baselines(
         self, model: Model, tables: Mapping[str, PartyTable], earlier: Baselines | None

@@ -63,7 +63,7 @@ class Objective:
     @property
     def absorbs_means(self) -> bool:
         """Whether a column can be shifted, or a level left out, without moving the optimum."""
-        return self.intercept in ("free", "absorbed") and not self.nu
+        return self.intercept in ("free", "absorbed") and not self.nu and self.has_optimum
 
     @property
     def has_optimum(self) -> bool:

@@ -48,13 +48,17 @@ WEIGHTS = Opening(
     Rule(
         "Hidden if a term rests on 1 to k-1 outside rows, or singles one out. The others are "
         "rounded to a power of two, from 1/400 to 1/100 of the error that each has with the rest "
-        "held fixed; that power shows too.",
+        "held fixed; that power shows too. For the Perceptron and Pegasos it is from a half to the "
+        "whole of what one typical row's update adds, and they are refused if effectively 1 to k-1 "
+        "outside rows made updates.",
         hides=True,
         rounds=True,
     ),
 )
 OBJECTIVE = Opening(
-    "objective", "The final model's mean loss over all rows, with its penalty.", _MEAN_LOSS
+    "objective",
+    "The final model's mean loss over all rows, with its penalty. Not for the Perceptron.",
+    _MEAN_LOSS,
 )
 GAP_BOUND = Opening(
     "gap bound",
@@ -94,6 +98,7 @@ def linear_openings(study: LinearStudy) -> list[Opening]:
     """List what training this study can open. Validation declares its openings itself."""
     always = [ROW_COUNTS, COLUMN_SUPPORT, REFUSAL, FINISHED, CONVERGENCE]
     optional = {
+        OBJECTIVE: study.model != "perceptron",
         HIDDEN_TERMS: study.checks_disclosure,
         OUTSTANDING_ROWS: study.checks_disclosure and study.has_leverage_checked,
         GAP_BOUND: study.model in ("svm", "svr"),
@@ -105,4 +110,4 @@ def linear_openings(study: LinearStudy) -> list[Opening]:
         FOLD_SCORES: study.cv is not None,
     }
     asked_for = [opening for opening, applies in optional.items() if applies]
-    return [*always, MEANS, SPREADS, WEIGHTS, OBJECTIVE, *asked_for]
+    return [*always, MEANS, SPREADS, WEIGHTS, *asked_for]

@@ -98,6 +98,11 @@ class LinearStudy(Study, frozen=True, kw_only=True):
         return "pass --no-intervals" if self.solver == "newton" else "leave out --intervals"
 
     @property
+    def how_to_read_all_rows(self) -> str:
+        """How to leave an online learner for a method that fits all rows at once."""
+        return "leave out --solver" if "solver" in self.takes else "use --model svm"
+
+    @property
     def needs_event(self) -> bool:
         if not {"positive", "errors"} <= self.takes:
             return False

@@ -7,9 +7,7 @@ from unpooled.arrays.storage import MEMORY
 from unpooled.errors import BeyondEngine, InputError
 from unpooled.models.linear.base import LinearModel
 from unpooled.models.linear.design import with_kernel
-from unpooled.models.linear.objective import ObjectiveOf
 from unpooled.models.linear.options import LinearStudy
-from unpooled.models.linear.secure.inputs import SMALLER
 from unpooled.models.linear.secure.settings import Settings
 from unpooled.privacy.guard.gate import MPC_ADVICE
 from unpooled.schema.types import Number, Schema
@@ -18,12 +16,16 @@ from unpooled.tables.table import Matrix, Table
 from unpooled.text import listed
 
 
-def check_size(study: LinearStudy, schema: Schema, rows: int, objective_of: ObjectiveOf) -> None:
+def check_size(family: LinearModel, study: LinearStudy, schema: Schema, rows: int) -> None:
     """Raise what the engine would refuse of a table of this shape."""
+    solver, secure = family.solver(study), msgspec.structs.replace(study, privacy=Privacy.MPC)
+    if study.max_rounds == solver.defaults(study).get("max_rounds"):  # it goes with the level
+        study = msgspec.structs.replace(study, **solver.defaults(secure))
     plain = msgspec.structs.replace(schema, fourier=None)
     for handed_in in (plain, with_kernel(plain, study)):
-        if reason := Settings.of(study, handed_in, "table", objective_of).too_large(rows):
-            raise BeyondEngine(f"{reason} {SMALLER}")
+        settings = Settings.of(study, handed_in, "table", family.objective)
+        if reason := family.program(study, settings).too_large(rows):
+            raise BeyondEngine(reason)
 
 
 def mpc_advice(
@@ -36,7 +38,7 @@ def mpc_advice(
 ) -> str:
     """Suggest `mpc` as the first of a list of fixes, or return "" if the table is too large."""
     try:
-        check_size(study, schema, rows, family.objective)
+        check_size(family, study, schema, rows)
     except InputError:
         return ""
     changes = family.changes_for(Privacy.MPC, study)

@@ -41,7 +41,7 @@ def _secure_releases(study: LinearStudy, holds_rows: bool) -> Iterator[str]:
         yield "The kernel needs the means and spreads, so those are opened before training."
 
 
-def hidden_or_rounded(model: Model, study: LinearStudy) -> Iterator[str]:
+def hidden_or_rounded(model: Model, study: LinearStudy, solver: Solver) -> Iterator[str]:
     evidence, names, fewest = model.evidence, model.schema.encoded_names(), study.min_count
     fate = "Left out of the model" if study.alpha else "Fitted, but hidden"
     if thin := [names[k] for k in evidence.rare if k not in evidence.singling]:
@@ -64,7 +64,7 @@ def hidden_or_rounded(model: Model, study: LinearStudy) -> Iterator[str]:
             "counted as absent in those rows. To keep it, merge it with another level."
         )
     errors = " Standard errors have three digits." if evidence.intervals else ""
-    yield f"Coefficients are rounded by less than a hundredth of their standard errors.{errors}"
+    yield f"Coefficients are rounded {solver.rounding}.{errors}"
 
 
 def details(

@@ -48,7 +48,7 @@ class SummedGradients(Solver):
                 break
         return descents.best
 
-    def program(self, settings: Settings) -> LinearTraining:
+    def program(self, study: LinearStudy, settings: Settings) -> LinearTraining:
         return PenalisedTraining(settings=settings)
 
     def releases(self, study: LinearStudy) -> Iterator[str]:

@@ -8,8 +8,9 @@ from unpooled.models.linear.family import CLASSIFIER, ITERATIVE, PENALISED, SUPE
 from unpooled.models.linear.objective import Objective
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.task import Fit
+from unpooled.models.penalised.secure.pegasos import PegasosTraining
 from unpooled.models.penalised.solvers import LBFGS, PenalisedFamily
-from unpooled.models.relays.solvers import Pegasos, not_in_secret
+from unpooled.models.relays.solvers import Pegasos
 from unpooled.stats.hinges import EpsilonInsensitive, Hinge
 from unpooled.study.privacy import Privacy
 
@@ -20,18 +21,13 @@ class SupportVectors(PenalisedFamily):
     solvers = MappingProxyType(
         {
             "lbfgs": LBFGS,
-            "pegasos": Pegasos("the Pegasos relay", alone=LBFGS),
-            "pegasos-dual": Pegasos("the dual Pegasos relay", alone=LBFGS),
+            "pegasos": Pegasos("the Pegasos relay", PegasosTraining, alone=LBFGS),
+            "pegasos-dual": Pegasos("the dual Pegasos relay", PegasosTraining, alone=LBFGS),
         }
     )
 
-    def beyond_engine(self, study: LinearStudy) -> str:
-        if self.solver(study) is LBFGS:
-            return ""
-        return not_in_secret(f"With --solver {study.solver} the model", "Leave out --solver")
-
     def changes_for(self, level: Privacy, study: LinearStudy) -> list[str]:
-        relays = isinstance(self.solver(study), Pegasos)
+        relays = isinstance(self.solver(study), Pegasos) and level.adds_noise
         return [*super().changes_for(level, study), *["leave out --solver"] * relays]
 
     def variants(self, study: LinearStudy) -> dict[str, dict[str, Any]]:

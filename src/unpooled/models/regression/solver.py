@@ -58,7 +58,7 @@ class NewtonSolver(Solver):
         steps = ClearNewton(likelihood.sums(None), len(rows), columns, objective.loss.has_scale)
         return steps.minimise(likelihood.sums, likelihood.raised).weights[: len(sizes)], steps
 
-    def program(self, settings: Settings) -> LinearTraining:
+    def program(self, study: LinearStudy, settings: Settings) -> LinearTraining:
         return RegressionTraining(settings=settings)
 
     def releases(self, study: LinearStudy) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The online learners of the relay: what is handed over, and what one turn does to it."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -75,17 +76,16 @@ class OnlineLearner:
         study, outputs = self._study, self._shape[0]
         dual = study.solver == "pegasos-dual"
         blocks = ShuffleBlocks.of(len(rows), rows.width, outputs * self._shape[1], study.shuffle)
-        random = np.random.default_rng(seed)
         current = LearnerState(state.steps, state.sums(), late=state.late, changed=state.changed)
         tally, row_weights = np.zeros(outputs), None
         if weighed or dual:
             row_weights = rows.storage.array((outputs * (1 + study.average), len(rows)))
-        for block in random.permutation(blocks.count) if study.shuffle else range(blocks.count):
-            work = partial(self._play, current, int(random.integers(2**63)), weighed or dual)
-            current, block_tally, block_weights = rows.executor.play(rows, blocks, int(block), work)
+        for block, block_seed in _block_seeds(blocks, study.shuffle, seed):
+            work = partial(self._play, current, block_seed, weighed or dual)
+            current, block_tally, block_weights = rows.executor.play(rows, blocks, block, work)
             tally += block_tally
             if row_weights is not None:
-                put_columns(row_weights, blocks.block(int(block)).rows(), block_weights)
+                put_columns(row_weights, blocks.block(block).rows(), block_weights)
         if dual:
             assert row_weights is not None
             expansion = _randomised(state, rows, row_weights, current.sums()[:, -1])
@@ -128,7 +128,7 @@ class OnlineLearner:
         rule = passes.Rule(
             kind if self._alpha else passes.PERCEPTRON, self._alpha, epsilon, constant
         )
-        order, table = self._order(block, seed), row.plain(rows.features)
+        order, table = _order(block, self._study.shuffle, seed), row.plain(rows.features)
         sums, outputs = state.sums().copy(), len(rows.targets)
         late = np.empty((outputs, 0)) if state.late is None else state.late.copy()
         tally, factors = np.zeros(outputs), np.empty((outputs, block.size))
@@ -149,15 +149,34 @@ class OnlineLearner:
         if late.size:
             factors = np.vstack([factors, factors * np.arange(state.steps, steps)])
         row_weights = np.empty(factors.shape)
-        visits = self._order(ShuffleBlock.whole(block.size), seed)
+        visits = _order(ShuffleBlock.whole(block.size), self._study.shuffle, seed)
         for by_row, output in zip(row_weights, factors, strict=True):
             by_row[visits] = output
         return _Played(after, tally, row_weights)
 
-    def _order(self, block: ShuffleBlock, seed: int) -> Indices:
-        from unpooled.models.relays.passes import shuffled
 
-        return shuffled(block, np.uint64(seed)) if self._study.shuffle else block.rows()
+def visiting_order(
+    rows: int, outputs: int, width: int, shuffle: bool, seed: tuple[int, ...]
+) -> Indices:
+    """Return the order in which `OnlineLearner.turn` visits the rows of a dense table."""
+    blocks = ShuffleBlocks.of(rows, width, outputs * (width + 1), shuffle)
+    seeds = _block_seeds(blocks, shuffle, seed)
+    return np.concatenate([_order(blocks.block(k), shuffle, each) for k, each in seeds])
+
+
+def _block_seeds(
+    blocks: ShuffleBlocks, shuffle: bool, seed: tuple[int, ...]
+) -> Iterator[tuple[int, int]]:
+    """Yield the blocks' numbers in the order of a pass, each with the seed of its own shuffle."""
+    random = np.random.default_rng(seed)
+    for block in random.permutation(blocks.count) if shuffle else range(blocks.count):
+        yield int(block), int(random.integers(2**63))
+
+
+def _order(block: ShuffleBlock, shuffle: bool, seed: int) -> Indices:
+    from unpooled.models.relays.passes import shuffled
+
+    return shuffled(block, np.uint64(seed)) if shuffle else block.rows()
 
 
 def _randomised(

@@ -8,18 +8,19 @@ from unpooled.models.linear.family import CLASSIFIER, LinearFamily, intercept_of
 from unpooled.models.linear.objective import Objective
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.task import Fit
-from unpooled.models.relays.solvers import Relay, not_in_secret
+from unpooled.models.relays.secure.training import PerceptronTraining
+from unpooled.models.relays.solvers import Relay
 from unpooled.stats.hinges import Hinge
 from unpooled.study.privacy import Privacy
 from unpooled.text import counted
 
+_RELAY = Relay("the Perceptron relay", PerceptronTraining, better="--model svm with --solver lbfgs")
+
 
 class OnlinePerceptron(LinearFamily):
     name, estimator_type, takes = "perceptron", "classifier", CLASSIFIER | {"average", "vertical"}
-    levels = (Privacy.GUARDED, Privacy.BASIC)
-    solvers = MappingProxyType(
-        {"perceptron": Relay("the Perceptron relay", better="--model svm with --solver lbfgs")}
-    )
+    levels = (Privacy.MPC, Privacy.GUARDED, Privacy.BASIC)
+    solvers = MappingProxyType({"perceptron": _RELAY})
 
     def objective(self, study: LinearStudy, outputs: int) -> Objective:
         return Objective(Hinge(margin=0.0), outputs, 0.0, intercept_of(study, "free"))
@@ -32,11 +33,9 @@ class OnlinePerceptron(LinearFamily):
 
         return Perceptron(tol=None, max_iter=study.max_rounds, shuffle=study.shuffle)
 
-    def beyond_engine(self, study: LinearStudy) -> str:
-        return not_in_secret("The Perceptron", "Use --model svm")
-
     def changes_for(self, level: Privacy, study: LinearStudy) -> list[str]:
-        return [*super().changes_for(level, study), *["leave out --average"] * study.average]
+        averages = study.average and level.adds_noise
+        return [*super().changes_for(level, study), *["leave out --average"] * averages]
 
     def advice(self, study: LinearStudy, fit: Fit, label_spread: float) -> Iterator[str]:
         if fit.stopped == "max_rounds" and study.tol > 0:

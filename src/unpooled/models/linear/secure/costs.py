@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unpooled.arrays import Floats
 from unpooled.models.linear.secure.settings import Settings
 from unpooled.mpc.job import EngineName
 
@@ -57,15 +58,17 @@ def estimate(settings: Settings, rows: int, engine: EngineName, roles: int) -> E
     training *= settings.effort
     trainings = 1 + settings.folds * len(settings.penalties)
     counts = np.array([1, 250, 400 * width, 2 * cells, 0, 0]) + trainings * training
+    return priced(counts, engine, roles)
+
+
+def priced(counts: Floats, engine: EngineName, roles: int) -> Expense:
+    """Return the cost of so many of each of the things that have a price."""
     seconds, sent = np.array(_PRICES[engine, roles]) @ counts
     in_turn = counts[1] * (_SPU_TURNS if engine == "spu" else 1)
     return Expense(float(seconds), float(sent), float(in_turn))
 
 
-def forecast(settings: Settings, rows: int, engine: EngineName, roles: int) -> str:
-    if settings.too_large(rows):
-        return ""
-    cost = estimate(settings, rows, engine, roles)
+def forecast(cost: Expense) -> str:
     time = f"{cost.seconds:.0f} s" if cost.seconds < 120 else f"{cost.seconds / 60:.0f} min"
     return (
         f"Secure computation starts now. Expect about {time} and "

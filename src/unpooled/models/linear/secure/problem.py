@@ -18,7 +18,7 @@ Cause = Literal[
     "size", "few rows", "one class", "too fine", "penalty", "fold",
     "collinearity", "separation", "exact fit", "unfinished", "precision",
     "reference", "no events", "few events", "tiny weights", "huge weights", "huge counts",
-    "few outside", "singled out", "lone class",
+    "few outside", "singled out", "lone class", "few updates", "scale",
 ]  # fmt: skip
 
 
@@ -151,7 +151,7 @@ class Precision(NamedTuple):
 
 class Solution(NamedTuple):
     weights: Secret  # a column for each output
-    objective: Secret  # times `Problem.fill`
+    objective: Secret | None  # times `Problem.fill`; None if it is not to be opened
     steps: int
     converged: bool  # to within `tol`
     settled: bool  # near enough to be used, if not to within `tol`
@@ -161,3 +161,4 @@ class Solution(NamedTuple):
     collinear: Flags | None = None
     dispersion: Secret | None = None
     precision: Callable[[], Precision] | None = None
+    rounding: Secret | None = None  # the weights' steps, if they do not follow from their errors

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from unpooled.arrays import Flags, Floats
-from unpooled.errors import InputError
+from unpooled.errors import BeyondEngine, InputError
 from unpooled.evidence import Estimate, Evidence, Search, Training
 from unpooled.models.linear.base import LinearModel
 from unpooled.models.linear.cross_validation import (
@@ -87,13 +87,14 @@ async def train_in_secret(
     predictor = LinearPredictor.hiding(schema, _weights(settings, schema, kept, outcome), hidden)
 
     names = handed_in.encoded_names() if trained.signs.any() else []
-    least = None if trained.excess is None else trained.objective - trained.excess
+    objective = trained.objective or 0.0
+    least = None if trained.excess is None else objective - trained.excess
     training = Training(
         rows=scaling.rows,
         rounds=trained.steps,
         stopped="converged" if trained.converged and study.tol else "max_rounds",
         objective=trained.objective,
-        gap_bound=(trained.objective - least) / least if least and least > 0 else None,
+        gap_bound=(objective - least) / least if least and least > 0 else None,
         settled=trained.settled,
         withheld=0,
         collinear=collinear,
@@ -149,6 +150,8 @@ async def _call(
     local, further = program.arranged(local) if isinstance(program, LinearTraining) else (local, {})
     inputs = training_inputs(settings := program.settings, local, names) | further
     outcome = await securely(party, program, inputs, Outcome, about)
+    if outcome.cause == "size" and isinstance(program, LinearTraining):
+        raise BeyondEngine(f"{program.too_large(outcome.rows)} No model was opened.")
     if outcome.cause is not None:
         raise refusal_error(outcome, party.study, schema, settings)
     return outcome
@@ -211,7 +214,7 @@ def _estimates(
     loss: Loss,
 ) -> tuple[Estimate, ...]:
     """Build the table of estimates. `schema` has the columns as they were handed in."""
-    assert trained.variances is not None
+    assert trained.variances is not None and trained.objective is not None
     squared_error = 2 * trained.objective * scaling.rows
     sampling = Sampling(
         scaling.rows - sum(trained.used) - settings.has_intercept,

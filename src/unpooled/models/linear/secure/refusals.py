@@ -14,7 +14,7 @@ from unpooled.text import counted, listed, quoted
 
 _SWITCH_OFF = "--min-count 1 switches this check off, and lets such rows out."
 # Other levels have no such limits.
-_ONLY_IN_SECRET = ("size", "too fine", "penalty", "precision", "huge counts")
+_ONLY_IN_SECRET = ("size", "too fine", "penalty", "precision", "huge counts", "scale")
 
 
 def refusal_error(
@@ -48,6 +48,14 @@ def refusal_error(
         "lone class": "Apart from one party's rows, a class is held by a single row, which that "
         "class's weights would give away. Merge it with another class, or leave it out with "
         f"--where. {_SWITCH_OFF}",
+        "few updates": "An online learner's weights are a sum of the rows that made an update. "
+        f"Apart from one party's own, those were under {fewest}, or a few of them outweighed the "
+        "rest, so that party could work them out. That happens if a class is very easy to tell "
+        "apart, or the other parties hold few rows. Add parties or rows, or "
+        f"{study.how_to_read_all_rows}. {_SWITCH_OFF}",
+        "scale": "At this scale of the data, an online learner's scores would leave the fixed "
+        "point of secure computation. Leave out --no-standardize, give the columns in units that "
+        f"make them nearer to 1, or {study.how_to_read_all_rows}.",
         "one class": ONE_CLASS_ONLY,
         "too fine": f"The values of {named} differ by too little for the fixed point of secure "
         "computation: by under 1e-11, or by under 3e-11 of their size. Give them in smaller units, "

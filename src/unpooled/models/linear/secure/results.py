@@ -48,7 +48,7 @@ class Scaling(msgspec.Struct, frozen=True):
 class Trained(msgspec.Struct, frozen=True, kw_only=True):
     weights: Floats  # in original units; last, the score where each centred column has its mean
     used: list[bool]  # the columns that were fitted
-    objective: float
+    objective: float | None
     excess: float | None
     steps: int
     converged: bool
@@ -127,9 +127,10 @@ def model_findings(
     unit = costs.from_engine(unit.times(settings.cost_unit / problem.fill))
     figures = _scaling_figures(hiding, rounded) | {
         "weights": _weights_figure(settings, problem, solution, units, rounded),
-        "objective": Figure(OBJECTIVE, _in_unit(solution.objective, unit), digits),
         **further,
     }
+    if solution.objective is not None:
+        figures["objective"] = Figure(OBJECTIVE, _in_unit(solution.objective, unit), digits)
     if solution.excess is not None:
         figures["excess"] = Figure(GAP_BOUND, _in_unit(solution.excess, unit), _EXCESS_BITS)
     if solution.dispersion is not None:
@@ -152,7 +153,7 @@ def model_findings(
         trained = Trained(
             weights=among_all(opened["weights"]).T,
             used=used.tolist(),
-            objective=opened["objective"].item() + settings.nu,
+            objective=opened["objective"].item() + settings.nu if "objective" in opened else None,
             excess=None if excess is None else excess.item() * (1 + 2.0 ** (1 - _EXCESS_BITS)),
             steps=solution.steps,
             converged=solution.converged,

@@ -21,6 +21,8 @@ def weight_steps(settings: Settings, problem: Problem, solution: Solution) -> Se
     That error is the spread of the weight's part of the gradient, over its curvature. It is far
     under the standard error of a nearly collinear term, so the rounded weights still predict.
     """
+    if solution.rounding is not None:
+        return solution.rounding
     found = solution.precision() if solution.precision else _typical(settings, problem, solution)
     curvatures, width = found.curvatures + _LEAST_CURVATURE, problem.width
     penalised = curvatures if problem.ridges is None else curvatures + problem.ridges
@@ -36,6 +38,7 @@ def weight_steps(settings: Settings, problem: Problem, solution: Solution) -> Se
 
 def _typical(settings: Settings, problem: Problem, solution: Solution) -> Precision:
     """Stand in for the curvature of a solver that finds none. The errors come out too small."""
+    assert solution.objective is not None
     loss, objective = settings.smooth_loss, solution.objective.rounded()
     curvatures = problem.zeros(problem.width, 1) + 2.0 ** (
         0 if loss is None else stiffness_of(loss)

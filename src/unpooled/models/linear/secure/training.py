@@ -17,7 +17,13 @@ from unpooled.models.linear.openings import BEST_ALPHA, FOLD_SCORES
 from unpooled.models.linear.secure import costs
 from unpooled.models.linear.secure.fold_scores import fold_score
 from unpooled.models.linear.secure.hiding import Hiding, Tables
-from unpooled.models.linear.secure.inputs import PartyRows, pooled_inputs, row_folds, sizes_of
+from unpooled.models.linear.secure.inputs import (
+    SMALLER,
+    PartyRows,
+    pooled_inputs,
+    row_folds,
+    sizes_of,
+)
 from unpooled.models.linear.secure.problem import Problem, Refusal, Solution
 from unpooled.models.linear.secure.results import (
     Costs,
@@ -81,7 +87,15 @@ class LinearTraining(Program, frozen=True, kw_only=True):
     def forecast(self, layouts: Sequence[Layout], engine: EngineName, roles: int) -> str:
         sizes = [layout["size"][0][0] for layout in layouts]
         rows = sizes[0] if self.settings.by_columns else sum(sizes)
-        return costs.forecast(self.settings, rows, engine, roles)
+        return "" if self.too_large(rows) else costs.forecast(self.expense(rows, engine, roles))
+
+    def expense(self, rows: int, engine: EngineName, roles: int) -> costs.Expense:
+        return costs.estimate(self.settings, rows, engine, roles)
+
+    def too_large(self, rows: int) -> str:
+        """Say why so many rows cannot be served, and what to do. The text is empty if they can."""
+        reason = self.settings.too_large(rows)
+        return reason and f"{reason} {SMALLER}"
 
 
 def _standardised(engine: Engine, settings: Settings, inputs: Inputs) -> Hiding:

@@ -29,7 +29,7 @@ _STIFFEST = 12  # doublings of the coupling
 _STIFFENS_AT, _SOFTENS_AT = 32, 4  # the loss's part of the gap, over the penalty's
 _ADAPTS_UNTIL, _THEN_EVERY = 150, 50  # a coupling that kept changing could keep it from converging
 _LEAST_RIDGE = 2.0**-32  # under which the dual bound would lose its precision
-_SLACK = 2.0**-22  # for the rounding in both bounds
+SLACK = 2.0**-22  # for the rounding in both bounds
 
 
 def hinge_losses(problem: Problem, scores: Secret) -> Secret:
@@ -127,7 +127,7 @@ class Hinges(Descent):
         dual = self._heights - inner(self._scaled[0], self._scaled[0]).scaled(-1)
         # A bound under 0 is of no use, so there is no reason to show it.
         dual = all_of(self._ridges > _LEAST_RIDGE)[0] * ramps(dual)[0]
-        return self._primal * (1 + _SLACK) + _SLACK - dual
+        return self._primal * (1 + SLACK) + SLACK - dual
 
     def _couple(self, level: Secret) -> None:
         """Set the coupling from `level`, a one-hot vector that marks the number of doublings."""

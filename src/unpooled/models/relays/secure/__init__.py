@@ -1,0 +1,1 @@
+"""The Perceptron and Pegasos on secret shares: one learner that reads the tables in turn."""
