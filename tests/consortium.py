@@ -19,8 +19,9 @@ import trustme
 import unpooled
 from support import command, result_of
 from unpooled.models.plan_file import load_plan
+from unpooled.runs.run_secret import RunSecret
 from unpooled.transports.https import HubTransport
-from unpooled.wire.envelope import Address, seal
+from unpooled.wire.envelope import Address, parse_name, seal, unseal, verify
 from unpooled.wire.keys import load_identity
 
 needs_spu = pytest.mark.skipif(not importlib.util.find_spec("spu"), reason="SPU is not installed")
@@ -58,7 +59,7 @@ class Consortium:
     def __init__(self, folder, files, *study, helper=False):
         self.folder, self.study, self.plan = folder, study, folder / "plan.toml"
         self.files = dict(zip("abcdefghijklmnopqrstuvwxyz", files, strict=False))
-        self.via, self.extra = folder / "mail", []
+        self.via, self.extra, self.run_keys = folder / "mail", [], {}
         self.members = [*self.files, *(["h"] if helper else [])]
         self._helper = ["--helper", folder / "h/h.pub"] if helper else []
         for name in self.members:
@@ -105,6 +106,20 @@ class Consortium:
     def identity(self, name):
         return load_identity(self.folder / name / f"{name}.key")
 
+    def keep_run_keys(self):
+        """Copy the private keys of the open runs, which their parties will erase."""
+        for name in self.members:
+            for path in self.state(name).glob("*.secret"):
+                with contextlib.suppress(FileNotFoundError):
+                    if secret := RunSecret.load(path):
+                        self.run_keys[secret.public_key] = secret.opening
+
+    def opened(self, path):
+        """An envelope's address and message, by its recipient's key or a run key that was kept."""
+        envelope, plan = path.read_bytes(), load_plan(self.plan)
+        run_key = self.run_keys.get(verify(envelope, plan).sealed_to)
+        return unseal(envelope, self.identity(parse_name(path.name).recipient), plan, run_key)
+
     def transport(self, name, ca=None):
         return HubTransport(self.via, load_plan(self.plan), self.identity(name), ca)
 
@@ -134,6 +149,7 @@ class Consortium:
                 result = self.step(name, *extra, code=(0, 75))
                 printed += result.output
                 left = [other for other in left if other != name or result.exit_code]
+                self.keep_run_keys()
                 between()
             if not left:
                 return printed

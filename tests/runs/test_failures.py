@@ -10,9 +10,6 @@ from support import (
     sample,
     saved,
 )
-from unpooled.models.plan_file import load_plan
-from unpooled.wire.envelope import unseal
-from unpooled.wire.keys import load_identity
 
 STUDY = ["--label", "y", "--model", "logistic", "--max-rounds", 4, *GUARDED]
 MARKER = "zq7marker"
@@ -74,10 +71,8 @@ def test_a_rare_text_is_in_no_envelope_even_when_opened(three):
     for name, column in [("a", "east"), ("b", "ill")]:
         three.files[name].write_text(three.files[name].read_text().replace(column, MARKER, 1))
     three.step_all()
-    plan = load_plan(three.plan)
     for path in three.via.iterdir():
-        recipient = load_identity(three.folder / path.name[3] / f"{path.name[3]}.key")
-        assert MARKER.encode() not in unseal(path.read_bytes(), recipient, plan)[1]
+        assert MARKER.encode() not in three.opened(path)[1]
     assert MARKER.encode() not in three.model()
 
 

@@ -13,6 +13,7 @@ import unpooled
 from consortium import Consortium, Hub, finish
 from support import DECLARED, GUARDED, clinic, command, divided, result_of, sample, saved
 from unpooled.privacy import masks
+from unpooled.runs.run_secret import RunSecret
 from unpooled.wire import codec
 
 LOGISTIC = ["--label", "y", "--model", "logistic", "--max-rounds", 3, *GUARDED]
@@ -161,9 +162,11 @@ def test_a_restored_journal_says_that_its_log_is_incomplete(three):
 
 
 def rewrite_record(consortium, name, tag, change):
+    secret = RunSecret.load(*consortium.state(name).glob("*.secret"))
     with closing(sqlite3.connect(*consortium.state(name).glob("*.journal"))) as db, db:
         (content,) = db.execute("SELECT content FROM records WHERE tag = ?", (tag,)).fetchone()
-        db.execute("UPDATE records SET content = ? WHERE tag = ?", (change(content), tag))
+        changed = secret.encrypt(change(secret.decrypt(content)))
+        db.execute("UPDATE records SET content = ? WHERE tag = ?", (changed, tag))
 
 
 def last_words(consortium):

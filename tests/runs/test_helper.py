@@ -10,7 +10,7 @@ import unpooled
 from consortium import Consortium, finish, transport_for
 from support import GUARDED, SAMPLES, clinic, command, divided, error_of, result_of, saved, slow
 from unpooled.models.plan_file import load_plan
-from unpooled.wire.envelope import unseal
+from unpooled.runs import journal
 
 MPC = ["--label", "y", "--privacy", "mpc", "--model", "logistic"]
 
@@ -25,9 +25,12 @@ def flat(text):
 
 
 @pytest.mark.parametrize("via", ["folder", pytest.param("hub", marks=slow)])
-def test_the_parties_get_the_pooled_model_and_the_helper_nothing(helped, tmp_path, via, caplog):
+def test_the_parties_get_the_pooled_model_and_the_helper_nothing(
+    helped, tmp_path, via, caplog, monkeypatch
+):
     with transport_for(helped, via), caplog.at_level(logging.WARNING):
         parties = [helped.start(name) for name in "ab"]
+        monkeypatch.setattr(journal, "erase_file", lambda path: helped.keep_run_keys())
         own = {"key": tmp_path / "h/h.key", "ca": tmp_path / "ca.pem" if via == "hub" else None}
         assert unpooled.join(helped.plan, via=helped.via, timeout=200, **own) is None
         said = [flat(finish(process)) for process in parties]
@@ -45,10 +48,10 @@ def test_the_parties_get_the_pooled_model_and_the_helper_nothing(helped, tmp_pat
     sent = [e for n in "ab" for e in result_of("log", helped.state(n))["runs"][0]["envelopes"]]
     sent = [entry for entry in sent if entry["recipient"] == "h"]
     kinds = {entry["tag"].split("-")[0] for entry in sent}
-    assert kinds - {"waiting"} == {"knock", "welcome", "job", "attempt", "stream"}
+    assert kinds - {"waiting", "hello"} == {"knock", "welcome", "job", "attempt", "stream"}
     assert sum(entry["size"] for entry in sent if entry["tag"] == "stream") < 4000
     for path in tmp_path.glob("mail/to-h.*"):
-        _, content = unseal(path.read_bytes(), helped.identity("h"), load_plan(helped.plan))
+        _, content = helped.opened(path)
         assert not any(word in content for word in (b"pulse", b"ward", b"north", b"well"))
 
 

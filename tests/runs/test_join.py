@@ -24,7 +24,7 @@ from support import (
 )
 from unpooled.models.plan_file import load_plan
 from unpooled.runs.journal import Journal, journal_paths, locked
-from unpooled.wire.envelope import MAX_BYTES, unseal
+from unpooled.wire.envelope import MAX_BYTES
 from unpooled.wire.keys import load_identity
 
 STUDY = ["--label", "y", "--model", "logistic", "--max-rounds", 4, *GUARDED]
@@ -211,16 +211,12 @@ def test_bad_envelopes_are_rejected_and_reported(three, tmp_path):
 
 
 def test_a_second_run_has_new_masks_and_a_warning(three):
-    plan, first = load_plan(three.plan), load_identity(three.folder / "a/a.key")
     assert "add up" not in three.step_all()
     assert "had already finished" in three.step("b", code=0).stderr
     three.forget()
     assert "b.csv has been in 1 earlier run. Releases from one table add up" in three.step_all()
     three.assert_equals_simulation()
-    terms = [
-        unseal(path.read_bytes(), first, plan)
-        for path in three.via.glob("to-a.from-b.*.means.envelope")
-    ]
+    terms = [three.opened(path) for path in three.via.glob("to-a.from-b.*.means.envelope")]
     assert len({address.run for address, _ in terms}) == len({term for _, term in terms}) == 2
 
 

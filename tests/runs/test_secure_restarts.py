@@ -112,12 +112,16 @@ def test_no_key_comes_twice_even_from_a_copy_of_a_journal(tmp_path):
         journal.note(run="1" * 24, nonce=name * 24)
         return Mailbox(journal, plan, group.identity(name))
 
-    def meet(*offers):
+    def deliver():
         for sender in mailboxes:
+            sender.seal_held()
             for entry in sender.journal.outgoing(0):
                 recipient = mailboxes["abh".index(entry.recipient)]
                 if not recipient.journal.has_received(entry.name):
                     recipient.accept(entry.name, entry.envelope)
+
+    def meet(*offers):
+        deliver()
         sessions = {(session := each.session()).name: session for each in offers}
         assert len({session.id for session in sessions.values()}) == 1
         for name, session in sessions.items():
@@ -128,6 +132,10 @@ def test_no_key_comes_twice_even_from_a_copy_of_a_journal(tmp_path):
     mailboxes = [mailbox(name, f"{name}.journal") for name in "abh"]
     a, b, h = (Offers(each, 1, "abh") for each in mailboxes)
     assert (a.session(), a.missing) == (None, ["b", "h"])
+    assert not any(each.journal.outgoing(0) for each in mailboxes)  # no offer without a run key
+    for each in mailboxes:
+        each.send(each.others, 0, "hello", b"", "")
+    deliver()
     meet(a, b, h)
     b.renew()
     meet(a, b, h)
@@ -135,6 +143,7 @@ def test_no_key_comes_twice_even_from_a_copy_of_a_journal(tmp_path):
     mailboxes[0].journal.close()
     for copy in ("first", "second"):
         shutil.copy(tmp_path / "a.journal", tmp_path / copy)
+        shutil.copy(tmp_path / "a.secret", tmp_path / f"{copy}.secret")
         mailboxes[0] = mailbox("a", copy)
         with closing(mailboxes[0].journal):
             meet(Offers(mailboxes[0], 1, "abh"), b, h)

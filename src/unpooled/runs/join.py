@@ -34,7 +34,7 @@ from unpooled.runs.result import Outcome, Result, StudyResult
 from unpooled.runs.routes import to_carry, to_carry_back, transport_for
 from unpooled.runs.secure import SecureHost, check_can_compute
 from unpooled.runs.source import Source
-from unpooled.runs.state import current_journal, settle_earlier_run
+from unpooled.runs.state import current_journal, discard_shares, settle_earlier_run
 from unpooled.runs.watermark import Watermark
 from unpooled.schema.party_table import PartyTable
 from unpooled.study.dictionary import refuse_unknown
@@ -46,6 +46,11 @@ from unpooled.wire.keys import Identity, load_identity
 
 DEFAULT_TIMEOUT = 3600.0
 HELPED = "The helper's work is done. It gets no result; the model goes to the parties alone."
+_NO_FORWARD_SECRECY = (
+    "With --no-wait, this party's shares are sealed to the long-term keys of {} and {}. Copies of "
+    "the files, with both those keys, would give its rows even years later. So leave no copy on "
+    "the way."
+)
 
 
 @dataclass(frozen=True)
@@ -106,10 +111,11 @@ def join(
             closing(current_journal(state, plan, identity, joining.source, joining.skip))
         )
         stack.enter_context(journal.storage())
-        mailbox = Mailbox(journal, plan, identity)
+        mailbox = Mailbox(journal, plan, identity, online=joining.wait)
         watermark = stack.enter_context(closing(Watermark(joining.ledger_path, mailbox)))
         delivery = Delivery(mailbox, transport, watermark, listener)
         stack.callback(_clear_streams, mailbox, transport)
+        stack.callback(discard_shares, journal, transport)
         if journal.fact("ended") == "finished":
             result = _finished_before(mailbox, delivery, state, listener)
         else:
@@ -168,6 +174,8 @@ class _Run:
         ):
             if isinstance(table, Exception):
                 raise table
+            if not (mailbox.waits_for_keys or mailbox.journal.fact("data")):
+                listener.note(_NO_FORWARD_SECRECY.format(*plan.roles[:2]))
             mailbox.journal.note(data=source.digest, reading=source.settings, table=source.name)
             if not isinstance(table, Mapping):
                 return self._drive(_confirmed_part(party, table), charge)

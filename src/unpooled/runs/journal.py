@@ -2,6 +2,8 @@
 
 The outbox is write-once, and a resend repeats the stored bytes. Floating-point sums vary with the
 number of threads, and two values under one mask would give away their difference.
+
+Records and received messages are encrypted under the run's secret, which is erased at its end.
 """
 
 import secrets
@@ -9,15 +11,19 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, cast
+
+from cryptography.exceptions import InvalidTag
 
 from unpooled.errors import InputError
 from unpooled.protocols.link import Slot
 from unpooled.protocols.party import ROUNDS_EACH
 from unpooled.runs.log import Sent
+from unpooled.runs.run_secret import RunSecret
 from unpooled.system.database import DatabaseFormat, open_database, storage_errors
-from unpooled.system.files import keep_private
+from unpooled.system.files import erase_file, keep_private
 from unpooled.wire.envelope import Address, Stamp
 
 _LAYOUT = DatabaseFormat(
@@ -41,6 +47,7 @@ _LAYOUT = DatabaseFormat(
 # A notice has a fresh tag each time, so unlike a message it fills no slot. Nor does an offer of an
 # attempt, but it counts as a message, so that a journal which lacks one is known to be a copy.
 _IS_MESSAGE = " AND ".join(f"tag NOT GLOB '{kind}-*'" for kind in ("knock", "waiting", "failed"))
+_HOLDS_SHARES = "tag GLOB '*shares*'"
 
 
 class Received(NamedTuple):
@@ -63,7 +70,7 @@ class Journal:
     """Changes take effect together at `commit`, or not at all."""
 
     def __init__(self, path: Path, read_only: bool = False) -> None:
-        self.path = path
+        self.path, self.secret_path = path, path.with_suffix(".secret")
         self._db = open_database(path, _LAYOUT, read_only)
 
     def storage(self) -> AbstractContextManager[None]:
@@ -93,13 +100,33 @@ class Journal:
             self.note(nonce=(nonce := secrets.token_hex(12)))
         return nonce
 
+    @cached_property
+    def secret(self) -> RunSecret:
+        """The run's secret, which is drawn when it is first needed."""
+        assert not self.fact("ended")
+        secret, known = RunSecret.load(self.secret_path), self.fact("run key")
+        if known and (secret is None or secret.public_key.hex() != known):
+            raise InputError(
+                f"{self.secret_path} is missing or damaged, and the run cannot go on without it. "
+                "Have every party start a new run, each with a new --state."
+            )
+        return secret or RunSecret.create(self.secret_path)
+
+    @property
+    def run_key(self) -> bytes:
+        """The public key to which others seal their messages in this run."""
+        if (known := self.fact("run key")) is None:
+            self.note(**{"run key": (known := self.secret.public_key.hex())})
+        return bytes.fromhex(known)
+
     def recorded(self, round_: int, tag: str) -> bytes | None:
         query = "SELECT content FROM records WHERE round = ? AND tag = ?"
         row = self._db.execute(query, (round_, tag)).fetchone()
-        return None if row is None else bytes(row[0])
+        return None if row is None else self._decrypted(row[0])
 
     def record(self, round_: int, tag: str, content: bytes) -> None:
-        self._db.execute("INSERT INTO records VALUES (?, ?, ?)", (round_, tag, content))
+        row = (round_, tag, self.secret.encrypt(content))
+        self._db.execute("INSERT INTO records VALUES (?, ?, ?)", row)
 
     def recorded_job(self, round_: int) -> bytes | None:
         return self.recorded(round_, "secure job")
@@ -121,7 +148,7 @@ class Journal:
 
     def receive(self, address: Address, content: bytes, run: str) -> None:
         a = address
-        row = (a.name, run, a.sender, a.round, a.tag, a.sent, content)
+        row = (a.name, run, a.sender, a.round, a.tag, a.sent, self.secret.encrypt(content))
         self._db.execute("INSERT OR IGNORE INTO inbox VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
     def holds(self, slot: Slot) -> bool:
@@ -130,7 +157,7 @@ class Journal:
 
     def message(self, slot: Slot) -> bytes:
         query = "SELECT content FROM inbox WHERE sender = ? AND round = ? AND tag = ?"
-        return bytes(self._db.execute(query, slot).fetchone()[0])
+        return self._decrypted(self._db.execute(query, slot).fetchone()[0])
 
     def notices(self, kind: str) -> list[Received]:
         """The received envelopes whose tag is `kind` and a suffix, oldest first."""
@@ -138,7 +165,8 @@ class Journal:
             "SELECT run, sender, round, tag, sent, content FROM inbox "
             "WHERE round = 0 AND tag GLOB ? ORDER BY sent"
         )
-        return [Received(*row) for row in self._db.execute(query, (f"{kind}-*",))]
+        found = (Received(*row) for row in self._db.execute(query, (f"{kind}-*",)))
+        return [notice._replace(content=self._decrypted(notice.content)) for notice in found]
 
     def last_heard(self, run: str) -> dict[str, float]:
         """When each party, by its own clock, last sent something in this run."""
@@ -166,6 +194,17 @@ class Journal:
     def sent_at(self, name: str) -> float | None:
         row = self._db.execute("SELECT sent FROM outbox WHERE name = ?", (name,)).fetchone()
         return None if row is None else float(row[0])
+
+    def has_written(self, run: str, recipient: str) -> bool:
+        query = "SELECT 1 FROM outbox WHERE name GLOB ?"
+        return bool(self._db.execute(query, (f"to-{recipient}.*.{run}.*",)).fetchone())
+
+    def envelopes_of_shares(self) -> list[str]:
+        """Return the names of the envelopes in which this party has sent or received shares."""
+        query = " UNION ".join(
+            f"SELECT name FROM {box} WHERE {_HOLDS_SHARES}" for box in ("inbox", "outbox")
+        )
+        return [name for (name,) in self._db.execute(query)]
 
     def hold_back(self, last_to_leave: int) -> None:
         """Strike out the messages after this one, which never left, and send none again."""
@@ -210,15 +249,27 @@ class Journal:
     def end(self, how: str) -> None:
         """Close the run for good. Its secrets, and all that was worked out from rows, can go."""
         self.note(ended=how)
-        self._db.execute("PRAGMA secure_delete = ON")
+        self._db.execute("PRAGMA secure_delete = ON")  # for a carried party's shares, in the outbox
         self._db.execute("DELETE FROM records")
         self._db.execute("UPDATE inbox SET content = x''")
-        self._db.execute("UPDATE outbox SET envelope = NULL WHERE tag GLOB 'shares*'")
+        self._db.execute(f"UPDATE outbox SET envelope = NULL WHERE {_HOLDS_SHARES}")
         self.commit()
+        self.erase_secret()
+
+    def erase_secret(self) -> None:
+        """Erase the run's secret. Only a run whose end has been committed can do without it."""
+        vars(self).pop("secret", None)
+        erase_file(self.secret_path)
 
     def log(self) -> list[Sent]:
         query = "SELECT recipient, round, tag, size, about, sent, name FROM outbox ORDER BY id"
         return [Sent(*row) for row in self._db.execute(query)]
+
+    def _decrypted(self, stored: bytes) -> bytes:
+        try:
+            return stored and self.secret.decrypt(stored)
+        except InvalidTag:
+            raise sqlite3.DatabaseError from None  # which `storage` reports as damage
 
 
 def journal_paths(state: Path) -> list[Path]:

@@ -30,6 +30,10 @@ _STALE = (
     "The files from {} went into an earlier run, and serve no second one. Each of those parties "
     "must join again with a new --state."
 )
+_UNSENT = (
+    "This party's shares have not left, since it has no keys for this run from {}. Those come once "
+    "every party has joined. To hand the shares in now, without forward secrecy, pass --no-wait."
+)
 _GRACE = 2.0  # before acting on a failure, for envelopes that were sent ahead of its notice
 _SAY_AFTER = 10.0
 _LOOK_EVERY = 0.25, 1.0  # at the mail, while a stream awaits a role and while it runs
@@ -202,6 +206,8 @@ class Loop:
         ]
         if stale := self.participant.roster.stale:
             hints.append(_STALE.format(listed(stale, quote=False)))
+        if self.participant.mailbox.is_input_party and self.participant.mailbox.keys_awaited:
+            hints.append(_UNSENT.format(listed(self.participant.mailbox.keys_awaited, quote=False)))
         alone = not self._journal.last_heard(self.participant.mailbox.run or "")
         if alone and self.delivery.watermark.left_a_run_open():
             hints.append(_AGAIN if self.participant.mailbox.is_input_party else _AFRESH)

@@ -34,6 +34,7 @@ class Participant:
         self.finished = False
         self.result: Outcome = None  # a helper gets none
         self._part, self._listener = part, listener
+        self._has_returned = False  # the protocol, whose last messages may still await a run key
         self._charge: Callable[[], bool] | None = charge
 
     @property
@@ -59,12 +60,15 @@ class Participant:
             if found and (absent := self.roster.awaited(self.presence.last_start_ups)):
                 self.awaited = absent
             elif found:
+                self.mailbox.seal_held()
                 self._step()
+                self.presence.say_hello()
+                self._await_keys()
         except (InputError, PrivacyError):
             # The same rows would fail the same way again, so this run is over for everyone.
             self.give_up()
             raise
-        if self.result is not None:
+        if self.finished and self.result is not None:
             journal.note(result=self.result.to_json())
         if self.finished:
             journal.end("finished")
@@ -77,7 +81,18 @@ class Participant:
     def close(self) -> None:
         self._part.close()
 
+    def _await_keys(self) -> None:
+        """Wait also for those whose run keys a message needs, and do not finish without them."""
+        lacking, named = self.mailbox.keys_awaited, {slot.sender for slot in self.awaited}
+        if self.step is None:
+            keys = [Slot(name, 0, "hello") for name in lacking if name not in named]
+            self.awaited = [*self.awaited, *keys]
+        self.finished = self._has_returned and not lacking
+
     def _step(self) -> None:
+        if self._has_returned:
+            self.awaited = []
+            return
         try:
             while (answer := self._answer()) is not None or self.step is None:
                 wanted = self._part.send(answer)
@@ -86,7 +101,7 @@ class Participant:
                     break
                 self.step, self.awaited = wanted, []
         except StopIteration as end:
-            self.step, self.awaited, self.finished, self.result = None, [], True, end.value
+            self.step, self.awaited, self._has_returned, self.result = None, [], True, end.value
         finally:
             self._enter_in_ledger()
         # A helper's calls and the offers of attempts are in round 0, however far the run has come.

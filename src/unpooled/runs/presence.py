@@ -5,7 +5,8 @@ run's id and *welcomes* each party with it. A welcome counts only if it repeats 
 nonce, and all else is bound to the id, so nothing left over from an earlier run can be mistaken for
 this one. A party that has waited long says for whom, and one that fails says so. A start-up notice
 from a second journal of a party that is already in the run ends the run, since that journal has
-other masks. An input party needs no welcome; see `roster`.
+other masks. An input party needs no welcome; see `roster`. A party says *hello* to those who would
+otherwise not learn its run key in time.
 
 Who learns what: who is there, who waits for whom, and who failed; why, only if the parties have
 diverged. Nothing here is computed from rows.
@@ -61,6 +62,21 @@ class Presence:
             if joined.keys() >= set(self._mailbox.others):
                 self._journal.note(**{"all here": "yes"})
         return True
+
+    def say_hello(self) -> None:
+        """Show this party's run key to those whom neither a welcome nor a first message shows it.
+
+        An input party's hello asks for the roles' keys. One that carries its files does not ask, so
+        no more files go back to it.
+        """
+        mailbox, journal = self._mailbox, self._journal
+        if mailbox.is_input_party:
+            told = mailbox.others if mailbox.waits_for_keys else []
+        else:
+            told = [name for name in mailbox.roster if journal.holds(Slot(name, 0, "hello"))]
+            if self._name != self._first:
+                told += [n for n in mailbox.others if not journal.has_written(mailbox.run or "", n)]
+        mailbox.send(told, 0, "hello", b"", "this party's public key for the run")
 
     def say_waiting(self, round_: int, awaited: Sequence[str]) -> None:
         if self._mailbox.run:

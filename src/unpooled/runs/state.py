@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from unpooled.errors import InputError
+from unpooled.errors import InputError, PeerError
 from unpooled.runs.journal import Journal, journal_paths, next_journal_path
 from unpooled.runs.source import Source
 from unpooled.study.plan import Plan
@@ -48,6 +48,8 @@ def _carries_on(
         raise InputError(
             f"The run in {state} began under another version of unpooled. Use that, {afresh}."
         )
+    if began and not ended:
+        journal.secret  # noqa: B018 (one that is lost is reported before anything is sent)
     if began and source and journal.fact("data") != source.digest:
         raise InputError(
             f"{source.name} has changed since the run in {state} began. Restore it, {afresh}."
@@ -71,6 +73,8 @@ def settle_earlier_run(state: Path, plan: Plan, identity: Identity, transport: T
     """Make sure that the others know of a run that is over, or they would wait in it for ever."""
     for path in journal_paths(state)[-2:]:
         with closing(Journal(path)) as journal, journal.storage():
+            if journal.fact("ended"):
+                journal.erase_secret()  # the process may have died just before it did so
             if (journal.fact("plan"), journal.fact("party")) != (plan.digest.hex(), identity.name):
                 continue
             if journal.fact("ended") == "failed":
@@ -81,3 +85,11 @@ def settle_earlier_run(state: Path, plan: Plan, identity: Identity, transport: T
                 ]
                 with suppress(Unreachable):
                     transport.put(last_words)
+                discard_shares(journal, transport)
+
+
+def discard_shares(journal: Journal, transport: Transport) -> None:
+    """If the run has ended, delete the envelopes that carried shares from or to this party."""
+    if journal.fact("ended") and (names := journal.envelopes_of_shares()):
+        with suppress(Unreachable, PeerError):  # the next call tries again
+            transport.discard(names)

@@ -44,6 +44,25 @@ def create_file(path: Path, content: bytes) -> bool:
     return True
 
 
+def erase_file(path: Path) -> None:
+    """Overwrite a small file where it lies, and then delete it. It need not exist."""
+    with suppress(FileNotFoundError):
+        with path.open("r+b", buffering=0) as file:
+            file.write(bytes(os.fstat(file.fileno()).st_size))
+            _sync(file.fileno())
+        path.unlink()
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a folder's new names survive a loss of power, where the system has a call for that."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            _sync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def save_file(path: str | Path, content: bytes, *, private: bool = False) -> None:
     """`replace_file` for a path that the user named."""
     path = Path(path)

@@ -35,6 +35,9 @@ class Transport(ABC):
     def taken(self, names: Sequence[str]) -> None:
         """These are safe in the journal, and need not be kept."""
 
+    def discard(self, names: Sequence[str]) -> None:  # noqa: B027 (some keep nothing)
+        """Delete now those of these envelopes that this party may. Their run has ended."""
+
     def lost_its_store(self) -> bool:
         """Whether, since the last call, what was put may have vanished."""
         return False

@@ -32,6 +32,10 @@ class WithCarriedFiles(Transport):
         self._folder.taken(names)
         self._usual.taken(names)
 
+    def discard(self, names: Sequence[str]) -> None:
+        self._folder.discard(names)
+        self._usual.discard(names)
+
     def lost_its_store(self) -> bool:
         return self._usual.lost_its_store()
 

@@ -4,6 +4,7 @@ import os
 import stat
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -55,6 +56,11 @@ class FolderTransport(Transport):
     def taken(self, names: Sequence[str]) -> None:
         self._settled.update(names)  # the files stay: a synced folder may bring deletions back
 
+    def discard(self, names: Sequence[str]) -> None:
+        for name in set(names).intersection(self._names()):
+            with suppress(OSError):  # if only its owner may delete it, that party does
+                (self._folder / name).unlink()
+
     def stream(self, session: Session) -> Stream:
         return FolderStream(session, self._folder)
 
@@ -87,13 +93,15 @@ class FolderTransport(Transport):
         except Rejected:
             return False
 
-    def _scan(self) -> list[Arrival]:
+    def _names(self) -> list[str]:
         try:
-            names = os.listdir(self._folder)  # noqa: PTH208 (thousands of names, many times a second)
+            return os.listdir(self._folder)  # noqa: PTH208 (thousands of names, many times a second)
         except OSError as error:
             raise Unreachable(f"cannot list {self._folder}: {error.strerror}") from None
+
+    def _scan(self) -> list[Arrival]:
         found = []
-        for name in names:
+        for name in self._names():
             if name.startswith(self._prefix) and name not in self._settled:
                 path = self._folder / name
                 try:

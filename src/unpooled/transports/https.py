@@ -79,6 +79,7 @@ class HubTransport(Transport):
         self._credentials: dict[str, str] = {}
         self._store, self._after, self._lost = "", 0, False
         self._done: list[str] = []
+        self._dropped: set[str] = set()  # those of which the hub has been told
         self._fetched: dict[str, bytearray] = {}  # the start of an envelope, if reading it failed
         self._timeouts: Counter[tuple[str, int]] = Counter()
 
@@ -106,6 +107,7 @@ class HubTransport(Transport):
             found += listing.envelopes
             store, after, wait = listing.store, listing.after, 0.0
             del self._done[:_MOST_DONE]
+            self._dropped.update(poll.done)
             if not (listing.more and listing.envelopes):
                 break
         self._lost |= self._store not in ("", store)
@@ -114,6 +116,12 @@ class HubTransport(Transport):
 
     def taken(self, names: Sequence[str]) -> None:
         self._done += names
+
+    def discard(self, names: Sequence[str]) -> None:
+        own = f"to-{self._identity.name}."  # a hub drops an envelope only for its recipient
+        self._done = [name for name in names if name.startswith(own) and name not in self._dropped]
+        while self._done:
+            self.arrivals(0)
 
     def lost_its_store(self) -> bool:
         lost, self._lost = self._lost, False

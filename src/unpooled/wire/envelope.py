@@ -1,6 +1,7 @@
 """Envelopes: a message sealed to its recipient, signed by its sender and bound to its slot.
 
-docs/wire.md gives the layout. Sealing is HPKE (RFC 9180) and the signature is Ed25519.
+docs/wire.md gives the layout. Sealing is HPKE (RFC 9180) and the signature is Ed25519. The key that
+a message is sealed to is the recipient's long-term one, or the one that it has drawn for this run.
 """
 
 import re
@@ -10,13 +11,14 @@ from typing import Annotated, NamedTuple
 import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hpke
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
 from unpooled.errors import InputError
 from unpooled.study.plan import Plan
 from unpooled.wire import codec
 from unpooled.wire.keys import Identity, sealing_key, signed_by
 
-VERSION = 3
+VERSION = 4
 MAX_BYTES = 512 * 2**20
 NO_RUN = "0" * 24  # what an envelope is bound to before its sender knows the run
 
@@ -29,6 +31,7 @@ _NAME = re.compile(
 )
 
 _Word = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{1,64}\Z")]
+_RunKey = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
 
 
 class Rejected(Exception):
@@ -58,6 +61,8 @@ class Address(msgspec.Struct, frozen=True):
     sent: Annotated[float, msgspec.Meta(ge=0, lt=1e11)]  # by the sender's clock, since 1970
     journal: str = ""  # the nonce of the sender's journal
     heard: Stamp | None = None  # the last message that the sender had from the recipient
+    run_key: _RunKey | None = None  # the sender's public key for this run
+    sealed_to: _RunKey | None = None  # the recipient's; None stands for its long-term key
 
     @property
     def name(self) -> str:
@@ -66,6 +71,14 @@ class Address(msgspec.Struct, frozen=True):
             f"to-{self.recipient}.from-{self.sender}.{self.plan[:4].hex()}.{self.run}."
             f"{self.round:04}.{self.tag}.envelope"
         )
+
+
+class OtherRunKey(Rejected):
+    """A genuine envelope, sealed to a run key that its recipient does not hold."""
+
+    def __init__(self, address: Address) -> None:
+        super().__init__("it was sealed to a run key that is not here")
+        self.address = address
 
 
 class Name(NamedTuple):
@@ -87,10 +100,13 @@ def seal(address: Address, message: bytes, sender: Identity, plan: Plan) -> byte
     recipient = plan.member(address.recipient)
     assert recipient is not None
     written = codec.encode(address)
+    run_key = address.sealed_to
+    key = X25519PublicKey.from_public_bytes(run_key) if run_key else sealing_key(recipient)
     try:
-        sealed = _SUITE.encrypt(message, sealing_key(recipient), info=_MAGIC + written)
+        sealed = _SUITE.encrypt(message, key, info=_MAGIC + written)
     except ValueError:
-        raise InputError(f"The plan's key for {recipient.name} is not usable.") from None
+        which = "The run key" if run_key else "The plan's key"
+        raise InputError(f"{which} for {recipient.name} is not usable.") from None
     signed = _FRAME.pack(_MAGIC, VERSION, len(written), len(sealed)) + written + sealed
     if len(signed) + _SIGNATURE_BYTES > MAX_BYTES:
         raise InputError(
@@ -120,13 +136,20 @@ def verify(envelope: bytes, plan: Plan) -> Address:
     return address
 
 
-def unseal(envelope: bytes, recipient: Identity, plan: Plan) -> tuple[Address, bytes]:
+def unseal(
+    envelope: bytes, recipient: Identity, plan: Plan, run_key: X25519PrivateKey | None = None
+) -> tuple[Address, bytes]:
     address = verify(envelope, plan)
     if address.recipient != recipient.name:
         raise Rejected(f"it is meant for {address.recipient}")
+    key = recipient.opening
+    if address.sealed_to:
+        if run_key is None or run_key.public_key().public_bytes_raw() != address.sealed_to:
+            raise OtherRunKey(address)
+        key = run_key
     written, sealed = _parts(envelope)
     try:
-        return address, _SUITE.decrypt(sealed, recipient.opening, info=_MAGIC + written)
+        return address, _SUITE.decrypt(sealed, key, info=_MAGIC + written)
     except (InvalidTag, ValueError):
         raise Rejected("it was not sealed to this party's key") from None
 
