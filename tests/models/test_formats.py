@@ -11,6 +11,7 @@ from support import SAMPLES, clinic, command, result_of
 from unpooled.hub.store import Store
 from unpooled.models.plan_file import load_plan
 from unpooled.privacy.dp.ledger import Ledger
+from unpooled.runs.run_secret import RunSecret
 from unpooled.schema.matching import ColumnList
 from unpooled.wire import codec
 from unpooled.wire.envelope import unseal
@@ -98,6 +99,15 @@ def test_a_ledger_and_a_key_of_the_second_release(tmp_path):
     plan = load_plan(v2 / "plan.toml")
     assert plan.members[0] == load_identity(v2 / "a.key").member
     assert Ledger(v2 / "a.ledger", "a.csv", "").admit("new", plan.study, charge=False).runs == 1
+
+
+def test_an_envelope_of_version_4_and_the_journal_of_its_run(tmp_path):
+    v4 = shutil.copytree(SAMPLES / "v4", tmp_path / "v4")
+    plan, identity = load_plan(v4 / "plan.toml"), load_identity(v4 / "a.key")
+    run_key = RunSecret.load(v4 / "a.secret").opening
+    address, _ = unseal((v4 / "header.envelope").read_bytes(), identity, plan, run_key)
+    assert (address.tag, address.sealed_to) == ("header", run_key.public_key().public_bytes_raw())
+    assert "a hash of the final model" in command("log", v4 / "a.state").stdout
 
 
 def test_a_plan_an_envelope_and_a_model_of_version_3_and_a_study_file_of_version_2():
