@@ -123,12 +123,15 @@ class Loop:
         try:
             self.delivery.deliver()
             if not participant.finished:
-                incoming = self.delivery.collect(self._give_way_to_job(wait))
+                left = self._give_way_to_job(wait)
+                incoming = [] if left is None else self.delivery.collect(left)
                 participant.advance(incoming)
                 if (participant.awaited, participant.round) != before:
                     self._since, self._said = time.monotonic(), []
+                self.secure.expect(participant.awaited)
                 self.secure.attend(participant.step)
                 self.delivery.deliver()
+                self.secure.connect()  # last, so that no envelope waits for its round trips
             self._trouble = None
         except Unreachable as trouble:
             waited = time.monotonic() - self._since
@@ -140,12 +143,14 @@ class Loop:
             return False
         return bool(incoming) or run != participant.mailbox.run
 
-    def _give_way_to_job(self, wait: float) -> float:
-        """Wait for an open attempt in place of the mail. Gives the time left for the mail."""
+    def _give_way_to_job(self, wait: float) -> float | None:
+        """Wait for an open attempt in place of the mail, and return the time left for the mail.
+
+        Return None if the attempt has finished, so that no poll holds its result up.
+        """
         if not self.secure.is_busy:
             return 0 if self._trouble and self.participant.step else wait
-        self.secure.wait(min(wait, _LOOK_EVERY[not self._awaited]))
-        return 0
+        return None if self.secure.wait(min(wait, _LOOK_EVERY[not self._awaited])) else 0
 
     def _stop_for_failures(self, patient: bool) -> None:
         failed, absent = self._presence.failed(), self._not_started()

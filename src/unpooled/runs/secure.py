@@ -5,6 +5,7 @@ that were handed in. It runs in a thread, and meanwhile the run's loop goes on r
 """
 
 import threading
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from unpooled.listener import Listener, Progress
 from unpooled.models.registry import offer_for, offering_other_levels
 from unpooled.mpc.roles import run_job
 from unpooled.mpc.spu.host import require_spu
-from unpooled.protocols.link import malformed
+from unpooled.protocols.link import Slot, malformed
 from unpooled.protocols.secure import SecureStep
 from unpooled.runs.journal import Journal
 from unpooled.runs.mailbox import Mailbox
@@ -84,6 +85,7 @@ class SecureHost:
         self._mailbox, self._transport, self._listener = mailbox, transport, listener
         self._step: SecureStep | None = None
         self._offers: Offers | None = None
+        self._early: Offers | None = None  # for a job whose shares have yet to come
         self._attempt: _Attempt | None = None
         self._used: set[str] = set()
         self._failures = 0
@@ -108,31 +110,46 @@ class SecureHost:
         """A fault at this role that keeps it from hearing another."""
         return self._attempt.stream.trouble if self._attempt else None
 
-    def wait(self, seconds: float) -> None:
-        """For the open attempt to end. The leader records its result."""
+    def wait(self, seconds: float) -> bool:
+        """Wait for the open attempt, and say whether it has finished. The leader records that."""
         assert self._attempt is not None and self._step is not None
         self._attempt.thread.join(seconds)
         journal, result = self._mailbox.journal, self._attempt.outcome
         leads, round_ = self._step.until is None, self._step.round
         if leads and isinstance(result, bytes) and journal.recorded_job(round_) is None:
             journal.record_job(round_, result)
+        return isinstance(result, bytes)
+
+    def expect(self, awaited: Sequence[Slot]) -> None:
+        """Offer an attempt at a job whose shares are awaited, so that the offers cost no turn."""
+        rounds = [slot.round for slot in awaited if slot.tag == "shares"]
+        if rounds and not (self._early and self._early.round == rounds[0]):
+            self._early = Offers(self._mailbox, rounds[0], self._mailbox.plan.roles)
 
     def attend(self, step: SecureStep | None) -> None:
-        """Bring the attempt into line with the job at hand and with the mail."""
+        """Bring this role's offer into line with the job at hand and with its last attempt."""
         if step is not self._step:
             self._stop()
             self._step, self._failures = step, 0
             if step and not set(step.job.roles) <= set(self._mailbox.plan.names):
                 raise malformed(self._mailbox.plan.names[0])
-            self._offers = step and Offers(self._mailbox, step.round, step.job.roles)
+            self._offers = step and self._offers_for(step)
         if step is None or self._offers is None:
+            return
+        outcome = self._attempt.outcome if self._attempt else None
+        if isinstance(outcome, BaseException):
+            self._give_up_attempt(outcome)
+            self._offers.renew()
+
+    def connect(self) -> None:
+        """Begin an attempt, if the latest offers name a new session."""
+        if (step := self._step) is None or self._offers is None:
             return
         outcome = self._attempt.outcome if self._attempt else None
         if isinstance(outcome, bytes) and step.until is None:
             return  # the next `wait` records it
         if isinstance(outcome, BaseException):
-            self._give_up_attempt(outcome)
-            self._offers.renew()
+            return  # the next `attend` deals with it
         session = self._offers.session()
         if session and session.id not in self._used:
             if self._attempt and self._attempt.began and outcome is None:
@@ -146,6 +163,13 @@ class SecureHost:
     def close(self) -> None:
         self._mailbox.journal.rollback()  # what an interruption left open would hold up the log
         self._stop()
+
+    def _offers_for(self, step: SecureStep) -> Offers:
+        early, self._early, roles = self._early, None, step.job.roles
+        if early and early.round == step.round and set(early.roles) == set(roles):
+            early.roles = roles  # a job may have them in another order
+            return early
+        return Offers(self._mailbox, step.round, roles)
 
     def _is_spent(self, attempt: _Attempt) -> bool:
         return isinstance(attempt.outcome, bytes) and bool(self._step and self._step.until)

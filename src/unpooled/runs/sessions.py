@@ -1,8 +1,9 @@
 """Agreeing on a live stream for one attempt at a job, and on its keys.
 
-Who sends what: a role *offers* an attempt when a process comes to the job, and again when its
-stream has failed. It sends each other role a fresh nonce and a fresh key. The latest offers of all
-roles name a *session*, so a role that starts again draws the others into a new one.
+Who sends what: a role *offers* an attempt when a process comes to the job, or waits for its shares,
+and again when its stream has failed. It sends each other role a fresh nonce and a fresh key. The
+latest offers of all roles name a *session*, so a role that starts again draws the others into a new
+one.
 
 Who learns what: that a role has started again. Nothing here is computed from rows.
 
@@ -28,7 +29,7 @@ class Offers:
     """This role's own offer is kept only in memory, so no journal can bring its keys back."""
 
     def __init__(self, mailbox: Mailbox, round_: int, roles: Sequence[str]) -> None:
-        self._mailbox, self._round, self._roles = mailbox, round_, tuple(roles)
+        self._mailbox, self.round, self.roles = mailbox, round_, tuple(roles)
         self._name = mailbox.identity.name
         self._peers = [role for role in roles if role != self._name]
         self.renew()
@@ -38,7 +39,7 @@ class Offers:
         self._keys = {peer: secrets.token_bytes(_KEY_BYTES) for peer in self._peers}
         about = "a key for the live stream of secure computation"
         for peer, key in self._keys.items():
-            offer = codec.encode(Offer(self._round, self._nonce, key))
+            offer = codec.encode(Offer(self.round, self._nonce, key))
             self._mailbox.send([peer], 0, fresh_tag("attempt"), offer, about)
         self._mailbox.journal.commit()
 
@@ -51,16 +52,16 @@ class Offers:
         if self.missing:
             return None
         offers, name = self._latest(), self._name
-        nonces = (self._nonce if role == name else offers[role].nonce for role in self._roles)
+        nonces = (self._nonce if role == name else offers[role].nonce for role in self.roles)
         id_ = hashlib.sha256(b"".join(nonces)).hexdigest()[:32]
         keys = {
             p: (_derived(self._keys[p], id_), _derived(offers[p].key, id_)) for p in self._peers
         }
-        return Session(self._mailbox.run or "", id_, name, self._roles, keys)
+        return Session(self._mailbox.run or "", id_, name, self.roles, keys)
 
     def _latest(self) -> dict[str, Offer]:
         offers = ((n.sender, decoded(n, Offer)) for n in self._mailbox.journal.notices("attempt"))
-        return {sender: offer for sender, offer in offers if offer.round == self._round}
+        return {sender: offer for sender, offer in offers if offer.round == self.round}
 
 
 def _derived(key: bytes, session: str) -> bytes:

@@ -33,7 +33,6 @@ class FolderTransport(Transport):
         self._party = party
         self._seen: dict[str, tuple[int, int, int]] = {}
         self._settled: set[str] = set()
-        self._quiet_since = time.monotonic()
 
     def put(self, envelopes: Sequence[tuple[str, bytes]]) -> None:
         for name, envelope in envelopes:
@@ -44,13 +43,11 @@ class FolderTransport(Transport):
                     f"Cannot write to {self._folder}: {error.strerror}. Nothing is lost. Make room "
                     "or mount it again, then run the same command."
                 ) from None
-        self._quiet_since = time.monotonic()
 
     def arrivals(self, wait: float) -> list[Arrival]:
-        deadline = time.monotonic() + wait
-        while not (found := self._scan()) and (left := deadline - time.monotonic()) > 0:
-            quiet = time.monotonic() - self._quiet_since
-            time.sleep(min(left, 0.002 + quiet / 10, 1.0))
+        start = time.monotonic()
+        while not (found := self._scan()) and (waited := time.monotonic() - start) < wait:
+            time.sleep(min(wait - waited, 0.002 + waited / 10, 1.0))
         return found
 
     def taken(self, names: Sequence[str]) -> None:

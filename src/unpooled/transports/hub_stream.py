@@ -28,7 +28,7 @@ class Hub(Protocol):
     proxy: httpx.URL | None
     proxy_trust: ssl.SSLContext | None
 
-    def credentials(self, fresh: bool = False) -> dict[str, str]: ...
+    def credentials(self) -> dict[str, str]: ...
 
     def stream_url(self, session: str) -> str: ...
 
@@ -42,9 +42,9 @@ class HubStream(Stream):
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self._queued = 0
+        self._queued, self._leaving = 0, False
         try:
-            connecting = self._connect(hub, session.id, hub.credentials(fresh=True))
+            connecting = self._connect(hub, session.id, hub.credentials())
             asyncio.run_coroutine_threadsafe(connecting, self._loop).result()
         except BaseException as error:
             self._stop_loop()
@@ -62,9 +62,17 @@ class HubStream(Stream):
         self._loop.call_soon_threadsafe(self._outbox.put_nowait, addressed)
 
     def _disconnect(self, finished: bool) -> None:
-        if not self._loop.is_closed():
+        def leave() -> None:
             asyncio.run_coroutine_threadsafe(self._leave(finished), self._loop).result()
             self._stop_loop()
+
+        if self._leaving:
+            return
+        self._leaving = True
+        if finished:  # the run need not wait for an orderly close, but the process's exit does
+            threading.Thread(target=leave, daemon=False).start()
+        else:
+            leave()
 
     def _stop_loop(self) -> None:
         self._loop.call_soon_threadsafe(self._loop.stop)
