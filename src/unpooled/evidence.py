@@ -60,6 +60,7 @@ class Training(msgspec.Struct, frozen=True, kw_only=True):
     clusters: int | None = None
     dispersion: float | None = None  # of a negative binomial: the variance is mean + this * mean**2
     collinear: tuple[str, ...] = ()  # the columns whose weights cannot be told apart
+    as_pair: bool = False  # whether two parties ran the built-in engine with no helper
     checked: bool = False  # whether the disclosure check judged every figure
     rounded: tuple[str, ...] = ()  # the counts that it rounded: "events", or fields of `LeftOut`
 

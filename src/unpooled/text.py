@@ -77,6 +77,16 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
+def volume(size: float) -> str:
+    """Write an estimate of a number of bytes.
+
+    >>> [volume(size) for size in (2e4, 4.47e8, 1.26e9, 3.1e12)]
+    ['1 MB', '450 MB', '1.3 GB', '3,100 GB']
+    """
+    unit, name = (1e6, "MB") if size < 1e9 else (1e9, "GB")
+    return f"{float(roughly(max(size / unit, 1))):,.10g} {name}"
+
+
 def percent_above(share: float) -> str:
     """A bound as a percentage, rounded up so that it still holds.
 

@@ -22,9 +22,9 @@ from unpooled.mpc.secret import Secret
 from unpooled.mpc.shares import Input, split
 from unpooled.wire.codec import decode, encode
 
-ROLES = {"builtin": ("a", "b", "c"), "cheetah": ("a", "b")}
+ROLES = {"builtin": ("a", "b", "c"), "oblivious": ("a", "b"), "cheetah": ("a", "b")}
 needs_spu = pytest.mark.skipif(not importlib.util.find_spec("spu"), reason="SPU is not installed")
-ENGINES = ["clear", "builtin", pytest.param("cheetah", marks=needs_spu)]
+ENGINES = ["clear", "builtin", "oblivious", pytest.param("cheetah", marks=needs_spu)]
 
 
 class ClearEngine(Engine):
@@ -47,6 +47,9 @@ class ClearEngine(Engine):
             secret.prepared = secret.share
 
     def multiply(self, left, right, product):
+        for factor in (left, right) if self.checks else ():
+            largest = np.abs(ring.decode(factor.prepared, 0)).max(initial=0.0)
+            assert largest <= 2.0 ** (factor.most_bits or 127), "a factor is not as short as noted"
         return product(left.prepared, right.prepared)
 
     def truncate(self, shares, bits):
@@ -101,7 +104,7 @@ def run_roles(engine, program, inputs, traffic=None):
     roles, hands = ROLES[engine], [split(own, new_key()) for own in inputs]
     job = partial(Job, name=type(program).__name__, settings=encode(program), roles=roles)
     job = partial(job, openings=(*map(str, declarations()), "scores"))
-    kind = "builtin" if engine == "builtin" else "spu"
+    kind = "spu" if engine == "cheetah" else "builtin"
     jobs = {
         role: job(engine=kind, shares=[hand[place] for hand in hands])
         for place, role in enumerate(roles)

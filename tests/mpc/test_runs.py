@@ -137,7 +137,8 @@ def test_four_jobs_in_one_run_with_a_helper(tmp_path, via):
 @pytest.mark.parametrize("via", ["hub", "folder"])
 def test_two_parties_alone_train_on_spu(tmp_path, via):
     frame = clinic()
-    _, said = run(tmp_path, saved(tmp_path, *divided(frame, 2)), via, *MPC, "--model", "logistic")
+    study = [*MPC, "--model", "logistic", "--engine", "spu"]
+    _, said = run(tmp_path, saved(tmp_path, *divided(frame, 2)), via, *study)
     assert "with SPU" in said["a"]
     assert gap_of(tmp_path, "logistic", frame) < 1e-3
 

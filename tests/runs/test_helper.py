@@ -78,13 +78,12 @@ def test_a_plan_settles_its_engine_and_refuses_a_helper_that_cannot_serve(helped
         ([a, b, "--helper", h, *MPC, "--engine", "spu"], "not SPU"),
         ([a, b, c, *MPC, "--engine", "spu"], "serves two parties, and there are 3"),
         ([a, b, "--helper", a, *MPC], "share a name or a key"),
-        ([a, b, *MPC, "--engine", "builtin"], "--helper NAME.pub"),
     ]:
         assert message in error_of("plan", *arguments, *out)
-    for keys, engine in [([a, b], "spu"), ([a, b, c], "builtin")]:
+    for keys in ([a, b], [a, b, c]):
         warnings = result_of("plan", *keys, *MPC, *out)["warnings"]
-        assert any("--helper" in text for text in warnings) == (engine == "spu")
-        assert f'engine = "{engine}"' in out[1].read_text()
+        assert any("--helper" in text for text in warnings) == (len(keys) == 2)
+        assert 'engine = "builtin"' in out[1].read_text()
 
 
 @pytest.mark.parametrize(

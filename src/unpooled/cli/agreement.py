@@ -55,6 +55,7 @@ def plan(
     from unpooled.models.plan_file import load_plan
     from unpooled.models.registry import make_study
     from unpooled.runs.consent import trips_in_words
+    from unpooled.runs.pair_forecast import pair_forecast
     from unpooled.schema.identifiers_in_use import refuse_identifier_names
     from unpooled.study.plan import plan_text
     from unpooled.system.files import save_file
@@ -70,19 +71,21 @@ def plan(
     members = [load_member(path) for path in keys]
     save_file(out, plan_text(members, study_file or study, dealer).encode())
     written = load_plan(out)
-    if len(written.roles) == 2:
-        console.warn(
-            "Two parties alone compute on SPU, which both must install, on Python 3.11 and not on "
-            "Windows. With --helper NAME.pub, a third that brings no table, training is faster and "
-            f"needs nothing installed{'; matching ids still needs SPU' if study.vertical else ''}."
-        )
+    forecast = None
+    if study.engine == "spu":
+        console.warn("Both parties must install SPU, on Python 3.11 and not on Windows.")
+    elif len(written.roles) == 2:
+        console.warn((forecast := pair_forecast(written)).text)
     parties = {member.name: member.fingerprint for member in written.members}
     lines = {"Plan": f"{out} (send it to every party)", "Fingerprint": written.fingerprint}
     result = {"plan": str(out), "fingerprint": written.fingerprint, "parties": parties}
     lines |= {f"  {name}": own for name, own in parties.items()}
     if written.helper:
         lines[f"  {written.helper}"] += " (helper)"
-    text, more = fields(lines), {"helper": written.helper}
+    text, more = (
+        fields(lines),
+        {"helper": written.helper, "traffic": forecast and forecast._asdict()},
+    )
     if study_file is None:
         console.result(result | more, text)
         return

@@ -22,6 +22,7 @@ _ALONE = "There is one party, so nothing is released. Did you mean --split-by?"
 @shared.report_option
 @shared.predictions_option
 @shared.split_option
+@click.option("--no-helper", is_flag=True, help="Have two parties compute alone.")
 @shared.study_file_option
 @shared.study_options
 @shared.memory_option
@@ -35,6 +36,7 @@ def simulate(
     report: Path | None,
     predictions: Path | None,
     split_by: str | None,
+    no_helper: bool,
     study_path: Path | None,
     options: dict[str, Any],
     reading: ReadOptions,
@@ -54,7 +56,9 @@ def simulate(
 
     places, capacity = Places(out, report, predictions), Capacity(**given)
     if study_path is not None:
-        _simulate_study(files, split_by, study_path, options, reading, capacity, places, console)
+        _simulate_study(
+            files, split_by, study_path, options, reading, capacity, places, console, no_helper
+        )
         return
     shared.check_outputs(places, files)
     if predictions is not None:
@@ -65,7 +69,7 @@ def simulate(
         if len(tables) == 1:
             console.warn(_ALONE)
         with console.bar(study.max_rounds):
-            simulation = Simulation(tables, study, console)
+            simulation = Simulation(tables, study, console, plays_helper=not no_helper)
             results = simulation.run(executor)
     deliver(console, results, simulation.logs, places)
 
@@ -79,6 +83,7 @@ def _simulate_study(
     capacity: "Capacity",
     places: "Places",
     console: Console,
+    no_helper: bool,
 ) -> None:
     from unpooled.cli.parties import read_study_parties
     from unpooled.cli.study_summary import check_study_outputs, deliver_study, exit_for
@@ -90,7 +95,7 @@ def _simulate_study(
     with capacity.executor(study_file, console) as executor:
         storage = capacity.storage(study_file)
         tables, study_file = read_study_parties(files, split_by, study_file, reading, storage)
-        simulation = StudySimulation(tables, study_file, console)
+        simulation = StudySimulation(tables, study_file, console, plays_helper=not no_helper)
         if len(tables) == 1:
             console.warn(_ALONE)
         with console.bar(None):

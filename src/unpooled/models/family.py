@@ -173,6 +173,10 @@ class Family(ModelKind[S]):
         """Adapt the study to a single table, which has no secret to keep from anyone."""
         return msgspec.structs.replace(study, privacy=Privacy.BASIC, engine=None, compute=())
 
+    def pair_traffic(self, study: S, rows: int, columns: int) -> float:
+        """Forecast the bytes that each of two parties alone sends for a table of this size."""
+        return 0.0
+
     def lacks(self, flag: str, study: S) -> str:
         """Say why it does not serve `--memory` or `--scheduler`, or return "" if it does."""
         return ""

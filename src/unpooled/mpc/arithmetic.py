@@ -20,6 +20,7 @@ FLAT = 24  # beyond this, exp(-x) is under 4e-11
 STEEP = 14  # and beyond this, exp(x) is over a million
 FAR = 2**20  # the size of an exponential's argument that a product may rely on
 _DEGREE = 8
+_MOST_POWER = 16  # of a polynomial's variable, even if x strays by more than the interval's width
 _SCALE_BITS = 5
 _AGREED_STEPS = 2**32  # to a unit, in a coefficient
 _COEFFICIENT_BITS = 24  # of the higher powers, which are not rounded before they are added up
@@ -91,8 +92,8 @@ def approximate(
     """Evaluate each function's Chebyshev interpolant on an interval. Values must be below 2**20."""
     powers = ((x - (low + high) / 2) / (high - low))[np.newaxis].as_factor()
     while len(powers) < _DEGREE // 2:
-        powers = concatenate([powers, (powers * powers[-1]).as_factor()])
-    higher = powers * powers[-1]
+        powers = concatenate([powers, (powers * powers[-1].short(_MOST_POWER)).as_factor()])
+    higher = powers * powers[-1].short(_MOST_POWER)
     table = np.array([_coefficients(function, low, high) for function in functions])
     flat, half = (_DEGREE // 2, x.size), 1 + _DEGREE // 2
     series: Secret = table[:, 1:half] @ powers.reshape(*flat) + table[:, :1]
@@ -111,7 +112,7 @@ def newton_schulz(
     while low < 1 - error:
         scale = math.floor(2**_SCALE_BITS * 2 / (1 + low) - 1e-9) / 2**_SCALE_BITS
         pair = pair.as_factor()
-        square = pair.times(pair[[0, 0]], product).times(scale**2, bits=2 * _SCALE_BITS)
+        square = pair.times(pair[[0, 0]].short(4), product).times(scale**2, bits=2 * _SCALE_BITS)
         pair = pair.times(2 * scale, bits=_SCALE_BITS) - square
         low = min(end * scale * (2 - end * scale) for end in (low, 1.0))
     pair = pair.rounded()
@@ -127,7 +128,7 @@ def decay(x: Secret) -> Secret:
     """Return exp(-x) for x from 0 to FLAT, to a relative error of 1e-7."""
     power = approximate(x, 0, FLAT, _sixteenth_root_of_decay)[0]
     for _ in range(4):
-        power = power * power
+        power = power.as_factor().short(2) ** 2
     return power
 
 
@@ -135,7 +136,7 @@ def exponential(x: Secret, floor: float | None = None) -> Exponential:
     """Return exp(min(x, STEEP)), and flag each x that is above STEEP or below any `floor`."""
     tests = stack([x + FLAT, x - STEEP, *([] if floor is None else [x - floor])]).roughly_negative()
     below, not_above = tests[0], tests[1]
-    kept, shortfall = _split(stack([not_above, below]) * stack([x - STEEP, x + FLAT]))
+    kept, shortfall = _split(stack([not_above, below]).short(1) * stack([x - STEEP, x + FLAT]))
     power = approximate(kept + STEEP - shortfall, -FLAT, STEEP, _root_of_growth)[0]
     for _ in range(5):
         power = power * power
@@ -146,11 +147,11 @@ def exponential(x: Secret, floor: float | None = None) -> Exponential:
 
 def logistic(x: Secret) -> Logistic:
     far_below, below, not_far_above = _split(stack([x + FLAT, x, x - FLAT]).roughly_negative())
-    slopes = stack([far_below - 2 * below + not_far_above, 1 - below])
+    slopes = stack([far_below - 2 * below + not_far_above, 1 - below]).short(1)
     near_size, ramp = _split(slopes * x)
     odds = decay(near_size + FLAT * (1 + far_below - not_far_above)).as_factor()
     ratios = approximate(odds, 0, 1, _reciprocal_of_one_plus, _log1p_ratio)
-    tail, excess = _split(ratios * odds)
+    tail, excess = _split(ratios * odds.short(2))
     return Logistic(1 - below - slopes[0] * tail, ramp + excess)
 
 

@@ -16,6 +16,7 @@ from unpooled.mpc import functions, piecewise, ring  # noqa: F401  (they answer 
 from unpooled.mpc.channel import Channel
 from unpooled.mpc.opened import OpenedValues, Opening
 from unpooled.mpc.ring import Ring
+from unpooled.mpc.schedule import Message, awaited
 from unpooled.mpc.secret import FRACTION_BITS, Operations, RangeTests, Secret
 
 
@@ -47,7 +48,7 @@ class Engine(Operations):
         secrets = [secret for _, secret in figures]
         if not (self.holds and secrets):
             return [np.zeros(secret.shape) for secret in secrets]
-        shares = self._for_opening(np.concatenate([secret.share.ravel() for secret in secrets]))
+        shares = np.concatenate([awaited(secret.share).ravel() for secret in secrets])
         if not self.leads:
             self._send(self.holders[0], shares)
             return [np.zeros(secret.shape) for secret in secrets]
@@ -65,7 +66,7 @@ class Engine(Operations):
         self.opened.enter(opening)
         if not self.holds:
             return self._receive(self.holders[0], flags.shape, np.dtype(np.uint8)) > 0
-        parity = (ring.words(self._for_opening(flags.share))[..., 0] & 1).astype(np.uint8)
+        parity = (ring.words(awaited(flags.share))[..., 0] & 1).astype(np.uint8)
         peers = [peer for peer in self.holders if peer != self.channel.name]
         for peer in peers:
             self._send(peer, parity)
@@ -75,9 +76,17 @@ class Engine(Operations):
             self._send(other, parity)
         return np.asarray(parity > 0)
 
-    def _for_opening(self, shares: Ring) -> Ring:
-        """Return these shares in a form that tells the other holders nothing but their sum."""
-        return shares
+    def _exchange(self, sent: Message) -> Message:
+        """Take one turn: send the other holder some arrays, and return its like ones."""
+        peer = self.holders[1 if self.leads else 0]
+        order = sorted(range(len(sent)), key=lambda k: -sent[k].itemsize)  # keeps words aligned
+        self._send(peer, *(sent[k] for k in order))
+        content = self._receive(peer, (sum(part.nbytes for part in sent),), np.dtype(np.uint8))
+        received, start = list(sent), 0
+        for k in order:
+            received[k] = np.ndarray(sent[k].shape, sent[k].dtype, content, start)
+            start += sent[k].nbytes
+        return received
 
     def _send(self, recipient: str, *arrays: NDArray[Any]) -> None:
         parts = (np.ravel(array).view(np.uint8).data for array in arrays)

@@ -12,6 +12,7 @@ from unpooled.arrays import Floats
 from unpooled.mpc.secret import Secret, stack
 
 _SQUARINGS = 16  # the entropy of a share that is under 2**-16 is rough
+_MOST_POWER = 60  # even of a share that rounding has taken 1e-4 past its range
 
 
 def entropy_term(share: Secret) -> Secret:
@@ -29,7 +30,7 @@ def _series(x: Secret, function: Callable[[Floats], Floats]) -> Secret:
     """Evaluate a function on the range from 0 to 1 that ends like (1 - x) log(1 - x)."""
     powers = [x.as_factor()]
     while len(powers) < _SQUARINGS:
-        powers.append((powers[-1] * powers[-1]).as_factor())
+        powers.append((powers[-1].short(_MOST_POWER) ** 2).as_factor())
     powers += [(powers[-1] * powers[-1]).rounded(), (powers[0] * powers[1]).rounded()]
     first, *weights = _coefficients(function)
     flat = stack(powers).reshape(len(powers), -1)

@@ -44,6 +44,10 @@ class Program(msgspec.Struct, frozen=True, kw_only=True):
         """Say the expected time and traffic in words, if they are worth a mention."""
         return ""
 
+    def pair_traffic(self, layouts: Sequence[Layout]) -> float:
+        """Return the bytes that each of two parties alone would send, if those are many."""
+        return 0.0
+
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
     name: str  # of the program's class

@@ -16,7 +16,7 @@ _BLOCK = 128  # terms of a matrix product whose factors stay in the cache
 
 
 @intrinsic
-def _multiply_add(context: Any, total: Any, left: Any, right: Any) -> Any:
+def multiply_add(context: Any, total: Any, left: Any, right: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, pairs: Any) -> Any:
         wide, word = ir.IntType(128), ir.IntType(64)
 
@@ -52,7 +52,7 @@ def multiply(left: Any, right: Any, out: Any) -> None:
     zero = np.uint64(0), np.uint64(0)
     for k in range(len(out) // 2):
         factors = (left[2 * k], left[2 * k + 1]), (right[2 * k], right[2 * k + 1])
-        out[2 * k], out[2 * k + 1] = _multiply_add(zero, factors[0], factors[1])
+        out[2 * k], out[2 * k + 1] = multiply_add(zero, factors[0], factors[1])
 
 
 @njit(types.void(_WORDS, types.uint64, _OUT), **_LOOP)
@@ -73,7 +73,7 @@ def add_matrix_product(left: Any, right: Any, out: Any, upper: bool) -> None:
                 total = out[i, j, 0], out[i, j, 1]
                 for k in range(len(columns)):
                     factor = rows[i, k, 0], rows[i, k, 1]
-                    total = _multiply_add(total, factor, (columns[k, j, 0], columns[k, j, 1]))
+                    total = multiply_add(total, factor, (columns[k, j, 0], columns[k, j, 1]))
                 out[i, j, 0], out[i, j, 1] = total
 
 

@@ -95,7 +95,7 @@ def whitening(matrix: Secret) -> Whitening:
         root = max(math.sqrt(low), _FLATTEST)
         slope = round((3 / (1 + root + root**2)) ** 1.5 * 2 ** (_STEP_BITS - 1)) / 2**_STEP_BITS
         level = 1.5 * (2 * slope) ** (1 / 3)
-        step = level * identity - matrix.times(slope, bits=_STEP_BITS)
+        step = (level * identity - matrix.times(slope, bits=_STEP_BITS)).short(4)
         # As integers, so that both are multiplied and rounded in the messages of one.
         both = concatenate([matrix.scaled(_FINE_BITS), factor.scaled(_FACTOR_BITS)], axis=-2)
         both = both.times(step, ring.matmul).rounded(0)

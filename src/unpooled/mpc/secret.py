@@ -110,8 +110,9 @@ class Secret:
         masked: Masked | None = None,
     ) -> None:
         self.engine, self.share, self.bits, self.range = engine, share, bits, range
-        # Whether it is known to be zeros and ones, which makes Cheetah's products cheap.
+        # Whether it is known to be zeros and ones, which makes two parties' products cheap.
         self.binary = range is not None and not bits and range | UNIT == UNIT
+        self.most_bits: int | None = None  # that it can have as an integer, which likewise helps
         self.prepared: Ring | None = None  # what the engine keeps of a factor, in the same shape
         self.masked = masked
         self._rounded: Secret | None = None
@@ -170,7 +171,7 @@ class Secret:
         """Move the numbers about. `move` may be called later, and must then do the same."""
         form = self.masked and masked.moved(self.masked, move)
         moved = Secret(self.engine, later(move, self.share), self.bits, self.range, form)
-        moved.binary = self.binary
+        moved.binary, moved.most_bits = self.binary, self.most_bits
         moved.prepared = None if self.prepared is None else move(self.prepared)
         return moved
 
@@ -179,6 +180,14 @@ class Secret:
     def within(self, low: float, high: float) -> "Secret":
         """Attach a range that the caller has proven, such as that of a count of rows."""
         return self._with_range(Range(low, high))
+
+    def short(self, size: float) -> "Secret":
+        """Note a proven bound on the size, and return this secret. Beyond it a product overflows.
+
+        It only saves two parties alone some bytes. Unlike a range, it is not passed on to results.
+        """
+        self.most_bits = math.frexp(size)[1] + self.bits
+        return self
 
     def checked(self, low: float, high: float) -> "Secret":
         """Attach this range, and test in secret that the values keep to it within 2**-30."""
@@ -221,7 +230,7 @@ class Secret:
         """Multiply by 2**exponent, which only moves the point."""
         range = self.range and self.range.times(2.0**exponent)
         moved = Secret(self.engine, self.share, self.bits - exponent, range, self.masked)
-        moved.prepared = self.prepared
+        moved.prepared, moved.most_bits = self.prepared, self.most_bits
         return moved if moved.bits >= 0 else moved.widened(0)
 
     def widened(self, bits: int) -> "Secret":
@@ -239,6 +248,7 @@ class Secret:
             share, form = self.engine.truncate_masked(self.share, dropped)
             range = self.range and _on_grid(self.range, self.bits - dropped)
             shorter = Secret(self.engine, share, self.bits - dropped, range, form)
+            shorter.most_bits = 127 - dropped
             self._rounded = shorter.rounded(bits)
         return self._rounded
 
@@ -379,7 +389,7 @@ class Secret:
 
     def _with_range(self, range: Range | None) -> "Secret":
         same = Secret(self.engine, self.share, self.bits, range, self.masked)
-        same.binary |= self.binary
+        same.binary, same.most_bits = same.binary or self.binary, self.most_bits
         same.prepared, same._rounded = self.prepared, None
         if self._rounded is not None:
             same._rounded = self._rounded._with_range(range and _on_grid(range, self._rounded.bits))
@@ -419,6 +429,8 @@ def concatenate(parts: Sequence[Operand], axis: int = 0) -> Secret:
         reduce(or_, ranges) if len(ranges) == len(secrets) else None,
         masked.joined([part.masked for part in secrets], axis),
     )
+    if len(lengths := [part.most_bits for part in secrets if part.most_bits]) == len(parts):
+        joined.most_bits = max(lengths)
     if len(kept := [part.prepared for part in secrets if part.prepared is not None]) == len(parts):
         joined.prepared = np.concatenate(kept, axis)
     return joined

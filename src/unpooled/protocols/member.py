@@ -41,6 +41,11 @@ class Member(Generic[S]):
         return self.study.roles(self.names, self.helper)
 
     @property
+    def computes_as_pair(self) -> bool:
+        """Whether two parties run the built-in engine alone, on oblivious transfer."""
+        return self.study.engine == "builtin" and len(self.roles) == 2
+
+    @property
     def online(self) -> tuple[str, ...]:
         """The parties that have a part in every step: under `mpc`, only those who compute."""
         roles = self.roles if self.study.privacy.uses_engine else self.names

@@ -20,9 +20,10 @@ ROUNDS_EACH = 10**7  # the analyses of a study file begin their rounds this far 
 
 @dataclass
 class Calls:
-    """How many messages the helper has been sent. All analyses of a study file share one."""
+    """What a run's secure jobs have used so far. All analyses of a study file share one."""
 
-    count: int = 0
+    count: int = 0  # messages to the helper
+    expected_bytes: float = 0.0  # from each of two parties alone
 
 
 class Party(Member[S]):

@@ -23,6 +23,7 @@ from unpooled.mpc.shares import Input, Shares, split
 from unpooled.protocols.link import Link, Slot, malformed
 from unpooled.protocols.party import Party
 from unpooled.protocols.scope import Scope
+from unpooled.protocols.traffic import allow
 from unpooled.text import listed
 from unpooled.wire import codec
 
@@ -135,6 +136,7 @@ async def _run(
         for name in party.names
     ]
     layouts = [shares.layout for shares in held]
+    allow(party, program.pair_traffic(layouts))
     shapes = [Shares(layout) for layout in layouts]
     call = _Call(_job(party, program, engine, roles, shapes), scope.round)
     _tell_helper(party, [call], "the settings of a job, and the shapes of its inputs")

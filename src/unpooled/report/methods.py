@@ -167,5 +167,7 @@ def _computers(model: Model) -> str:
     count = len(model.training.parties)
     if count > 2:
         return f"computed by {'the three' if count == 3 else 'three of the'} parties"
+    if model.training.as_pair:
+        return "computed by the two parties alone, by oblivious transfer"
     helper = " and a helper that held no table" if model.engine == "builtin" else ""
     return f"computed by the two parties{helper}"

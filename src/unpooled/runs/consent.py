@@ -193,12 +193,17 @@ def _heading(plan: Plan, name: str) -> list[str]:
 
 def _roles(plan: Plan) -> str:
     first, second, *rest = plan.roles
-    if plan.study.engine == "spu":
-        said = f"{listed(plan.roles, quote=False)} compute on shares, with SPU."
-    else:
-        dealer = f"The helper {rest[0]}, which has no table," if plan.helper else rest[0]
-        said = f"{first} and {second} hold the shares. {dealer} deals their masks."
-    return f"{said} Any two of them who collude can read every party's rows." if rest else said
+    if not rest:
+        means = "with SPU" if plan.study.engine == "spu" else "by oblivious transfer"
+        return (
+            f"{first} and {second} compute on shares alone, {means}. Neither can read the "
+            "other's rows, provided that it runs this software unchanged."
+        )
+    dealer = f"The helper {rest[0]}, which has no table," if plan.helper else rest[0]
+    return (
+        f"{first} and {second} hold the shares. {dealer} deals their masks. "
+        "Any two of them who collude can read every party's rows."
+    )
 
 
 def _common_labels(study: Study) -> str:

@@ -120,7 +120,11 @@ async def finish(party: Party[Any], fitted: FittedModel) -> Result:
     spent = party.gate.spending() if isinstance(party.gate, NoiseGate) else None
     checked = study.checks_disclosure
     training = msgspec.structs.replace(
-        fitted.training, parties=party.names, dp=spent, checked=checked
+        fitted.training,
+        parties=party.names,
+        dp=spent,
+        checked=checked,
+        as_pair=party.computes_as_pair,
     )
     own = training, fitted.evidence
     kind, about = tuple[Training, Evidence], "a summary of the run"

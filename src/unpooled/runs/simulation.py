@@ -140,16 +140,17 @@ class Simulation:
     study: Study
     listener: Listener = field(default_factory=Listener)
     keeps: bool = False
+    plays_helper: bool = True  # for two parties on the built-in engine; or else they are alone
 
     def __post_init__(self) -> None:
         names = list(self.tables)
         if len(names) == 1:
             self.study = _alone(self.study)
-        self.study, self.helper = self.study.with_engine(roles=3), None
+        self.study, self.helper = self.study.with_engine(), None
         if self.study.privacy.uses_engine:
             self.study.check_parties(names)
         require_spu(self.study)
-        if self.study.engine == "builtin" and len(names) == 2:
+        if self.study.engine == "builtin" and len(names) == 2 and self.plays_helper:
             self.helper = next(name for name in ("helper", "dealer", "third") if name not in names)
         self.network = Network([*names, *filter(None, [self.helper])], self.keeps, self.listener)
         self._held = {name: self._checked(table, name) for name, table in self.tables.items()}
@@ -207,12 +208,13 @@ class StudySimulation(Simulation):
         study_file: StudyFile,
         listener: Listener,
         keeps: bool = False,
+        plays_helper: bool = True,
     ) -> None:
-        self.study_file = study_file.with_roles(study_file.overall.with_engine(roles=3))
+        self.study_file = study_file.with_roles(study_file.overall.with_engine())
         if len(tables) == 1:
             analyses = {name: _alone(own) for name, own in study_file.analyses.items()}
             self.study_file = replace(study_file, analyses=analyses)
-        super().__init__(tables, self.study_file.overall, listener, keeps)
+        super().__init__(tables, self.study_file.overall, listener, keeps, plays_helper)
 
     def run_all(
         self, executor: Executor = LOCAL, looks_locally: bool = True

@@ -14,6 +14,11 @@ from unpooled.mpc.secret import Secret
 Numbers: TypeAlias = Any  # a NumPy array or a number, or a `Secret`
 
 
+def short(x: Numbers, size: float) -> Numbers:
+    """Note a proven bound on a factor's size, which makes two parties' products cheaper."""
+    return x.short(size) if isinstance(x, Secret) else x
+
+
 def reused(x: Numbers) -> Numbers:
     """Say that x or its slices will be in several products, which share work on a secret."""
     return x.as_factor() if isinstance(x, Secret) else x

@@ -133,7 +133,7 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
         valid=(lambda value: len(value) == 3, "three names"),
     )] = ()
     engine: Annotated[Literal["builtin", "spu"] | None, About(
-        ("builtin", "spu"), "The secure engine; builtin, except for two parties with no helper.",
+        ("builtin", "spu"), "The secure engine; spu is for two parties with large tables.",
         only=(lambda study: study.privacy.uses_engine, "--privacy mpc"),
     )] = None
     vertical: Annotated[bool, About(
@@ -252,11 +252,11 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
             values |= {"label": None, "features": None}
         return {name: value for name, value in values.items() if value not in (None, (), {})}
 
-    def with_engine(self, roles: int) -> Self:
-        """With its engine settled, where so many parties and helpers could compute."""
+    def with_engine(self) -> Self:
+        """Settle the engine, which is the built-in one unless another is named."""
         if self.engine or not self.privacy.uses_engine:
             return self
-        return msgspec.structs.replace(self, engine="builtin" if roles > 2 else "spu")
+        return msgspec.structs.replace(self, engine="builtin")
 
     def roles(self, parties: Sequence[str], helper: str | None) -> tuple[str, ...]:
         """Those who run the secure engine, its leader first."""

@@ -147,12 +147,16 @@ def read_plan(path: str | Path, make: Callable[[dict[str, Any], int], Study | St
 
 
 def _with_todays_engine(stored: _Stored) -> dict[str, Any]:
-    """Return the study's values. Three roles that were to run SPU now run the built-in engine.
+    """Return the study's values, with the engine that now does what the plan meant.
 
-    As before, any two of them could together read the rows, and no one of them alone.
+    Three roles that were to run SPU run the built-in engine, where likewise no one of them can read
+    the rows. For two, an early plan that names no engine meant SPU.
     """
-    if stored.study.get("engine") == "spu" and len(stored.party) > 2 and not stored.helper:
+    engine, is_pair = stored.study.get("engine"), len(stored.party) == 2
+    if engine == "spu" and not (is_pair or stored.helper):
         return stored.study | {"engine": "builtin"}
+    if engine is None and is_pair and stored.version < 3 and stored.study.get("privacy") == "mpc":
+        return stored.study | {"engine": "spu"}
     return stored.study
 
 
@@ -216,12 +220,7 @@ def _checked(members: Sequence[Member], study: Study, helper: str | None) -> Stu
     if helper is not None:
         _check_helper(study, parties, members[-1].name == helper)
     study.check_parties(parties)
-    if study.engine == "builtin" and len(members) == 2:
-        raise InputError(
-            "--engine builtin needs three roles, and there are two parties. Add one that brings no "
-            "table with --helper NAME.pub, or leave --engine out and use SPU."
-        )
-    return study.with_engine(roles=len(members))
+    return study.with_engine()
 
 
 def _check_helper(study: Study, parties: Sequence[str], comes_last: bool) -> None:

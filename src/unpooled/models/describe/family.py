@@ -6,6 +6,7 @@ from typing import Any, cast
 from unpooled.models.describe.fit import describe
 from unpooled.models.describe.openings import DESCRIBE_OPENINGS
 from unpooled.models.describe.options import DescribeStudy
+from unpooled.models.describe.protocol import PAIR_BYTES_A_SAMPLE
 from unpooled.models.describe.table import Description, is_checked
 from unpooled.models.family import Family, FittedModel
 from unpooled.models.model import Model
@@ -43,6 +44,10 @@ class Describe(Family[DescribeStudy]):
         if study.by is not None and among(study.drop, study.by):
             yield f"{quoted(study.by)} is in --by, so take it out of --drop."
         yield from super().conflicts(study)
+
+    def pair_traffic(self, study: DescribeStudy, rows: int, columns: int) -> float:
+        """Suppose that every column is a number, and that there are two groups if any."""
+        return columns * (3 if study.by else 1) * PAIR_BYTES_A_SAMPLE
 
     def lacks(self, flag: str, study: DescribeStudy) -> str:
         return "a party sorts each column in its own memory"

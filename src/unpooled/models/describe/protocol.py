@@ -46,10 +46,12 @@ from unpooled.protocols.decisions.segments import Segments
 from unpooled.protocols.masked_sum import gather
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import securely
+from unpooled.protocols.traffic import allow
 from unpooled.stats.moments import Moments, moments_of
 
 _REACH = 2.0  # standard deviations; by Cantelli's inequality no quartile lies further out
 _ROUNDED_REACH = 3.0  # which allows for the check's rounding and its coarse counts
+PAIR_BYTES_A_SAMPLE = 1.1e7  # from each of two parties alone, for one number in one group
 _ABOUT = "counts and sums in each group"
 _SUMMARY = cast(type[Summary], Summary | None)
 
@@ -136,6 +138,7 @@ async def summarise(
     parts = (rows.numbers, *groups)
     runs = shared(partial(_sorted_samples, groups), len(rows.ranges), 16 * rows.numbers.size)
     samples = [sample for run in runs for sample in run]
+    allow(party, len(samples) * PAIR_BYTES_A_SAMPLE)
     declared = [Window.over(*span) for span in rows.ranges if span for _ in parts]
     at_once = len(declared) == len(samples)
     moments = np.stack([moments_of(part) for part in parts], 2).reshape(3, -1)

@@ -20,7 +20,7 @@ from unpooled.models.describe.suppression import is_positive
 from unpooled.mpc.exit import decide
 from unpooled.mpc.secret import stack, together
 from unpooled.privacy.disclosure.outside import outside
-from unpooled.stats.numbers import Numbers, reused
+from unpooled.stats.numbers import Numbers, reused, short
 
 # Of the twelve ranks between which the quartiles are interpolated: the lowest of the first
 # quartile, the lowest and the highest of the median, and the highest of the third quartile.
@@ -91,7 +91,7 @@ def _counts_at_ranks(below: Numbers, zooms: Numbers, passed: Numbers) -> Numbers
     """
     windows, parties, grids, _ = below.shape
     bins = np.concatenate([below[..., :1], np.diff(below)], -1)
-    flat, passed = reused(bins.reshape(windows, parties * grids, -1)), reused(passed)
+    flat, passed = reused(bins.reshape(windows, parties * grids, -1)), short(reused(passed), 1)
     before, beyond_first = (
         np.stack([part[k] @ passed[k].T for k in range(windows)])
         for part in (flat[..., :-1], flat[..., 1:])

@@ -27,6 +27,7 @@ from unpooled.stats.numbers import (
     Numbers,
     below_zero,
     reused,
+    short,
 )
 
 _EDGES, _BLOCK = 1000, 25  # of a grid, and of each block in which it is searched
@@ -215,7 +216,7 @@ class _EdgesBelow(NamedTuple):
         blocks, limits = reused(counts.reshape(len(counts), -1, _BLOCK)), limits[..., np.newaxis]
         passed = below_zero(blocks[:, np.newaxis, :-1, -1] - limits)
         steps = [1 - passed[..., :1], passed[..., :-1] - passed[..., 1:], passed[..., -1:]]
-        is_sought = reused(np.concatenate(steps, axis=2))
+        is_sought = short(reused(np.concatenate(steps, axis=2)), 1)
         sought = np.stack([is_sought[k] @ blocks[k] for k in range(len(counts))])
         return cls(passed, is_sought, below_zero(sought - limits))
 

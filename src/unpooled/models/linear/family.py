@@ -13,7 +13,7 @@ from unpooled.models.family import Baselines, FittedModel
 from unpooled.models.linear import wording
 from unpooled.models.linear.base import LinearModel
 from unpooled.models.linear.baselines import LinearBaselines
-from unpooled.models.linear.design import Design, outputs_of
+from unpooled.models.linear.design import Design, outputs_of, with_kernel
 from unpooled.models.linear.fit import prepare, train_and_conclude
 from unpooled.models.linear.holdout import joint_metrics, local_metrics
 from unpooled.models.linear.objective import Intercept
@@ -23,7 +23,7 @@ from unpooled.models.linear.other_levels import check_size
 from unpooled.models.linear.predictor import LinearPredictor
 from unpooled.models.linear.rehearsal import rehearse_engine, rehearse_guard
 from unpooled.models.linear.secure.fit import fit_in_secret
-from unpooled.models.linear.secure.settings import needs_only_moments
+from unpooled.models.linear.secure.settings import Settings, needs_only_moments
 from unpooled.models.linear.secure.split_columns import fit_split_columns
 from unpooled.models.model import Model
 from unpooled.mpc.opened import Opening
@@ -33,7 +33,7 @@ from unpooled.protocols.party import Party
 from unpooled.schema.encode import Warn
 from unpooled.schema.keyed import KeyedTable
 from unpooled.schema.party_table import PartyTable
-from unpooled.schema.types import Schema
+from unpooled.schema.types import Label, Number, Schema
 from unpooled.stats.links import IDENTITY, LOGIT
 from unpooled.study.base import USUAL_TOL
 from unpooled.study.options import options_of
@@ -183,6 +183,13 @@ class LinearFamily(LinearModel):
 
     def check_secure(self, party_table: PartyTable, study: LinearStudy) -> None:
         rehearse_engine(self, party_table, study)
+
+    def pair_traffic(self, study: LinearStudy, rows: int, columns: int) -> float:
+        label = Label(classes=("no", "yes") if study.classifies else ())
+        schema = Schema(tuple(Number(str(k)) for k in range(columns)), label)
+        study = msgspec.structs.replace(study, class_weight=None)
+        settings = Settings.of(study, with_kernel(schema, study), "table", self.objective)
+        return self.program(study, settings).expense(rows, "builtin", 2).bytes
 
     def unfinished(self, study: LinearStudy, training: Training) -> bool:
         objective, gap = self.objective(study, 1), training.gap_bound

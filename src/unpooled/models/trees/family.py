@@ -11,6 +11,7 @@ from unpooled.models.model import Model
 from unpooled.models.trees.baselines import TreeBaselines
 from unpooled.models.trees.boosting.start import check_labels
 from unpooled.models.trees.fit import fit_trees
+from unpooled.models.trees.forecast import PAIR_BYTES_A_COLUMN, pair_traffic
 from unpooled.models.trees.openings import tree_openings
 from unpooled.models.trees.options import MAX_BOOSTED_DEPTH, TreeStudy
 from unpooled.models.trees.predictor import TreePredictor
@@ -50,6 +51,11 @@ class TreeFamily(Family[TreeStudy]):
                 "out --privacy: secure computation, the default, opens no histogram."
             )
         yield from super().conflicts(study)
+
+    def pair_traffic(self, study: TreeStudy, rows: int, columns: int) -> float:
+        """Suppose that every column is a number, and that there are two classes."""
+        bins = columns * min(study.bins, max(rows // (4 * study.min_count), 2))
+        return columns * PAIR_BYTES_A_COLUMN + pair_traffic(study, rows, bins, 2)
 
     def lacks(self, flag: str, study: TreeStudy) -> str:
         return "histograms use all cores of one machine" if flag == "--scheduler" else ""

@@ -15,7 +15,7 @@ from unpooled.models.trees.binning import Bins, find_bins
 from unpooled.models.trees.boosting.learner import boost
 from unpooled.models.trees.c45.learner import learn_tree
 from unpooled.models.trees.examples import Examples, for_trees, take_census
-from unpooled.models.trees.forecast import forecast
+from unpooled.models.trees.forecast import PAIR_BYTES_A_COLUMN, forecast, pair_traffic
 from unpooled.models.trees.options import TreeStudy
 from unpooled.models.trees.predictor import TreePredictor
 from unpooled.protocols.agreement import AgreedTable
@@ -23,6 +23,7 @@ from unpooled.protocols.decisions.joint import in_secret
 from unpooled.protocols.link import Unlinked
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure_validation import validate_in_secret
+from unpooled.protocols.traffic import allow
 from unpooled.protocols.validation import validate
 from unpooled.schema.types import Schema
 from unpooled.stats.binning import Binning
@@ -67,9 +68,12 @@ async def train(
     speaks = in_secret(party) and (party.leads or not party.shares_a_terminal)
     if speaks:
         party.listener.note("Finding the thresholds, which takes about 30 secure computations.")
+    allow(party, len(schema.features) * PAIR_BYTES_A_COLUMN)
     bins = await find_bins(party, schema, examples)
+    sizes = census.rows, bins.width, classes
+    allow(party, pair_traffic(party.study, *sizes))
     if speaks:
-        party.listener.note(forecast(party.study, census.rows, bins.width, classes))
+        party.listener.note(forecast(party.study, *sizes, party.computes_as_pair))
     if not party.study.fits("trees"):
         tree = await learn_tree(party, examples, bins, classes, census.rows)
         training = Training(rows=census.rows, rounds=max(len(party.history), 1))

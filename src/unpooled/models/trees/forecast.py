@@ -4,11 +4,15 @@ import math
 from typing import NamedTuple
 
 from unpooled.models.trees.options import TreeStudy
+from unpooled.protocols.traffic import SECONDS_A_BYTE
 from unpooled.text import counted, duration, roughly
 
 _SECONDS_A_JOB, _SECONDS_A_MEGABYTE = 0.15, 0.02  # for a role with a core of its own
 _BOOSTED_BYTES, _C45_BYTES = 800, 700  # for each bin of a node; in C4.5, and for each sum in it
 _BOOSTED_TURNS, _C45_TURNS = 190, 450  # messages in turn in one job
+_BOOSTED_PAIR, _C45_PAIR = 25, 80  # how many times those bytes two parties alone send
+_PAIR_BYTES_A_JOB = 1e6
+PAIR_BYTES_A_COLUMN = 1.4e7  # to find its thresholds
 
 
 class Work(NamedTuple):
@@ -17,19 +21,33 @@ class Work(NamedTuple):
     turns: int
 
 
-def forecast(study: TreeStudy, rows: int, bins: int, classes: int) -> str:
+def forecast(study: TreeStudy, rows: int, bins: int, classes: int, as_pair: bool) -> str:
     """Say how long the trees will take. `bins` counts those of all columns together."""
-    work = (_boosting if study.fits("trees") else _c45)(study, rows, bins, classes)
+    work = _work(study, rows, bins, classes)
     start = f"The trees are grown now, in about {counted(work.jobs, 'secure computation')}."
     if study.engine == "spu":  # for which no prices were measured
         return start
     megabytes = work.bytes / 1e6
     seconds = work.jobs * _SECONDS_A_JOB + megabytes * _SECONDS_A_MEGABYTE
+    if as_pair:
+        sent = pair_traffic(study, rows, bins, classes)
+        megabytes, seconds = sent / 1e6, sent * SECONDS_A_BYTE
     return (
         f"{start} Expect about {duration(seconds)} and {max(megabytes, 1):,.0f} MB sent by each "
         f"party that computes, and {roughly(work.turns / 1000)} s more for each millisecond that a "
         "message takes. Every party must stay online."
     )
+
+
+def pair_traffic(study: TreeStudy, rows: int, bins: int, classes: int) -> float:
+    """Return the bytes that each of two parties alone sends to grow the trees."""
+    work = _work(study, rows, bins, classes)
+    multiple = _BOOSTED_PAIR if study.fits("trees") else _C45_PAIR
+    return work.jobs * _PAIR_BYTES_A_JOB + work.bytes * multiple
+
+
+def _work(study: TreeStudy, rows: int, bins: int, classes: int) -> Work:
+    return (_boosting if study.fits("trees") else _c45)(study, rows, bins, classes)
 
 
 def _boosting(study: TreeStudy, rows: int, bins: int, classes: int) -> Work:

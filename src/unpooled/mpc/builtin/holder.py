@@ -181,16 +181,6 @@ class Holder(Role):
         (theirs,) = yield [masked]
         return group.add(masked, theirs), mask
 
-    def _exchange(self, sent: Message) -> Message:
-        order = sorted(range(len(sent)), key=lambda k: -sent[k].itemsize)  # keeps words aligned
-        self._send(self._peer, *(sent[k] for k in order))
-        content = self._receive(self._peer, (sum(part.nbytes for part in sent),), _BYTE)
-        received, start = list(sent), 0
-        for k in order:
-            received[k] = np.ndarray(sent[k].shape, sent[k].dtype, content, start)
-            start += sent[k].nbytes
-        return received
-
     def _key_from(self, sender: str) -> bytes:
         return self._receive(sender, (KEY_BYTES,), _BYTE).tobytes()
 

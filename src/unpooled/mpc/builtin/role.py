@@ -20,7 +20,7 @@ from unpooled.mpc.engine import Engine
 from unpooled.mpc.masked import Masked
 from unpooled.mpc.opened import Opening
 from unpooled.mpc.ring import Product, Ring
-from unpooled.mpc.schedule import Message, Schedule, Turns, awaited, later
+from unpooled.mpc.schedule import Schedule, Turns, awaited, later
 from unpooled.mpc.secret import Secret
 
 _MOST_MASKED = 2**16  # numbers, beyond which a truncation saves bytes and not a turn
@@ -102,9 +102,6 @@ class Role(Engine):
         self.opened.enter(opening)
         (shown,) = self.schedule.request(self._decision, flags.share, 1)
         return np.array(awaited(shown), bool)
-
-    @abstractmethod
-    def _exchange(self, sent: Message) -> Message: ...
 
     @abstractmethod
     def _opening(self, shares: Ring) -> Turns:

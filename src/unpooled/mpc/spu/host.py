@@ -35,11 +35,8 @@ def require_spu(study: Study) -> None:
     if study.vertical:
         needs, otherwise = "Matching ids for --vertical needs", ""
     else:
-        needs = "With --engine spu, or for two parties without a helper, secure computation needs"
-        otherwise = (
-            " The built-in engine needs nothing more: leave out --engine spu, and give a plan of "
-            "two parties a helper (unpooled plan --helper), which holds no data."
-        )
+        needs = "--engine spu needs"
+        otherwise = " The built-in engine needs nothing more: write the plan without --engine spu."
     raise BeyondEngine(f"{needs} SecretFlow's SPU{_how_to_install()}{otherwise}")
 
 

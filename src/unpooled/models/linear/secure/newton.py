@@ -4,6 +4,7 @@ The columns are whitened first, so that the Hessian's eigenvalues lie between 0 
 collinear the columns are. One bit is opened for each step: whether to stop.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -64,6 +65,8 @@ class SecureNewton(Newton):
         factor, flat = matrices.whitening(self._moments)
         self._collinear = self._find_collinear(flat := flat.as_factor())
         self._factor, self._table, self._penalty = Basis.of(problem, factor, TABLE_BITS)
+        if weights is None:  # no cell exceeds the length of its whitened column
+            self._table.short(1.5 * math.sqrt(2.0 ** (problem.row_bits - likelihood.stiffness)))
         self._damping = None if self._collinear is None else flat.T @ flat
         self._fixed_inverse: Inverse | None = None
         self._limit = problem.zeros() + _DECREMENT

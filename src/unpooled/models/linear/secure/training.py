@@ -85,12 +85,18 @@ class LinearTraining(Program, frozen=True, kw_only=True):
         return [*super().modules(), *([type(loss).__module__] if loss else [])]
 
     def forecast(self, layouts: Sequence[Layout], engine: EngineName, roles: int) -> str:
-        sizes = [layout["size"][0][0] for layout in layouts]
-        rows = sizes[0] if self.settings.by_columns else sum(sizes)
+        rows = self._rows(layouts)
         return "" if self.too_large(rows) else costs.forecast(self.expense(rows, engine, roles))
+
+    def pair_traffic(self, layouts: Sequence[Layout]) -> float:
+        return self.expense(self._rows(layouts), "builtin", 2).bytes
 
     def expense(self, rows: int, engine: EngineName, roles: int) -> costs.Expense:
         return costs.estimate(self.settings, rows, engine, roles)
+
+    def _rows(self, layouts: Sequence[Layout]) -> int:
+        sizes = [layout["size"][0][0] for layout in layouts]
+        return sizes[0] if self.settings.by_columns else sum(sizes)
 
     def too_large(self, rows: int) -> str:
         """Say why so many rows cannot be served, and what to do. The text is empty if they can."""
