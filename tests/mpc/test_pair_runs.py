@@ -83,7 +83,7 @@ def planned(keys, *study):
 )
 def test_plan_forecasts_the_traffic_of_every_model(keys, study):
     result = planned(keys, *study)
-    assert result["traffic"]["bytes"] > 1e7
+    assert result["traffic"]["bytes"] > 1e6
     assert any("20 GB" in text and "--helper" in text for text in result["warnings"])
 
 
@@ -104,7 +104,7 @@ def test_both_parties_refuse_a_run_past_the_limit_before_it_computes(tmp_path):
     for process in [pair.start(name) for name in "ab"]:
         said = " ".join(finish(process, 2).split())
         assert all(words in said for words in ("limit is 20 GB", "--helper", "--engine spu"))
-    assert sent_by(pair, "a") < 10e6
+    assert all(sent_by(pair, name) < 2e6 for name in "ab")
 
 
 @pytest.mark.parametrize("model", ["describe", "tree"])

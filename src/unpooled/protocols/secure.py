@@ -19,7 +19,7 @@ import msgspec
 from unpooled.mpc.exit import OutOfRange
 from unpooled.mpc.job import OUT_OF_RANGE, EngineName, Job, Program
 from unpooled.mpc.randomness import new_key
-from unpooled.mpc.shares import Input, Shares, split
+from unpooled.mpc.shares import Input, Layout, Shares, split
 from unpooled.protocols.link import Link, Slot, malformed
 from unpooled.protocols.party import Party
 from unpooled.protocols.scope import Scope
@@ -30,6 +30,7 @@ from unpooled.wire import codec
 T = TypeVar("T")
 
 _PART_BYTES = 2**24
+_SHAPES = "the shapes of this party's inputs, and so its number of rows"
 _MASKED = "masked values, which the secure engine exchanges"
 
 
@@ -122,6 +123,8 @@ async def _run(
     """Hand in this party's shares and play any role that it has. The leader gets the result."""
     scope, party.has_released = party.next_round(), True
     halves = split(inputs, scope.record("key", bytes, new_key))
+    if party.computes_as_pair:
+        await _check_traffic(party, scope, program, halves[0].layout)
     for role, shares in zip(roles, halves, strict=False):
         if role in party.others:
             _hand_in(scope, role, shares, about)
@@ -136,7 +139,6 @@ async def _run(
         for name in party.names
     ]
     layouts = [shares.layout for shares in held]
-    allow(party, program.pair_traffic(layouts))
     shapes = [Shares(layout) for layout in layouts]
     call = _Call(_job(party, program, engine, roles, shapes), scope.round)
     _tell_helper(party, [call], "the settings of a job, and the shapes of its inputs")
@@ -144,6 +146,18 @@ async def _run(
     if speaks and (forecast := program.forecast(layouts, engine, len(roles))):
         party.listener.note(forecast)
     return await _play(scope, _job(party, program, engine, roles, held), _MASKED)
+
+
+async def _check_traffic(party: Party[Any], scope: Scope, program: Program, layout: Layout) -> None:
+    """Have two parties alone compare their sizes, so that both can refuse before a share leaves."""
+    if not program.pair_traffic([layout]):
+        return
+    scope.send(party.others, "sizes", layout, _SHAPES)
+    layouts = [
+        layout if name == party.name else await scope.receive(name, "sizes", Layout)
+        for name in party.names
+    ]
+    allow(party, program.pair_traffic(layouts))
 
 
 async def _play(scope: Scope, job: Job, about: str) -> bytes | None:
@@ -173,7 +187,7 @@ def _check_range(result: bytes) -> None:
 
 def _hand_in(scope: Scope, role: str, shares: Shares, about: str) -> None:
     parts = range(0, len(shares.remainder), _PART_BYTES)
-    said = about if shares.key else "the shapes of this party's inputs, and so its number of rows"
+    said = about if shares.key else _SHAPES
     scope.send([role], "shares", (Shares(shares.layout, shares.key), len(parts)), said)
     for number, start in enumerate(parts):
         scope.send([role], f"shares-{number}", shares.remainder[start : start + _PART_BYTES], about)
