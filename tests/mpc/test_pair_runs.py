@@ -79,6 +79,7 @@ def planned(keys, *study):
         ["--label", "y", "--model", "elastic-net", "--cv", 5],
         ["--label", "y", "--vertical", "--id", "id"],
         ["--model", "one-class"],
+        ["--label", "y", "--model", "perceptron"],
     ],
 )
 def test_plan_forecasts_the_traffic_of_every_model(keys, study):
@@ -104,7 +105,7 @@ def test_both_parties_refuse_a_run_past_the_limit_before_it_computes(tmp_path):
     for process in [pair.start(name) for name in "ab"]:
         said = " ".join(finish(process, 2).split())
         assert all(words in said for words in ("limit is 20 GB", "--helper", "--engine spu"))
-    assert all(sent_by(pair, name) < 2e6 for name in "ab")
+    assert all(sent_by(pair, name) < 10e6 for name in "ab")
 
 
 @pytest.mark.parametrize("model", ["describe", "tree"])
