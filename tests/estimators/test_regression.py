@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 from lifelines.utils import concordance_index
 from sklearn import linear_model, metrics
