@@ -12,6 +12,7 @@ from unpooled.models.linear.secure.structure import (
     kinds_of,
     reference_cells,
     sharp_parts,
+    sharp_terms,
 )
 from unpooled.schema.types import Category, Schema
 
@@ -28,6 +29,8 @@ class CheckSettings(msgspec.Struct, frozen=True, kw_only=True):
     judged: list[int]  # the columns of which a row's leverage is found
     cells: list[Cell]
     parts: list[list[int]]  # for each of the `sharp_parts`, the columns that have it
+    sharp: list[int]  # the `sharp_terms`, which are hidden all together or not at all
+    crossed: list[int]  # the columns of a formula's cells and other terms, but for a site's own
 
     @classmethod
     def of(cls, study: LinearStudy, schema: Schema) -> Self:
@@ -43,6 +46,8 @@ class CheckSettings(msgspec.Struct, frozen=True, kw_only=True):
             judged=_judged(study, schema, kinds),
             cells=[*reference_cells(study, schema).values()],
             parts=[*sharp_parts(study, schema).values()],
+            sharp=[] if schema.fourier else sharp_terms(schema),
+            crossed=[k for k, kind in enumerate(kinds) if kind.is_term and not kind.of_one_site],
         )
 
 

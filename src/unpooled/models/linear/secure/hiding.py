@@ -4,6 +4,7 @@ A regression is fitted exactly, and a hidden term's figures are never opened. A 
 fitted without its hidden terms. Every computing role learns which they are.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
@@ -22,7 +23,7 @@ from unpooled.mpc.job import Inputs
 from unpooled.mpc.opened import REFUSAL
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.privacy.disclosure.leverage import Columns, Leverages
-from unpooled.privacy.disclosure.outside import is_thin, outside_sizes
+from unpooled.privacy.disclosure.outside import is_short, is_thin, outside_sizes
 from unpooled.stats.secure_moments import Moments, flags
 
 _MOST_ROUNDS = 6  # of hiding the terms that single out a row, after which all are hidden
@@ -41,6 +42,16 @@ class Verdict(msgspec.Struct, frozen=True):
     omitted: bool  # whether some rows have lost a thin level or flag
 
 
+def _decide_as_one(found: Secret, is_sharp: Flags) -> Flags:
+    """Open these flags, with one answer for all sharp terms.
+
+    Each such term could ask a question about one person, which its being hidden would answer.
+    """
+    if is_sharp.sum() > 1:
+        found |= (found[is_sharp].sum() > 0) * is_sharp
+    return decide(HIDDEN_TERMS, found)
+
+
 class Hiding:
     """Finds the joint moments, and what may be opened of each encoded column.
 
@@ -51,6 +62,7 @@ class Hiding:
         self._settings, self._inputs, width = settings, inputs, settings.width
         self.hidden, self.averaged, self.singling, self._held_others = np.zeros((4, width), bool)
         self.omitted = False
+        self._scarce_cells: Secret | None = None
         tables: Tables = pooled_columns(inputs, settings.by_columns)
         thin = None
         if (check := settings.check) is not None:
@@ -85,12 +97,33 @@ class Hiding:
             is_thin(stack([own["counts"][:3] for own in tables]), settings.min_count) * is_feature
         )
         if not check.penalised:
-            return tables, thin
+            return tables, self._none_like_few(check, tables, thin)
         found = decide(
             HIDDEN_TERMS, concatenate([thin.sum().reshape(1) > 0, thin[1, check.others]])
         )
         self.omitted, self._held_others[check.others] = bool(found[0]), found[1:]
         return without_thin_cells(tables, settings.columns, thin) if self.omitted else tables, None
+
+    def _none_like_few(self, check: CheckSettings, tables: Tables, thin: Secret) -> Secret:
+        """If a formula's cell or term is thin, add those in which some party has no outside row.
+
+        A party could otherwise fill every cell with rows of its own, and read from the hidden ones
+        where the others' few rows lie. This also finds the reference cells that are scarce.
+        """
+        if not (check.crossed or check.cells):
+            return thin
+        fewest, shape = self._settings.min_count, thin.shape
+        counts = stack([own["counts"][:3].reshape(-1) for own in tables])
+        is_crossed, thin = np.tile(np.isin(range(shape[1]), check.crossed), 3), thin.reshape(-1)
+        if check.cells:
+            cells = stack([party["cells"] for party in self._inputs])
+            counts = concatenate([counts, cells], axis=1)
+            thin = concatenate([thin, is_thin(cells, fewest)])
+            is_crossed = np.append(is_crossed, [not cell.of_one_site for cell in check.cells])
+        thin |= is_short(counts, fewest) * is_crossed * ((thin * is_crossed).sum() > 0)
+        if check.cells:
+            self._scarce_cells = thin[math.prod(shape) :] | (cells.sum(axis=0) < 1)
+        return thin[: math.prod(shape)].reshape(*shape)
 
     def _hide_thin(self, check: CheckSettings) -> None:
         settings, support = self._settings, self.moments.support
@@ -106,9 +139,7 @@ class Hiding:
             )
             thin_references = contrasts.unfit(self.thin) | (is_reference & self.thin)
             self.averaged |= contrasts.whole_factors(thin_references)
-        if check.cells:
-            counts = stack([party["cells"] for party in self._inputs])
-            is_scarce = is_thin(counts, settings.min_count) | (counts.sum(axis=0) < 1)
+        if (is_scarce := self._scarce_cells) is not None:
             for cell in (check.cells[k] for k in np.flatnonzero(decide(HIDDEN_TERMS, is_scarce))):
                 self.thin[cell.columns] = True
                 self.averaged[cell.columns] |= cell.is_origin
@@ -122,7 +153,9 @@ class Hiding:
         if not judged.any():
             return
         dominated = np.zeros(len(judged), bool)
-        dominated[judged] = decide(HIDDEN_TERMS, self.moments.dominated(judged))
+        parts = [at for at, columns in enumerate(check.parts, width) if max(columns) < width]
+        is_sharp = np.isin(places, check.sharp + parts)
+        dominated[judged] = _decide_as_one(self.moments.dominated(judged), is_sharp[judged])
         for place, columns in enumerate(check.parts, width):
             if dominated[place] and max(columns) < width:  # else it is a part of the offset
                 dominated[columns], dominated[place] = ~self.thin[columns], False
@@ -174,7 +207,8 @@ class Hiding:
             if not by_terms:
                 return
             shown = order[~self.hidden[order]]
-            blamed = shown[decide(HIDDEN_TERMS, leverages.blamed())[: len(shown)]]
+            is_sharp = np.isin(shown, check.sharp)
+            blamed = shown[_decide_as_one(leverages.blamed()[: len(shown)], is_sharp)]
             if not len(blamed) and not (self.hidden & fitted & ~self.averaged).any():
                 break
             # Otherwise, with no term to blame, it is the intercept that stands for one row.

@@ -7,11 +7,22 @@ from typing import NamedTuple, cast
 
 import msgspec
 
-from unpooled.formula.nodes import Constant, Expression, Level, Operation, Spline, Variable, leaves
+from unpooled.formula.nodes import (
+    Constant,
+    Expression,
+    Level,
+    Operation,
+    Spline,
+    Variable,
+    columns_in,
+    leaves,
+)
 from unpooled.models.linear.options import LinearStudy
 from unpooled.schema.types import Category, Feature, Schema, Term
+from unpooled.study.base import PARTY
 
 _MILD_POWER = 4
+_MILD_DEGREE = 8  # of a polynomial, however its powers and products are nested
 
 
 class Cell(msgspec.Struct, frozen=True, array_like=True):
@@ -19,6 +30,7 @@ class Cell(msgspec.Struct, frozen=True, array_like=True):
 
     columns: list[int]  # whose estimates are comparisons with it
     is_origin: bool  # whether all its levels are references, so that the intercept stands for it
+    of_one_site: bool  # whether one of its levels is a party
 
 
 class Kind(NamedTuple):
@@ -29,6 +41,10 @@ class Kind(NamedTuple):
     is_level: bool = False  # whether it is one of a category's own columns
     is_other: bool = False  # whether "(other)" is among its levels
     is_term: bool = False
+
+    @property
+    def of_one_site(self) -> bool:
+        return PARTY in _categories(self)
 
 
 def kinds_of(schema: Schema) -> list[Kind]:
@@ -79,8 +95,10 @@ def reference_cells(study: LinearStudy, schema: Schema) -> dict[Expression, Cell
             kept = term.levels.intersection(cell)
             columns = [k for k, own in enumerate(kinds) if within(own, term) and kept <= own.levels]
             rows = reduce(_product, cell[1:], cast(Expression, cell[0]))
-            earlier = found.get(rows, Cell([], not kept))
-            found[rows] = Cell(sorted({*earlier.columns, *columns}), earlier.is_origin)
+            earlier = found.get(rows, Cell([], not kept, term.of_one_site))
+            found[rows] = msgspec.structs.replace(
+                earlier, columns=sorted({*earlier.columns, *columns})
+            )
     return found
 
 
@@ -104,7 +122,7 @@ def sharp_parts(study: LinearStudy, schema: Schema) -> dict[Expression, list[int
     wholes |= {schema.width: schema.offset} if schema.offset else {}
     found: dict[Expression, list[int]] = {}
     for column, whole in wholes.items():
-        for part in dict.fromkeys(_parts(whole)):
+        for part in dict.fromkeys([*_parts(whole), *_poles(whole)]):
             kinds = {type(leaf) for leaf in leaves(part)}
             if (
                 kinds == {Variable}
@@ -113,6 +131,34 @@ def sharp_parts(study: LinearStudy, schema: Schema) -> dict[Expression, list[int
             ):
                 found.setdefault(part, []).append(column)
     return found
+
+
+def sharp_terms(schema: Schema) -> list[int]:
+    """List the columns whose arithmetic could be aimed at a row. One column's spline cannot be."""
+
+    def can_aim(part: Expression) -> bool:
+        is_plain_spline = isinstance(part, Spline) and len(columns_in(part)) == 1
+        return _is_sharp(part) and not is_plain_spline
+
+    return [
+        at.start
+        for own, at in schema.spans()
+        if isinstance(own, Term) and any(map(can_aim, _parts(own.expression)))
+    ]
+
+
+def _poles(expression: Expression) -> Iterator[Expression]:
+    """Yield the reciprocal of each divisor, and of each logarithm's operand with several columns.
+
+    A ratio or a difference of logarithms can equal an ordinary column in all rows but one, in which
+    both its sides are nearly 0. No part of it then stands out, but that reciprocal does.
+    """
+    for part in _parts(expression):
+        match part:
+            case Operation("/", (top, divisor)) if columns_in(top):
+                yield Operation("/", (Constant(1.0), divisor))
+            case Operation("log", (operand,)) if len(columns_in(operand)) > 1:
+                yield Operation("/", (Constant(1.0), operand))
 
 
 def _parts(expression: Expression) -> Iterator[Expression]:
@@ -126,6 +172,8 @@ def _parts(expression: Expression) -> Iterator[Expression]:
 
 def _is_sharp(expression: Expression) -> bool:
     """Whether this step could turn a column into a spike or a cliff at a chosen value."""
+    if _degree(expression) > _MILD_DEGREE:
+        return True
     match expression:
         case Operation("**", (_, Constant(power))) if power in range(_MILD_POWER + 1):
             return False
@@ -138,5 +186,18 @@ def _is_sharp(expression: Expression) -> bool:
     return isinstance(expression, Spline)
 
 
+def _degree(expression: Expression) -> float:
+    """Return the highest power of the columns in an expression, counting a divisor's too."""
+    match expression:
+        case Operation("**", (base, Constant(power))):
+            return _degree(base) * abs(power)
+        case Operation("*" | "/", operands):
+            return sum(map(_degree, operands))
+        case Operation(_, operands):
+            return max(map(_degree, operands))
+    return float(isinstance(expression, Variable | Spline))
+
+
 def _has_sum(expression: Expression) -> bool:
-    return any(getattr(part, "operator", "") in ("+", "-") for part in _parts(expression))
+    """Whether this could be 0 at a chosen value. The logarithm of a ratio is a difference too."""
+    return any(getattr(part, "operator", "") in ("+", "-", "log") for part in _parts(expression))
