@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from unpooled.arrays import Flags, Floats
 from unpooled.privacy.disclosure.dominance import DOMINANT_SHARE
+from unpooled.privacy.disclosure.leverage import own_leverages
 from unpooled.privacy.guard.leverage import hat_leverage, used_columns
 from unpooled.schema.encode import unscaled
 from unpooled.schema.expansion import expanded
@@ -40,8 +41,10 @@ def outcome_columns(party_table: PartyTable, study: Study) -> dict[str, Floats]:
 def rows_of_high_leverage(party_table: PartyTable, study: Study) -> tuple[Flags, Flags]:
     """Flag the rows that the terms single out, and those that they do with `outcome_columns`."""
     terms = _terms(party_table, study)
-    beside = np.column_stack([terms, *outcome_columns(party_table, study).values()])
-    return _is_high(terms), _is_high(beside)
+    further = outcome_columns(party_table, study)
+    weights = further.pop("--weights", None)
+    beside = np.column_stack([terms, *further.values()])
+    return _is_high(terms, weights), _is_high(beside, weights)
 
 
 def category_at(party_table: PartyTable, name: str, fewest: int) -> Category:
@@ -49,8 +52,13 @@ def category_at(party_table: PartyTable, name: str, fewest: int) -> Category:
     return join_levels(name, {"": name_levels(party_table.column(name), fewest)}, _quiet)
 
 
-def _is_high(columns: Floats) -> Flags:
-    return np.asarray(hat_leverage(columns, used_columns(columns)) > DOMINANT_SHARE)
+def _is_high(columns: Floats, weights: Floats | None) -> Flags:
+    used = used_columns(columns)
+    if weights is None:
+        return np.asarray(hat_leverage(columns, used) > DOMINANT_SHARE)
+    varied = columns[:, used]
+    standardised = (varied - varied.mean(axis=0)) / varied.std(axis=0)
+    return np.asarray(own_leverages(standardised, weights) > DOMINANT_SHARE)
 
 
 def _terms(party_table: PartyTable, study: Study) -> Floats:

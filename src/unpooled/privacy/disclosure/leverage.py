@@ -30,13 +30,21 @@ class Candidates(NamedTuple):
     outstanding: int  # how many of them do
 
 
-def candidates_of(table: Floats) -> Candidates:
-    """Find the rows of a party's own table that may be singled out. It adds a column of ones."""
+def own_leverages(table: Floats, weights: Floats | None) -> Floats:
+    """Return each row's leverage in a party's own standardised columns and a column of ones.
+
+    A weighted fit sees the labels through the columns times the weights, so those are judged.
+    """
     from scipy.linalg import orth
 
     table = np.column_stack([table, np.ones(len(table))])
-    leverages = np.square(orth(table, rcond=1e-10)).sum(axis=1) if len(table) else np.zeros(0)
-    most = math.floor(table.shape[1] / _CANDIDATE)
+    table *= 1.0 if weights is None else weights[:, np.newaxis]
+    return np.square(orth(table, rcond=1e-10)).sum(axis=1) if len(table) else np.zeros(0)
+
+
+def candidates_of(table: Floats, weights: Floats | None = None) -> Candidates:
+    """Find the rows of a party's own table that may be singled out."""
+    leverages, most = own_leverages(table, weights), math.floor((table.shape[1] + 1) / _CANDIDATE)
     return Candidates(np.argsort(-leverages)[:most], int((leverages > _CANDIDATE).sum()))
 
 

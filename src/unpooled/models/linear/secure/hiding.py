@@ -192,6 +192,8 @@ class Hiding:
         if samples is not None and not samples:
             return
         parts = [(table, moments.standardised(beside), moments.sizes)]
+        is_weight = np.array([name == "weights" for name in (*settings.beside, "label")])
+        is_weight = is_weight[np.flatnonzero(beside) - settings.width]
         if samples:
             sizes = [len(own["rows"]) for own in samples]
             parts.append((encoded(samples), moments.standardised(beside, samples), sizes))
@@ -199,8 +201,10 @@ class Hiding:
         for _ in range(_MOST_ROUNDS):
             fitted = judged & ~(self.hidden & check.penalised)
             order = np.concatenate([np.flatnonzero(fitted & flag) for flag in self._by_origin()])
-            tables = [self._to_judge(*part, needed, order) for part in parts]
-            leverages = Leverages(tables[0], tables[-1], self._roles(order, int(beside.sum())))
+            tables = [self._to_judge(*part, is_weight, needed, order) for part in parts]
+            leverages = Leverages(
+                tables[0], tables[-1], self._roles(order, int((~is_weight).sum()))
+            )
             by_terms, by_label = decide(HIDDEN_TERMS, leverages.verdict())
             if by_label and not by_terms:
                 raise Refusal("singled out", beside)
@@ -229,14 +233,25 @@ class Hiding:
         return ~at_zero, at_zero
 
     def _to_judge(
-        self, table: Secret, beside: Secret, sizes: list[int], needed: Flags, order: Indices
+        self,
+        table: Secret,
+        beside: Secret,
+        sizes: list[int],
+        is_weight: Flags,
+        needed: Flags,
+        order: Indices,
     ) -> list[Secret]:
-        """Return each party's rows of these columns, of those beside them, and of any ones."""
+        """Return each party's rows of these columns, of those beside them, and of any ones.
+
+        If a column beside them holds weights, the others are multiplied by it.
+        """
         at_zero, places = self._by_origin()[1][order], (np.cumsum(needed) - 1)[order]
         moved = table[:, places[at_zero]] - self.moments.zeros[order[at_zero]].rounded()
         ones = table.engine.constant(np.ones((len(table), int(self._settings.intercept != "none"))))
-        further = concatenate([moved, ones, beside], axis=1).as_factor()
+        further = concatenate([moved, ones, beside[:, ~is_weight]], axis=1).as_factor()
         whole = concatenate([table[:, places[~at_zero]].as_factor(), further], axis=1)
+        if is_weight.any():
+            whole = (whole * beside[:, is_weight]).as_factor()
         return [whole[end - size : end] for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
 
     def _roles(self, order: Indices, beside: int) -> Columns:

@@ -55,11 +55,11 @@ def training_inputs(settings: Settings, local: PartyRows, names: Sequence[str]) 
         check_range(table, [names[-1] if name == "outcome" else name for name in further], source)
         label = column_inputs(table, settings.columns[settings.width :])
         inputs |= {_LABEL + name: values for name, values in label.items()}
-    return inputs | _check_inputs(settings, inputs, cells)
+    return inputs | _check_inputs(settings, inputs, cells, extras.get("weights"))
 
 
 def _check_inputs(
-    settings: Settings, inputs: Mapping[str, Input], cells: Floats | None
+    settings: Settings, inputs: Mapping[str, Input], cells: Floats | None, weights: Floats | None
 ) -> dict[str, Input]:
     """Return what a party hands in for the disclosure check, besides its columns."""
     if (check := settings.check) is None:
@@ -76,7 +76,8 @@ def _check_inputs(
         present = inputs["present"]
         judged = [*check.judged, *range(settings.width, len(settings.columns))]
         has_gaps = np.isin(np.flatnonzero(flags(settings.columns, "gaps")), judged)
-        rows, count = candidates_of(np.hstack([table[:, judged], present.values[:, has_gaps]]))
+        table_judged = np.hstack([table[:, judged], present.values[:, has_gaps]])
+        rows, count = candidates_of(table_judged, weights)
         found |= {
             "candidate rows": Input(table[rows]),
             "candidate present": Input(present.values[rows], 0),

@@ -89,7 +89,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             if not schema.fourier:
                 traits = zip(columns, column_traits(schema, check.penalised), strict=True)
                 columns = [msgspec.structs.replace(column, **more) for column, more in traits]
-            columns += [Column(False, False, True, False, False, beside=True)] * len(beside)
+            columns += [
+                Column(False, False, name != "weights", False, False, beside=True)
+                for name in beside
+            ]
         if regresses:
             centred = centres_label(study, objective)
             columns.append(Column(False, False, centred, scaled=False, shows_mean=centred))
