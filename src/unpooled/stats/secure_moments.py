@@ -131,6 +131,7 @@ class Moments:
         self.rows = sum(self.sizes)
         counts, figures = (stack([party[k] for party in inputs]) for k in ("counts", "figures"))
         self._counts, self._filled = counts[:, 0], (filled := counts[:, 3])
+        self.nonzero = counts[:, 1]  # for each party, how many of its cells are
         means, spreads = figures[:, 0] + figures[:, 1], figures[:, 2]
 
         # Deviations from the first party's mean, which are exactly 0 in a constant column.

@@ -163,7 +163,7 @@ def centres_label(study: LinearStudy, objective: Objective) -> bool:
 
 
 def with_kernel(schema: Schema, study: LinearStudy) -> Schema:
-    if study.kernel != "rbf":
+    if study.kernel != "rbf" or schema.fourier:
         return schema
     gamma = study.gamma or 1 / schema.width
     fourier = Fourier(gamma=gamma, components=study.components, seed=study.seed)

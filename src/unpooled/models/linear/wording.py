@@ -58,6 +58,12 @@ def hidden_or_rounded(model: Model, study: LinearStudy) -> Iterator[str]:
             f"Some level or flag that under {fewest} rows hold, apart from one party's own, "
             "counted as absent in those rows. To keep it, merge it with another level."
         )
+    if (fourier := model.schema.fourier) and fourier.components < study.components:
+        yield (
+            f"The kernel has {fourier.components:,} Fourier features in place of "
+            f"{study.components:,}, since with more than the rows that a party does not hold, it "
+            "could find those rows. To get more, add parties or rows."
+        )
     errors = " Standard errors have three digits." if evidence.intervals else ""
     yield f"Coefficients are rounded by less than a hundredth of their standard errors.{errors}"
 

@@ -168,6 +168,31 @@ class Hiding:
         self.averaged |= columns
         self.singling |= columns
 
+    def most_components(self) -> int:
+        """Return how many Fourier features a kernel may have: no more than the outside rows.
+
+        With many more, each row is a peak of its own in the model, which a search finds. The limit
+        is a power of two, so that it tells little of the largest party's size.
+        """
+        wanted, others = self._settings.components, outside_sizes(self.moments.sizes)
+        if self._settings.check is None or wanted <= (fewest := int(others[others > 0].min())):
+            return wanted
+        return 1 << fewest.bit_length() - 1
+
+    def judge_support(self, support: Callable[[], Secret]) -> None:
+        """Refuse a model that has too few outside support vectors, of which it is a weighted sum.
+
+        The width of a tube, or `nu`, can aim at the most extreme rows. A classifier of well-parted
+        classes has only a few by nature, so as with a class, only a single one is refused.
+        """
+        if (settings := self._settings).check is None:
+            return
+        sizes, fewest = self.moments.sizes, 2 if settings.classes else settings.min_count
+        is_support, parts = support(), zip(sizes, np.cumsum(sizes), strict=True)
+        counts = stack([is_support[end - size : end].sum(axis=0) for size, end in parts])
+        if decide(REFUSAL, any_of(is_thin(counts, fewest))):
+            raise Refusal("few supports")
+
     def judge_classes(self) -> None:
         """Refuse a class that has one outside row. Two classes are judged as a column is."""
         if self._settings.check and self._settings.classes > 2:

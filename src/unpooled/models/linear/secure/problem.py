@@ -18,7 +18,7 @@ Cause = Literal[
     "size", "few rows", "one class", "too fine", "penalty", "fold",
     "collinearity", "separation", "exact fit", "unfinished", "precision",
     "reference", "no events", "few events", "tiny weights", "huge weights", "huge counts",
-    "few outside", "singled out", "lone class",
+    "few outside", "singled out", "lone class", "few supports",
 ]  # fmt: skip
 
 
@@ -159,3 +159,4 @@ class Solution(NamedTuple):
     collinear: Flags | None = None
     dispersion: Secret | None = None
     precision: Callable[[], Precision] | None = None
+    support: Callable[[], Secret] | None = None  # flags the support vectors, for each output

@@ -48,6 +48,8 @@ def refusal_error(
         "lone class": "Apart from one party's rows, a class is held by a single row, which that "
         "class's weights would give away. Merge it with another class, or leave it out with "
         f"--where. {_SWITCH_OFF}",
+        "few supports": "Apart from one party's rows, the model rests on so few support vectors "
+        f"that its weights would give those rows away. {_more_supports(study)}. {_SWITCH_OFF}",
         "one class": ONE_CLASS_ONLY,
         "too fine": f"The values of {named} differ by too little for the fixed point of secure "
         "computation: by under 1e-11, or by under 3e-11 of their size. Give them in smaller units, "
@@ -94,6 +96,12 @@ def _few_outside(study: LinearStudy, settings: Settings) -> str:
         f"{rows} under {least:,} rows, which is {why}, so the estimates could be solved for those "
         f"rows. {cure}. {_SWITCH_OFF}"
     )
+
+
+def _more_supports(study: LinearStudy) -> str:
+    if not study.supervised:
+        return "Use a larger --nu"
+    return "Use a larger --alpha" + (", or a smaller --epsilon" if study.regresses else "")
 
 
 def _lighter(study: LinearStudy) -> str:

@@ -9,9 +9,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from unpooled.arrays import Flags
+from unpooled.mpc.arithmetic import reciprocal
 from unpooled.mpc.floating import Floating
 from unpooled.mpc.matrices import chunks
 from unpooled.mpc.secret import Secret, concatenate, stack
+from unpooled.privacy.disclosure.outside import is_short
 from unpooled.stats.contrasts import Contrasts
 from unpooled.stats.secure_moments import Column, Moments, figures_of
 
@@ -46,12 +48,15 @@ def without_thin_cells(
 
 
 class AverageLevels:
-    """Gives a row that has lost its level an equal part of each remaining one.
+    """Gives a row that has lost its level an equal part of each level that can cover it.
 
-    With no level at all, the sum of its category's weights would be that row's residual.
+    With no level at all, the sum of its category's weights would be that row's residual. So would
+    the weight of a level that only one other party holds, if the row had a part in it.
     """
 
-    def __init__(self, moments: Moments, contrasts: Contrasts, needed: Flags) -> None:
+    def __init__(
+        self, moments: Moments, contrasts: Contrasts, needed: Flags, min_count: int
+    ) -> None:
         """Prepare for a table of the `needed` columns."""
         categories = contrasts.memberships(len(needed)) & needed
         levels = np.flatnonzero(categories.any(axis=0))
@@ -62,13 +67,19 @@ class AverageLevels:
         units = both.fixed(_LARGEST_UNIT_BITS).rounded().reshape(2, -1)
         self._sums = (units[0][:, np.newaxis] * (1.0 * members.T)).as_factor()
         self._whole = 1 + moments.zeros[levels][np.newaxis] @ self._sums
-        self._parts = (units[1] / members.sum(axis=1)[self._owners]).as_factor()
+        held, memberships = moments.nonzero[:, levels], 1.0 * members.T
+        covers = (held > min_count - 1) | ~is_short(held, min_count)[np.newaxis]
+        covers |= (covers @ memberships < 1)[:, self._owners]
+        most = int(members.sum(axis=1).max())
+        shares = reciprocal(covers @ memberships / most, 1 / most) / most
+        self._parts = (covers * shares[:, self._owners] * units[1]).as_factor()
 
-    def __call__(self, table: Secret) -> Secret:
-        parts = []
+    def __call__(self, table: Secret, sizes: Sequence[int]) -> Secret:
+        """Take a table with so many rows of each party."""
+        parts, parties = [], np.repeat(range(len(sizes)), sizes)
         for rows in chunks(*table.shape):
             levels = table[rows][:, self._is_level]
             lacking = (self._whole - levels @ self._sums).as_factor()
-            levels += (lacking[:, self._owners] * self._parts).rounded()
+            levels += (lacking[:, self._owners] * self._parts[parties[rows]]).rounded()
             parts.append(concatenate([levels, table[rows][:, ~self._is_level]], axis=1))
         return concatenate(parts)[:, np.argsort(np.argsort(~self._is_level, kind="stable"))]

@@ -112,7 +112,9 @@ class Trainer(ABC):
         self._counts: dict[str, Figure] = {}  # further figures, by their fields in `Trained`
         self._costs, self._average = Costs(), None
         if hiding.omitted and (level & ~self._needless).any():
-            self._average = AverageLevels(moments, settings.contrasts, ~self._needless)
+            self._average = AverageLevels(
+                moments, settings.contrasts, ~self._needless, settings.min_count
+            )
         table, labels = self._encoded()
         self._targets, self._sample_weights = self._labels(labels, inputs)
         ones = engine.constant(np.ones((moments.rows, int(settings.has_intercept))))
@@ -126,7 +128,8 @@ class Trainer(ABC):
         further = [False] * len(settings.beside) + [True] * settings.regresses
         table = self._moments.standardised(np.append(needed, further).astype(bool), tables)
         features, labels = table[:, : int(needed.sum())], table[:, int(needed.sum()) :]
-        return self._average(features) if self._average else features, labels
+        sizes = [len(own["rows"]) for own in tables] if tables else self._moments.sizes
+        return self._average(features, sizes) if self._average else features, labels
 
     @abstractmethod
     def _solve(self, problem: Problem, intervals: bool = False) -> Solution: ...
@@ -147,6 +150,8 @@ class Trainer(ABC):
         if settings.folds:
             best, figures["fold_scores"] = self._cross_validate(problems)
         solution = self._solve(problems[best], settings.intervals)
+        if solution.support:
+            self._hiding.judge_support(solution.support)
         units = Units(self._hiding, self._score_unit, self._costs)
         public = {"signs": self._signs, "penalty": best, "robust": settings.errors == "robust"}
         return model_findings(settings, problems[best], solution, units, figures, public)

@@ -15,7 +15,7 @@ import math
 import numpy as np
 
 from unpooled.models.linear.secure.basis import Basis, applied, preconditioner
-from unpooled.models.linear.secure.problem import Problem
+from unpooled.models.linear.secure.problem import Problem, Solution
 from unpooled.models.penalised.secure.descent import Check, Descent
 from unpooled.mpc.arithmetic import all_of, clipped, magnitude, ramps
 from unpooled.mpc.floating import inverse_sqrt
@@ -29,6 +29,7 @@ _STIFFEST = 12  # doublings of the coupling
 _STIFFENS_AT, _SOFTENS_AT = 32, 4  # the loss's part of the gap, over the penalty's
 _ADAPTS_UNTIL, _THEN_EVERY = 150, 50  # a coupling that kept changing could keep it from converging
 _LEAST_RIDGE = 2.0**-32  # under which the dual bound would lose its precision
+_LEAST_PULL = 2.0**-22  # of a support vector's derivative, which is above the clipping's error
 _SLACK = 2.0**-22  # for the rounding in both bounds
 
 
@@ -71,6 +72,12 @@ class Hinges(Descent):
         self._leading = problem.engine.constant(np.zeros(shape), _BITS)
         self._old = problem.engine.constant(np.zeros(targets.shape), _BITS)
         self._couple(problem.engine.constant(np.eye(_STIFFEST + 1)[1], 0))
+
+    def solve(self) -> Solution:
+        return super().solve()._replace(support=self._support)
+
+    def _support(self) -> Secret:
+        return (stack([self._derivatives, -self._derivatives]) > _LEAST_PULL).sum(axis=0)
 
     def step(self, number: int) -> None:
         table, leading, old = self._basis.table, self._leading, self._old
