@@ -3,10 +3,17 @@
 import numpy as np
 import pandas as pd
 
+from mpc.studies import Run
 from support import adult, clinic
+from unpooled.runs.simulation import Network
 
 ADULT_MIXED = ["age", "education_num", "hours", "fnlwgt", "gain", "loss", "sex", "country"]
 ADULT_CATEGORIES = ["marital", "race", "sex", "relationship"]
+
+
+def without_secrets(monkeypatch):
+    """Run the same programs on the engine that has no secrets, which is much faster."""
+    monkeypatch.setattr(Network, "_compute", lambda _, steps: Run([], {})._compute(steps))
 
 
 def census(rows, seed=0):

@@ -1,6 +1,7 @@
 """Each known way in which a result gives rows away, without the disclosure check and with it.
 
-One audit under mpc runs both settings, so each test has the two halves from one command.
+One audit under mpc runs both settings, so each test has the two halves from one command. The
+same test for boosted leaves is in `models/trees/test_disclosure.py`.
 """
 
 import json
@@ -9,16 +10,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mpc.studies import Run
+from audit_cases import without_secrets
 from support import clinic, command, divided, error_of, result_of, saved
-from unpooled.runs.simulation import Network
 
 
 @pytest.fixture(autouse=True)
 def no_secrets(request, monkeypatch):
-    """Run the same programs on the engine that has no secrets, unless they need real roles."""
+    """Only what a helper or the label's holder is shown needs real roles."""
     if not any(word in request.node.name for word in ("helper", "joint_score")):
-        monkeypatch.setattr(Network, "_compute", lambda _, steps: Run([], {})._compute(steps))
+        without_secrets(monkeypatch)
 
 
 @pytest.fixture(scope="module")
@@ -217,13 +217,6 @@ def test_a_lone_row_from_the_model_without_another_party(tmp_path):
     assert [party["rows_recovered"] for party in found["parties"]] == [1, 1, 0]
     assert found["recovered"][0]["values"] == frame.iloc[300][["age", "bmi", "ward"]].to_dict()
     assert_stopped(found, "small_site")
-
-
-def test_boosted_leaves_for_someone_who_knows_the_features(tmp_path):
-    options = ["--model", "boosted-classifier", "--label", "y", "--bins", 8, "--trees", 12]
-    found = unchecked(tmp_path, divided(clinic(120), 2), *options, "--min-leaf", 8)
-    tally = found["from_results"]["known_features"]
-    assert tally["leaks"] and tally["recovered"] >= tally["control"] + 10
 
 
 @pytest.mark.parametrize("scoring", [["--holdout", 0.3], ["--joint-scoring"]])

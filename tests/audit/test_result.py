@@ -3,13 +3,18 @@
 import pandas as pd
 import pytest
 
-from audit_cases import census, sites_with_a_rare_level
+from audit_cases import census, sites_with_a_rare_level, without_secrets
 from support import clinic, command, divided, result_of, saved
 
 MPC = ["--privacy", "mpc"]
 UNCHECKED = ["--min-count", 1]
 LOGISTIC = ["--label", "y", "--model", "logistic"]
 LEAST_SQUARES = ["--label", "pulse", "--model", "elastic-net", "--alpha", 0]
+
+
+@pytest.fixture(autouse=True)
+def no_secrets(monkeypatch):
+    without_secrets(monkeypatch)
 
 
 def audit(tmp_path, frames, *options):

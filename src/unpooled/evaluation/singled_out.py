@@ -201,7 +201,8 @@ def _by_leverage(party_table: PartyTable, study: Study, unlisted: Flags) -> Iter
     by_terms, by_all = rows_of_high_leverage(party_table, study)
     high = f"a leverage over {DOMINANT_SHARE}"
     if (rows := by_terms & unlisted).any():
-        cure = "Correct a wrong value, or use fewer terms or knots"
+        cap = "" if party_table.weights is None else "cap the weights, "
+        cure = f"Correct a wrong value, {cap}or use fewer terms or knots"
         yield _Found(rows, f"the terms give it {high}", cure)
     if (rows := by_all & ~by_terms & unlisted).any():
         cause = f"the outcome, offset or weight gives it {high}"

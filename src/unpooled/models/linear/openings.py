@@ -84,6 +84,12 @@ CLUSTER_COUNT = Opening(
     Rule("Exact. Like the number of rows, it counts all who take part, and tells no cell."),
 )
 DISPERSION = Opening("dispersion", "For `negative-binomial`, the estimated dispersion.", _MEAN_LOSS)
+KERNEL_SIZE = Opening(
+    "kernel size",
+    "With the RBF kernel, how many Fourier features it gets, if some party has fewer outside rows "
+    "than `--components`.",
+    Rule("It is the fewest outside rows, rounded down to a power of two."),
+)
 BEST_ALPHA = Opening("best alpha", "With `--cv`, how the alphas rank.", ONLY_BITS, steers=True)
 FOLD_SCORES = Opening(
     "fold scores", "With `--cv`, each alpha's mean score over the folds.", _MEAN_LOSS
@@ -101,6 +107,7 @@ def linear_openings(study: LinearStudy) -> list[Opening]:
         UNVARIED_LEVELS: study.sets_levels_aside,
         WHOLE_WEIGHTS: study.errors is None,
         CLUSTER_COUNT: study.cluster is not None,
+        KERNEL_SIZE: study.checks_disclosure and study.kernel == "rbf",
         BEST_ALPHA: study.cv is not None,
         FOLD_SCORES: study.cv is not None,
     }

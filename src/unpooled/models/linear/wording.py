@@ -49,7 +49,7 @@ def hidden_or_rounded(model: Model, study: LinearStudy) -> Iterator[str]:
         yield (
             f"{fate}, since one row would show through: {listed(singling)}. Each party can find "
             "such rows with `unpooled check`. Correct an extreme value, take the logarithm of a "
-            "skewed number, or merge rare levels."
+            f"skewed number, {'cap the weights, ' * bool(study.weights)}or merge rare levels."
         )
     if evidence.averaged:
         yield "The intercept is not shown. Predictions take the hidden terms at their average."

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from unpooled.arrays import Flags, Indices
-from unpooled.models.linear.openings import HIDDEN_TERMS, OUTSTANDING_ROWS
+from unpooled.models.linear.openings import HIDDEN_TERMS, KERNEL_SIZE, OUTSTANDING_ROWS
 from unpooled.models.linear.secure.check_settings import CheckSettings
 from unpooled.models.linear.secure.inputs import FEW_CANDIDATES, candidate_tables, pooled_columns
 from unpooled.models.linear.secure.problem import Refusal
@@ -177,7 +177,8 @@ class Hiding:
         wanted, others = self._settings.components, outside_sizes(self.moments.sizes)
         if self._settings.check is None or wanted <= (fewest := int(others[others > 0].min())):
             return wanted
-        return 1 << fewest.bit_length() - 1
+        self.moments.constant.engine.opened.enter(KERNEL_SIZE)
+        return 2 ** (fewest.bit_length() - 1)
 
     def judge_support(self, support: Callable[[], Secret]) -> None:
         """Refuse a model that has too few outside support vectors, of which it is a weighted sum.

@@ -66,7 +66,7 @@ async def train_in_secret(
         outcome = await _call(party, Standardisation(settings=settings), schema, local, about)
         assert outcome.scaling is not None
         schema, kept = _scaled(party, schema, form, outcome.scaling)
-        components = min(max(outcome.scaling.components, 1), study.components)
+        components = min(max(outcome.components, 1), study.components)
         schema = with_kernel(schema, msgspec.structs.replace(study, components=components))
         settings = Settings.of(study, schema, form, family.objective)
         local = local._replace(features=transform(local.features[:, kept], schema))

@@ -43,7 +43,6 @@ class Scaling(msgspec.Struct, frozen=True):
     means: Floats
     spreads: Floats
     verdict: Verdict
-    components: int = 0  # how many Fourier features a kernel may have
 
 
 class Trained(msgspec.Struct, frozen=True, kw_only=True):
@@ -72,6 +71,7 @@ class Outcome(msgspec.Struct, frozen=True):
     cause: Cause | None = None
     columns: list[int] = []
     rows: int = 0
+    components: int = 0  # how many Fourier features a kernel may have
 
 
 class Costs(NamedTuple):
@@ -107,7 +107,10 @@ def refusal_findings(engine: Engine, refusal: Refusal) -> Findings:
 def scaling_findings(hiding: Hiding) -> Findings:
     """Declare what a kernel needs before its features can be worked out."""
     figures = _scaling_figures(hiding, hiding.moments.rounded_means())
-    return Findings(figures, lambda opened: Outcome(_scaling(hiding, opened)))
+    components = hiding.most_components()
+    return Findings(
+        figures, lambda opened: Outcome(_scaling(hiding, opened), components=components)
+    )
 
 
 def model_findings(
@@ -272,5 +275,4 @@ def _scaling(hiding: Hiding, opened: Mapping[str, Floats]) -> Scaling:
         means=np.nan_to_num(opened["means"]),
         spreads=np.nan_to_num(opened["spreads"]),
         verdict=hiding.verdict(),
-        components=hiding.most_components(),
     )
