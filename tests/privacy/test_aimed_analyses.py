@@ -7,7 +7,14 @@ from scipy.special import expit
 
 import support
 from mpc.studies import study
-from regression_oracles import assert_matches, estimates_of, fitted, pooled_glm
+from regression_oracles import (
+    assert_matches,
+    estimates_of,
+    fitted,
+    pooled_cox,
+    pooled_glm,
+    with_party,
+)
 from unpooled.errors import InputError
 from unpooled.schema.scaling import transform
 from unpooled.tables.frames import from_frame
@@ -172,3 +179,30 @@ def test_the_rows_are_no_peaks_in_a_kernel_model():
     model, rows = found()
     assert rows <= 1
     assert "8 Fourier features in place of 256" in " ".join(model.disclosure())
+
+
+def cox(sites, formula, **options):
+    options = {"time": "pulse", "event": "y", "strata": ["income"], **options}
+    return fitted(sites, "mpc", model="cox", formula=formula, **options)
+
+
+def test_a_stratum_of_ones_own_rows_and_one_other_does_not_tell_its_time():
+    own, other = clinic(30).assign(income=45, pulse=np.linspace(40, 110, 30), y=1), clinic(60)[30:]
+
+    def estimate(time, **options):
+        theirs = other.assign(y=1, pulse=other.pulse.mask(other.income == 45, time))
+        return estimates_of(cox([own, theirs], "party", **options)).estimate.item()
+
+    assert estimate(60, min_count=1) > estimate(70, min_count=1) + 0.2
+    with pytest.raises(InputError, match="Add party to --strata"):
+        estimate(60)
+
+
+def test_a_thin_stratum_beside_large_ones_hides_only_what_one_party_holds():
+    frame = clinic(100).assign(income=0, event=lambda own: own.y, time=lambda own: own.pulse)
+    sites = support.divided(frame, 2)
+    assert not cox(sites, "age + party").model.suppressed()
+    frame.loc[[*range(10), 70], "income"] = 1
+    run = cox(sites := support.divided(frame, 2), "age + party")
+    expected = pooled_cox(with_party(sites), "age + party", strata=["income"])
+    assert_matches(run, expected.loc[["age"]])

@@ -67,7 +67,10 @@ class Cox(NewtonFamily):
         return Objective(PartialLoss(), 1, study.alpha, "absorbed")
 
     def program(self, study: LinearStudy, settings: Settings) -> CoxTraining:
-        return CoxTraining(settings=settings, merges=not cast(CoxStudy, study).has_local_risk_sets)
+        options = cast(CoxStudy, study)
+        merges = not options.has_local_risk_sets
+        judges = merges and bool(options.strata) and study.checks_disclosure
+        return CoxTraining(settings=settings, merges=merges, judges_strata=judges)
 
     async def validate(
         self, party: Party[LinearStudy], design: Design, predictor: LinearPredictor

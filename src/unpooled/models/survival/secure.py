@@ -12,6 +12,7 @@ import math
 import numpy as np
 
 from unpooled.arrays import Indices
+from unpooled.arrays.scan import Segments, following
 from unpooled.models.linear.secure.inputs import PartyRows, pooled_inputs
 from unpooled.models.linear.secure.likelihood import Evaluation, SecureLikelihood
 from unpooled.models.linear.secure.problem import Problem, Refusal
@@ -38,6 +39,7 @@ _STRATUM_STEP_BITS = 40  # sets each stratum's scores above all of the one befor
 
 class CoxTraining(RegressionTraining, frozen=True, kw_only=True):
     merges: bool
+    judges_strata: bool  # whether parties may share a stratum of which one holds few rows
 
     def trainer(self, engine: Engine, inputs: Inputs) -> Trainer:
         return _CoxTrainer(engine, self, inputs)
@@ -56,6 +58,9 @@ class CoxTraining(RegressionTraining, frozen=True, kw_only=True):
         inputs["events"] = column(
             np.array([events, coarse_count(events, self.settings.min_count)]), 0
         )
+        if self.judges_strata:
+            strata = np.unique_all(part.extras["stratum"])
+            inputs["own stratum size"] = column(strata.counts[strata.inverse_indices], 0)
         if "cluster" in inputs:
             inputs["cluster"] = column(part.extras["cluster"], 0)
         return inputs
@@ -80,13 +85,34 @@ class _CoxTrainer(RegressionTrainer):
             rows["cluster"] += owners * self._moments.rows
         if "offset" in rows:
             rows["offset"] -= rows["offset"].sum() / self._moments.rows
+        if program.judges_strata:
+            rows["own size"] = pooled_inputs(inputs, "own stratum size")
         if program.merges:
             rows = dict(zip(rows, merged(list(rows.values()), sizes), strict=True))
         joined = program.merges | (np.diff(owners, axis=0, prepend=-1) == 0)
         same = repeats(concatenate([rows.pop("strata"), rows.pop("keys")], axis=1)) * joined
         self._sets = RiskSets(same[:, :1], same[:, 1:])
+        if program.judges_strata:
+            self._judge_strata(same[:, :1], rows.pop("own size"))
         self._table, self._targets = rows.pop("table").as_factor(), rows.pop("events")
         self._sample_weights, self._extras = rows.pop("weights", None), rows
+
+    def _judge_strata(self, continues: Secret, own_sizes: Secret) -> None:
+        """Keep an estimate from resting on a stratum in which a party meets few outside rows.
+
+        Rows are compared only within a stratum. So a term that varies there alone would place
+        those few among that party's own times.
+        """
+        ones = self._engine.constant(np.ones(continues.shape), 0)
+        both_ways = Segments(concatenate([continues, following(continues)[::-1]]))
+        places = both_ways.running_sums(concatenate([ones, ones]))
+        others = places[: len(ones)] + places[len(ones) :][::-1] - 1 - own_sizes
+        reached = stack([others, others + 1 - self._settings.min_count]) > 0
+        meeting_many = reached[1].sum()
+        meeting_few = reached[0].sum() - meeting_many
+        if decide(REFUSAL, meeting_few > meeting_many):
+            raise Refusal("thin strata")
+        self._hiding.hide_local_terms(meeting_few > 0)
 
     def _likelihood(self, problem: Problem) -> SecureLikelihood:
         log_unit = 0 if self._unit is None else self._unit.value * math.log(2)

@@ -168,6 +168,15 @@ class Hiding:
         self.averaged |= columns
         self.singling |= columns
 
+    def hide_local_terms(self, is_needed: Secret) -> None:
+        """If that is needed, hide the factors and terms in which some party has no outside row."""
+        settings, rest = self._settings, ~self.hidden & ~self.absent
+        is_local = is_short(self.moments.nonzero[:, : settings.width], 1)
+        local = decide(HIDDEN_TERMS, is_local * is_needed * rest)
+        local |= settings.contrasts.whole_factors(local)
+        self.hidden |= local
+        self.averaged |= local
+
     def most_components(self) -> int:
         """Return how many Fourier features a kernel may have: no more than the outside rows.
 

@@ -18,7 +18,7 @@ Cause = Literal[
     "size", "few rows", "one class", "too fine", "penalty", "fold",
     "collinearity", "separation", "exact fit", "unfinished", "precision",
     "reference", "no events", "few events", "tiny weights", "huge weights", "huge counts",
-    "few outside", "singled out", "lone class", "few supports",
+    "few outside", "singled out", "lone class", "few supports", "thin strata",
 ]  # fmt: skip
 
 

@@ -50,6 +50,9 @@ def refusal_error(
         f"--where. {_SWITCH_OFF}",
         "few supports": "Apart from one party's rows, the model rests on so few support vectors "
         f"that its weights would give those rows away. {_more_supports(study)}. {_SWITCH_OFF}",
+        "thin strata": f"Where parties share a stratum, most rows meet under {fewest} of the "
+        "others in it, so the estimates would tell those people's times. Add party to --strata, "
+        f"or merge strata. {_SWITCH_OFF}",
         "one class": ONE_CLASS_ONLY,
         "too fine": f"The values of {named} differ by too little for the fixed point of secure "
         "computation: by under 1e-11, or by under 3e-11 of their size. Give them in smaller units, "
