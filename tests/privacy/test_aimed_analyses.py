@@ -72,6 +72,17 @@ def test_which_terms_are_hidden_does_not_answer_a_question_for_each():
     assert [len(names) for names in hidden] == [3]
 
 
+def test_a_refusal_does_not_answer_a_question_for_each_term():
+    """A term is constant unless its person's outcome is 1, and the refusal names constant terms."""
+    terms = [f"I(5 + 1 / (1 + 1e30 * ((income - {k})**2 + (y - 1)**2)))" for k in range(201, 206)]
+    frame, formula = clinic(), "pulse ~ " + " + ".join(terms)
+    frame.loc[200:204, "y"] = [1, 1, 0, 1, 1]
+    with pytest.raises(InputError, match=r'collinearity among "[^"]*203[^"]*":'):
+        linear(frame, formula, min_count=1)
+    with pytest.raises(InputError, match='over 4 different expressions in "income" and "y"'):
+        linear(frame, formula)
+
+
 @pytest.mark.parametrize("formula", ["pulse ~ job:y - 1", "pulse ~ job * y"])
 def test_a_party_that_fills_every_cell_does_not_see_where_the_others_few_rows_lie(formula):
     frame = clinic().assign(job="clerk", y=lambda own: own.y.map({0: "well", 1: "ill"}))

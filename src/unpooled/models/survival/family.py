@@ -162,6 +162,15 @@ class Cox(NewtonFamily):
     def openings(self, study: LinearStudy) -> list[Opening]:
         return [*super().openings(study), *COX_OPENINGS]
 
+    def hidden_or_rounded(self, model: Model) -> Iterator[str]:
+        yield from super().hidden_or_rounded(model)
+        study = cast(CoxStudy, model.study)
+        if model.evidence.rare and study.strata and not study.has_local_risk_sets:
+            yield (
+                "A stratum in which a party meets only a few rows of the others hides the terms "
+                "that one party alone holds. Merge such a stratum, or add party to --strata."
+            )
+
     def details(self, model: Model) -> Iterator[str]:
         strata = cast(CoxStudy, model.study).strata
         baseline = f"was stratified by {listed(strata)}" if strata else "was shared by all parties"

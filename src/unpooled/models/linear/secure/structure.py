@@ -1,12 +1,14 @@
 """What a model's encoded columns are made of, as far as the disclosure check needs to know."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from functools import reduce
 from typing import NamedTuple, cast
 
 import msgspec
 
+from unpooled.errors import InputError
 from unpooled.formula.nodes import (
     Constant,
     Expression,
@@ -20,8 +22,10 @@ from unpooled.formula.nodes import (
 from unpooled.models.linear.options import LinearStudy
 from unpooled.schema.types import Category, Feature, Schema, Term
 from unpooled.study.base import PARTY
+from unpooled.text import listed
 
 _MILD_POWER = 4
+_MOST_AIMS = 4  # different sharp steps on one column
 _MILD_DEGREE = 8  # of a polynomial, however its powers and products are nested
 
 
@@ -134,17 +138,33 @@ def sharp_parts(study: LinearStudy, schema: Schema) -> dict[Expression, list[int
 
 
 def sharp_terms(schema: Schema) -> list[int]:
-    """List the columns whose arithmetic could be aimed at a row. One column's spline cannot be."""
+    """List the columns whose arithmetic could be aimed at a row, and refuse too many aims.
 
-    def can_aim(part: Expression) -> bool:
-        is_plain_spline = isinstance(part, Spline) and len(columns_in(part)) == 1
-        return _is_sharp(part) and not is_plain_spline
+    Whether such a term is constant, or collinear with another, says whether it has found someone.
+    """
+    terms = {at.start: own.expression for own, at in schema.spans() if isinstance(own, Term)}
+    aims = {column: {*_aims(expression)} for column, expression in terms.items()}
+    uses = Counter(name for aim in set().union(*aims.values()) for name in columns_in(aim))
+    if probed := sorted(name for name, count in uses.items() if count > _MOST_AIMS):
+        raise InputError(
+            "--formula divides by, or takes logarithms, roots or high powers of, over "
+            f"{_MOST_AIMS} different expressions in {listed(probed)}. Each could pick out one "
+            "person. Use fewer, or a spline. --min-count 1 switches this check off, and lets such "
+            "rows out."
+        )
+    return [column for column, own in aims.items() if own]
 
-    return [
-        at.start
-        for own, at in schema.spans()
-        if isinstance(own, Term) and any(map(can_aim, _parts(own.expression)))
-    ]
+
+def _aims(expression: Expression) -> Iterator[Expression]:
+    """Yield what each sharp step is applied to. A spline of one column cannot be aimed."""
+    for part in filter(_is_sharp, _parts(expression)):
+        match part:
+            case Spline(operand) if len(columns_in(operand)) > 1:
+                yield operand
+            case Operation("/", (_, operand)) | Operation("**" | "log" | "sqrt", (operand, *_)):
+                yield operand if columns_in(operand) else part
+            case Operation() if not any(map(_is_sharp, part.operands)):
+                yield part
 
 
 def _poles(expression: Expression) -> Iterator[Expression]:
