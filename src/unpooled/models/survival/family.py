@@ -168,7 +168,7 @@ class Cox(NewtonFamily):
         if model.evidence.rare and study.strata and not study.has_local_risk_sets:
             yield (
                 "A stratum in which a party meets only a few rows of the others hides the terms "
-                "that one party alone holds. Merge such a stratum, or add party to --strata."
+                "that one party alone holds. Merge such a stratum with another."
             )
 
     def details(self, model: Model) -> Iterator[str]:
