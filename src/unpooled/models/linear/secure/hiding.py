@@ -17,6 +17,7 @@ from unpooled.models.linear.secure.inputs import FEW_CANDIDATES, candidate_table
 from unpooled.models.linear.secure.problem import Refusal
 from unpooled.models.linear.secure.settings import Settings
 from unpooled.models.linear.secure.thin import without_thin_cells
+from unpooled.mpc.engine import Engine
 from unpooled.mpc.exit import decide
 from unpooled.mpc.functions import any_of
 from unpooled.mpc.job import Inputs
@@ -177,7 +178,7 @@ class Hiding:
         self.hidden |= local
         self.averaged |= local
 
-    def most_components(self) -> int:
+    def most_components(self, engine: Engine) -> int:
         """Return how many Fourier features a kernel may have: no more than the outside rows.
 
         With many more, each row is a peak of its own in the model, which a search finds. The limit
@@ -186,8 +187,8 @@ class Hiding:
         wanted, others = self._settings.components, outside_sizes(self.moments.sizes)
         if self._settings.check is None or wanted <= (fewest := int(others[others > 0].min())):
             return wanted
-        self.moments.constant.engine.opened.enter(KERNEL_SIZE)
-        return 2 ** (fewest.bit_length() - 1)
+        engine.opened.enter(KERNEL_SIZE)
+        return 1 << (fewest.bit_length() - 1)
 
     def judge_support(self, support: Callable[[], Secret]) -> None:
         """Refuse a model that has too few outside support vectors, of which it is a weighted sum.

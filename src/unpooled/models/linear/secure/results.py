@@ -104,10 +104,10 @@ def refusal_findings(engine: Engine, refusal: Refusal) -> Findings:
     return Findings({}, lambda opened: outcome)
 
 
-def scaling_findings(hiding: Hiding) -> Findings:
+def scaling_findings(engine: Engine, hiding: Hiding) -> Findings:
     """Declare what a kernel needs before its features can be worked out."""
     figures = _scaling_figures(hiding, hiding.moments.rounded_means())
-    components = hiding.most_components()
+    components = hiding.most_components(engine)
     return Findings(
         figures, lambda opened: Outcome(_scaling(hiding, opened), components=components)
     )

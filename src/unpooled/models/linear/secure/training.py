@@ -54,7 +54,7 @@ class Standardisation(Program, frozen=True, kw_only=True):
 
     def compute(self, engine: Engine, inputs: Inputs) -> Findings:
         try:
-            return scaling_findings(_standardised(engine, self.settings, inputs))
+            return scaling_findings(engine, _standardised(engine, self.settings, inputs))
         except Refusal as refusal:
             return refusal_findings(engine, refusal)
 
