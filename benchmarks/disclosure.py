@@ -1,9 +1,9 @@
 """What the disclosure check costs, as Markdown tables.
 
-    python benchmarks/disclosure.py [time] [papers] [adult]
+    python benchmarks/disclosure.py [time] [papers] [adult] [trees]
 
-Each figure stands beside that of `--min-count 1`, which switches the check off. `papers` and
-`adult` need UNPOOLED_DATA_DIR.
+Each figure stands beside that of `--min-count 1`, which switches the check off. All but `time`
+need UNPOOLED_DATA_DIR.
 """
 
 import argparse
@@ -11,12 +11,15 @@ import os
 import sys
 import time
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import r2_score, roc_auc_score
 
 import unpooled
 from unpooled.models.registry import make_study
@@ -88,6 +91,12 @@ def papers() -> None:
             print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
+def scores(fit: Any, rows: pd.DataFrame) -> np.ndarray:
+    if hasattr(fit, "predict_proba"):
+        return fit.predict_proba(rows)[:, 1]
+    return getattr(fit, "decision_function", fit.predict)(rows)
+
+
 def adult() -> None:
     import support
 
@@ -95,14 +104,54 @@ def adult() -> None:
     train, test = (support.adult(data_dir, part) for part in ("data", "test"))
     sites = dict(zip("abc", support.divided(train, 3), strict=True))
     print("| Model on Adult | AUC, off | On | Lost |\n|---|--:|--:|--:|")
-    for model in ("logistic", "svm"):
+    for model in ("logistic", "svm", "boosted-classifier"):
         fits = (unpooled.simulate(sites, label="income", model=model, min_count=k) for k in (1, 5))
-        off, on = (roc_auc_score(test.income, fit.decision_function(test)) for fit in fits)
+        off, on = (roc_auc_score(test.income, scores(fit, test)) for fit in fits)
         print(f"| `{model}` | {off:.5f} | {on:.5f} | {off - on:.5f} |", flush=True)
 
 
+def awkward_tables() -> Iterator[tuple[str, list[pd.DataFrame], pd.DataFrame]]:
+    """Yield each table's name, its sites' training rows, and its test rows."""
+    import support
+
+    random, data_dir = np.random.default_rng(0), Path(os.environ["UNPOOLED_DATA_DIR"])
+    cancer, (heart, is_ill) = support.cancer(), support.heart(data_dir)
+    sizes = [len(path.read_text().split()) for path in support.heart_files(data_dir)]
+    for name, frame, sites in [
+        ("Breast cancer, 3 sites", cancer, support.blocks(len(cancer), 3)),
+        ("Heart, 4 hospitals", heart.assign(y=is_ill), np.repeat(range(4), sizes)),
+    ]:
+        is_test = random.random(len(frame)) < 0.3
+        yield name, [site for _, site in frame[~is_test].groupby(sites[~is_test])], frame[is_test]
+    table = pd.DataFrame(random.normal(size=(22_000, 5)).round(1)).add_prefix("x")
+    lean = 0.8 * table.x0 + 0.5 * table.x1
+    for name, labels in {
+        "Rare outcome, 2,000 rows": (1.7 * lean + random.logistic(size=len(lean)) > 5.2) * 1,
+        "Log-normal label, 2,000 rows": np.exp(7 + lean + 0.7 * random.normal(size=len(lean))),
+    }.items():
+        frame = table.assign(y=labels)
+        yield name, support.divided(frame[:2000], 3), frame[2000:]
+
+
+def trees() -> None:
+    """With the check off, `basic` grows the same trees as `mpc` in far less time."""
+    print("| Table | Model | AUC or R², off | On | Mean prediction over mean label, off | On |")
+    print("|---|---|--:|--:|--:|--:|")
+    for name, frames, test in awkward_tables():
+        sites, classifies = dict(zip("abcd", frames, strict=False)), test.y.nunique() == 2
+        for model in ("tree", "boosted-classifier") if classifies else ("boosted-regressor",):
+            found = [
+                scores(unpooled.simulate(sites, label="y", model=model, **options), test)
+                for options in ({"privacy": "basic", "min_count": 1}, {})
+            ]
+            metric = roc_auc_score if classifies else r2_score
+            cells = [f"{metric(test.y, predicted):.3f}" for predicted in found]
+            cells += [f"{predicted.mean() / test.y.mean():.2f}" for predicted in found]
+            print(f"| {name} | `{model}` | {' | '.join(cells)} |", flush=True)
+
+
 def main() -> None:
-    parts = {"time": time_and_turns, "papers": papers, "adult": adult}
+    parts = {"time": time_and_turns, "papers": papers, "adult": adult, "trees": trees}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     with warnings.catch_warnings(action="ignore"):

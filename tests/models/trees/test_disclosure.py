@@ -193,6 +193,24 @@ def test_the_start_is_the_mean_to_three_standard_errors(shift, scale):
     assert abs(run.model.predictor.start[0] - y.mean()) < 3 * y.std() / 40**0.5
 
 
+def test_a_skewed_label_is_right_on_average():
+    """Most rows cost nothing. No label is extreme, so none is cut off."""
+    random = np.random.default_rng(0)
+    x = random.integers(8, size=900)
+    frame = pd.DataFrame({"x": x, "y": (random.random(900) < (x + 1) ** 2 / 300) * 1000.0})
+    predicted = scores(study(frame, 2, **REGRESSOR | {"trees": 4, "learning_rate": 0.5}), frame)
+    assert abs(predicted.sum() - frame.y.sum()) <= 1100
+    assert predicted[x == 7].mean() > 2 * predicted[x == 0].mean()
+
+
+def test_a_model_whose_leaves_are_all_rounded_away_says_so():
+    x = np.arange(200) % 2
+    frame = pd.DataFrame({"x": x, "y": np.arange(200) < 90 + 20 * x}).astype(int)
+    run = study(frame, 2, model="boosted-classifier")
+    assert np.ptp(scores(run, frame)) == 0
+    assert "every leaf was rounded to 0" in " ".join(run.warnings)
+
+
 def test_a_rare_outcome_is_learnt_and_boosting_ends_when_nothing_changes():
     x = np.arange(400) % 10
     frame = pd.DataFrame({"x": x, "y": (x == 9) & (np.arange(400) % 40 < 10)}).astype(int)

@@ -209,7 +209,8 @@ class Boosting(TreeFamily):
         )
         cut = ["residuals"] * study.regresses + ["weights"] * bool(study.weights)
         if cut:
-            yield f"Any extreme {' and '.join(cut)} that only a few rows had were cut off."
+            low = ", so a label with a long upper tail is predicted a little low" * study.regresses
+            yield f"Any extreme {' and '.join(cut)} that only a few rows had were cut off{low}."
 
     def ending(self, model: Model) -> str:
         predictor, rounds = cast(TreePredictor, model.predictor), model.training.rounds

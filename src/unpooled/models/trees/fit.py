@@ -55,7 +55,7 @@ async def fit_trees(party: Party[TreeStudy], table: AgreedTable) -> tuple[Fitted
         else:
             validation = await validate(party, trained.binning, scored, scored.scores[:, :0])
     local = _look_locally(study, trained, examples, held_out) if party.looks_locally else None
-    advice = () if any(len(tree) > 1 for tree in trained.predictor.trees) else (_no_split(study),)
+    advice = _advice(study, trained.predictor)
     fitted = FittedModel(trained.predictor, trained.training, Evidence(validation), advice, local)
     return fitted, trained.bins
 
@@ -128,9 +128,17 @@ def _look_locally(
     return Local(len(scored.truth), bool(held_out), joint, alone, bins)
 
 
-def _no_split(study: TreeStudy) -> str:
-    prunes = ", or a higher --confidence" if study.fits("confidence") else ""
-    return (
-        "No split was worth keeping, so the model predicts the same for every row. If the table "
-        f"is small, try a lower --min-leaf{prunes}."
-    )
+def _advice(study: TreeStudy, predictor: TreePredictor) -> tuple[str, ...]:
+    """Say why a model predicts the same for every row, if it does."""
+    if all(len(tree) == 1 for tree in predictor.trees):
+        prunes = ", or a higher --confidence" if study.fits("confidence") else ""
+        return (
+            "No split was worth keeping, so the model predicts the same for every row. If the "
+            f"table is small, try a lower --min-leaf{prunes}.",
+        )
+    if not any(any(node.value) for tree in predictor.trees for node in tree):
+        return (
+            "No leaf's rows clearly leant one way, so every leaf was rounded to 0 and the model "
+            "predicts the same for every row. Find more rows, or use a linear model.",
+        )
+    return ()

@@ -26,9 +26,10 @@ THRESHOLDS = Opening(
 SIZES = Opening(
     "tree sizes",
     "For trees, the number of classes; which columns are categories; how many bins each column "
-    "has, and how many inner and outermost bins are halved at each step. For boosting, also "
-    "how many steps a mean label takes to find, and which rounds leave every leaf at 0.",
-    Rule("They follow from the levels, the thresholds, the start and the leaves."),
+    "has; how many inner and outermost bins are halved at each step; and how many leaves each "
+    "tree has. For boosting, also how many steps a mean label takes to find, and which rounds "
+    "leave every leaf at 0.",
+    Rule("They follow from the levels, the thresholds, the start and the trees."),
     steers=True,
 )
 MAGNITUDES = Opening(
@@ -41,9 +42,11 @@ MAGNITUDES = Opening(
 START = Opening(
     "start",
     "The class shares or mean label that boosting starts from, rounded to at most 8 binary "
-    "digits. A mean that is large beside the labels' spread gets more digits.",
+    "digits. A mean that is large beside the labels' spread gets more digits. Under the "
+    "disclosure check, also a regression's mean residual after the last tree.",
     Rule(
-        "Rounded to about four standard errors. Under k outside rows of a class count as absent.",
+        "Rounded to about four standard errors; the sum of the last residuals, to twice the most "
+        "that one row can add. Under k outside rows of a class count as absent.",
         rounds=True,
     ),
 )

@@ -19,7 +19,13 @@ from unpooled.listener import Progress
 from unpooled.models.expression import Tree
 from unpooled.models.trees.binning import Bins
 from unpooled.models.trees.boosting.grower import Grower
-from unpooled.models.trees.boosting.start import Start, WeightScale, find_start, scale_weights
+from unpooled.models.trees.boosting.start import (
+    Start,
+    WeightScale,
+    find_start,
+    recentred,
+    scale_weights,
+)
 from unpooled.models.trees.examples import Census, Examples
 from unpooled.models.trees.options import MAX_SECURE_LEVELS, TreeStudy
 from unpooled.models.trees.predictor import add_leaves
@@ -84,12 +90,16 @@ async def boost(
         if not (recalled or party.shares_a_terminal):
             party.listener.milestone("round", number, study.trees)
         if stopping and study.patience and await stopping.has_stalled(party, grown, study.patience):
-            return Boosted(start, trees[: -study.patience * outputs], number)
+            trees, scores = trees[: -study.patience * outputs], _scores(examples, start)
+            add_leaves(trees, examples.values, scores.T, examples.storage)
+            break
         if is_checked(party) and not any(any(node.value) for tree in grown for node in tree):
             depth = max(map(_depth, grown)) - 1
             if depth < 1:
-                return Boosted(start, trees, number)
-    return Boosted(start, trees, study.trees)
+                break
+    if study.regresses and is_checked(party):
+        start = await recentred(party, examples, scores[0], start, scale)
+    return Boosted(start, trees, number)
 
 
 class _EarlyStopping:

@@ -17,12 +17,13 @@ from unpooled.models.trees.openings import MAGNITUDES, START
 from unpooled.models.trees.options import TreeStudy
 from unpooled.models.trees.ratios import DIGITS, Ratios, joint_ratios
 from unpooled.mpc.exit import Figure, Findings
+from unpooled.mpc.floating import Floating
 from unpooled.mpc.secret import Secret
 from unpooled.mpc.shares import Input
 from unpooled.protocols.decisions.few_rows import Groups
 from unpooled.protocols.decisions.joint import Step, Sums, is_checked, jointly, whole
 from unpooled.protocols.party import Party
-from unpooled.stats.numbers import below_zero, inverse, times_inverse
+from unpooled.stats.numbers import below_zero, inverse, times_inverse, wide_quotient
 
 LARGEST_LABEL = 1e30
 _POWERS = 2.0 ** np.arange(-160, 104)
@@ -73,6 +74,13 @@ class CoarseShares(Step, frozen=True, kw_only=True):
         return _coarse_means(sizes, sizes.sum().reshape(1), squares, squares, squares.sum())
 
 
+class MeanResidual(Step, frozen=True, kw_only=True):
+    def decide(self, sums: Sums) -> Findings:
+        total, weight = sums["moments"][[0]], sums["moments"][[1]]
+        steps, exponent = Floating.plain(total).in_steps(sums["squared step"])
+        return Findings.of(Figure(START, wide_quotient(steps, weight).shifted(exponent), DIGITS))
+
+
 def _coarse_means(wy: Secret, w: Secret, wwyy: Secret, wwy: Secret, ww: Secret) -> Findings:
     """Round weighted means as leaves are, from sums of products of weights w and labels y."""
     mean = times_inverse(wy, inverse(w))
@@ -103,6 +111,26 @@ async def find_start(party: Party[TreeStudy], examples: Examples, classes: int, 
         if abs(step) < _NEGLIGIBLE:
             break
     return Start([mean], unit)
+
+
+async def recentred(
+    party: Party[TreeStudy], examples: Examples, scores: Floats, start: Start, scale: WeightScale
+) -> Start:
+    """Move a regression's start by the mean residual that is left after the last tree.
+
+    Rounding to 0 mostly hits the leaves of large labels, since those vary most. So a skewed label
+    would be predicted too low. One more sum gives no label away, so its step is only twice the most
+    that a row can add.
+    """
+    moments, heaviest = np.zeros(2), 1.0 if examples.weights is None else scale.limit / scale.unit
+    for residuals, weights in _residuals(examples, scores):
+        moments += weights @ (residuals / start.unit).clip(-1, 1), weights.sum()
+    squared_step = np.array([(2 * heaviest) ** 2 * party.leads])  # a helper is not to know it
+    terms = {"moments": Input(moments), "squared step": Input(squared_step)}
+    behind = {"moments": Groups(np.array([len(examples.labels)], np.float64))}
+    about = "the sum of the residuals"
+    (step,) = await jointly(party, MeanResidual(), terms, np.ndarray, about, behind)
+    return start._replace(scores=[start.scores[0] + float(step) * start.unit])
 
 
 def check_labels(labels: Floats, source: str) -> None:
@@ -179,8 +207,9 @@ def _weight(examples: Examples) -> Floats:
     return np.array([len(examples.labels) if weights is None else weights.sum()], np.float64)
 
 
-def _residuals(examples: Examples, mean: float) -> Iterator[tuple[Floats, Floats]]:
+def _residuals(examples: Examples, scores: Floats | float) -> Iterator[tuple[Floats, Floats]]:
     """Yield the residuals and the weights of each chunk of rows."""
+    fitted = np.broadcast_to(scores, examples.labels.shape)
     for chunk in examples.storage.chunks(len(examples.labels), 4):
-        residuals, weights = examples.labels[chunk] - mean, examples.weights
+        residuals, weights = examples.labels[chunk] - fitted[chunk], examples.weights
         yield residuals, np.ones(len(residuals)) if weights is None else weights[chunk]
