@@ -205,7 +205,7 @@ def test_a_skewed_label_is_right_on_average():
 
 def test_a_model_whose_leaves_are_all_rounded_away_says_so():
     x = np.arange(200) % 2
-    frame = pd.DataFrame({"x": x, "y": np.arange(200) < 90 + 20 * x}).astype(int)
+    frame = pd.DataFrame({"x": x, "y": np.arange(200) < 88 + 24 * x}).astype(int)
     run = study(frame, 2, model="boosted-classifier")
     assert np.ptp(scores(run, frame)) == 0
     assert "every leaf was rounded to 0" in " ".join(run.warnings)
