@@ -43,7 +43,8 @@ def hidden_or_rounded(model: Model, study: LinearStudy) -> Iterator[str]:
         yield (
             f"{fate}: {listed(thin)}. Apart from one party's own rows, under {fewest} rows hold "
             "each, or the level that it is measured against. To get a figure, merge it with "
-            "another level, choose another --reference, or add parties."
+            "another level, choose another --reference, or add parties. Levels that --levels does "
+            'not list are merged as "(other)".'
         )
     if singling := [names[k] for k in evidence.singling]:
         yield (
