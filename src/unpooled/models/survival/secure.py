@@ -60,7 +60,8 @@ class CoxTraining(RegressionTraining, frozen=True, kw_only=True):
         )
         if self.judges_strata:
             strata = np.unique_all(part.extras["stratum"])
-            inputs["own stratum size"] = column(1.0 * strata.counts[strata.inverse_indices], 0)
+            sizes = strata.counts.astype(np.float64)
+            inputs["own stratum size"] = column(sizes[strata.inverse_indices], 0)
         if "cluster" in inputs:
             inputs["cluster"] = column(part.extras["cluster"], 0)
         return inputs
