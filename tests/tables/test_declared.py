@@ -82,7 +82,7 @@ def test_labels_go_by_their_codes_and_a_repeated_one_stays_apart(tmp_path, priva
     frame, labels = trial([1, 2, 3, 4, 9]), {9: "N/A", 1: "North", 2: "Other", 4: "Other"}
     run = ["simulate", *labelled_files(tmp_path, frame, labels), *LINEAR, "y ~ g"]
     names = ["North", "Other (2)", "3", "Other (4)", "N/A"]
-    found = effects(result_of(*run, "--privacy", privacy))
+    found = effects(result_of(*run, "--privacy", privacy, "--min-count", 1))
     assert found == pooled_effects(frame, [1, 2, 3, 4, 9], names)
     assert result_of(*run, "--where", "g != 'Other'")["rows"] == (~frame.g.isin([2, 4])).sum()
 

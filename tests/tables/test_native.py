@@ -95,7 +95,7 @@ def test_codes_at_one_site_and_labels_at_another(tmp_path):
     assert 'missing = ["-9"]' in draft
     model = '[[analysis]]\nname = "m"\nmodel = "logistic"\n'
     model += 'formula = "y ~ ward + bmi"\npositive = "ill"\n'
-    study.write_text(draft + model, "utf-8")
+    study.write_text("min_count = 1\n" + draft + model, "utf-8")
     found = result_of("simulate", *plain, spss, "--study", study)["analyses"]["m"]["intervals"]
     _, expected = estimates(*saved(tmp_path, *sites), *STUDY, "--features", "ward,bmi")
     assert {own["name"]: own["estimate"] for own in found} == pytest.approx(expected, abs=1e-4)

@@ -48,9 +48,9 @@ def demo(tables: Path | None, console: Console) -> None:
         lost = showcase.graded_losses()
     beside = [
         [
-            *(e.name, f"{e.estimate:.4f}", f"{e.standard_error:.4f}"),
+            *(e.name, f"{e.estimate:#.4g}", f"{e.standard_error:#.3g}"),
             f"{e.low:.4g} to {e.high:.4g}",
-            *(f"{e.pooled_estimate:.4f}", f"{e.pooled_standard_error:.4f}"),
+            *(f"{e.pooled_estimate:#.4g}", f"{e.pooled_standard_error:#.3g}"),
         ]
         for e in estimates
     ]
