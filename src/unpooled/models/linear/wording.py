@@ -48,13 +48,14 @@ def hidden_or_rounded(model: Model, study: LinearStudy, solver: Solver) -> Itera
         yield (
             f"{fate}: {listed(thin)}. Apart from one party's own rows, under {fewest} rows hold "
             "each, or the level that it is measured against. To get a figure, merge it with "
-            "another level, choose another --reference, or add parties."
+            "another level, choose another --reference, or add parties. Levels that --levels does "
+            'not list are merged as "(other)".'
         )
     if singling := [names[k] for k in evidence.singling]:
         yield (
             f"{fate}, since one row would show through: {listed(singling)}. Each party can find "
             "such rows with `unpooled check`. Correct an extreme value, take the logarithm of a "
-            "skewed number, or merge rare levels."
+            f"skewed number, {'cap the weights, ' * bool(study.weights)}or merge rare levels."
         )
     if evidence.averaged:
         yield "The intercept is not shown. Predictions take the hidden terms at their average."
@@ -62,6 +63,12 @@ def hidden_or_rounded(model: Model, study: LinearStudy, solver: Solver) -> Itera
         yield (
             f"Some level or flag that under {fewest} rows hold, apart from one party's own, "
             "counted as absent in those rows. To keep it, merge it with another level."
+        )
+    if (fourier := model.schema.fourier) and fourier.components < study.components:
+        yield (
+            f"The kernel has {fourier.components:,} Fourier features in place of "
+            f"{study.components:,}, since with more than the rows that a party does not hold, it "
+            "could find those rows. To get more, add parties or rows."
         )
     errors = " Standard errors have three digits." if evidence.intervals else ""
     yield f"Coefficients are rounded {solver.rounding}.{errors}"

@@ -67,7 +67,10 @@ class Cox(NewtonFamily):
         return Objective(PartialLoss(), 1, study.alpha, "absorbed")
 
     def program(self, study: LinearStudy, settings: Settings) -> CoxTraining:
-        return CoxTraining(settings=settings, merges=not cast(CoxStudy, study).has_local_risk_sets)
+        options = cast(CoxStudy, study)
+        merges = not options.has_local_risk_sets
+        judges = merges and bool(options.strata) and study.checks_disclosure
+        return CoxTraining(settings=settings, merges=merges, judges_strata=judges)
 
     async def validate(
         self, party: Party[LinearStudy], design: Design, predictor: LinearPredictor
@@ -158,6 +161,15 @@ class Cox(NewtonFamily):
 
     def openings(self, study: LinearStudy) -> list[Opening]:
         return [*super().openings(study), *COX_OPENINGS]
+
+    def hidden_or_rounded(self, model: Model) -> Iterator[str]:
+        yield from super().hidden_or_rounded(model)
+        study = cast(CoxStudy, model.study)
+        if model.evidence.rare and study.strata and not study.has_local_risk_sets:
+            yield (
+                "A stratum in which a party meets only a few rows of the others hides the terms "
+                "that one party alone holds. Merge such a stratum with another."
+            )
 
     def details(self, model: Model) -> Iterator[str]:
         strata = cast(CoxStudy, model.study).strata

@@ -30,6 +30,18 @@ class Candidates(NamedTuple):
     outstanding: int  # how many of them do
 
 
+def own_leverages(table: Floats, weights: Floats | None) -> Floats:
+    """Return each row's leverage in a party's own standardised columns and a column of ones.
+
+    A weighted fit sees the labels through the columns times the weights, so those are judged.
+    """
+    from scipy.linalg import orth
+
+    table = np.column_stack([table, np.ones(len(table))])
+    table *= 1.0 if weights is None else weights[:, np.newaxis]
+    return np.square(orth(table, rcond=1e-10)).sum(axis=1) if len(table) else np.zeros(0)
+
+
 def candidates_of(leverages: Floats, width: int) -> Candidates:
     """Find the rows that may be singled out, from their leverages in a party's own table."""
     most = math.floor(width / _CANDIDATE)

@@ -37,6 +37,10 @@ class Cells:
         filled = ~np.isnan(values[:, self.gaps])
         return np.column_stack([np.ones(len(rows)), self.scale.deviations(values), filled])
 
+    def weighted(self, rows: Rows) -> Floats:
+        """Multiply by any weights, since a weighted fit sees the labels through such cells."""
+        return self(rows) if rows.sample_weights is None else self(rows) * rows.sample_weights.T
+
 
 def triangles(rows: Rows, cells: Cells, folds: int) -> list[Floats]:
     """Return the triangle of each fold's cells. It has no more rows than the fold has."""
@@ -49,7 +53,7 @@ def triangles(rows: Rows, cells: Cells, folds: int) -> list[Floats]:
 def _triangles(cells: Cells, folds: int, rows: Rows) -> list[Floats]:
     found = [np.zeros((0, cells.width))] * folds
     for chunk in rows.in_chunks(8 * cells.width):
-        table, fold = cells(chunk), chunk.targets[-1]
+        table, fold = cells.weighted(chunk), chunk.targets[-1]
         found = [joined(triangle, table[fold == k]) for k, triangle in enumerate(found)]
     return found
 
@@ -70,7 +74,7 @@ def leverages(rows: Rows, cells: Cells, triangle: Floats, used: Flags) -> Floats
 
 def _leverages(cells: Cells, inverse: Floats, rows: Rows) -> Floats:
     chunks = rows.in_chunks(8 * cells.width)
-    parts = (np.square(cells(chunk) @ inverse).sum(axis=1) for chunk in chunks)
+    parts = (np.square(cells.weighted(chunk) @ inverse).sum(axis=1) for chunk in chunks)
     return np.concatenate([np.zeros(0), *parts])
 
 

@@ -76,9 +76,9 @@ def training_inputs(settings: Settings, local: PartyRows, names: Sequence[str]) 
         inputs["cells"] = Input(local.cells, 0)
     gaps = np.append(flags(settings.columns[span], "gaps"), np.zeros(len(further), bool))
     cells = condensed.Cells(OwnScale(*map(np.concatenate, zip(*scales, strict=True))), gaps)
-    return inputs | _row_inputs(
-        settings, Rows(table, targets, executor=local.executor), cells, folds
-    )
+    weights = local.extras["weights"][np.newaxis] if "weights" in local.extras else None
+    rows = Rows(table, targets, weights, executor=local.executor)
+    return inputs | _row_inputs(settings, rows, cells, folds)
 
 
 def _row_inputs(

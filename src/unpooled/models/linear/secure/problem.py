@@ -18,7 +18,8 @@ Cause = Literal[
     "size", "few rows", "one class", "too fine", "penalty", "fold",
     "collinearity", "separation", "exact fit", "unfinished", "precision",
     "reference", "no events", "few events", "tiny weights", "huge weights", "huge counts",
-    "few outside", "singled out", "lone class", "few updates", "scale",
+    "few outside", "singled out", "lone class", "few supports", "thin strata",
+    "few updates", "scale",
 ]  # fmt: skip
 
 
@@ -162,3 +163,4 @@ class Solution(NamedTuple):
     dispersion: Secret | None = None
     precision: Callable[[], Precision] | None = None
     rounding: Secret | None = None  # the weights' steps, if they do not follow from their errors
+    support: Callable[[], Secret] | None = None  # flags the support vectors, for each output

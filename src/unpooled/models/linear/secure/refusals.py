@@ -56,6 +56,11 @@ def refusal_error(
         "scale": "At this scale of the data, an online learner's scores would leave the fixed "
         "point of secure computation. Leave out --no-standardize, give the columns in units that "
         f"make them nearer to 1, or {study.how_to_read_all_rows}.",
+        "few supports": "Apart from one party's rows, the model rests on so few support vectors "
+        f"that its weights would give those rows away. {_more_supports(study)}. {_SWITCH_OFF}",
+        "thin strata": f"Where parties share a stratum, most rows meet under {fewest} of the "
+        "others in it, so the estimates would tell those people's times. Add party to --strata, "
+        f"or merge strata. {_SWITCH_OFF}",
         "one class": ONE_CLASS_ONLY,
         "too fine": f"The values of {named} differ by too little for the fixed point of secure "
         "computation: by under 1e-11, or by under 3e-11 of their size. Give them in smaller units, "
@@ -102,6 +107,12 @@ def _few_outside(study: LinearStudy, settings: Settings) -> str:
         f"{rows} under {least:,} rows, which is {why}, so the estimates could be solved for those "
         f"rows. {cure}. {_SWITCH_OFF}"
     )
+
+
+def _more_supports(study: LinearStudy) -> str:
+    if not study.supervised:
+        return "Use a larger --nu"
+    return "Use a larger --alpha" + (", or a smaller --epsilon" if study.regresses else "")
 
 
 def _lighter(study: LinearStudy) -> str:

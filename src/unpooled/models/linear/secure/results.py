@@ -71,6 +71,7 @@ class Outcome(msgspec.Struct, frozen=True):
     cause: Cause | None = None
     columns: list[int] = []
     rows: int = 0
+    components: int = 0  # how many Fourier features a kernel may have
 
 
 class Costs(NamedTuple):
@@ -103,9 +104,13 @@ def refusal_findings(engine: Engine, refusal: Refusal) -> Findings:
     return Findings({}, lambda opened: outcome)
 
 
-def scaling_findings(hiding: Hiding) -> Findings:
+def scaling_findings(engine: Engine, hiding: Hiding) -> Findings:
+    """Declare what a kernel needs before its features can be worked out."""
     figures = _scaling_figures(hiding, hiding.moments.rounded_means())
-    return Findings(figures, lambda opened: Outcome(_scaling(hiding, opened)))
+    components = hiding.most_components(engine)
+    return Findings(
+        figures, lambda opened: Outcome(_scaling(hiding, opened), components=components)
+    )
 
 
 def model_findings(

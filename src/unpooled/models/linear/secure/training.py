@@ -59,7 +59,7 @@ class Standardisation(Program, frozen=True, kw_only=True):
 
     def compute(self, engine: Engine, inputs: Inputs) -> Findings:
         try:
-            return scaling_findings(_standardised(engine, self.settings, inputs))
+            return scaling_findings(engine, _standardised(engine, self.settings, inputs))
         except Refusal as refusal:
             return refusal_findings(engine, refusal)
 
@@ -131,7 +131,9 @@ class Trainer(ABC):
         self._counts: dict[str, Figure] = {}  # further figures, by their fields in `Trained`
         self._costs, self._average = Costs(), None
         if hiding.omitted and (level & ~self._needless).any():
-            self._average = AverageLevels(moments, settings.contrasts, ~self._needless)
+            self._average = AverageLevels(
+                moments, settings.contrasts, ~self._needless, settings.min_count
+            )
         table, labels = self._encoded()
         self._targets, self._sample_weights = self._labels(labels, inputs)
         ones = engine.constant(ones_of(moments.row_counts)[:, : int(settings.has_intercept)])
@@ -145,7 +147,7 @@ class Trainer(ABC):
         further = [False] * len(settings.beside) + [True] * settings.regresses
         table = self._moments.standardised(np.append(needed, further).astype(bool), tables)
         features, labels = table[:, : int(needed.sum())], table[:, int(needed.sum()) :]
-        counts = np.ones(len(table), np.intp) if tables else self._moments.row_counts
+        counts = self._hiding.row_counts(tables)
         return self._average(features, counts) if self._average else features, labels
 
     @abstractmethod
@@ -167,6 +169,8 @@ class Trainer(ABC):
         if settings.folds:
             best, figures["fold_scores"] = self._cross_validate(problems)
         solution = self._solve(problems[best], settings.intervals)
+        if solution.support:
+            self._hiding.judge_support(solution.support)
         units = Units(self._hiding, self._score_unit, self._costs)
         public = {"signs": self._signs, "penalty": best, "robust": settings.errors == "robust"}
         return model_findings(settings, problems[best], solution, units, figures, public)
