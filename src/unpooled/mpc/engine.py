@@ -5,7 +5,7 @@ Only `mpc.exit` uses those.
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +18,8 @@ from unpooled.mpc.opened import OpenedValues, Opening
 from unpooled.mpc.ring import Ring
 from unpooled.mpc.schedule import Message, awaited
 from unpooled.mpc.secret import FRACTION_BITS, Operations, RangeTests, Secret
+
+T = TypeVar("T")
 
 
 class Engine(Operations):
@@ -34,6 +36,13 @@ class Engine(Operations):
 
     def flush(self) -> None:
         """Send whatever this role has held back in order to make fewer messages."""
+
+    def side_by_side(self, parts: Sequence[Callable[[], T]], at_once: int) -> list[T]:
+        """Run parts of a program that do not depend on each other, though each may `decide`.
+
+        An engine that can lets up to `at_once` of them share their messages.
+        """
+        return [part() for part in parts]
 
     def zeros(self, shape: ring.Shape) -> Ring:
         return np.zeros(shape, ring.ELEMENT if self.holds else ring.ABSENT)

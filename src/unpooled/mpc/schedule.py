@@ -78,7 +78,7 @@ def later(function: Callable[..., Ring], *arrays: Ring, shape: Shape | None = No
 def awaited(array: Ring) -> Ring:
     """Return an array's content, after as many turns as that takes. All roles must do so alike."""
     if _is_awaited(array):
-        cast(Pending, array).schedule.run_until(lambda: not _is_awaited(array))
+        cast(Pending, array).schedule.wait(lambda: not _is_awaited(array))
     return _value(array)
 
 
@@ -86,6 +86,8 @@ class Schedule:
     def __init__(self, exchange: Callable[[Message], Message]) -> None:
         """`exchange` takes one turn: it sends some arrays, and returns the peer's."""
         self._exchange, self._backlog = exchange, 0
+        # Returns once a condition holds. A strand puts its own way of waiting here while it runs.
+        self.wait: Callable[[Callable[[], bool]], None] = self._run_until
         self._ready: dict[tuple[Any, ...], list[_Request]] = {}
         self._running: list[tuple[Turns, Message, list[_Request]]] = []
 
@@ -103,10 +105,10 @@ class Schedule:
             enter(_value(values))
         self._backlog += max(values.size, _LEAST_SIZE)
         if self._backlog > _MOST_BACKLOG:
-            self.run_until(lambda: self._backlog <= _MOST_BACKLOG // 2)
+            self.wait(lambda: self._backlog <= _MOST_BACKLOG // 2)
         return cast(list[Ring], pending)
 
-    def run_until(self, is_done: Callable[[], bool]) -> None:
+    def _run_until(self, is_done: Callable[[], bool]) -> None:
         while not is_done():
             self._take_turn()
 

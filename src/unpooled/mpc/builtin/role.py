@@ -7,9 +7,9 @@ So all three draw from their streams in the same order.
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from unpooled.mpc.opened import Opening
 from unpooled.mpc.ring import Product, Ring
 from unpooled.mpc.schedule import Schedule, Turns, awaited, later
 from unpooled.mpc.secret import Secret
+from unpooled.mpc.strands import side_by_side
+
+T = TypeVar("T")
 
 _MOST_MASKED = 2**16  # numbers, beyond which a truncation saves bytes and not a turn
 _TURN_BYTES = 2**17  # that may be dealt in order to save a turn
@@ -90,6 +93,9 @@ class Role(Engine):
 
     def known(self, values: Floats | float, bits: int) -> Masked:
         return Masked(lambda: [ring.encode(values * self.holds, bits)], has_mask=False)
+
+    def side_by_side(self, parts: Sequence[Callable[[], T]], at_once: int) -> list[T]:
+        return side_by_side(self, self.schedule, parts, at_once)
 
     def open(self, figures: Sequence[tuple[Opening, Secret]]) -> list[Floats]:
         for _, secret in figures:
