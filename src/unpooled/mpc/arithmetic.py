@@ -13,7 +13,6 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from unpooled.arrays import Floats
 from unpooled.mpc import ring
-from unpooled.mpc.ring import Product
 from unpooled.mpc.secret import PRODUCT_BITS, Operand, Secret, concatenate, stack, together
 
 FLAT = 24  # beyond this, exp(-x) is under 4e-11
@@ -61,10 +60,13 @@ def ramps(*values: Secret, rough: bool = False) -> Secret:
     return (1 - (stacked.roughly_negative() if rough else stacked < 0)) * stacked
 
 
-def clipped(x: Secret, high: Operand) -> Secret:
-    """Clip x to the range from 0 to `high`, by rough comparisons."""
-    below, not_above = _split(stack([x, x - high]).roughly_negative())
-    return (not_above - below) * x + (1 - not_above) * high
+def clipped(x: Secret, high: Operand, bits: int | None = None, finer: int = 0) -> Secret:
+    """Clip x to the range from 0 to `high`, by rough comparisons that are `finer` by some bits.
+
+    With `bits`, x is rounded to them meanwhile, which takes no turn.
+    """
+    below, not_above = _split(stack([x, x - high]).scaled(finer).roughly_negative())
+    return (not_above - below) * x.rounded(bits or x.bits) + (1 - not_above) * high
 
 
 def magnitude(x: Secret) -> Secret:
@@ -90,7 +92,7 @@ def approximate(
     x: Secret, low: float, high: float, *functions: Callable[[Floats], Floats]
 ) -> Secret:
     """Evaluate each function's Chebyshev interpolant on an interval. Values must be below 2**20."""
-    powers = ((x - (low + high) / 2) / (high - low))[np.newaxis].as_factor()
+    powers = (x - (low + high) / 2).scaled(-_width_bits(low, high))[np.newaxis].as_factor()
     while len(powers) < _DEGREE // 2:
         powers = concatenate([powers, (powers * powers[-1].short(_MOST_POWER)).as_factor()])
     higher = powers * powers[-1].short(_MOST_POWER)
@@ -101,27 +103,20 @@ def approximate(
     return series.reshape(len(functions), *x.shape)
 
 
-def newton_schulz(
-    x: Secret, one: Floats, product: Product, smallest: float, error: float
-) -> tuple[Secret, Secret]:
-    """Invert x by iteration; return x times the inverse, within `error` of `one`, and the inverse.
+def reciprocal(x: Secret, smallest: float) -> Secret:
+    """Return 1 / x for an array from `smallest` to 1. The result is finite for 0.
 
-    x, or each of its eigenvalues, is from `smallest` to 1. Each step is scaled for that interval.
+    It is Newton's iteration on x times the result and on the result, with each step scaled for the
+    interval that the former is known to lie in.
     """
-    pair, low = stack([x.rounded(), x.engine.constant(np.broadcast_to(one, x.shape))]), smallest
-    while low < 1 - error:
+    pair, low = stack([x.unbounded.rounded(), np.ones(x.shape)]), smallest
+    while low < 1 - 1e-10:
         scale = math.floor(2**_SCALE_BITS * 2 / (1 + low) - 1e-9) / 2**_SCALE_BITS
         pair = pair.as_factor()
-        square = pair.times(pair[[0, 0]].short(4), product).times(scale**2, bits=2 * _SCALE_BITS)
+        square = pair.times(pair[0]).times(scale**2, bits=2 * _SCALE_BITS)
         pair = pair.times(2 * scale, bits=_SCALE_BITS) - square
         low = min(end * scale * (2 - end * scale) for end in (low, 1.0))
-    pair = pair.rounded()
-    return pair[0], pair[1]
-
-
-def reciprocal(x: Secret, smallest: float) -> Secret:
-    """Return 1 / x for an array from `smallest` to 1. The result is finite for 0."""
-    return newton_schulz(x, np.ones(x.shape), ring.multiply, smallest, 1e-10)[1]
+    return pair[1].rounded()
 
 
 def decay(x: Secret) -> Secret:
@@ -146,13 +141,18 @@ def exponential(x: Secret, floor: float | None = None) -> Exponential:
 
 
 def logistic(x: Secret) -> Logistic:
-    far_below, below, not_far_above = _split(stack([x + FLAT, x, x - FLAT]).roughly_negative())
-    slopes = stack([far_below - 2 * below + not_far_above, 1 - below]).short(1)
-    near_size, ramp = _split(slopes * x)
-    odds = decay(near_size + FLAT * (1 + far_below - not_far_above)).as_factor()
+    tests = stack([x + FLAT, x, x - FLAT]).roughly_negative()
+    (far_below, below, not_far_above), parts = _split(tests), tests * x
+    near_size = _near_sign(parts) + FLAT * (1 + far_below - not_far_above)
+    odds = decay(near_size).as_factor()
     ratios = approximate(odds, 0, 1, _reciprocal_of_one_plus, _log1p_ratio)
-    tail, excess = _split(ratios * odds.short(2))
-    return Logistic(1 - below - slopes[0] * tail, ramp + excess)
+    tail, excess = _split(ratios * stack([(_near_sign(tests) * odds).as_factor(), odds]))
+    return Logistic(1 - below - tail, x - parts[1] + excess)
+
+
+def _near_sign(tests: Secret) -> Secret:
+    """Turn the three tests of `logistic` into the sign of x within FLAT of 0, and 0 beyond."""
+    return tests[0] - 2 * tests[1] + tests[2]
 
 
 def _split(stacked: Secret) -> Sequence[Secret]:
@@ -175,13 +175,19 @@ def _log1p_ratio(x: Floats) -> Floats:
     return np.asarray(np.log1p(x) / x)
 
 
+def _width_bits(low: float, high: float) -> int:
+    """Return the exponent of a power of two that covers an interval. Dividing by it is free."""
+    return math.ceil(math.log2(high - low))
+
+
 @cache
 def _coefficients(function: Callable[[Floats], Floats], low: float, high: float) -> Floats:
-    """Interpolate a function by a polynomial in a variable that runs from -1/2 to 1/2.
+    """Interpolate a function by a polynomial in a variable that stays within 1/2 of 0.
 
     Machines differ in the last bits of their exponentials and logarithms, and holders that multiply
     their shares by different numbers get nonsense. So the coefficients are rounded far above that.
     """
     series = Chebyshev.interpolate(function, _DEGREE, [low, high])
-    exact = series.convert(domain=[low, high], kind=Polynomial, window=[-0.5, 0.5]).coef
+    end = math.ldexp(high - low, -1 - _width_bits(low, high))
+    exact = series.convert(domain=[low, high], kind=Polynomial, window=[-end, end]).coef
     return np.asarray(np.rint(exact * _AGREED_STEPS) / _AGREED_STEPS)

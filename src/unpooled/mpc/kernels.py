@@ -32,27 +32,33 @@ def multiply_add(context: Any, total: Any, left: Any, right: Any) -> Any:
     return total(total, left, right), generate
 
 
+@njit(inline="always")
+def _at(values: Any, k: Any) -> Any:
+    """Return an array's number at this place. An array of one number has it everywhere."""
+    place = np.uint64(2 * k * (len(values) > 2))
+    return values[place], values[place + np.uint64(1)]
+
+
 @njit(types.void(_WORDS, _WORDS, _OUT), **_LOOP)
 def add(left: Any, right: Any, out: Any) -> None:
     for k in range(len(out) // 2):
-        low = left[2 * k] + right[2 * k]
-        carry = np.uint64(low < left[2 * k])
-        out[2 * k], out[2 * k + 1] = low, left[2 * k + 1] + right[2 * k + 1] + carry
+        x, y = _at(left, k), _at(right, k)
+        low = x[0] + y[0]
+        out[2 * k], out[2 * k + 1] = low, x[1] + y[1] + np.uint64(low < x[0])
 
 
 @njit(types.void(_WORDS, _WORDS, _OUT), **_LOOP)
 def subtract(left: Any, right: Any, out: Any) -> None:
     for k in range(len(out) // 2):
-        low, borrow = left[2 * k] - right[2 * k], np.uint64(left[2 * k] < right[2 * k])
-        out[2 * k], out[2 * k + 1] = low, left[2 * k + 1] - right[2 * k + 1] - borrow
+        x, y = _at(left, k), _at(right, k)
+        out[2 * k], out[2 * k + 1] = x[0] - y[0], x[1] - y[1] - np.uint64(x[0] < y[0])
 
 
 @njit(types.void(_WORDS, _WORDS, _OUT), **_LOOP)
 def multiply(left: Any, right: Any, out: Any) -> None:
     zero = np.uint64(0), np.uint64(0)
     for k in range(len(out) // 2):
-        factors = (left[2 * k], left[2 * k + 1]), (right[2 * k], right[2 * k + 1])
-        out[2 * k], out[2 * k + 1] = multiply_add(zero, factors[0], factors[1])
+        out[2 * k], out[2 * k + 1] = _multiply_add(zero, _at(left, k), _at(right, k))
 
 
 @njit(types.void(_WORDS, types.uint64, _OUT), **_LOOP)

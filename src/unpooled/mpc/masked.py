@@ -9,8 +9,10 @@ value, so their results have the form at no cost, but with a term whose coeffici
 The dealer does not know the coefficients, so each term adds to what it must deal for a product.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import TypeAlias
 
 import numpy as np
@@ -76,23 +78,30 @@ def added(left: Masked | None, right: Masked | None, shape: Shape) -> Masked | N
     return _derived(derive, left, right)
 
 
-def joined(forms: Sequence[Masked | None], axis: int) -> Masked | None:
-    """Concatenate. Terms with the same factor become one, and a part that lacks a term gets 0."""
+def joined(forms: Sequence[Masked | None], axis: int, holds: bool) -> Masked | None:
+    """Concatenate. The parts' first terms become one, and so on, with 0 for a part that has fewer.
+
+    A holder takes into its coefficients what each factor has beyond the common one.
+    """
 
     def derive(*parts: Masked) -> Masked:
-        names = [[(f, p.factors[:k].count(f)) for k, f in enumerate(p.factors)] for p in parts]
-        terms = list(dict.fromkeys(name for own in names for name in own))
+        terms = zip_longest(*(part.factors for part in parts), fillvalue=0)
+        common = [math.gcd(*factors) or 1 for factors in terms]
 
-        def padded(part: Masked, own: list[tuple[int, int]]) -> Arrays:
-            first, found = part.arrays[0], dict(zip(own, part.arrays[1:], strict=True))
+        def padded(part: Masked) -> Arrays:
+            first, *terms = part.arrays
+            for k, factor in enumerate(part.factors):
+                if factor != common[k]:
+                    rest = ring.integer(factor // common[k] if holds else 1)
+                    terms[k] = later(ring.multiply, terms[k], rest, shape=first.shape)
             zeros = _spread(first.shape, ring.integer(0))
-            return [first, *(found.get(name, zeros) for name in terms)]
+            return [first, *terms, *[zeros] * (len(common) - len(terms))]
 
         def work() -> Arrays:
-            columns = zip(*map(padded, parts, names), strict=True)
+            columns = zip(*map(padded, parts), strict=True)
             return [later(lambda *x: np.concatenate(x, axis), *column) for column in columns]
 
-        return Masked(work, any(part.has_mask for part in parts), [factor for factor, _ in terms])
+        return Masked(work, any(part.has_mask for part in parts), common)
 
     return _derived(derive, *forms)
 

@@ -3,6 +3,9 @@
 Inverses and whitening are Newton-Schulz iterations, which need only products (Higham, Functions of
 Matrices, 2008, chapters 6 and 7). Each step is scaled for the interval that the eigenvalues are
 known to lie in (Pan and Schreiber, 1991; Chen and Chow, 2014), so their number rests on no secret.
+
+Any matrix near the right step serves as well, since it is applied exactly. So a step has few bits,
+which leaves its products so much room in the ring that they are rounded and masked in one turn.
 """
 
 import math
@@ -12,14 +15,15 @@ from typing import NamedTuple
 import numpy as np
 
 from unpooled.mpc import ring
-from unpooled.mpc.arithmetic import newton_schulz
 from unpooled.mpc.floating import HIGHEST, Exponent
-from unpooled.mpc.secret import Secret, concatenate, stack
+from unpooled.mpc.secret import FRACTION_BITS, SMALL_BITS, Secret, stack
 
 CHUNK_CELLS = 2**20
 _FINE_BITS = 56  # of a matrix whose trace is under 1, so that tiny eigenvalues survive
 _DAMPING_BITS = 48
-_FACTOR_BITS, _STEP_BITS = 32, 8
+_FACTOR_BITS, _SLOPE_BITS = 32, 4
+_WHITENING_STEP_BITS, _LEAST_STEP_BITS = 15, 18  # before the slope's; the latter in an inverse
+_STEEPEST = 3.875  # an inverse's slope, so that no step folds the largest eigenvalue back to 0
 _FLATTEST = 0.03  # keeps a step from folding the largest eigenvalue back to 0
 
 
@@ -74,9 +78,26 @@ def inverse(matrix: Secret, smallest: float, error: float) -> Inverse:
 
     Those under `smallest` are damped.
     """
-    size = matrix.shape[-1]
-    product, found = newton_schulz(matrix, np.eye(size), ring.matmul, smallest, error)
-    return Inverse(found, size - diagonal(product).sum(axis=-1))
+    size, low, growth = matrix.shape[-1], smallest, 1.0
+    identity, spread = np.broadcast_to(np.eye(size), matrix.shape), _spread(matrix)
+    # The matrix times the inverse so far, and that inverse, whose norm is at most `growth`.
+    product, found = matrix.unbounded, matrix.engine.constant(identity)
+    product_total = found_total = math.inf
+    while low < 1 - error:
+        slope = min(math.floor(2**_SLOPE_BITS * (2 / (1 + low)) ** 2) / 2**_SLOPE_BITS, _STEEPEST)
+        level = _rounded_down(2 * math.sqrt(slope), _LEAST_STEP_BITS)
+        low, growth = min(end * (level - slope * end) for end in (low, 1.0)), growth * level
+        # The steps that follow magnify an error in this one, so it takes all the bits that fit.
+        bits = SMALL_BITS - FRACTION_BITS - _SLOPE_BITS - math.ceil(math.log2(growth * spread))
+        if bits < _LEAST_STEP_BITS or low > 1 - max(error, 2.0**-12):
+            bits = FRACTION_BITS
+        fine = product.rounded(total=product_total)
+        coarse = fine if bits == FRACTION_BITS else product.rounded(bits, product_total)
+        step = _step(level, slope, coarse)
+        product = fine.times(step, ring.matmul)
+        found = found.rounded(total=found_total).times(step, ring.matmul)
+        product_total, found_total = spread, growth * spread
+    return Inverse(found.rounded(), size - diagonal(product).sum(axis=-1).rounded())
 
 
 def whitening(matrix: Secret) -> Whitening:
@@ -90,17 +111,38 @@ def whitening(matrix: Secret) -> Whitening:
     engine, identity = matrix.engine, np.broadcast_to(np.eye(width), matrix.shape)
     matrix = size.divide(matrix).widened(_FINE_BITS).rounded(_FINE_BITS)
     matrix += engine.constant(low * identity, _FINE_BITS)
-    factor = engine.constant(identity, _FACTOR_BITS)
+    factor, growth, spread = engine.constant(identity, _FACTOR_BITS), 1.0, _spread(matrix)
+    matrix_total = factor_total = math.inf
     while low < 1 - 1e-2:
         root = max(math.sqrt(low), _FLATTEST)
-        slope = round((3 / (1 + root + root**2)) ** 1.5 * 2 ** (_STEP_BITS - 1)) / 2**_STEP_BITS
-        level = 1.5 * (2 * slope) ** (1 / 3)
-        step = (level * identity - matrix.times(slope, bits=_STEP_BITS)).short(4)
-        # As integers, so that both are multiplied and rounded in the messages of one.
-        both = concatenate([matrix.scaled(_FINE_BITS), factor.scaled(_FACTOR_BITS)], axis=-2)
-        both = both.times(step, ring.matmul).rounded(0)
-        half = both[..., :width, :].scaled(-_FINE_BITS)
-        factor = both[..., width:, :].scaled(-_FACTOR_BITS)
-        matrix = step.mT.times(half, ring.matmul).rounded(_FINE_BITS)
+        slope = _rounded_down((3 / (1 + root + root**2)) ** 1.5 / 2, _SLOPE_BITS)
+        level = _rounded_down(1.5 * (2 * slope) ** (1 / 3), _WHITENING_STEP_BITS)
         low = min(end * (level - slope * end) ** 2 for end in (low, 1.0))
+        # The last step is fine, so that it leaves no eigenvalue over 1.
+        bits = _WHITENING_STEP_BITS if low < 1 - 1e-2 else FRACTION_BITS
+        step = _step(level, slope, matrix.rounded(bits, matrix_total))
+        factor = factor.rounded(_FACTOR_BITS, factor_total).times(step, ring.matmul)
+        if low < 1 - 1e-2:
+            half = matrix.rounded(_FINE_BITS, matrix_total).times(step, ring.matmul)
+            matrix = step.mT.times(half.rounded(_FINE_BITS, spread), ring.matmul)
+        growth = growth * level
+        matrix_total, factor_total = spread, growth * spread
+    factor = factor.rounded(_FACTOR_BITS)
     return Whitening(size.halved().divide(factor).rounded(), factor.scaled(-_DAMPING_BITS // 2))
+
+
+def _step(level: float, slope: float, matrices: Secret) -> Secret:
+    """Return level * identity - slope * matrix. The level must be on the matrix's grid."""
+    scaled = matrices.times(slope, bits=_SLOPE_BITS)
+    levels = np.ldexp(level, scaled.bits) * np.eye(matrices.shape[-1])
+    return (levels - scaled.scaled(scaled.bits)).scaled(-scaled.bits)
+
+
+def _spread(matrices: Secret) -> float:
+    """Bound the sum of the sizes of the entries of some matrices whose norm is about 1 at most."""
+    return 1.01 * matrices.size / math.sqrt(max(matrices.shape[-1], 1))
+
+
+def _rounded_down(value: float, bits: int) -> float:
+    """Round a constant, on whose last bits machines may differ."""
+    return math.floor(value * 2**bits + 1e-6) / (1 << bits)

@@ -124,7 +124,7 @@ def _elementwise(kernel: str, left: Ring, right: Ring) -> Ring:
 
 
 def _flat(values: Ring, shape: Shape) -> Words:
-    if values.shape != shape:
+    if values.shape != shape and values.size != 1:  # the loops repeat a single number themselves
         values, given = np.empty(shape, ELEMENT), values
         values[...] = given
     return values.ravel().view(WORD)

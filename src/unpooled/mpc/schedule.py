@@ -9,7 +9,7 @@ The order of the work follows from the shapes alone, so it is the same at every 
 
 import math
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,9 +29,10 @@ _JOINED_SIZE = 2**14  # up to which the inputs of one protocol are joined, to be
 class Pending:
     """Stands in for an array that has yet to be worked out. Only its shape can be used."""
 
-    __slots__ = ("blank", "schedule", "shape", "size", "value", "waiting")
+    __slots__ = ("blank", "schedule", "shape", "size", "turn", "value", "waiting")
 
-    def __init__(self, schedule: "Schedule", shape: Shape) -> None:
+    def __init__(self, schedule: "Schedule", shape: Shape, turn: int) -> None:
+        self.turn = turn  # about when it will have come
         self.schedule, self.shape, self.size = schedule, shape, math.prod(shape)
         self.blank = np.empty(shape, ABSENT)
         self.value: Ring | None = None
@@ -53,9 +54,25 @@ class _Step:
                 self.missing += 1
 
 
-class _Request(NamedTuple):
-    values: Ring
-    results: list[Pending]
+class Request:
+    """A protocol that is to be run on some values. Until it has begun, another may replace it."""
+
+    __slots__ = ("has_begun", "options", "protocol", "results", "values")
+
+    def __init__(
+        self, protocol: Protocol, values: Ring, results: list[Ring], options: tuple[Any, ...]
+    ) -> None:
+        self.protocol, self.values, self.results, self.options = protocol, values, results, options
+        self.has_begun = False
+
+    def replace(self, protocol: Protocol, further: int) -> list[Ring]:
+        """Run a protocol that gives so many `further` results too, and return those."""
+        first = cast(Pending, self.results[0])
+        more = [
+            cast(Ring, Pending(first.schedule, first.shape, first.turn)) for _ in range(further)
+        ]
+        self.protocol, self.results = protocol, self.results + more
+        return more
 
 
 def later(function: Callable[..., Ring], *arrays: Ring, shape: Shape | None = None) -> Ring:
@@ -70,9 +87,14 @@ def later(function: Callable[..., Ring], *arrays: Ring, shape: Shape | None = No
         return function(*map(_value, arrays))
     if shape is None:
         shape = function(*map(_blank, arrays)).shape
-    result = Pending(cast(Pending, array).schedule, shape)
+    result = Pending(cast(Pending, array).schedule, shape, max(map(turn_of, arrays)))
     _Step(function, arrays, result)
     return cast(Ring, result)
+
+
+def turn_of(array: Any) -> int:
+    """Return about in which turn an array will have come. It is 0 for one that always was there."""
+    return array.turn if type(array) is Pending else 0
 
 
 def awaited(array: Ring) -> Ring:
@@ -85,37 +107,45 @@ def awaited(array: Ring) -> Ring:
 class Schedule:
     def __init__(self, exchange: Callable[[Message], Message]) -> None:
         """`exchange` takes one turn: it sends some arrays, and returns the peer's."""
-        self._exchange, self._backlog = exchange, 0
+        self._exchange, self._backlog, self.turn = exchange, 0, 0
         # Returns once a condition holds. A strand puts its own way of waiting here while it runs.
         self.wait: Callable[[Callable[[], bool]], None] = self._run_until
-        self._ready: dict[tuple[Any, ...], list[_Request]] = {}
-        self._running: list[tuple[Turns, Message, list[_Request]]] = []
+        self._ready: list[Request] = []
+        self._running: list[tuple[Turns, Message, list[Request]]] = []
 
     def request(self, protocol: Protocol, values: Ring, results: int, *options: Any) -> list[Ring]:
         """Have a protocol run on each of the values, and return so many arrays of their shape."""
         if not values.size:
             return [np.zeros(values.shape, ELEMENT) for _ in range(results)]
-        pending = [Pending(self, values.shape) for _ in range(results)]
-        key = (protocol, options, id(pending[0]) if values.size > _JOINED_SIZE else None)
+        return self.enter(protocol, values, results, options).results
 
-        def enter(content: Ring) -> None:
-            self._ready.setdefault(key, []).append(_Request(content, pending))
-
-        if not _Step(enter, [values], None).missing:
-            enter(_value(values))
+    def enter(
+        self, protocol: Protocol, values: Ring, count: int, options: tuple[Any, ...], turns: int = 1
+    ) -> Request:
+        """Do as `request` does, for a protocol that takes about so many `turns`."""
+        turn = max(turn_of(values), self.turn) + turns
+        results = [cast(Ring, Pending(self, values.shape, turn)) for _ in range(count)]
+        request = Request(protocol, values, results, options)
+        if not _Step(lambda _: self._ready.append(request), [values], None).missing:
+            self._ready.append(request)
         self._backlog += max(values.size, _LEAST_SIZE)
         if self._backlog > _MOST_BACKLOG:
             self.wait(lambda: self._backlog <= _MOST_BACKLOG // 2)
-        return cast(list[Ring], pending)
+        return request
 
     def _run_until(self, is_done: Callable[[], bool]) -> None:
         while not is_done():
             self._take_turn()
 
     def _take_turn(self) -> None:
-        ready, self._ready = self._ready, {}
-        for (protocol, options, _), requests in ready.items():
-            flat = [request.values.ravel() for request in requests]
+        batches: dict[tuple[Any, ...], list[Request]] = {}
+        for place, request in enumerate(self._ready):
+            alone = place if request.values.size > _JOINED_SIZE else None
+            batches.setdefault((request.protocol, request.options, alone), []).append(request)
+            request.has_begun = True
+        self._ready, self.turn = [], self.turn + 1
+        for (protocol, options, _), requests in batches.items():
+            flat = [_value(request.values).ravel() for request in requests]
             turns = protocol(np.concatenate(flat) if len(flat) > 1 else flat[0], *options)
             self._running.append((turns, next(turns), requests))
         running, self._running = self._running, []
@@ -127,13 +157,15 @@ class Schedule:
             except StopIteration as stop:
                 self._hand_out(stop.value, requests)
 
-    def _hand_out(self, arrays: Sequence[Ring], requests: list[_Request]) -> None:
+    def _hand_out(self, arrays: Sequence[Ring], requests: list[Request]) -> None:
         start = 0
-        for values, results in requests:
-            for result, array in zip(results, arrays, strict=True):
-                _fill(result, array[start : start + values.size].reshape(values.shape))
-            start += values.size
-            self._backlog -= max(values.size, _LEAST_SIZE)
+        for request in requests:
+            shape, size = request.values.shape, request.values.size
+            del request.values  # a secret may keep the request for long
+            for result, array in zip(request.results, arrays, strict=True):
+                _fill(cast(Pending, result), array[start : start + size].reshape(shape))
+            start += size
+            self._backlog -= max(size, _LEAST_SIZE)
 
 
 def _fill(pending: Pending, value: Ring) -> None:

@@ -31,6 +31,7 @@ from unpooled.mpc.schedule import later
 
 FRACTION_BITS = 40
 PRODUCT_BITS = 2 * FRACTION_BITS
+SMALL_BITS = 88
 ULP = 2.0**-FRACTION_BITS
 NUMPY_CALLS: dict[str, Callable[..., Any]] = {}  # by name; `functions` fills it
 _RING_BITS = 124  # a secret with a range stays under this many bits, as an integer
@@ -60,6 +61,7 @@ class Operations(ABC):
     """
 
     range_tests: RangeTests
+    holds: bool  # whether this role has shares
 
     @abstractmethod
     def prepare(self, secrets: Sequence["Secret"]) -> None:
@@ -89,7 +91,9 @@ class Operations(ABC):
 
     # An engine with a dealer also keeps track of the secrets that are `Masked`.
 
-    def truncate_masked(self, shares: Ring, bits: int) -> tuple[Ring, Masked | None]:
+    def truncate_masked(
+        self, shares: Ring, bits: int, is_small: bool
+    ) -> tuple[Ring, Masked | None]:
         return self.truncate(shares, bits), None
 
     def negative_masked(self, shares: Ring, rough: bool) -> tuple[Ring, Masked | None]:
@@ -239,13 +243,18 @@ class Secret:
             return self
         return self._multiple(2 ** (bits - self.bits), bits, self.range)
 
-    def rounded(self, bits: int = FRACTION_BITS) -> "Secret":
-        """Round to at most these fraction bits, up or down at random and without bias."""
+    def rounded(self, bits: int = FRACTION_BITS, total: float = math.inf) -> "Secret":
+        """Round to at most these fraction bits, up or down at random and without bias.
+
+        `total` is a proven bound on the sum of the values' sizes. If that is under 2**SMALL_BITS as
+        an integer, an engine may save a turn by a truncation that fails once in 2**40 at most.
+        """
         if self.bits <= bits:
             return self
         if self._rounded is None or self._rounded.bits != bits:
             dropped = min(self.bits - bits, 64)
-            share, form = self.engine.truncate_masked(self.share, dropped)
+            is_small = total <= 2.0 ** (SMALL_BITS - self.bits)
+            share, form = self.engine.truncate_masked(self.share, dropped, is_small)
             range = self.range and _on_grid(self.range, self.bits - dropped)
             shorter = Secret(self.engine, share, self.bits - dropped, range, form)
             shorter.most_bits = 127 - dropped
@@ -427,7 +436,7 @@ def concatenate(parts: Sequence[Operand], axis: int = 0) -> Secret:
         later(lambda *shares: np.concatenate(shares, axis), *(part.share for part in secrets)),
         secrets[0].bits,
         reduce(or_, ranges) if len(ranges) == len(secrets) else None,
-        masked.joined([part.masked for part in secrets], axis),
+        masked.joined([part.masked for part in secrets], axis, secrets[0].engine.holds),
     )
     if len(lengths := [part.most_bits for part in secrets if part.most_bits]) == len(parts):
         joined.most_bits = max(lengths)

@@ -67,18 +67,22 @@ def side_by_side(
     tests, wait = engine.range_tests, schedule.wait
     strands: list[_Strand] = []
     running: list[_Strand] = []
+
+    def any_can_go_on() -> bool:
+        return any(strand.can_go_on() for strand in running)
+
     try:
         while running or len(strands) < len(parts):
             fresh = list(map(_Strand, parts[len(strands) :][: at_once - len(running)]))
             strands += fresh
             running += fresh
-            wait(lambda: any(strand.can_go_on() for strand in running))
+            wait(any_can_go_on)
             for strand in running:
                 if strand.can_go_on():
                     engine.range_tests, schedule.wait = strand.range_tests, strand.wait
                     strand.resume()
                     strand.range_tests = engine.range_tests
-            running[:] = [strand for strand in running if not strand.has_ended]
+            running = [strand for strand in running if not strand.has_ended]
     finally:
         engine.range_tests, schedule.wait = tests, wait
         for strand in running:

@@ -69,12 +69,22 @@ class Dealer(Role):
         return [shares]
 
     def _masked_truncation(self, shares: Ring, bits: int) -> Turns:
-        drawn = ring.add(*self._masks(NUMBERS, shares.shape))
+        mask, extension, top = self._short_mask(shares.shape, bits)
         yield []
-        mask, top = ring.sign_extended(drawn, bits)
-        extension = (ring.words(mask)[:, 1] - ring.words(drawn)[:, 1]) >> np.uint64(64 - bits)
         self._deal_low(np.stack([extension, top]), bits)
         return shares, mask, ring.from_words(top, 0)
+
+    def _small_truncation(self, shares: Ring, bits: int) -> Turns:
+        mask, extension, _ = self._short_mask(shares.shape, bits)
+        yield []
+        self._deal_low(extension, bits)
+        return shares, mask
+
+    def _short_mask(self, shape: Shape, bits: int) -> tuple[Ring, Words, Words]:
+        """Return a mask whose top `bits` follow its sign, what that added to them, and the sign."""
+        drawn = ring.add(*self._masks(NUMBERS, shape))
+        mask, top = ring.sign_extended(drawn, bits)
+        return mask, (ring.words(mask)[:, 1] - ring.words(drawn)[:, 1]) >> np.uint64(64 - bits), top
 
     def _sign(self, shares: Ring, rough: bool) -> Turns:
         digit, *tree = fans(rough, len(shares))

@@ -122,6 +122,17 @@ class Holder(Role):
         ring.words(shares)[:, 1] += (extension + top * mask_top) << np.uint64(64 - bits)
         return ring.add(shares, opened) if self.leads else shares, opened, ring.from_words(top, 0)
 
+    def _small_truncation(self, shares: Ring, bits: int) -> Turns:
+        """Divide as `_masked_truncation` does, for values too small to wrap around under the mask.
+
+        The chance that one does is its size over 2**128 (Mohassel and Zhang, SecureML, 2017).
+        """
+        rounded_up = shares if self.leads else ring.add(shares, ring.integer(2**bits - 1))
+        opened, shares = yield from self._open_masked(NUMBERS, ring.shift_right(rounded_up, bits))
+        opened, _ = ring.sign_extended(opened, bits)
+        ring.words(shares)[:, 1] += self._dealt_low(shares.shape, bits) << np.uint64(64 - bits)
+        return ring.add(shares, opened) if self.leads else shares, opened
+
     def _made_positive(self, shares: Ring, bits: int) -> Ring:
         """Add 2**126. The second holder also rounds up, so that a truncation has no bias."""
         return shares if self.leads else ring.add(shares, ring.integer(2**126 + 2**bits - 1))

@@ -20,13 +20,14 @@ from unpooled.mpc.engine import Engine
 from unpooled.mpc.masked import Masked
 from unpooled.mpc.opened import Opening
 from unpooled.mpc.ring import Product, Ring
-from unpooled.mpc.schedule import Schedule, Turns, awaited, later
+from unpooled.mpc.schedule import Message, Schedule, Turns, awaited, later, turn_of
 from unpooled.mpc.secret import Secret
 from unpooled.mpc.strands import side_by_side
 
 T = TypeVar("T")
 
 _MOST_MASKED = 2**16  # numbers, beyond which a truncation saves bytes and not a turn
+_FEW = 2**8  # numbers, whose masked form is worth making in case it is asked for
 _TURN_BYTES = 2**17  # that may be dealt in order to save a turn
 
 
@@ -63,7 +64,7 @@ class Role(Engine):
 
     def multiply(self, left: Secret, right: Secret, product: Product) -> Ring:
         shape = product(*(np.empty(side.shape, ring.ABSENT) for side in (left, right))).shape
-        first, second, pairs = _cheapest(left, right, product, math.prod(shape))
+        first, second, pairs = _cheapest(left, right, product, math.prod(shape), self.schedule.turn)
         count = len(first.arrays)
 
         def work(x: Ring, y: Ring, *arrays: Ring) -> Ring:
@@ -76,11 +77,23 @@ class Role(Engine):
             return shares
         return self.schedule.request(self._truncation, shares, 1, bits)[0]
 
-    def truncate_masked(self, shares: Ring, bits: int) -> tuple[Ring, Masked | None]:
+    def truncate_masked(
+        self, shares: Ring, bits: int, is_small: bool
+    ) -> tuple[Ring, Masked | None]:
+        """Truncate at the least cost, unless a product asks in time for the masked form."""
         if not 0 < shares.size <= _MOST_MASKED:
             return self.truncate(shares, bits), None
-        shares, *arrays = self.schedule.request(self._masked_truncation, shares, 3, bits)
-        return shares, Masked(arrays.copy, True, [2 ** (128 - bits)])
+        request = self.schedule.enter(self._truncation, shares, 1, (bits,))
+        result, factors = request.results[0], [] if is_small else [2 ** (128 - bits)]
+
+        def arrays() -> list[Ring]:
+            if request.has_begun:
+                no_terms = [np.zeros(result.shape, ring.ELEMENT) for _ in factors]
+                return self.schedule.request(self._opening, result, 1) + no_terms
+            protocol = self._small_truncation if is_small else self._masked_truncation
+            return request.replace(protocol, 1 + len(factors))
+
+        return result, Masked(arrays().copy if shares.size <= _FEW else arrays, True, factors)
 
     def negative(self, shares: Ring, rough: bool) -> Ring:
         return self.negative_masked(shares, rough)[0]
@@ -88,7 +101,7 @@ class Role(Engine):
     def negative_masked(self, shares: Ring, rough: bool) -> tuple[Ring, Masked | None]:
         if not shares.size:
             return shares, None
-        shares, *arrays = self.schedule.request(self._sign, shares, 3, rough)
+        shares, *arrays = self.schedule.enter(self._sign, shares, 3, (rough,), turns=4).results
         return shares, Masked(arrays.copy, False, [1])
 
     def known(self, values: Floats | float, bits: int) -> Masked:
@@ -134,6 +147,10 @@ class Role(Engine):
         """Give the result's shares, and the two arrays of its masked form."""
 
     @abstractmethod
+    def _small_truncation(self, shares: Ring, bits: int) -> Turns:
+        """Give the result's shares, and the one array of a masked form that has no terms."""
+
+    @abstractmethod
     def _sign(self, shares: Ring, rough: bool) -> Turns:
         """Give the result's shares, and the two arrays of its masked form."""
 
@@ -150,15 +167,12 @@ def termwise(product: Product, left: Ring, right: Ring) -> tuple[Ring, Ring]:
 
 
 def _cheapest(
-    left: Secret, right: Secret, product: Product, size: int
+    left: Secret, right: Secret, product: Product, size: int, now: int
 ) -> tuple[Masked, Masked, list[Pair]]:
     """Choose the factors' forms. One is opened again if its terms would cost too many bytes."""
-    assert left.masked and left.masked.plain and right.masked and right.masked.plain
     terms = size if product is ring.multiply else size * left.shape[1]
     is_square = left.masked is right.masked and product is ring.multiply
-    forms = [(side.masked, side.masked.plain) for side in (left, right) if side.masked]
-    for first, second in itertools.product(*forms):
-        assert first is not None and second is not None
+    for first, second in itertools.product(_forms(left, right, now), _forms(right, left, now)):
         pairs = _pairs(first, second, is_square and first is second)
         dealt = sum(pair.bits / 8 * (terms if pair.left or pair.right else size) for pair in pairs)
         spared = size + left.size * bool(first.factors) + right.size * bool(second.factors)
@@ -167,6 +181,16 @@ def _cheapest(
         if product is not ring.upper_matmul and dealt <= _TURN_BYTES + 16 * spared:
             break
     return first, second, pairs
+
+
+def _forms(factor: Secret, other: Secret, now: int) -> list[Masked]:
+    """List a factor's forms. While it waits for the other factor, it can be opened for nothing."""
+    form = factor.masked
+    assert form is not None and form.plain is not None
+    has_time = max(turn_of(factor.share), now) < turn_of(other.share)
+    return (
+        [form.plain] if has_time and form.has_mask + len(form.factors) > 1 else [form, form.plain]
+    )
 
 
 def _pairs(left: Masked, right: Masked, is_square: bool) -> list[Pair]:

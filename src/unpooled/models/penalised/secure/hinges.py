@@ -11,6 +11,7 @@ and Wang, 2000).
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from unpooled.models.penalised.secure.descent import Check, Descent
 from unpooled.mpc.arithmetic import all_of, clipped, magnitude, ramps
 from unpooled.mpc.floating import inverse_sqrt
 from unpooled.mpc.matrices import inner
-from unpooled.mpc.secret import Secret, stack
+from unpooled.mpc.secret import PRODUCT_BITS, Secret, stack
 
 _BITS = 30  # of the table and the state, so that a step needs few roundings
 _CLIPPING_BITS = 90  # at which a rough comparison is right to 2**-26
@@ -46,7 +47,7 @@ def hinge_losses(problem: Problem, scores: Secret) -> Secret:
 class Hinges(Descent):
     """The hinge solver. Its variables are kept times the coupling, which spares a product."""
 
-    settles_at = 0.02
+    settles_at, overlap = 0.02, 3
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
@@ -82,9 +83,10 @@ class Hinges(Descent):
     def step(self, number: int) -> None:
         table, leading, old = self._basis.table, self._leading, self._old
         self._clip(old + table @ leading - self._coupled_anchors)
-        self._old = (old + (self._derivatives - old).times(_RELAXATION, bits=2)).rounded(_BITS)
+        relaxed = old + (self._derivatives - old).times(_RELAXATION, bits=2)
+        self._old = relaxed.rounded(_BITS)
         # The relaxation times the derivatives, extrapolated by their latest change.
-        ahead = 2 * self._old - old.times(2 - _RELAXATION, bits=2)
+        ahead = 2 * relaxed - old.times(2 - _RELAXATION, bits=2)
         move = (self.problem.averaged(table.T @ ahead) + self._basis_push).scaled(self._stiffness)
         self._leading = (leading - move - applied(self._pull, leading)).rounded(_BITS)
         self._before = leading
@@ -148,12 +150,12 @@ class Hinges(Descent):
             self._coupled_tube = (tube * self._coupling).scaled(self._stiffness)
 
     def _clip(self, wanted: Secret) -> None:
-        wanted = wanted.widened(_CLIPPING_BITS)
+        clip = partial(clipped, bits=_BITS, finer=_CLIPPING_BITS - PRODUCT_BITS)
         if self.problem.tube is None:
             width = 1 if (weights := self.problem.sample_weights) is None else weights
-            self._derivatives = self._low + clipped(wanted - self._low, width)
+            self._derivatives = self._low + clip(wanted - self._low, width)
         else:
-            sides = clipped(stack([wanted, -wanted]) - self._coupled_tube, 1)
+            sides = clip(stack([wanted, -wanted]) - self._coupled_tube, 1)
             self._derivatives, self._sizes = sides[0] - sides[1], sides[0] + sides[1]
 
 
