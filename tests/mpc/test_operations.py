@@ -223,6 +223,22 @@ def test_products_of_truncations_and_signs_are_exact_in_the_ring(results):
             assert_array_equal(own[k], signed(wanted))
 
 
+SMALL = both_signs(np.array([0, 1, 2**40, 2**63 + 1, 2**64, 2**86 - 1, 2**85], object))
+
+
+@case(limbs(SMALL))
+def small_truncations(parts):
+    rounded = stack([whole(parts, bits).rounded(0, total=2.0 ** (88 - bits)) for bits in SHIFTS])
+    return rounded, rounded @ rounded.T
+
+
+def test_truncation_of_small_values(results):
+    rounded, products = results.integers(small_truncations)
+    for bits, found in zip(SHIFTS, rounded, strict=True):
+        assert np.abs(found * 2**bits - SMALL).max() < 2**bits
+    assert_array_equal(products, signed(rounded @ rounded.T))
+
+
 @case(limbs(IN_RANGE))
 def long_truncations(parts):
     x = whole(parts)
@@ -479,3 +495,19 @@ def test_a_weighted_gram_matrix_in_chunks(monkeypatch):
     engine = ClearEngine()
     found = matrices.gram(engine.secret(TABLE), engine.secret(WEIGHTS))
     assert_allclose(ring.decode(found.share, found.bits), TABLE.T @ (WEIGHTS * TABLE), atol=1e-10)
+
+
+@pytest.mark.parametrize("width", [1, 31, 70])
+@pytest.mark.parametrize("least", [2.0**-4, 2.0**-14, 2.0**-28])
+def test_coarse_steps_keep_equal_eigenvalues_real(width, least):
+    """Rounding splits a repeated eigenvalue into complex pairs, which each later step magnifies."""
+    random, engine = np.random.default_rng(width), ClearEngine()
+    eigenvalues = np.resize([least, 1 - 1e-9, 0.5, 0.37, least], width)
+    rotation = linalg.qr(random.normal(size=(width, width)))[0]
+    matrix = grid(rotation * eigenvalues @ rotation.T)
+    found, shortfall = map(numbers, matrices.inverse(engine.secret(matrix), 0.99 * least, 1e-6))
+    assert abs(shortfall) < 1e-6 * width
+    assert linalg.norm(np.eye(width) - matrix @ found, 2) < 1e-6 + 30 * ULP / least * width**0.5
+    factor = numbers(matrices.whitening(engine.secret(matrix)).factor)
+    whitened = linalg.eigvalsh(factor.T @ matrix @ factor)
+    assert 0.989 < whitened.min() <= whitened.max() < 1 + 1e-4

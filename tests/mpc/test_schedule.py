@@ -1,5 +1,7 @@
 """The built-in engine takes as many turns as a program's longest chain of operations."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -9,7 +11,8 @@ from unpooled.models.linear.openings import MEANS
 from unpooled.mpc import schedule
 from unpooled.mpc.builtin.dealer import Dealer
 from unpooled.mpc.builtin.holder import Holder
-from unpooled.mpc.exit import decide
+from unpooled.mpc.exit import OutOfRange, decide
+from unpooled.mpc.functions import departures
 from unpooled.mpc.local import Traffic, run_locally
 from unpooled.mpc.opened import FINISHED
 from unpooled.mpc.randomness import new_key
@@ -79,3 +82,47 @@ def test_work_is_not_put_off_without_end(monkeypatch):
     found, turns = run(program)
     assert_allclose(found, program(VALUES), atol=1e-9)
     assert 3 <= turns < 20
+
+
+def halved_until_small(x):
+    while not decide(FINISHED, x < 0.1):
+        x = x * 0.5
+    return x
+
+
+@pytest.mark.parametrize(("at_once", "turns"), [(1, 5 * (4 + 5 + 5)), (2, 5 * (4 + 5)), (3, 5 * 5)])
+def test_parts_that_decide_run_side_by_side(at_once, turns):
+    def program(x):
+        parts = [partial(halved_until_small, x[k]) for k in (-3, -2, -1)]
+        return np.stack(x.engine.side_by_side(parts, at_once))
+
+    found, taken = run(program)
+    assert_allclose(found, VALUES[-3:] / [8, 16, 16])
+    assert taken == turns
+
+
+def test_each_part_has_its_own_range_tests_and_hands_on_those_that_it_leaves():
+    def counted(x):
+        x.checked(-1, 0.7)
+        halved_until_small(x[-1])
+        return departures(x.engine)
+
+    def program(x):
+        x.checked(-0.9, 1)
+        (own, _) = x.engine.side_by_side([partial(counted, x), partial(x.checked, -0.5, 1)], 2)
+        return np.stack([own, departures(x.engine)])
+
+    assert run(program)[0].tolist() == [2, 1 + 3]
+
+
+def test_an_error_in_one_part_ends_them_all():
+    def fails(x):
+        decide(FINISHED, x < 0)
+        raise OutOfRange
+
+    def program(x):
+        with pytest.raises(OutOfRange):
+            x.engine.side_by_side([partial(halved_until_small, x[-1]), partial(fails, x)], 2)
+        return x * x
+
+    assert_allclose(run(program)[0], VALUES**2, atol=1e-9)

@@ -241,6 +241,7 @@ def _without_hand_in(patch):
 TAKEN_OUT = {
     "a factor's": (LEADER, _without_masks, "_opening"),
     "a masked truncation's": (LEADER, _without_masks, "_masked_truncation"),
+    "a small truncation's": (LEADER, _without_masks, "_small_truncation"),
     "the comparison's digits'": (LEADER, _without_masks, "_sign", 2),
     "the comparison's carries'": (SECOND, _without_masks, "_sign", 3),
     "the bit conversion's": (LEADER, _without_masks, "_sign"),

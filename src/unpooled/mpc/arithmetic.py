@@ -21,8 +21,9 @@ FAR = 2**20  # the size of an exponential's argument that a product may rely on
 _DEGREE = 8
 _MOST_POWER = 16  # of a polynomial's variable, even if x strays by more than the interval's width
 _SCALE_BITS = 5
-_AGREED_STEPS = 2**32  # to a unit, in a coefficient
-_COEFFICIENT_BITS = 24  # of the higher powers, which are not rounded before they are added up
+_VARIABLE_BITS = 42  # of a polynomial, so that one scaled by a quarter needs no rounding
+_AGREED_BITS = 32  # of a coefficient
+_COEFFICIENT_BITS = 22  # of the two highest powers, which are not rounded before they are added up
 
 
 class Logistic(NamedTuple):
@@ -91,16 +92,25 @@ def nearest(x: Secret) -> Secret:
 def approximate(
     x: Secret, low: float, high: float, *functions: Callable[[Floats], Floats]
 ) -> Secret:
-    """Evaluate each function's Chebyshev interpolant on an interval. Values must be below 2**20."""
-    powers = (x - (low + high) / 2).scaled(-_width_bits(low, high))[np.newaxis].as_factor()
-    while len(powers) < _DEGREE // 2:
-        powers = concatenate([powers, (powers * powers[-1].short(_MOST_POWER)).as_factor()])
-    higher = powers * powers[-1].short(_MOST_POWER)
+    """Evaluate each function's Chebyshev interpolant on an interval. Values must be below 2**20.
+
+    The terms above the fourth power share it as a factor (Paterson and Stockmeyer, 1973).
+    """
     table = np.array([_coefficients(function, low, high) for function in functions])
-    flat, half = (_DEGREE // 2, x.size), 1 + _DEGREE // 2
-    series: Secret = table[:, 1:half] @ powers.reshape(*flat) + table[:, :1]
-    series += higher.reshape(*flat).T.times(table[:, half:].T, ring.matmul, _COEFFICIENT_BITS).T
-    return series.reshape(len(functions), *x.shape)
+    first = (x.unbounded - (low + high) / 2).scaled(-_width_bits(low, high)).reshape(1, x.size)
+    first = first.as_factor(_VARIABLE_BITS)
+    second = first.times(first).as_factor()
+    third, fourth = second.times(first), second.times(second)
+    lower = concatenate([first, second])
+    upper = concatenate([third, fourth]).T.times(table[:, 7:].T, ring.matmul, _COEFFICIENT_BITS).T
+    upper += _combined(table[:, 5:7], lower)
+    fourth = fourth.as_factor()
+    series = _combined(table[:, 1:5], concatenate([lower, third.rounded(), fourth])) + table[:, :1]
+    return (series + upper.rounded().times(fourth)).reshape(len(functions), *x.shape)
+
+
+def _combined(coefficients: Floats, rows: Secret) -> Secret:
+    return rows.T.times(coefficients.T, ring.matmul, _AGREED_BITS).T
 
 
 def reciprocal(x: Secret, smallest: float) -> Secret:
@@ -152,7 +162,9 @@ def logistic(x: Secret) -> Logistic:
 
 def _near_sign(tests: Secret) -> Secret:
     """Turn the three tests of `logistic` into the sign of x within FLAT of 0, and 0 beyond."""
-    return tests[0] - 2 * tests[1] + tests[2]
+    return _combined(np.array([[1.0, -2.0, 1.0]]), tests.reshape(3, tests.size // 3)).reshape(
+        *tests.shape[1:]
+    )
 
 
 def _split(stacked: Secret) -> Sequence[Secret]:
@@ -190,4 +202,4 @@ def _coefficients(function: Callable[[Floats], Floats], low: float, high: float)
     series = Chebyshev.interpolate(function, _DEGREE, [low, high])
     end = math.ldexp(high - low, -1 - _width_bits(low, high))
     exact = series.convert(domain=[low, high], kind=Polynomial, window=[-end, end]).coef
-    return np.asarray(np.rint(exact * _AGREED_STEPS) / _AGREED_STEPS)
+    return np.asarray(np.rint(exact * 2**_AGREED_BITS) / 2**_AGREED_BITS)

@@ -119,8 +119,9 @@ class Floating(NamedTuple):
         """
         sign = 1 - 2 * (self.mantissa < 0)
         size, least = Floating.of(sign * self.mantissa), 2.0 ** (bits - 1)
-        digits = nearest(size.mantissa * least)
-        zero, carried = negative(digits - least, -digits + (2 * least - 1))
+        digits = nearest(unrounded := size.mantissa * least)
+        zero, fits = negative(unrounded - (least - 0.5), unrounded - (2 * least - 0.5))
+        carried = 1 - fits
         exponent = self.exponent + size.exponent + carried - (bits - 1)
         rounded = (1 - zero) * stack([sign * (digits - carried * least), exponent])
         return Floating(rounded[0], rounded[1])

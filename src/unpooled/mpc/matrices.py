@@ -95,7 +95,8 @@ def inverse(matrix: Secret, smallest: float, error: float) -> Inverse:
         coarse = fine if bits == FRACTION_BITS else product.rounded(bits, product_total)
         step = _step(level, slope, coarse)
         product = fine.times(step, ring.matmul)
-        found = found.rounded(total=found_total).times(step, ring.matmul)
+        is_first = found_total == math.inf
+        found = step if is_first else found.rounded(total=found_total).times(step, ring.matmul)
         product_total, found_total = spread, growth * spread
     return Inverse(found.rounded(), size - diagonal(product).sum(axis=-1).rounded())
 

@@ -194,29 +194,25 @@ class Newton(ABC):
         """
         movement = self.movement(trial.step[: self._size])
         limits, decrement = self.tolerances(trial, movement), trial.decrement
-        lower, sound, small, positive, still, inverted, slow, tiny, perfect = negative(
+        # The objective is known long before the step, so on secrets its tests take no turn.
+        lower, sound, perfect = negative(
             trial.objective - limits.slack - self.objective,
             limits.least - trial.objective,
+            trial.objective - limits.separated,
+        )
+        better = reused(lower & sound)
+        separated = better & perfect
+        small, positive, still, inverted, slow, tiny = negative(
             decrement + departures(decrement) - limits.decrement,
             -self.rounding - decrement,
             movement - limits.still,
             trial.inverse.shortfall - self.most_shortfall,
             movement - limits.running,
             decrement - limits.stalled,
-            trial.objective - limits.separated,
         )
-        better, near, calm, healthy, suspect = _pairs(
-            (lower, sound), (small, positive), (still, inverted), (slow, inverted), (tiny, ~perfect)
-        )
-        optimal, stalled = _pairs((near, calm), (suspect, ~healthy))
-        converged, lost = _pairs((better, optimal), (better, stalled + perfect))
-        return Verdict(better, converged, lost & ~optimal)
-
-
-def _pairs(*pairs: tuple[Numbers, Numbers]) -> list[Numbers]:
-    """Return whether both of each pair hold, in the messages of one."""
-    both = np.stack([left for left, _ in pairs]) & np.stack([right for _, right in pairs])
-    return [both[k] for k in range(len(pairs))]
+        optimal = (small & positive) & (still & inverted)
+        stalled = (tiny & (better & ~perfect)) & ~(slow & inverted)
+        return Verdict(better, better & optimal, (stalled + separated) & ~optimal)
 
 
 def _padded(matrix: Numbers, value: int = 0) -> Numbers:

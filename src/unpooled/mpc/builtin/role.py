@@ -186,8 +186,9 @@ def _cheapest(
 def _forms(factor: Secret, other: Secret, now: int) -> list[Masked]:
     """List a factor's forms. While it waits for the other factor, it can be opened for nothing."""
     form = factor.masked
-    assert form is not None and form.plain is not None
-    has_time = max(turn_of(factor.share), now) < turn_of(other.share)
+    assert form is not None and form.plain is not None and other.masked is not None
+    awaited_of_other = other.share if other.masked.factors else other.masked.arrays[0]
+    has_time = max(turn_of(factor.share), now) < turn_of(awaited_of_other)
     return (
         [form.plain] if has_time and form.has_mask + len(form.factors) > 1 else [form, form.plain]
     )
