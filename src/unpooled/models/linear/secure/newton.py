@@ -1,7 +1,7 @@
 """Newton's method on secrets: the linear solve, and the checks that fixed point needs.
 
 The columns are whitened first, so that the Hessian's eigenvalues lie between 0 and 1 however nearly
-collinear the columns are. One bit is opened for each step: whether to stop.
+collinear the columns are. At most one bit is opened for each step: whether to stop.
 """
 
 import math
@@ -29,6 +29,7 @@ _FLATTEST_BITS = 28  # the Hessian is inverted down to an eigenvalue of 2 to min
 # What rounding can leave in a Hessian. It is added, so that none has a negative eigenvalue, and
 # counts towards the inverse's shortfall.
 _ROUNDING = 2.0**-38
+_HESSIAN_BITS = 59  # which one truncation leaves of the most that it can have
 _DECREMENT = 1e-5  # in squared standard errors; the last step is taken too
 # The last step's squared change of the scores, added up over the rows. The errors come from the
 # curvature before that step, which one row may dominate, so they need a smaller one.
@@ -39,6 +40,7 @@ _SEPARATED = 0.5  # a loss over all rows that is less than that of one row on th
 _ROBUST_BITS = 17  # `_DECREMENT` as a power of two
 _FINEST_BITS = 40  # of the least robust variance, on the scale of the scores, that can be measured
 _MOST_STEPS = 50
+_UNASKED_STEPS = 2  # from zero scores, after which hardly any fit but least squares has ended
 _LARGEST_RATIO_BITS = 24  # of a weight to its standard error
 _HEADROOM_BITS = 12  # weights on nearly collinear columns are huge
 _MEAT_BITS = 10  # of its trace, so that a small robust variance keeps its digits
@@ -103,12 +105,14 @@ class SecureNewton(Newton):
     def _search(self) -> bool:
         """Take steps until they end, and return whether they did so at an optimum."""
         problem, first = self._problem, self.steps
+        unasked = _UNASKED_STEPS if self._likelihood.bounded and not self._loss.has_scale else 0
         while self.steps < problem.max_steps:
             self._evaluation = self._likelihood.at(self._table, self.proposal)
             _, converged, hopeless = self.observe(self._evaluation.curve)
             hopeless = ~converged if self.steps - first >= _MOST_STEPS else hopeless
             problem.engine.progress(self.steps)
-            if (problem.tol or self.searches_left) and decide(FINISHED, converged + hopeless):
+            asks = (problem.tol or self.searches_left) and self.steps > unasked
+            if asks and decide(FINISHED, converged + hopeless):
                 break
         has_converged, is_hopeless = decide(CONVERGENCE, stack([converged, hopeless]))
         if is_hopeless:
@@ -129,7 +133,7 @@ class SecureNewton(Newton):
             return Inverse(problem.engine.constant(np.eye(size)), problem.zeros())
         if self._fixed_inverse is not None:
             return self._fixed_inverse
-        hessian = self._hessian = problem.averaged(curve.hessian().rounded())
+        hessian = self._hessian = problem.averaged(curve.hessian()).rounded(_HESSIAN_BITS)
         error = self.most_shortfall / (2 * size)
         for extra in (self._penalty, self._damping):
             hessian = hessian if extra is None else hessian + extra

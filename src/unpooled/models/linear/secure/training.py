@@ -9,6 +9,7 @@ What is assumed: the roles follow the protocol, and no two of them pool what the
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -50,6 +51,7 @@ _LARGEST_RIDGE_BITS = 12
 _RARE_RIDGE = 2.0**-18  # gives a finite weight to a rare level whose rows are all of one class
 _EMPTY_RIDGE = 2.0**-30  # gives one to a column that may hold no row
 _SCORE_BITS = 24
+_CELLS_AT_ONCE, _MOST_AT_ONCE = 2**23, 64  # of the folds' tables and trainings that share messages
 
 
 class Standardisation(Program, frozen=True, kw_only=True):
@@ -292,8 +294,15 @@ class Trainer(ABC):
         if np.bincount(folds, self._moments.row_counts, settings.folds).min() < settings.min_count:
             raise Refusal("fold")
         validation = CrossValidation(folds, settings.folds)
-        for split in validation.splits():
-            validation.record([self._fold_score(problem, *split) for problem in problems])
+        parts = [
+            partial(self._fold_score, problem, *split)
+            for split in validation.splits()
+            for problem in problems
+        ]
+        at_once = min(max(_CELLS_AT_ONCE // self._table.size, 1), _MOST_AT_ONCE)
+        found = self._engine.side_by_side(parts, at_once)
+        for start in range(0, len(found), len(problems)):
+            validation.record(found[start : start + len(problems)])
         means = validation.mean_scores()
         rounded = nearest(means.scaled(_SCORE_BITS))
         best = int(decide(BEST_ALPHA, is_beaten(rounded)).argmin())
