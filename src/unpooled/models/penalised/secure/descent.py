@@ -28,7 +28,6 @@ class Check(NamedTuple):
 class Descent(ABC):
     converges_at: float  # an excess, as a share of the size, at which to stop
     settles_at: float  # and one at which a model can be used
-    overlap = 0  # steps that are taken while a check is worked out, in the same messages
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -54,24 +53,20 @@ class Descent(ABC):
         for steps in range(1, problem.max_steps + 1):
             self.step(steps)
             engine.progress(steps)
-            if (steps + self.overlap) % _CHECK_EVERY == 0 or steps == problem.max_steps:
-                objective, tests = self._tested()
             if steps % _CHECK_EVERY and steps < problem.max_steps:
                 continue
+            objective, excess, size, questions = self.check()
+            limits = (size * share + _NEGLIGIBLE for share in (self.converges_at, self.settles_at))
+            ranges = (sign * value - _SOUND for value in (objective, excess) for sign in (1, -1))
+            tests = negative(*(excess - limit for limit in limits), *ranges)
+            if questions:  # before the decision, so that it shares those turns
+                self.adapt(steps, *negative(*questions))
             if steps == problem.max_steps or (problem.tol and decide(FINISHED, tests[0])):
                 break
-            self.adapt(steps, *tests[6:])
-        verdict = stack([*tests[:2], all_of(stack(tests[2:6]))])
+        verdict = stack([*tests[:2], all_of(stack(tests[2:]))])
         converged, settled, sound = decide(CONVERGENCE, verdict).tolist()
         if not sound:
             raise Refusal("precision")
         return Solution(
             self.weights(), objective, steps, converged, settled or converged, self.proven_excess()
         )
-
-    def _tested(self) -> tuple[Secret, list[Secret]]:
-        """Return the objective, and flags: converged, settled, four for soundness, the answers."""
-        objective, excess, size, questions = self.check()
-        limits = (size * share + _NEGLIGIBLE for share in (self.converges_at, self.settles_at))
-        ranges = (sign * value - _SOUND for value in (objective, excess) for sign in (1, -1))
-        return objective, negative(*(excess - limit for limit in limits), *ranges, *questions)

@@ -25,6 +25,7 @@ from unpooled.mpc.secret import PRODUCT_BITS, Secret, stack
 
 _BITS = 30  # of the table and the state, so that a step needs few roundings
 _CLIPPING_BITS = 90  # at which a rough comparison is right to 2**-26
+_TO_WEIGHTS_BITS = 48  # which a product with the state leaves unrounded
 _RELAXATION = 1.75
 _STIFFEST = 12  # doublings of the coupling
 _STIFFENS_AT, _SOFTENS_AT = 32, 4  # the loss's part of the gap, over the penalty's
@@ -47,7 +48,7 @@ def hinge_losses(problem: Problem, scores: Secret) -> Secret:
 class Hinges(Descent):
     """The hinge solver. Its variables are kept times the coupling, which spares a product."""
 
-    settles_at, overlap = 0.02, 3
+    settles_at = 0.02
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
@@ -93,9 +94,8 @@ class Hinges(Descent):
 
     def check(self) -> Check:
         problem, derivatives = self.problem, self._derivatives.as_factor()
-        variables = self._before + (self._leading - self._before) * (1 / _RELAXATION)
-        variables = (variables * self._loosening).scaled(-self._stiffness)
-        self._weights = weights = self._basis.weights(variables).as_factor()
+        unrelaxed = self._leading + self._before.times(_RELAXATION - 1, bits=2)
+        self._weights = weights = applied(self._to_weights, unrelaxed).as_factor()
         pulled = (self._ridges * weights).as_factor()
         penalty = inner(weights, pulled).scaled(-1)
         self._primal = problem.mean(hinge_losses(problem, problem.table @ weights)) + penalty
@@ -123,9 +123,10 @@ class Hinges(Descent):
             for by in (1, -1)
         )
         changes = stack([(level.reshape(1, -1) @ move)[0] for move in moves])
-        variables = self._leading * self._loosening
+        leading, (doubles, halves) = self._leading, answers
         self._couple(level + (stack(answers).reshape(-1, 1) * changes).sum(axis=0))
-        self._leading = (variables * self._coupling).rounded(_BITS)
+        rise, fall = leading * (1 - level[-1]), (leading * (1 - level[0])).scaled(-1)
+        self._leading = leading + doubles * rise - halves * fall
 
     def weights(self) -> Secret:
         return self._weights
@@ -143,8 +144,10 @@ class Hinges(Descent):
         powers, penalty = 2.0 ** np.arange(_STIFFEST + 1), self._basis.penalty
         assert penalty is not None
         self._level, self._coupling = level, (level * powers).sum()
-        self._loosening = (level * powers[::-1]).sum().scaled(-_STIFFEST)
-        self._pull = penalty.times(self._loosening.times(_RELAXATION, bits=2)).rounded()
+        loosening = (level * powers[::-1]).sum().scaled(-_STIFFEST)
+        self._pull = penalty.times(loosening.times(_RELAXATION, bits=2)).rounded()
+        factor = (self._basis.factor * (1 / _RELAXATION)).rounded().times(loosening)
+        self._to_weights = factor.scaled(-self._stiffness).rounded(_TO_WEIGHTS_BITS)
         self._coupled_anchors = (self._anchors * self._coupling).scaled(self._stiffness)
         if (tube := self.problem.tube) is not None:
             self._coupled_tube = (tube * self._coupling).scaled(self._stiffness)
