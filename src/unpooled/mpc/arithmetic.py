@@ -98,13 +98,13 @@ def approximate(
     """
     table = np.array([_coefficients(function, low, high) for function in functions])
     first = (x.unbounded - (low + high) / 2).scaled(-_width_bits(low, high)).reshape(1, x.size)
-    first = first.as_factor(_VARIABLE_BITS)
-    second = first.times(first).as_factor()
+    first = first.as_factor(_VARIABLE_BITS).short(_MOST_POWER)
+    second = first.times(first).as_factor().short(_MOST_POWER)
     third, fourth = second.times(first), second.times(second)
     lower = concatenate([first, second])
     upper = concatenate([third, fourth]).T.times(table[:, 7:].T, ring.matmul, _COEFFICIENT_BITS).T
     upper += _combined(table[:, 5:7], lower)
-    fourth = fourth.as_factor()
+    fourth = fourth.as_factor().short(_MOST_POWER)
     series = _combined(table[:, 1:5], concatenate([lower, third.rounded(), fourth])) + table[:, :1]
     return (series + upper.rounded().times(fourth)).reshape(len(functions), *x.shape)
 
@@ -123,7 +123,7 @@ def reciprocal(x: Secret, smallest: float) -> Secret:
     while low < 1 - 1e-10:
         scale = math.floor(2**_SCALE_BITS * 2 / (1 + low) - 1e-9) / 2**_SCALE_BITS
         pair = pair.as_factor()
-        square = pair.times(pair[0]).times(scale**2, bits=2 * _SCALE_BITS)
+        square = pair.times(pair[0].short(4)).times(scale**2, bits=2 * _SCALE_BITS)
         pair = pair.times(2 * scale, bits=_SCALE_BITS) - square
         low = min(end * scale * (2 - end * scale) for end in (low, 1.0))
     return pair[1].rounded()
@@ -156,7 +156,8 @@ def logistic(x: Secret) -> Logistic:
     near_size = _near_sign(parts) + FLAT * (1 + far_below - not_far_above)
     odds = decay(near_size).as_factor()
     ratios = approximate(odds, 0, 1, _reciprocal_of_one_plus, _log1p_ratio)
-    tail, excess = _split(ratios * stack([(_near_sign(tests) * odds).as_factor(), odds]))
+    both = stack([(_near_sign(tests).short(1) * odds).as_factor(), odds])
+    tail, excess = _split(ratios * both.short(2))
     return Logistic(1 - below - tail, x - parts[1] + excess)
 
 

@@ -5,7 +5,7 @@ Only `mpc.exit` uses those.
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,8 +18,7 @@ from unpooled.mpc.opened import OpenedValues, Opening
 from unpooled.mpc.ring import Ring
 from unpooled.mpc.schedule import Message, awaited
 from unpooled.mpc.secret import FRACTION_BITS, Operations, RangeTests, Secret
-
-T = TypeVar("T")
+from unpooled.mpc.strands import T
 
 
 class Engine(Operations):

@@ -58,7 +58,7 @@ def subtract(left: Any, right: Any, out: Any) -> None:
 def multiply(left: Any, right: Any, out: Any) -> None:
     zero = np.uint64(0), np.uint64(0)
     for k in range(len(out) // 2):
-        out[2 * k], out[2 * k + 1] = _multiply_add(zero, _at(left, k), _at(right, k))
+        out[2 * k], out[2 * k + 1] = multiply_add(zero, _at(left, k), _at(right, k))
 
 
 @njit(types.void(_WORDS, types.uint64, _OUT), **_LOOP)

@@ -136,7 +136,7 @@ def _step(level: float, slope: float, matrices: Secret) -> Secret:
     """Return level * identity - slope * matrix. The level must be on the matrix's grid."""
     scaled = matrices.times(slope, bits=_SLOPE_BITS)
     levels = np.ldexp(level, scaled.bits) * np.eye(matrices.shape[-1])
-    return (levels - scaled.scaled(scaled.bits)).scaled(-scaled.bits)
+    return (levels - scaled.scaled(scaled.bits)).scaled(-scaled.bits).short(4)
 
 
 def _spread(matrices: Secret) -> float:

@@ -31,7 +31,7 @@ from unpooled.mpc.schedule import later
 
 FRACTION_BITS = 40
 PRODUCT_BITS = 2 * FRACTION_BITS
-SMALL_BITS = 88
+SMALL_BITS = 88  # of an integer that a random mask makes wrap round the ring once in 2**40
 ULP = 2.0**-FRACTION_BITS
 NUMPY_CALLS: dict[str, Callable[..., Any]] = {}  # by name; `functions` fills it
 _RING_BITS = 124  # a secret with a range stays under this many bits, as an integer

@@ -9,7 +9,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,11 +20,9 @@ from unpooled.mpc.engine import Engine
 from unpooled.mpc.masked import Masked
 from unpooled.mpc.opened import Opening
 from unpooled.mpc.ring import Product, Ring
-from unpooled.mpc.schedule import Message, Schedule, Turns, awaited, later, turn_of
+from unpooled.mpc.schedule import Schedule, Turns, awaited, later, turn_of
 from unpooled.mpc.secret import Secret
-from unpooled.mpc.strands import side_by_side
-
-T = TypeVar("T")
+from unpooled.mpc.strands import T, side_by_side
 
 _MOST_MASKED = 2**16  # numbers, beyond which a truncation saves bytes and not a turn
 _FEW = 2**8  # numbers, whose masked form is worth making in case it is asked for

@@ -23,6 +23,7 @@ from unpooled.mpc.oblivious.products import Factor, multiply
 from unpooled.mpc.ring import Product, Ring
 from unpooled.mpc.schedule import Message, Schedule, Turns, awaited, later
 from unpooled.mpc.secret import Secret
+from unpooled.mpc.strands import T, side_by_side
 
 Shares = Generator[Message, Message, Ring]  # a protocol's run, which gives this party's shares
 
@@ -55,6 +56,9 @@ class ObliviousHolder(Engine):
         start = later(lambda *_: np.empty(shape, ring.ABSENT), left.share, right.share, shape=shape)
         terms = start.size * (1 if product is ring.multiply else len(right))
         return self._paced(self._schedule.request(protocol, start, 1)[0], terms)
+
+    def side_by_side(self, parts: Sequence[Callable[[], T]], at_once: int) -> list[T]:
+        return side_by_side(self, self._schedule, parts, at_once)
 
     def truncate(self, shares: Ring, bits: int) -> Ring:
         return self._schedule.request(self._truncations, shares, 1, bits)[0]
