@@ -22,7 +22,7 @@ _DEGREE = 8
 _MOST_POWER = 16  # of a polynomial's variable, even if x strays by more than the interval's width
 _SCALE_BITS = 5
 _VARIABLE_BITS = 42  # of a polynomial, so that one scaled by a quarter needs no rounding
-_AGREED_BITS = 32  # of a coefficient
+_AGREED_STEPS = 2**32  # to a unit, in a coefficient
 _COEFFICIENT_BITS = 22  # of the two highest powers, which are not rounded before they are added up
 
 
@@ -110,7 +110,7 @@ def approximate(
 
 
 def _combined(coefficients: Floats, rows: Secret) -> Secret:
-    return rows.T.times(coefficients.T, ring.matmul, _AGREED_BITS).T
+    return rows.T.times(coefficients.T, ring.matmul, PRODUCT_BITS - _VARIABLE_BITS).T
 
 
 def reciprocal(x: Secret, smallest: float) -> Secret:
@@ -163,9 +163,8 @@ def logistic(x: Secret) -> Logistic:
 
 def _near_sign(tests: Secret) -> Secret:
     """Turn the three tests of `logistic` into the sign of x within FLAT of 0, and 0 beyond."""
-    return _combined(np.array([[1.0, -2.0, 1.0]]), tests.reshape(3, tests.size // 3)).reshape(
-        *tests.shape[1:]
-    )
+    flat = tests.reshape(3, tests.size // 3)
+    return _combined(np.array([[1.0, -2.0, 1.0]]), flat).reshape(*tests.shape[1:])
 
 
 def _split(stacked: Secret) -> Sequence[Secret]:
@@ -201,6 +200,6 @@ def _coefficients(function: Callable[[Floats], Floats], low: float, high: float)
     their shares by different numbers get nonsense. So the coefficients are rounded far above that.
     """
     series = Chebyshev.interpolate(function, _DEGREE, [low, high])
-    end = math.ldexp(high - low, -1 - _width_bits(low, high))
-    exact = series.convert(domain=[low, high], kind=Polynomial, window=[-end, end]).coef
-    return np.asarray(np.rint(exact * 2**_AGREED_BITS) / 2**_AGREED_BITS)
+    exact = series.convert(domain=[low, high], kind=Polynomial, window=[-0.5, 0.5]).coef
+    stretch = 2 ** _width_bits(low, high) / (high - low)  # a quotient is the same on all machines
+    return np.rint(exact * _AGREED_STEPS) / _AGREED_STEPS * np.cumprod([1, *[stretch] * _DEGREE])
