@@ -9,8 +9,7 @@ from unpooled.mpc import arithmetic, ring
 
 def multipliers(coefficients):
     """As `approximate` puts them in the ring."""
-    low, high = np.split(coefficients[1:], 2)
-    return ring.encode(low, 40).tobytes(), ring.encode(high, 24).tobytes()
+    return ring.encode(coefficients[1:7], 38).tobytes(), ring.encode(coefficients[7:], 22).tobytes()
 
 
 def test_polynomials_do_not_depend_on_how_a_machine_rounds_its_functions(monkeypatch):
