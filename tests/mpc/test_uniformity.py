@@ -19,7 +19,7 @@ from unpooled.models.registry import make_study
 from unpooled.mpc import ring, shares
 from unpooled.mpc.builtin import dealer, holder
 from unpooled.mpc.builtin.dealer import Dealer
-from unpooled.mpc.builtin.groups import BITS, NUMBERS, WORDS
+from unpooled.mpc.builtin.groups import BITS, NUMBERS, WORDS, low_bytes
 from unpooled.mpc.builtin.holder import Holder
 from unpooled.mpc.builtin.role import Role
 from unpooled.mpc.engine import Engine
@@ -82,8 +82,10 @@ class View:
         halves = [np.frombuffer(half.tobytes(), np.uint8) for half in (own, theirs)]
         self.joined.append(np.bitwise_xor(*halves))
         self.by_kind[own.dtype, own.ndim].append(self.joined[-1])
-        if own.dtype == ring.ELEMENT:
-            self.joined.append(ring.add(own, theirs))
+        if own.dtype.kind == "V":  # numbers of the ring, or their low bytes
+            whole = np.zeros((2, own.size), ring.ELEMENT)
+            low_bytes(whole[0], own.itemsize)[:], low_bytes(whole[1], own.itemsize)[:] = own, theirs
+            self.joined.append(low_bytes(ring.add(*whole), own.itemsize).copy())
 
 
 def train(study, kind, fixed=None, run=0):
@@ -149,7 +151,7 @@ def failures(study, kind, role):
 def _bytes(messages):
     content = np.concatenate([np.frombuffer(message, np.uint8) for message in messages])
     assert len(content) > 100_000
-    return content
+    return content[: len(content) // 8 * 8]
 
 
 def _within_a_run(content):

@@ -87,7 +87,7 @@ class Engine(Operations):
     def _exchange(self, sent: Message) -> Message:
         """Take one turn: send the other holder some arrays, and return its like ones."""
         peer = self.holders[1 if self.leads else 0]
-        order = sorted(range(len(sent)), key=lambda k: -sent[k].itemsize)  # keeps words aligned
+        order = sorted(range(len(sent)), key=lambda k: sent[k].itemsize % 8)  # keeps words aligned
         self._send(peer, *(sent[k] for k in order))
         content = self._receive(peer, (sum(part.nbytes for part in sent),), np.dtype(np.uint8))
         received, start = list(sent), 0

@@ -40,15 +40,16 @@ def bits_of(words: ring.Words, count: int) -> ring.Words:
 
 def packed(words: ring.Words, size: int) -> ring.Words:
     """Keep so many low bytes of each word. The number of words must be a multiple of 8."""
-    return _low_bytes(words, size).copy().view(np.uint8).view(ring.WORD)
+    return low_bytes(words, size).copy().view(np.uint8).view(ring.WORD)
 
 
 def unpacked(content: ring.Words, size: int) -> ring.Words:
     """Undo `packed`, with zeros for the bytes that it dropped."""
     words = np.zeros(content.nbytes // size, ring.WORD)
-    _low_bytes(words, size)[:] = content.view(np.uint8).view(f"V{size}")
+    low_bytes(words, size)[:] = content.view(np.uint8).view(f"V{size}")
     return words
 
 
-def _low_bytes(words: ring.Words, size: int) -> NDArray[np.void]:
-    return np.ndarray(words.shape, f"V{size}", words, strides=words.strides)
+def low_bytes(values: NDArray[Any], size: int) -> NDArray[np.void]:
+    """View so many low bytes of each number in a flat array."""
+    return np.ndarray(values.shape, f"V{size}", values, strides=values.strides)

@@ -22,7 +22,16 @@ from unpooled.mpc.builtin.carries import (
     places_of,
     subsets,
 )
-from unpooled.mpc.builtin.groups import BITS, NUMBERS, WORDS, Group, bits_of, unpacked, unsliced
+from unpooled.mpc.builtin.groups import (
+    BITS,
+    NUMBERS,
+    WORDS,
+    Group,
+    bits_of,
+    low_bytes,
+    unpacked,
+    unsliced,
+)
 from unpooled.mpc.builtin.role import Pair, Role, termwise
 from unpooled.mpc.channel import Channel
 from unpooled.mpc.engine import out_of_step
@@ -115,8 +124,7 @@ class Holder(Role):
         opened value and of the mask tell the wrap-around (Escudero and others, 2020).
         """
         shifted = ring.shift_right(self._made_positive(shares, bits), bits)
-        opened, shares = yield from self._open_masked(NUMBERS, shifted)
-        opened, top = ring.sign_extended(opened, bits)
+        opened, top, shares = yield from self._open_shifted(shifted, bits)
         opened = ring.subtract(opened, ring.integer(2 ** (126 - bits)))
         extension, mask_top = self._dealt_low((2, len(top)), bits)
         ring.words(shares)[:, 1] += (extension + top * mask_top) << np.uint64(64 - bits)
@@ -128,10 +136,21 @@ class Holder(Role):
         The chance that one does is its size over 2**128 (Mohassel and Zhang, SecureML, 2017).
         """
         rounded_up = shares if self.leads else ring.add(shares, ring.integer(2**bits - 1))
-        opened, shares = yield from self._open_masked(NUMBERS, ring.shift_right(rounded_up, bits))
-        opened, _ = ring.sign_extended(opened, bits)
+        opened, _, shares = yield from self._open_shifted(ring.shift_right(rounded_up, bits), bits)
         ring.words(shares)[:, 1] += self._dealt_low(shares.shape, bits) << np.uint64(64 - bits)
         return ring.add(shares, opened) if self.leads else shares, opened
+
+    def _open_shifted(
+        self, shares: Ring, bits: int
+    ) -> Generator[Message, Message, tuple[Ring, Words, Ring]]:
+        """Open all but the top `bits` under a fresh mask, as a signed number.
+
+        Return that, its sign, and this holder's part of the mask.
+        """
+        mask, size = self._mask(NUMBERS, shares.shape), 16 - bits // 8
+        masked, theirs = ring.subtract(shares, mask), np.zeros_like(shares)
+        (low_bytes(theirs, size)[:],) = yield [low_bytes(masked, size).copy()]
+        return *ring.sign_extended(ring.add(masked, theirs), bits), mask
 
     def _made_positive(self, shares: Ring, bits: int) -> Ring:
         """Add 2**126. The second holder also rounds up, so that a truncation has no bias."""

@@ -25,7 +25,7 @@ _PRICES = {
     ("spu", 2): ([15.0, 4e-3, 2e-5, 2e-5, 1e-6, 8e-7], [3e7, 2e4, 100, 400, 0, 0]),
 }
 _NEWTON_STEPS, _SMOOTH_STEPS, _HINGE_STEPS = 8, 80, 130
-_SPU_TURNS = 2.5  # for each turn of the built-in engine
+_DEALT_TURNS, _SPU_TURNS = 0.45, 2.5  # for each that is counted below: with a dealer, and on SPU
 
 
 def widest_inverted(roles: int) -> int:
@@ -59,6 +59,8 @@ def estimate(settings: Settings, rows: int, engine: EngineName, roles: int) -> E
     training *= settings.effort
     trainings = 1 + settings.folds * len(settings.penalties)
     counts = np.array([1, 250, 400 * width, 2 * cells, 0, 0]) + trainings * training
+    if (engine, roles) == ("builtin", 3):  # all folds take the turns of one
+        counts[1] = _DEALT_TURNS * (counts[1] - max(trainings - 2, 0) * training[1])
     return priced(counts, engine, roles)
 
 
