@@ -196,6 +196,8 @@ WORKLOADS: dict[str, Callable[[Path], Run]] = {
     "mpc-holdout": secure("logistic", 3_000, 10, alpha=1e-3, holdout=0.2),
     "mpc-cox-holdout": secure("cox", 1_500, 5, holdout=0.2, **INTERVALS),
     "mpc-cv": secure("logistic", 600, 10, cv=3, alpha=[1e-3, 1e-1]),
+    "mpc-small": secure("logistic", 600, 10, alpha=1e-3),
+    "mpc-cv5": secure("logistic", 600, 10, cv=5, alpha=[1e-3, 1e-2, 1e-1]),
     "mpc-describe": secure("describe", 3_000, 10),
     "mpc-tree": secure("tree", 3_000, 8, max_depth=4),
     "mpc-boosting": secure("boosted-classifier", 3_000, 8, trees=5, max_depth=3),

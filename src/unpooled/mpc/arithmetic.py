@@ -202,4 +202,5 @@ def _coefficients(function: Callable[[Floats], Floats], low: float, high: float)
     series = Chebyshev.interpolate(function, _DEGREE, [low, high])
     exact = series.convert(domain=[low, high], kind=Polynomial, window=[-0.5, 0.5]).coef
     stretch = 2 ** _width_bits(low, high) / (high - low)  # a quotient is the same on all machines
-    return np.rint(exact * _AGREED_STEPS) / _AGREED_STEPS * np.cumprod([1, *[stretch] * _DEGREE])
+    agreed = np.rint(exact * _AGREED_STEPS) / _AGREED_STEPS
+    return np.asarray(agreed * np.cumprod([1, *[stretch] * _DEGREE]))

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unpooled.arrays import Floats
 from unpooled.mpc import ring
 from unpooled.mpc.floating import HIGHEST, Exponent
 from unpooled.mpc.secret import FRACTION_BITS, SMALL_BITS, Secret, stack
@@ -135,8 +136,8 @@ def whitening(matrix: Secret) -> Whitening:
 def _step(level: float, slope: float, matrices: Secret) -> Secret:
     """Return level * identity - slope * matrix. The level must be on the matrix's grid."""
     scaled = matrices.times(slope, bits=_SLOPE_BITS)
-    levels = np.ldexp(level, scaled.bits) * np.eye(matrices.shape[-1])
-    return (levels - scaled.scaled(scaled.bits)).scaled(-scaled.bits).short(4)
+    levels: Floats = np.ldexp(level, scaled.bits) * np.eye(matrices.shape[-1])
+    return (-scaled.scaled(scaled.bits) + levels).scaled(-scaled.bits).short(4)
 
 
 def _spread(matrices: Secret) -> float:
@@ -146,4 +147,4 @@ def _spread(matrices: Secret) -> float:
 
 def _rounded_down(value: float, bits: int) -> float:
     """Round a constant, on whose last bits machines may differ."""
-    return math.floor(value * 2**bits + 1e-6) / (1 << bits)
+    return math.ldexp(math.floor(math.ldexp(value, bits) + 1e-6), -bits)

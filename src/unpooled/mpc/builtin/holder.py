@@ -182,7 +182,7 @@ class Holder(Role):
         mask = self._mask(BITS, table.shape)
         (theirs,) = yield [table ^ mask]
         known = digit_carries(table, theirs) if self.leads else digit_carries(theirs, mask)
-        return known ^ self._dealt(BITS, known.shape)
+        return np.asarray(known ^ self._dealt(BITS, known.shape))
 
     def _joined_carries(self, groups: Words) -> Generator[Message, Message, Words]:
         """Share whether each group generates a carry and passes one on, from its places' shares."""
