@@ -1,6 +1,7 @@
-"""The Perceptron and Pegasos on shares, beside the same steps handed round, as a Markdown table.
+"""The Perceptron and Pegasos on shares, beside the same steps handed round, as Markdown.
 
-Needs UNPOOLED_DATA_DIR. The seconds are those of all roles' processors together.
+Needs UNPOOLED_DATA_DIR. Name a part to run only that: costs or audits. The seconds are those of all
+roles' processors together.
 """
 
 import os
@@ -47,33 +48,50 @@ def cost(frames: list[pd.DataFrame], options: dict) -> tuple[list[str], int]:
     return [f"{seconds:.0f}", f"{sent / 1e6:.0f}", f"{turns:,}", f"{each:.2f}"], training.rounds
 
 
-def outcome(folder: Path, frames: list[pd.DataFrame], options: dict) -> tuple[str, int]:
-    """Return the accuracy on the pooled rows, and how many of them the audit recovers."""
+def arguments(folder: Path, frames: list[pd.DataFrame], options: dict) -> list:
     flags = [f"--{name}" + f"={value}" * (value is not True) for name, value in options.items()]
-    study, model = [*support.saved(folder, *frames), "--label=y", *flags], folder / "model.json"
-    support.command("simulate", *study, "--out", model)
-    pd.concat(frames).to_csv(pooled := folder / "pooled.csv", index=False)
-    accuracy = support.result_of("score", model, pooled)["accuracy"]
-    return f"{accuracy:.1%}", support.result_of("audit", *study)["rows_recovered"]
+    return [*support.saved(folder, *frames), "--label=y", *flags]
 
 
-def main(folder: Path) -> None:
+def accuracy(folder: Path, frames: list[pd.DataFrame], options: dict) -> str:
+    model, pooled = folder / "model.json", folder / "pooled.csv"
+    support.command("simulate", *arguments(folder, frames, options), "--out", model)
+    pd.concat(frames).to_csv(pooled, index=False)
+    return f"{support.result_of('score', model, pooled)['accuracy']:.1%}"
+
+
+def costs(folder: Path) -> None:
     print(
         "| Table, parties | Learner | Seconds | MB sent | In turn | For each step "
-        "| Accuracy | Under `basic` | Rows recovered | Under `basic` |"
+        "| Accuracy | Unrounded |"
     )
-    print("|---|---|" + "--:|" * 8)
+    print("|---|---|" + "--:|" * 6)
     cost(support.divided(support.clinic(), 2), LEARNERS["Perceptron"])  # loads the compiled code
     for table, frames in sites().items():
         for learner, options in LEARNERS.items():
             cells, rounds = cost(frames, options)
-            secret = outcome(folder, frames, options)
-            clear = outcome(folder, frames, options | {"privacy": "basic", "max-rounds": rounds})
-            cells += [str(cell) for pair in zip(secret, clear, strict=True) for cell in pair]
+            clear = options | {"privacy": "basic", "max-rounds": rounds}
+            cells += [accuracy(folder, frames, each) for each in (options, clear)]
             print(f"| {table} | {learner} | {' | '.join(cells)} |", flush=True)
+
+
+def audits(folder: Path) -> None:
+    levels = {
+        "`basic`, 5 rounds": {"privacy": "basic", "max-rounds": 5},
+        "`basic`, its default of 100": {"privacy": "basic"},
+        "`mpc`, its default of 5": {},
+    }
+    print(f"| Learner | {' | '.join(levels)} |\n|---|--:|--:|--:|")
+    frames = support.divided(support.cancer(), 2)
+    for learner, options in LEARNERS.items():
+        studies = (arguments(folder, frames, options | level) for level in levels.values())
+        rows = [str(support.result_of("audit", *study)["rows_recovered"]) for study in studies]
+        print(f"| {learner} | {' | '.join(rows)} |", flush=True)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UnpooledWarning)
-    with TemporaryDirectory() as temporary:
-        main(Path(temporary))
+    for part in (costs, audits):
+        if part.__name__ in (sys.argv[1:] or [part.__name__]):
+            with TemporaryDirectory() as temporary:
+                part(Path(temporary))
