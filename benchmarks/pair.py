@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from mpc.pairs import STUDIES, distance_from_helper, public_pair, sent_by
+from pairs import STUDIES, distance_from_helper, public_pair, sent_by
 
 
 def row(model: str) -> str:

@@ -8,7 +8,7 @@ import pytest
 
 import oracles
 from consortium import Consortium, finish, transport_for
-from mpc.pairs import STUDIES, distance_from_helper, public_pair, sent_by
+from pairs import STUDIES, distance_from_helper, public_pair, sent_by
 from support import clinic, command, divided, error_of, result_of, saved, slow
 from unpooled.protocols import traffic
 
