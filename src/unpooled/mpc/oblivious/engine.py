@@ -24,6 +24,7 @@ from unpooled.mpc.ring import Product, Ring
 from unpooled.mpc.schedule import Message, Schedule, Turns, awaited, later
 from unpooled.mpc.secret import Secret
 from unpooled.mpc.strands import T, side_by_side
+from unpooled.mpc.truncation import made_positive, shifted, top_bits
 
 Shares = Generator[Message, Message, Ring]  # a protocol's run, which gives this party's shares
 
@@ -97,18 +98,9 @@ class ObliviousHolder(Engine):
         return ring.add(np.where(bits, values, ring.integer(0)), ring.add(*crossed))
 
     def _truncation(self, shares: Ring, bits: int) -> Shares:
-        """Divide by 2**bits: each party shifts its share, and they take out the wrap-around.
-
-        For a value that is made positive, the shares wrap if either has its top bit set (Huang, Lu,
-        Hong and Ding, Cheetah, 2022). The second party rounds up, so that there is no bias.
-        """
-        if not self.leads:
-            shares = ring.add(shares, ring.integer(2**126 + 2**bits - 1))
-        top = ring.words(shares)[:, 1] >> np.uint64(63)
-        both = yield from self._both(top.astype(np.uint8))
-        shifted = ring.shift_right(shares, bits)
-        ring.words(shifted)[:, 1] -= (top - ring.words(both)[:, 0]) << np.uint64(64 - bits)
-        return shifted if self.leads else ring.subtract(shifted, ring.integer(2 ** (126 - bits)))
+        shares = made_positive(shares, bits, self.leads)
+        both = yield from self._both(top_bits(shares).astype(np.uint8))
+        return shifted(shares, bits, self.leads, ring.words(both)[:, 0])
 
     def _sign(self, shares: Ring, rough: bool) -> Shares:
         """Find the top bit of the shares' sum by a tree of carries, on bits shared by XOR.

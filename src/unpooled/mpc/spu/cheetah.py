@@ -23,6 +23,7 @@ from unpooled.mpc.spu.runtime import (
     Value,
     intersect,
 )
+from unpooled.mpc.truncation import made_positive, top_bits
 
 _FEW_TERMS = 3000  # which cost as much, one by one, as the smallest encrypted matrix product
 _FEW_COMPARISONS = 2000  # for which setting up oblivious transfer in a second ring does not pay
@@ -94,13 +95,11 @@ class Cheetah(Engine):
         return self._run(DOT, [_numbers(left.share), _numbers(right.share)], (rows, columns))
 
     def _truncate(self, shares: Ring, bits: int) -> Ring:
-        """Divide by 2**bits as `Holder.truncate` does, since SPU may be off by more than a unit.
+        """Divide by 2**bits as `mpc.truncation` does, since SPU may be off by more than a unit.
 
         With top bits a and b, the shares wrap (a + b + (a XOR b)) / 2 times.
         """
-        if not self.leads:
-            shares = ring.add(shares, ring.integer(2**126 + 2**bits - 1))
-        top = ring.words(shares)[:, 1] >> 63
+        top = top_bits(shares := made_positive(shares, bits, self.leads))
         twice = ring.add(ring.from_words(top, 0), self._run(AS_NUMBER, [_bits(top)], top.shape))
         wrapped = ring.multiply(twice, ring.integer(2 ** (127 - bits)))
         shifted = ring.subtract(ring.shift_right(shares, bits), wrapped)
