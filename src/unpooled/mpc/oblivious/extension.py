@@ -55,9 +55,9 @@ class Extension:
         """Use up so many transfers with random choices. It takes a turn if too few are in stock."""
         if (lacking := count - len(self._stock.choices)) > 0:
             self._extend(-(-lacking // (64 * _BATCH_WORDS)))
-        stock = self._stock
-        self._stock = Transfers(stock.first + count, *(array[count:] for array in stock[1:]))
-        return Transfers(stock.first, *(array[:count] for array in stock[1:]))
+        first, choices, chosen, keys = self._stock
+        self._stock = Transfers(first + count, choices[count:], chosen[count:], keys[count:])
+        return Transfers(first, choices[:count], chosen[:count], keys[:count])
 
     def choose(self, choices: Bits) -> Generator[Message, Message, Transfers]:
         """Make transfers with these choices, by telling where they differ from random ones.
@@ -71,10 +71,8 @@ class Extension:
 
     def _extend(self, batches: int) -> None:
         kept, step = len(self._stock.choices), 64 * _BATCH_WORDS
-        choices, chosen, keys = (
-            np.empty((kept + batches * step, *array.shape[1:]), array.dtype)
-            for array in self._stock[1:]
-        )
+        choices = np.empty(kept + batches * step, np.uint8)
+        chosen, keys = np.empty((2, len(choices), 2), ring.WORD)
         choices[:kept], chosen[:kept], keys[:kept] = self._stock[1:]
         parts, corrections = [slice(at, at + step) for at in range(kept, len(keys), step)], []
         for part in parts:

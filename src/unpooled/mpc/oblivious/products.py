@@ -188,7 +188,8 @@ def _cross(
     """Add shares of each party's digits times the other's values to `out`, in two turns."""
     parts = bits[:, : split.low], bits[:, split.low :]
     transfers = yield from link.extension.choose(np.concatenate([part.ravel() for part in parts]))
-    chunks, sent = list(_chunks(transfers, split, runs)), []
+    chunks = list(_chunks(transfers, split, runs))
+    sent: Message = []
     for digits in chunks:
         (lengths, sources, targets), shifts = digits.runs, digits.shifts
         leaves, levels = punctured.grow(link, digits.keys, digits.numbers)
