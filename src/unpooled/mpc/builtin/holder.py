@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unpooled.mpc import ring
+from unpooled.mpc import ring, truncation
 from unpooled.mpc.builtin.carries import (
     ONES,
     digit_carries,
@@ -100,22 +100,15 @@ class Holder(Role):
         shares[...] = ring.add(shares, ring.total(terms, 0) if is_matrix else terms)
 
     def _truncation(self, shares: Ring, bits: int) -> Turns:
-        """Divide by 2**bits: each holder shifts its share, and they take out the wrap-around.
-
-        For a value that is made positive, the shares wrap if either has its top bit set (Huang, Lu,
-        Hong and Ding, Cheetah, 2022). The product of those two bits is Du and Atallah's (2001).
-        """
-        shares = self._made_positive(shares, bits)
-        top = ring.words(shares)[:, 1] >> np.uint64(63)
+        """Divide by 2**bits. The product of the two top bits is Du and Atallah's (2001)."""
+        top = truncation.top_bits(shares := truncation.made_positive(shares, bits, self.leads))
         mask = self._mask(BITS, (-(-len(top) // 64),))
         sent = np.packbits(np.resize(top.astype(bool), 64 * len(mask))).view(ring.WORD) ^ mask
         (received,) = yield [sent]
         own, theirs, mask = (bits_of(words, len(top)) for words in (sent, received, mask))
         both = self._dealt_low(top.shape, bits) * (1 - 2 * theirs)
         both = both * (1 - 2 * own) + theirs * (top if self.leads else mask * (1 - 2 * own))
-        shifted = ring.shift_right(shares, bits)
-        ring.words(shifted)[:, 1] -= (top - both) << np.uint64(64 - bits)
-        return [shifted if self.leads else ring.subtract(shifted, ring.integer(2 ** (126 - bits)))]
+        return [truncation.shifted(shares, bits, self.leads, both)]
 
     def _masked_truncation(self, shares: Ring, bits: int) -> Turns:
         """Divide by 2**bits: each holder shifts its share, and they open the sum under a mask.
@@ -123,7 +116,7 @@ class Holder(Role):
         The sum is right but for its top `bits`. As the value is made positive, the top bits of the
         opened value and of the mask tell the wrap-around (Escudero and others, 2020).
         """
-        shifted = ring.shift_right(self._made_positive(shares, bits), bits)
+        shifted = ring.shift_right(truncation.made_positive(shares, bits, self.leads), bits)
         opened, top, shares = yield from self._open_shifted(shifted, bits)
         opened = ring.subtract(opened, ring.integer(2 ** (126 - bits)))
         extension, mask_top = self._dealt_low((2, len(top)), bits)
@@ -151,10 +144,6 @@ class Holder(Role):
         masked, theirs = ring.subtract(shares, mask), np.zeros_like(shares)
         (low_bytes(theirs, size)[:],) = yield [low_bytes(masked, size).copy()]
         return *ring.sign_extended(ring.add(masked, theirs), bits), mask
-
-    def _made_positive(self, shares: Ring, bits: int) -> Ring:
-        """Add 2**126. The second holder also rounds up, so that a truncation has no bias."""
-        return shares if self.leads else ring.add(shares, ring.integer(2**126 + 2**bits - 1))
 
     def _sign(self, shares: Ring, rough: bool) -> Turns:
         """Find the top bit of the sum of the shares, by a tree of carries.
