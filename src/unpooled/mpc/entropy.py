@@ -9,45 +9,45 @@ from functools import cache
 import numpy as np
 
 from unpooled.arrays import Floats
+from unpooled.mpc import ring
 from unpooled.mpc.secret import Secret, stack
 
-_SQUARINGS = 16  # the entropy of a share that is under 2**-16 is rough
-_MOST_POWER = 60  # even of a share that rounding has taken 1e-4 past its range
+_COEFFICIENT_BITS = 24
+_MOST_POWER = 2  # even of a share that rounding has taken 1e-4 past its range
 
 
 def entropy_term(share: Secret) -> Secret:
-    """Return -share * log2(share)."""
-    return _series(1 - share, _term_of_rest)
+    """Return -share * log2(share), to within 5e-5."""
+    return _series(1 - share.rounded(), _term_of_rest, squarings=12)
 
 
 def binary_entropy(share: Secret) -> Secret:
-    """Return the entropy of a choice between this share and the rest."""
-    skew = 1 - 2 * share
-    return _series(skew * skew, _entropy_of_skew)
+    """Return the entropy of a choice between this share and the rest, to within 3e-5."""
+    skew = 1 - 2 * share.rounded()
+    return _series(skew * skew, _entropy_of_skew, squarings=10)
 
 
-def _series(x: Secret, function: Callable[[Floats], Floats]) -> Secret:
+def _series(x: Secret, function: Callable[[Floats], Floats], squarings: int) -> Secret:
     """Evaluate a function on the range from 0 to 1 that ends like (1 - x) log(1 - x)."""
     powers = [x.as_factor()]
-    while len(powers) < _SQUARINGS:
+    while len(powers) < squarings:
         powers.append((powers[-1].short(_MOST_POWER) ** 2).as_factor())
-    powers += [(powers[-1] * powers[-1]).rounded(), (powers[0] * powers[1]).rounded()]
-    first, *weights = _coefficients(function)
-    flat = stack(powers).reshape(len(powers), -1)
-    total = (np.array([weights]) @ flat).reshape(*x.shape).rounded() + first
-    found: Secret = (total - total * powers[0]).rounded()
+    powers += [powers[-1] * powers[-1], powers[0] * powers[1]]
+    first, *weights = _coefficients(function, squarings)
+    flat = stack(powers).reshape(len(powers), -1).T
+    total = flat.times(np.array([weights]).T, ring.matmul, _COEFFICIENT_BITS) + first
+    found: Secret = (total.reshape(*x.shape).rounded() * (1 - powers[0])).rounded()
     return found
 
 
 @cache
-def _coefficients(function: Callable[[Floats], Floats]) -> list[float]:
+def _coefficients(function: Callable[[Floats], Floats], squarings: int) -> list[float]:
     """Fit the series by least squares, and round it so that every machine has the same."""
     gaps = np.append(np.geomspace(2.0**-22, 0.02, 1500), np.linspace(0.02, 1, 1000))
-    degrees = np.array([0, *2 ** np.arange(_SQUARINGS + 1), 3])
-    weights = gaps / np.maximum(gaps, 2.0 ** (5 - _SQUARINGS))
-    basis = (1 - gaps[:, np.newaxis]) ** degrees * weights[:, np.newaxis]
-    fitted = np.linalg.lstsq(basis, function(1 - gaps) / gaps * weights)[0]
-    return list(map(float, np.rint(fitted * 2**24) / 2**24))
+    degrees = np.array([0, *2 ** np.arange(squarings + 1), 3])
+    basis = (1 - gaps[:, np.newaxis]) ** degrees * gaps[:, np.newaxis]
+    fitted = np.ldexp(np.linalg.lstsq(basis, function(1 - gaps))[0], _COEFFICIENT_BITS)
+    return list(map(float, np.ldexp(np.rint(fitted), -_COEFFICIENT_BITS)))
 
 
 def plain_entropy_term(share: Floats) -> Floats:

@@ -41,6 +41,11 @@ def precise(x: Secret) -> Secret:
     return x.rounded(_PRECISE_BITS)
 
 
+def precise_factor(x: Secret) -> Secret:
+    """Prepare a number whose slices will be in several such products."""
+    return x.as_factor(_PRECISE_BITS)
+
+
 def precise_product(left: Secret, right: Secret | Floats) -> Secret:
     """Multiply numbers of at most 4 in size, with as many digits as the ring can hold."""
     if isinstance(right, np.ndarray):

@@ -4,16 +4,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from unpooled.arrays import Floats, Indices
+from unpooled.arrays import Floats
 from unpooled.models.trees.openings import LEAVES
 from unpooled.models.trees.options import TreeStudy
 from unpooled.mpc.exit import Figure, Findings
 from unpooled.mpc.opened import Opening
-from unpooled.mpc.secret import Secret, stack
+from unpooled.mpc.secret import Secret
 from unpooled.mpc.shares import Input
 from unpooled.protocols.decisions.joint import BITS, Step, Sums, jointly
 from unpooled.protocols.party import Party
-from unpooled.stats.numbers import Numbers, inverse, times_inverse, wide_quotient
+from unpooled.stats.numbers import Numbers, wide_quotient
 
 DIGITS = 8  # binary ones; more would show the counts behind a quotient
 _ALL_DIGITS = 64  # more than a float has
@@ -27,16 +27,13 @@ def ratio_figure(opening: Opening, above: Numbers, below: Numbers, exact: bool) 
     return Figure(opening, wide_quotient(above, below), DIGITS)
 
 
-def share_figure(
-    opening: Opening, parts: Secret, wholes: Secret, owners: Indices, min_count: int
-) -> Figure:
+def share_figure(opening: Opening, shares: Secret, per_row: Secret, min_count: int) -> Figure:
     """Return shares that are to be opened in steps of two to four rows, so that they count none.
 
-    `owners` gives the whole of each part. No part of `min_count` rows is rounded to 0.
+    `per_row` is one row's share. No share of `min_count` rows is rounded to 0.
     """
-    inverses = inverse(stack([wholes, wholes + 1]))[:, owners]
-    step = (min(min_count, _LONGEST_STEP) * inverses[1]).rounded()
-    return Figure(opening, times_inverse(parts, inverses[0]), squared_step=step * step)
+    step = (min(min_count, _LONGEST_STEP) * per_row).rounded()
+    return Figure(opening, shares, squared_step=step * step)
 
 
 class Ratios(Step, frozen=True, kw_only=True):

@@ -25,6 +25,7 @@ from unpooled.mpc.shares import Input
 from unpooled.protocols.decisions.few_rows import Groups
 from unpooled.protocols.decisions.joint import Step, Sums, is_checked, jointly, whole
 from unpooled.protocols.decisions.segments import Segments
+from unpooled.protocols.decisions.tournament import by_key, winners
 from unpooled.protocols.party import Party
 from unpooled.stats.numbers import (
     below_zero,
@@ -41,6 +42,7 @@ _FEWEST_STEPS = 6  # of any other grid, whose step is 5 times a power of ten
 _LONGEST_GRID = 10 * _FEWEST_STEPS + 5  # in points
 _ROUND = np.array([10, 50, 100, 500, 1000, 5000, 10_000])
 _ROUNDNESS = (np.arange(2000)[:, np.newaxis] * 5 % _ROUND == 0).sum(axis=1) / 8  # of each step
+_ROUNDNESS_BITS = 6
 _FINEST = 1e-13  # as a share of the numbers' size; a narrower window is not refined
 _MOST_POINTS = 2**18  # in one job
 
@@ -92,7 +94,7 @@ class HalveBins(Step, frozen=True, kw_only=True):
         enough, uneven = below_zero(np.stack([self.min_count - 0.5 - smaller, excess + 0.5]))
         merit = free * enough * (2 * total + uneven * excess + sums["roundness"])
         fields = np.stack([merit, grids.places + 1])
-        merit, place = grids.best(fields, 1e-3)
+        merit, place = winners(grids, fields, by_key(_ROUNDNESS_BITS))
 
         median = before - before[grids.ahead(1)]
         near = sums["near"] + sums.get("scattered", 0)
@@ -192,7 +194,7 @@ async def find_thresholds(party: Party[TreeStudy], ordered: list[Floats]) -> lis
             "left": whole(counts[1]),
             "holders": whole(counts[2]),
             "near": whole(counts[4:] * (counts[3] >= fewest)),
-            "roundness": Input(roundness * party.leads, 6),  # a helper is not to know the grid
+            "roundness": Input(roundness * party.leads, _ROUNDNESS_BITS),  # hidden from a helper
         }
         behind = {name: Groups(terms[name].values) for name in ("rows", "left", "holders")}
         if is_checked(party):

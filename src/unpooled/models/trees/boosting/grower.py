@@ -88,8 +88,7 @@ class Grower:
             categorical=bins.categorical.tolist(),
             gaps=census.gaps,
             rule=self._rule,
-            checked=is_checked(party),
-            classifies=party.study.classifies,
+            is_wary=is_checked(party) and party.study.classifies,
         )
         self._totals: list[Integers] = []  # at the first party, of the last depth's open nodes
         self._descents: list[_Descent] = []  # the splits that the rows have yet to pass

@@ -21,18 +21,15 @@ from unpooled.models.trees.binning import Bins, kernels
 from unpooled.models.trees.openings import SIDES, SPLITS
 from unpooled.models.trees.options import TreeStudy
 from unpooled.mpc.exit import Figure, Findings, decide_integers
+from unpooled.mpc.floating import Exponent
 from unpooled.mpc.fractions import precise, precise_product
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input
-from unpooled.protocols.decisions.few_rows import Cuts, Groups
+from unpooled.protocols.decisions.few_rows import Cuts
 from unpooled.protocols.decisions.joint import BITS, Step, Sums
 from unpooled.protocols.decisions.segments import Segments
-from unpooled.stats.numbers import (
-    below_zero,
-    inverse,
-    reused,
-    times_inverse,
-)
+from unpooled.protocols.decisions.tournament import by_fraction, thinned, winners
+from unpooled.stats.numbers import below_zero, reused
 
 RIDGE = 1e-3  # added to a leaf's curvature, which can be 0
 _SMOOTHING = 10  # added to a level's curvature for its rank; and the rows that it needs to have one
@@ -92,7 +89,7 @@ def best_splits(
 
 def split_inputs(
     histograms: NDArray[np.int64], bins: Bins, curvature_bits: int
-) -> tuple[dict[str, Input], dict[str, Groups | Cuts]]:
+) -> tuple[dict[str, Input], dict[str, Cuts]]:
     """Turn one party's histograms into its terms for `BestSplits`, and the rows behind them."""
     slots, sums = bins.slots, histograms.swapaxes(0, 1)
     upto = sums.cumsum(axis=2)
@@ -103,13 +100,9 @@ def split_inputs(
     lefts = np.where(running, upto, sums) * units[..., np.newaxis]
     last = (slots.starts + bins.counts - 1)[slots.owners]
     rights, is_cut = lefts[..., last] - lefts, running & (np.arange(bins.width) < last)
-    terms = {
-        "slots": Input(lefts, BITS),
-        "totals": Input(upto[..., bins.counts[0]] * units, BITS),
-        "reach": Input(reach * units[0], BITS),  # no sum of gradients in a node is larger
-    }
-    cuts = Cuts(lefts[2], np.where(is_cut, rights[2], np.inf), rights)
-    return terms, {"slots": cuts, "totals": Groups(terms["totals"].values[2])}
+    bounds = np.array([reach, upto[1, :, bins.counts[0]]]) * units[:2]
+    terms = {"slots": Input(lefts, BITS), "bounds": Input(bounds, BITS)}
+    return terms, {"slots": Cuts(lefts[2], np.where(is_cut, rights[2], np.inf), rights)}
 
 
 class _Ranked(NamedTuple):
@@ -122,18 +115,28 @@ class _Ranked(NamedTuple):
     before: Secret  # whether the second of a pair ranks no higher than the first
 
 
+class _Nodes(NamedTuple):
+    """What all candidates at each node share."""
+
+    totals: Secret  # by column, since the rows that count as absent differ by column
+    units: Secret  # powers of two that bring any gradient under 1, and any curvature under 2
+    wholes: Secret  # the totals of those two, with their ridges and in those units
+    least: Secret  # the score that a split must exceed
+
+
 class BestSplits(Step, frozen=True, kw_only=True):
     """Chooses each node's split in secret.
 
-    The sums are of gradients, curvatures and rows. Those of a number run up to each bin.
+    The sums are of gradients, curvatures and rows. Those of a number run up to each bin. No sum of
+    gradients or curvatures in a node exceeds its `bounds`. The rest of a node's rows are either
+    none or `min_count`, since the disclosure check has dropped a few.
     """
 
     counts: list[int]  # of each column's bins
     categorical: list[bool]
     gaps: list[bool]
     rule: Rule
-    checked: bool
-    classifies: bool
+    is_wary: bool  # whether a split must gain more than one row can give
 
     def candidates(self) -> tuple[Indices, Indices]:
         """Return the slot of each candidate, and whether the rest is on its left."""
@@ -148,30 +151,39 @@ class BestSplits(Step, frozen=True, kw_only=True):
         """How much work one node takes, in candidates."""
         return len(self.candidates()[0]) + int(np.square(self.counts) @ self.categorical) // 2
 
+    @property
+    def ridge(self) -> float:
+        return _WIDE_RIDGE if self.is_wary else RIDGE
+
     def decide(self, sums: Sums) -> Findings:
         slots, categorical = Segments(np.add(self.counts, 1)), np.array(self.categorical)
-        (slot, side), lefts = self.candidates(), sums["slots"]
-        totals = self._column_totals(lefts) if self.checked else sums["totals"][..., np.newaxis]
-        rests, columns = lefts[..., slots.starts + self.counts], slots.owners[slot]
+        (slot, side), histograms, shared = self.candidates(), sums["slots"], self._nodes(sums)
+        rests, columns = histograms[..., slots.starts + self.counts], slots.owners[slot]
         levels = categorical[slots.owners] & (slots.places < slots.lengths[slots.owners] - 1)
-        level_of, ranked = np.cumsum(levels) - 1, None
-        if levels.any():
-            ranked = self._ranked(lefts[..., levels])
-            places = np.where(levels, len(levels) + level_of, np.arange(len(levels)))
-            lefts = concatenate([lefts, ranked.lefts], 2)[..., places]
+        level_of, ranked, entries, leads = np.cumsum(levels) - 1, None, [], []
+        if len(at := np.flatnonzero(~levels[slot])):
+            left = histograms[..., slot[at]] + rests[..., columns[at]] * side[at]
+            scores, is_larger = self._scored(at, left, shared)
+            if levels.any():  # the numbers have time for a round while the levels are ranked
+                scores = thinned(scores, by_fraction)
+            entries, leads = [scores], [is_larger]
+        if len(at := np.flatnonzero(levels[slot])):
+            ranked = self._ranked(histograms[..., levels])
             rests = rests + ranked.rare[..., np.cumsum(categorical) - 1] * categorical
-        free = below_zero(self.rule.min_count - 0.5 - rests[2])
-        moving = free * rests
-        left = lefts[..., slot] + moving[..., columns] * side
-        right_rows = (totals[2] - rests[2] + moving[2])[:, columns] - left[2]
+            left = ranked.lefts[..., level_of[slot[at]]] + rests[..., columns[at]] * side[at]
+            scores, is_larger = self._scored(at, left, shared)
+            entries, leads = [*entries, scores], [*leads, is_larger]
+        has_rest = below_zero(0.5 - rests[2])
+        larger = concatenate(leads, 1)[:, np.argsort(np.argsort(levels[slot], kind="stable"))]
 
-        chosen = self._best(left, right_rows, totals, columns * self.checked, sums)
-        nodes = np.flatnonzero(chosen >= 0)
-        if not len(nodes):
+        ones = np.ones(shared.least.shape)
+        fields = concatenate([stack([shared.least, ones, 0 * ones]), *entries], 2)
+        best = winners(Segments([fields.shape[2]]), fields, by_fraction)
+        chosen = decide_integers(SPLITS, best[2, :, 0]) - 1
+        if not len(nodes := np.flatnonzero(chosen >= 0)):
             return Findings.public([None] * len(chosen))
         won = chosen[nodes]
-        larger = below_zero(right_rows[nodes, won] - left[2][nodes, won] + 0.5)
-        rest_left = (1 - free[nodes, columns[won]]) * larger + side[won]
+        rest_left = np.where(has_rest[nodes, columns[won]], side[won], larger[nodes, won])
         figures = {"rest left": Figure(SIDES, rest_left)}
         level_counts = (np.array(self.counts) * categorical)[columns[won]]
         if ranked and level_counts.any():
@@ -192,14 +204,22 @@ class BestSplits(Step, frozen=True, kw_only=True):
 
         return Findings(figures, result)
 
-    def _column_totals(self, sums: Secret) -> Secret:
-        """Add up each column's slots, since the rows that count as absent differ by column."""
+    def _nodes(self, sums: Sums) -> _Nodes:
         counts, slots = np.array(self.counts), Segments(np.add(self.counts, 1))
         parts = np.array(self.categorical)[slots.owners] | (
             slots.places >= counts[slots.owners] - 1
         )
-        totals: Secret = Segments(np.bincount(slots.owners[parts])).sums(sums[..., parts])
-        return totals
+        totals = Segments(np.bincount(slots.owners[parts])).sums(sums["slots"][..., parts])
+        reach, curvature = sums["bounds"][0], sums["bounds"][1] + 2 * self.ridge
+        bounds = stack([2 * (reach + curvature if self.is_wary else reach), curvature])
+        units = reused(Exponent.of(bounds, -BITS, 33).inverse_power[..., np.newaxis])
+        wholes = reused(stack([totals[0], totals[1] + 2 * self.ridge]).times(units))
+        own_step = wholes[0, :, :1]
+        least = own_step * own_step * _LEAST_GAIN + 2.0**-56
+        if self.is_wary:
+            gain = _TWO_ROWS_GAIN * (totals[1, :, :1] + 2 * self.ridge)
+            least += gain.times(units[0]).rounded().times(units[0])
+        return _Nodes(totals, units, wholes, precise(least))
 
     def _ranked(self, sums: Secret) -> _Ranked:
         categories = Segments(np.compress(self.categorical, self.counts))
@@ -214,7 +234,7 @@ class BestSplits(Step, frozen=True, kw_only=True):
         )
         compared = (np.cumsum(lower) - 1)[mirrored]
         ends = np.array([first[lower], second[lower]])
-        crossed = kept[0][:, ends] * reused(kept[1] + _SMOOTHING)[:, ends[::-1]]
+        crossed = reused(sums[0])[:, ends] * reused(sums[1] + _SMOOTHING)[:, ends[::-1]]
         flipped = reused(crossed[:, 0] < crossed[:, 1])[:, compared]
         signs = 1 - 2 * lower
         terms = (flipped * kept[..., second]) * signs + kept[..., second] * lower
@@ -223,47 +243,23 @@ class BestSplits(Step, frozen=True, kw_only=True):
         rare = categories.sums(sums - kept)
         return _Ranked(lefts - barred, rare, supported, pairs, flipped * signs + lower)
 
-    def _best(
-        self,
-        left: Secret,
-        right_rows: Secret,
-        totals: Secret,
-        total_of: Indices,
-        sums: Sums,
-    ) -> Indices:
-        """Decide each node's best candidate, or -1 if none gains enough.
+    def _scored(self, at: Indices, left: Secret, nodes: _Nodes) -> tuple[Secret, Secret]:
+        """Score some candidates from their left sides' sums, and tell if those are the larger.
 
-        With u as the left side's share of the curvature, the gain goes by
-        (G_left - u G)**2 / (u (1 - u)), and such fractions are compared crosswise.
-        `total_of` says which of a node's `totals` each candidate divides.
+        A score is (G_left H - G H_left)**2 / (H_left H_right), which is the gain times H. It comes
+        as the two parts of that fraction, and 1 + the candidate's place.
         """
-        slot, side = self.candidates()
-        count, reach = totals.shape[2], sums["reach"][:, np.newaxis]
-        is_wary = self.checked and self.classifies
-        ridge = _WIDE_RIDGE if is_wary else RIDGE
-        curvature = sums["totals"][1][:, np.newaxis] + 2 * ridge
-        reach = reach + curvature if is_wary else reach
-        inverses = inverse(concatenate([reach, totals[1] + 2 * ridge], 1))
-        parts = concatenate([totals[0], left[0], left[1] + ridge], 1)
-        divisors = np.append(np.zeros(count + len(slot), np.intp), 1 + total_of)
-        shares = times_inverse(parts, inverses[:, divisors])
-        whole, u = reused(shares[:, :count]), reused(shares[:, -len(slot) :])
-        lean = shares[:, count : -len(slot)] - whole[:, total_of] * u
+        slot, side = (field[at] for field in self.candidates())
+        columns = Segments(np.add(self.counts, 1)).owners[slot]
+        right_rows, fewest = nodes.totals[2][:, columns] - left[2], self.rule.min_leaf - 0.5
+        holds = below_zero(
+            stack([fewest - left[2], fewest - right_rows, right_rows - left[2] + 0.5])
+        )
+        parts = reused(stack([left[0], left[1] + self.ridge]).times(nodes.units))
+        wholes = nodes.wholes[..., columns]
+        crossed = parts * wholes[::-1]
         handicap = handicaps(sum(self.counts) + len(self.counts))[slot, side]
-        lean = precise(precise_product(lean, handicap))
-        enough = below_zero(self.rule.min_leaf - 0.5 - stack([left[2], right_rows]))
-        lean = enough[0] * enough[1] * lean
-        least = whole[:, :1] * whole[:, :1] * _LEAST_GAIN + 2.0**-56
-        if is_wary:
-            per_reach = inverses[:, :1]
-            least += times_inverse(times_inverse(_TWO_ROWS_GAIN * curvature, per_reach), per_reach)
-        above = precise(concatenate([least, precise_product(lean, lean)], 1))
-        below = precise(concatenate([np.ones(least.shape), u - u * u + 2.0**-30], 1))
-        numbers = np.broadcast_to(np.arange(1 + len(slot)), above.shape)
-
-        def better(first: Secret, second: Secret) -> Secret:
-            crossed = precise_product(first[:2], second[1::-1])
-            return first + (crossed[0] < crossed[1]) * (second - first)
-
-        best = Segments([1 + len(slot)]).reduced(stack([above, below, numbers]), better)
-        return decide_integers(SPLITS, best[2, :, 0]) - 1
+        lean = precise(precise_product(crossed[0] - crossed[1], handicap))
+        above = holds[0] * holds[1] * precise(precise_product(lean, lean))
+        below = precise(parts[1] * (wholes[1] - parts[1]) + 2.0**-30)
+        return stack([above, below, np.broadcast_to(1 + at, above.shape)]), holds[2]

@@ -25,7 +25,7 @@ from unpooled.protocols.decisions.joint import BITS, in_secret, is_checked, join
 from unpooled.protocols.decisions.segments import Segments
 from unpooled.protocols.party import Party
 
-_MOST_SUMS, _MOST_SECRET_SUMS = 2**20, 2**16  # in one step
+_MOST_SUMS, _MOST_SECRET_SUMS = 2**20, 2**19  # in one step
 _MANY_LEVELS = 0.3  # of the rows; the gain of a column with more is left out of the average
 
 

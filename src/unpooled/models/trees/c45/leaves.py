@@ -12,6 +12,7 @@ from unpooled.mpc.shares import Input
 from unpooled.protocols.decisions.few_rows import Groups
 from unpooled.protocols.decisions.joint import BITS, Step, Sums, in_secret, is_checked, jointly
 from unpooled.protocols.party import Party
+from unpooled.stats.numbers import inverse, times_inverse
 
 ABOUT = "the weight of each class at the tree's nodes"
 
@@ -21,8 +22,10 @@ class CoarseClasses(Step, frozen=True, kw_only=True):
 
     def decide(self, sums: Sums) -> Findings:
         classes = sums["classes"]
-        rows, leaves = classes.sum(axis=0), np.arange(classes.shape[1])
-        return Findings.of(share_figure(LEAVES, classes, rows, leaves, self.min_count))
+        rows = classes.sum(axis=0)
+        inverses = inverse(np.stack([rows, rows + 1]))  # a leaf with no rows needs a step too
+        shares = times_inverse(classes, inverses[0])
+        return Findings.of(share_figure(LEAVES, shares, inverses[1], self.min_count))
 
 
 async def leaf_values(party: Party[TreeStudy], tree: list[Node], weights: Floats) -> Floats:

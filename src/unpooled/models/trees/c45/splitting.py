@@ -13,20 +13,25 @@ from unpooled.models.trees.openings import BRANCHES, GROWTH, SPLITS
 from unpooled.models.trees.options import MAX_BINS
 from unpooled.models.trees.ratios import ratio_figure, share_figure
 from unpooled.mpc.exit import Figure, Findings, decide_integers
+from unpooled.mpc.secret import FRACTION_BITS
 from unpooled.protocols.decisions.joint import Step, Sums
 from unpooled.protocols.decisions.segments import Segments
+from unpooled.protocols.decisions.tournament import by_fraction, by_key, winners
 from unpooled.stats.numbers import (
     Numbers,
     below_zero,
     binary_entropy,
     entropy_term,
     inverse,
+    reused,
     times_inverse,
     within,
 )
 
 SMALL = 1e-6  # two gains or weights that are closer count as equal
 _NOTHING = 1e-7  # of a row's weight
+_HANDICAP = 2.0**-26  # for each place, so that a tie goes to the first despite rounding
+_PER_BIT = 1 / 8  # brings any gain or information under 4
 _BELOW_AVERAGE = 1e-3  # by which a gain may fall short
 _LARGEST_MINIMUM = 25  # of the rows on each side of a threshold, unless `min_leaf` is more
 
@@ -102,7 +107,7 @@ class ChooseSplits(Step, frozen=True, kw_only=True):
             assert lefts is not None
             left = lefts[np.cumsum(numeric)[numbers] - 1]
             cuts = self._middles(sums, numbers, parts[-1], left)
-        return self._branches(sums, chosen, cuts)
+        return self._branches(sums, chosen, cuts, inverses[-1][chosen])
 
     def _levels(self, runs: Segments, fields: Numbers) -> list[Numbers]:
         """Score a branch for each level, of which two must have `min_leaf` rows."""
@@ -127,7 +132,8 @@ class ChooseSplits(Step, frozen=True, kw_only=True):
         right = known[-1][runs.owners] - left
         holds = below_zero(np.stack([_NOTHING - entering, fewest - left, fewest - right]))
         possible = holds[0] * holds[1] * holds[2]
-        best = runs.best(np.stack([possible * gain, fields[1], left]), SMALL)
+        entries = np.stack([possible * reused(gain), fields[1], left])
+        best = winners(runs, entries, by_key(FRACTION_BITS, _HANDICAP))
         count = runs.sums(possible)
         choices = within(count + below_zero(count - 0.5), 1, MAX_BINS)
         gain = best[0] - times_inverse(np.log2(choices), per_row)
@@ -146,10 +152,15 @@ class ChooseSplits(Step, frozen=True, kw_only=True):
         count = tests.sums(counted)[tests.owners]
         total = tests.sums(gain * averaged)[tests.owners]
         eligible = below_zero(total - (gain + _BELOW_AVERAGE) * count + _NOTHING)
-        ratio = times_inverse(eligible * gain, inverse(information + (1 - usable)))
+        information = information + (1 - usable)
+        above = eligible * (gain - information * (tests.places * _HANDICAP))
         numbers = np.arange(len(tests.owners)) + 1
-        best = tests.best(np.stack([ratio, numbers]), SMALL)
-        chosen = decide_integers(SPLITS, below_zero(SMALL - best[0]) * best[1])
+        ratios = np.stack([above * _PER_BIT, information * _PER_BIT, numbers])
+        # Each node's first entry is to have no test, which any ratio of over SMALL beats.
+        fields = np.concatenate([np.array([[SMALL], [1.0], [0.0]]), ratios], 1)
+        entries = Segments(tests.lengths + 1)
+        order = (entries.places > 0) * (np.arange(len(entries.owners)) - entries.owners)
+        chosen = decide_integers(SPLITS, winners(entries, fields[:, order], by_fraction)[2])
         return chosen[chosen > 0] - 1
 
     def _middles(self, sums: Sums, chosen: Indices, lefts: Numbers, left: Numbers) -> Indices:
@@ -165,7 +176,7 @@ class ChooseSplits(Step, frozen=True, kw_only=True):
         passed = below_zero(sums["middles"][slots] - ends[runs.owners])
         return decide_integers(SPLITS, runs.sums(passed))
 
-    def _branches(self, sums: Sums, chosen: Indices, cuts: Indices) -> Findings:
+    def _branches(self, sums: Sums, chosen: Indices, cuts: Indices, per_known: Numbers) -> Findings:
         """Find each branch's share of the rows, and whether it may be split in its turn."""
         cells, numeric = Segments(self.cells), np.array(self.numeric)[chosen]
         branches = Segments(np.where(numeric, 2, cells.lengths[chosen]))
@@ -178,19 +189,19 @@ class ChooseSplits(Step, frozen=True, kw_only=True):
 
         # No weight is above 1, so a weight above min_count - 1 takes min_count rows.
         large = below_zero(self.min_count - 1 + SMALL - classes.sum(axis=0))
-        weights = large * classes.sum(axis=0)
-        totals = branches.sums(weights)
-        shares = times_inverse(weights, inverse(totals)[owners])
+        if self.checked:  # a branch that is not large has no rows
+            shares = times_inverse(classes.sum(axis=0), per_known[owners])
+            figure = share_figure(BRANCHES, shares, per_known[owners], self.min_count)
+        else:
+            weights = large * classes.sum(axis=0)
+            totals = branches.sums(weights)
+            shares = times_inverse(weights, inverse(totals)[owners])
+            figure = ratio_figure(BRANCHES, weights, totals[owners], self.exact)
         classes = classes + sums["missing"][:, chosen[owners]] * shares
         weight = classes.sum(axis=0)
         pure = below_zero(weight - SMALL - classes).sum(axis=0)
         holds = below_zero(np.stack([pure - 0.5, 2 * self.min_leaf - SMALL - weight]))
-        figures = {
-            "shares": share_figure(BRANCHES, weights, totals, owners, self.min_count)
-            if self.checked
-            else ratio_figure(BRANCHES, weights, totals[owners], self.exact),
-            "growing": Figure(GROWTH, large * holds[0] * holds[1]),
-        }
+        figures = {"shares": figure, "growing": Figure(GROWTH, large * holds[0] * holds[1])}
 
         def result(opened: Mapping[str, Floats]) -> Splits:
             growing = (opened["growing"] > 0.5).tolist()
