@@ -5,12 +5,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 import support
 import unpooled
 from consortium import needs_spu
 from models.trees.slow_c45 import SlowC45
+from mpc.clear import ClearEngine, numbers
 from mpc.studies import study
+from unpooled.mpc.entropy import binary_entropy, entropy_term
 
 WEKA = Path("/usr/share/java/weka.jar")
 needs_weka = pytest.mark.skipif(not (WEKA.exists() and shutil.which("java")), reason="no Weka")
@@ -138,3 +141,10 @@ def test_two_parties_on_spu_grow_the_clear_tree(data_dir):
     options = {"parties": support.blocks(len(y), 2), "min_count": 5}
     secure = tree(X, y, privacy="mpc", engine="spu", **options)
     assert np.mean(secure.predict(X) == tree(X, y, **options).predict(X)) > 0.98
+
+
+def test_secret_entropies_are_as_precise_as_they_say():
+    shares = np.concatenate([np.linspace(0, 1, 500), np.geomspace(1e-9, 0.01, 200)])
+    secret, exact = ClearEngine().secret(shares), special.entr([shares, 1 - shares]) / np.log(2)
+    np.testing.assert_allclose(numbers(entropy_term(secret)), exact[0], rtol=0, atol=5e-5)
+    np.testing.assert_allclose(numbers(binary_entropy(secret)), exact.sum(0), rtol=0, atol=3e-5)
