@@ -35,6 +35,7 @@ RIDGE = 1e-3  # added to a leaf's curvature, which can be 0
 _SMOOTHING = 10  # added to a level's curvature for its rank; and the rows that it needs to have one
 _LEAST_GAIN = 1e-6  # as a share of that of the node's own step
 _WIDE_RIDGE, _TWO_ROWS_GAIN = 1.0, 2.0  # with that ridge, a row of weight 1 gains at most 1
+_LEVELS_FOR_A_MATRIX = 12  # from which a matrix product saves enough bytes to be worth its call
 
 
 class Split(msgspec.Struct, frozen=True, array_like=True):
@@ -113,6 +114,21 @@ class _Ranked(NamedTuple):
     supported: Secret
     pairs: Segments  # for each level, those of its category
     before: Secret  # whether the second of a pair ranks no higher than the first
+
+
+def _sums_before(before: Secret, sums: Secret, pairs: Segments) -> Secret:
+    """Add up, for each level, the sums of those in its category that rank no higher."""
+    parts = []
+    for size in np.unique(pairs.lengths).tolist():
+        levels = np.flatnonzero(pairs.lengths == size)
+        flags = before[:, pairs.lengths[pairs.owners] == size].reshape(-1, size, size)
+        terms = sums[..., levels].reshape(len(sums), -1, size)
+        if size < _LEVELS_FOR_A_MATRIX:
+            total = (flags * terms[:, :, np.newaxis]).sum(axis=3)
+        else:
+            total = np.transpose(flags @ np.transpose(terms, (1, 2, 0)), (2, 0, 1))
+        parts.append(total.reshape(len(sums), -1, len(levels)))
+    return concatenate(parts, 2)[..., np.argsort(np.argsort(pairs.lengths, kind="stable"))]
 
 
 class _Nodes(NamedTuple):
@@ -235,13 +251,12 @@ class BestSplits(Step, frozen=True, kw_only=True):
         compared = (np.cumsum(lower) - 1)[mirrored]
         ends = np.array([first[lower], second[lower]])
         crossed = reused(sums[0])[:, ends] * reused(sums[1] + _SMOOTHING)[:, ends[::-1]]
-        flipped = reused(crossed[:, 0] < crossed[:, 1])[:, compared]
-        signs = 1 - 2 * lower
-        terms = (flipped * kept[..., second]) * signs + kept[..., second] * lower
-        lefts = pairs.sums(terms)
+        flipped = (crossed[:, 0] < crossed[:, 1])[:, compared]
+        before = reused((flipped * (1 - 2 * lower) + lower).within(0, 1).unbounded)
+        lefts = _sums_before(before, kept, pairs)
         barred = (1 - supported) * np.array([0, 0, 2**30])[:, np.newaxis, np.newaxis]
         rare = categories.sums(sums - kept)
-        return _Ranked(lefts - barred, rare, supported, pairs, flipped * signs + lower)
+        return _Ranked(lefts - barred, rare, supported, pairs, before)
 
     def _scored(self, at: Indices, left: Secret, nodes: _Nodes) -> tuple[Secret, Secret]:
         """Score some candidates from their left sides' sums, and tell if those are the larger.

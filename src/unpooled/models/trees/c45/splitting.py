@@ -199,7 +199,10 @@ class ChooseSplits(Step, frozen=True, kw_only=True):
             figure = ratio_figure(BRANCHES, weights, totals[owners], self.exact)
         classes = classes + sums["missing"][:, chosen[owners]] * shares
         weight = classes.sum(axis=0)
-        pure = below_zero(weight - SMALL - classes).sum(axis=0)
+        # Under the check a leaf has `min_count` rows or none. So with under half as many outside
+        # its largest class, a branch's leaves would all predict alike, and be pruned.
+        odd_rows = max(self.checked * self.min_count / 2, SMALL)
+        pure = below_zero(weight - odd_rows - classes).sum(axis=0)
         holds = below_zero(np.stack([pure - 0.5, 2 * self.min_leaf - SMALL - weight]))
         figures = {"shares": figure, "growing": Figure(GROWTH, large * holds[0] * holds[1])}
 
