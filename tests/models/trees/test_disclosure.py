@@ -141,6 +141,15 @@ def test_boosted_leaves_give_no_labels_to_someone_who_knows_the_features(monkeyp
     assert checked["recovered"] <= checked["control"] + 3
 
 
+@pytest.mark.parametrize(("odd_rows", "leaves"), [(2, 2), (6, 3)])
+def test_a_branch_is_split_only_if_its_odd_labels_could_carry_a_leaf(odd_rows, leaves):
+    x = np.repeat([0, 1, 2], [60, 60, 6])
+    frame = pd.DataFrame({"x": x, "y": ((x == 0) | (np.arange(126) >= 126 - odd_rows)) * 1})
+    run = study(None, [frame[:100], frame[100:]], **TREE)
+    assert sum(node.column is None for node in run.model.predictor.trees[0]) == leaves
+    assert opened(run, "growth")[0] == ("growth", [0, leaves - 2])
+
+
 def test_a_branch_of_few_rows_is_not_its_parent_less_the_other_leaves():
     def attic(label):
         ward = ["east"] * 40 + ["west"] * 30 + ["attic"] * 3
@@ -251,6 +260,8 @@ def helpers_view(monkeypatch, frame, model):
         patch.setattr(local._MemoryChannel, "receive", receiving)
         patch.setattr(Dealer, "decide", deciding)
         run = study(None, [frame[::2], frame[1::2]], False, **model)
+    halves = [np.frombuffer(content, np.uint8) for content in streamed]  # one from each holder
+    streamed = [(one ^ other).tobytes() for one, other in zip(*[iter(halves)] * 2, strict=True)]
     assert streamed == [bits.astype(np.uint8).tobytes() for _, bits in decided]
     declared = {own for own in family_of(run.model.study).openings(run.model.study) if own.steers}
     assert {"splits"} <= {name for name, _ in decided} <= declared | {"refusal"}

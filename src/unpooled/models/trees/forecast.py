@@ -8,9 +8,10 @@ from unpooled.protocols.traffic import SECONDS_A_BYTE
 from unpooled.text import counted, duration, roughly
 
 _SECONDS_A_JOB, _SECONDS_A_MEGABYTE = 0.15, 0.02  # for a role with a core of its own
-_BOOSTED_BYTES, _C45_BYTES = 800, 700  # for each bin of a node; in C4.5, and for each sum in it
-_BOOSTED_TURNS, _C45_TURNS = 190, 450  # messages in turn in one job
-_BOOSTED_PAIR, _C45_PAIR = 25, 80  # how many times those bytes two parties alone send
+_BOOSTED_BYTES, _C45_BYTES = 1200, 320  # for each bin of a node; in C4.5, and for each sum in it
+_BOOSTED_JOB, _C45_JOB = 2e5, 1e6  # bytes that a job spends in order to save turns
+_BOOSTED_TURNS, _C45_TURNS = 45, 110  # messages in turn in one job
+_BOOSTED_PAIR, _C45_PAIR = 20_000, 56_000  # the bytes for a bin, of two parties alone
 _PAIR_BYTES_A_JOB = 1e6
 PAIR_BYTES_A_COLUMN = 1.4e7  # to find its thresholds
 
@@ -19,6 +20,7 @@ class Work(NamedTuple):
     jobs: int
     bytes: float  # sent by the role that sends most
     turns: int
+    pair_bytes: float  # sent by each of two parties alone
 
 
 def forecast(study: TreeStudy, rows: int, bins: int, classes: int, as_pair: bool) -> str:
@@ -30,8 +32,7 @@ def forecast(study: TreeStudy, rows: int, bins: int, classes: int, as_pair: bool
     megabytes = work.bytes / 1e6
     seconds = work.jobs * _SECONDS_A_JOB + megabytes * _SECONDS_A_MEGABYTE
     if as_pair:
-        sent = pair_traffic(study, rows, bins, classes)
-        megabytes, seconds = sent / 1e6, sent * SECONDS_A_BYTE
+        megabytes, seconds = work.pair_bytes / 1e6, work.pair_bytes * SECONDS_A_BYTE
     return (
         f"{start} Expect about {duration(seconds)} and {max(megabytes, 1):,.0f} MB sent by each "
         f"party that computes, and {roughly(work.turns / 1000)} s more for each millisecond that a "
@@ -41,9 +42,7 @@ def forecast(study: TreeStudy, rows: int, bins: int, classes: int, as_pair: bool
 
 def pair_traffic(study: TreeStudy, rows: int, bins: int, classes: int) -> float:
     """Return the bytes that each of two parties alone sends to grow the trees."""
-    work = _work(study, rows, bins, classes)
-    multiple = _BOOSTED_PAIR if study.fits("trees") else _C45_PAIR
-    return work.jobs * _PAIR_BYTES_A_JOB + work.bytes * multiple
+    return _work(study, rows, bins, classes).pair_bytes
 
 
 def _work(study: TreeStudy, rows: int, bins: int, classes: int) -> Work:
@@ -54,11 +53,17 @@ def _boosting(study: TreeStudy, rows: int, bins: int, classes: int) -> Work:
     """Count a job for each depth of each round, and one for its leaves."""
     nodes = sum(min(2**depth, max(rows // (2 * study.min_leaf), 1)) for depth in range(study.depth))
     trees, jobs = study.trees * (classes if classes > 2 else 1), study.trees * (study.depth + 1)
-    return Work(jobs, trees * nodes * bins * _BOOSTED_BYTES, jobs * _BOOSTED_TURNS)
+    size = trees * nodes * bins
+    pair_bytes = jobs * _PAIR_BYTES_A_JOB + size * _BOOSTED_PAIR
+    return Work(
+        jobs, jobs * _BOOSTED_JOB + size * _BOOSTED_BYTES, jobs * _BOOSTED_TURNS, pair_bytes
+    )
 
 
 def _c45(study: TreeStudy, rows: int, bins: int, classes: int) -> Work:
     """Count a node to split for each five times `min_leaf` rows, as public tables gave."""
     nodes = min(max(rows // (5 * study.min_leaf), 1), 3**study.depth // 2)
     jobs = min(round(2 * math.log2(nodes)) + 1, study.depth) + 2
-    return Work(jobs, nodes * bins * (classes + 1) * _C45_BYTES, jobs * _C45_TURNS)
+    size = nodes * bins * (classes + 1)
+    pair_bytes = jobs * _PAIR_BYTES_A_JOB + size * _C45_PAIR
+    return Work(jobs, jobs * _C45_JOB + size * _C45_BYTES, jobs * _C45_TURNS, pair_bytes)
