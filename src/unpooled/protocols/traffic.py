@@ -10,7 +10,7 @@ from unpooled.protocols.party import Party
 from unpooled.text import volume
 
 MOST_BYTES = 20e9  # from each party, in a whole run
-SECONDS_A_BYTE = 2.5e-8  # of computing, for a party with a core of its own
+SECONDS_A_BYTE = 5e-8  # of computing, for a party with a core of its own
 CURES = (
     "To send less, write the plan with --helper NAME.pub, a third party that brings no table; or "
     "with --engine spu, which both must install."

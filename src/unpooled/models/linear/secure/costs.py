@@ -21,7 +21,7 @@ class Expense(NamedTuple):
 # that is multiplied, and a term of such a product.
 _PRICES = {
     ("builtin", 3): ([0.5, 2e-4, 2.5e-7, 1.3e-7, 1.2e-8, 4e-9], [1e4, 100, 55, 28, 0, 0]),
-    ("builtin", 2): ([1.0, 2e-3, 2e-5, 2e-5, 2e-6, 3e-6], [1e6, 100, 800, 750, 100, 140]),
+    ("builtin", 2): ([1.0, 2e-3, 4e-5, 4e-5, 4e-6, 6e-6], [1e6, 100, 800, 750, 100, 140]),
     ("spu", 2): ([15.0, 4e-3, 2e-5, 2e-5, 1e-6, 8e-7], [3e7, 2e4, 100, 400, 0, 0]),
 }
 _NEWTON_STEPS, _SMOOTH_STEPS, _HINGE_STEPS = 8, 80, 130
