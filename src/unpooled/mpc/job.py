@@ -1,12 +1,14 @@
 """A piece of work for an engine: a program that all agree on, and each party's shares."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from functools import partial
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import msgspec
 
 from unpooled.mpc.engine import Engine
 from unpooled.mpc.exit import Findings, OutOfRange, release
+from unpooled.mpc.opened import Permit
 from unpooled.mpc.secret import Secret
 from unpooled.mpc.shares import Layout, Shares
 from unpooled.wire.codec import MalformedError, decode, encode
@@ -24,6 +26,8 @@ class Program(msgspec.Struct, frozen=True, kw_only=True):
 
     Its fields are settings. A helper is sent them, and looks the code up in its own package.
     """
+
+    goes_first: ClassVar[bool] = False  # whether a study's later analyses rest on its result
 
     def __init_subclass__(cls, **options: Any) -> None:
         _PROGRAMS[cls.__name__] = cls
@@ -52,10 +56,23 @@ class Program(msgspec.Struct, frozen=True, kw_only=True):
 class Job(msgspec.Struct, frozen=True, kw_only=True):
     name: str  # of the program's class
     settings: bytes
+    round: int
     engine: EngineName
     roles: tuple[str, ...]  # the leader, the second holder, and any third
     openings: tuple[str, ...]  # the names of all that the study has declared
     shares: list[Shares]  # this role's, of each party
+    beside: list["Job"] = []  # those of other analyses, which share this one's messages
+
+    @property
+    def parts(self) -> list["Job"]:
+        return [*self.beside, self]
+
+    @property
+    def without_shares(self) -> "Job":
+        """This job as a helper gets it, with only the shapes of the inputs."""
+        shapes = [Shares(shares.layout) for shares in self.shares]
+        beside = [job.without_shares for job in self.beside]
+        return msgspec.structs.replace(self, shares=shapes, beside=beside)
 
     @property
     def program(self) -> Program:
@@ -64,12 +81,21 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
         return decode(self.settings, _PROGRAMS[self.name])
 
     def run_on(self, engine: Engine) -> bytes:
-        """Run the program on this role's shares, and return its answer."""
+        """Run the program on this role's shares, and return its answer.
+
+        With jobs beside it, that is an encoded list of the answers of all `parts`.
+        """
+        if not self.beside:
+            return self._run_alone(engine)
+        parts = [partial(job._run_alone, engine) for job in self.parts]
+        return encode(engine.side_by_side(parts, len(parts)))
+
+    def _run_alone(self, engine: Engine) -> bytes:
         return self.answer(engine, [shares.secrets(engine) for shares in self.shares])
 
     def answer(self, engine: Engine, inputs: Inputs) -> bytes:
         """Return the program's encoded result, or `OUT_OF_RANGE` if the exit has refused it."""
-        engine.opened.permitted = self.openings
+        engine.opened.permit = Permit(self.round, self.openings)
         try:
             answer = encode(self.program.run(engine, inputs))
         except OutOfRange:

@@ -68,11 +68,18 @@ FINISHED = Opening(
 )
 
 
+class Permit(NamedTuple):
+    """What one job may show."""
+
+    round: int  # of that job
+    openings: Collection[str]
+
+
 class OpenedValues:
     """Notes what one role shows or sees, and refuses whatever has not been declared."""
 
     def __init__(self) -> None:
-        self.permitted: Collection[str] | None = None  # a job narrows it to its study's openings
+        self.permit: Permit | None = None  # of the job whose program is running
         self.log: Callable[[str], None] = lambda name: None  # is told each name once
         self._entered: set[str] = set()
 
@@ -81,7 +88,7 @@ class OpenedValues:
         for opening in openings:
             if not isinstance(opening, Opening):
                 raise AssertionError(f"{opening!r} has not been declared, and may not be opened")
-            if self.permitted is not None and opening not in self.permitted:
+            if self.permit is not None and opening not in self.permit.openings:
                 raise AssertionError(f"{opening!r} is not among this study's openings")
             if opening not in self._entered:
                 self.log(str(opening))

@@ -6,12 +6,20 @@ in a fixed order, so every role still asks for the same operations in the same o
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
+from unpooled.mpc.opened import OpenedValues, Permit
 from unpooled.mpc.schedule import Schedule
-from unpooled.mpc.secret import Operations, RangeTests
+from unpooled.mpc.secret import RangeTests
 
 T = TypeVar("T")
+
+
+class _Engine(Protocol):
+    """The state of an engine that each strand has for itself."""
+
+    range_tests: RangeTests
+    opened: OpenedValues
 
 
 class _Abandoned(BaseException):
@@ -19,9 +27,9 @@ class _Abandoned(BaseException):
 
 
 class _Strand:
-    def __init__(self, part: Callable[[], Any]) -> None:
+    def __init__(self, part: Callable[[], Any], permit: Permit | None) -> None:
         self.can_go_on: Callable[[], bool] = lambda: True
-        self.range_tests, self.has_ended = RangeTests(), False
+        self.range_tests, self.permit, self.has_ended = RangeTests(), permit, False
         self.result: Any = None
         self._part, self._is_abandoned = part, False
         self._error: BaseException | None = None
@@ -61,10 +69,10 @@ class _Strand:
 
 
 def side_by_side(
-    engine: Operations, schedule: Schedule, parts: Sequence[Callable[[], T]], at_once: int
+    engine: _Engine, schedule: Schedule, parts: Sequence[Callable[[], T]], at_once: int
 ) -> list[T]:
     """Run the parts in the same turns. Each looks only at its own range tests."""
-    tests, wait = engine.range_tests, schedule.wait
+    tests, permit, wait = engine.range_tests, engine.opened.permit, schedule.wait
     strands: list[_Strand] = []
     running: list[_Strand] = []
 
@@ -73,18 +81,20 @@ def side_by_side(
 
     try:
         while running or len(strands) < len(parts):
-            fresh = list(map(_Strand, parts[len(strands) :][: at_once - len(running)]))
+            due = parts[len(strands) :][: at_once - len(running)]
+            fresh = [_Strand(part, permit) for part in due]
             strands += fresh
             running += fresh
             wait(any_can_go_on)
             for strand in running:
                 if strand.can_go_on():
                     engine.range_tests, schedule.wait = strand.range_tests, strand.wait
+                    engine.opened.permit = strand.permit
                     strand.resume()
-                    strand.range_tests = engine.range_tests
+                    strand.range_tests, strand.permit = engine.range_tests, engine.opened.permit
             running = [strand for strand in running if not strand.has_ended]
     finally:
-        engine.range_tests, schedule.wait = tests, wait
+        engine.range_tests, engine.opened.permit, schedule.wait = tests, permit, wait
         for strand in running:
             strand.abandon()
     for strand in strands:

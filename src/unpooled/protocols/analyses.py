@@ -9,9 +9,8 @@ Who learns what: which party gave up which analysis, and at which step; never wh
 Assumes: parties follow the protocol.
 """
 
-import types
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -126,26 +125,3 @@ def give_up(party: Party[Any], origin: str) -> None:
     assert isinstance(party.link, AnalysisLink)
     told = party.others if party.leads else [name for name in party.online if name != party.name]
     party.link.give_up(told, origin, f"{party.title}that it has no result, with no reason given")
-
-
-@types.coroutine
-def side_by_side(
-    parts: Mapping[str, Coroutine[Any, Any, T]],
-) -> Generator[list[Slot], None, dict[str, T]]:
-    """Run each protocol as far as it can go before waiting. None may have a role in a job."""
-    pending, results = dict(parts), {}
-    try:
-        while pending:
-            awaited = []
-            for name, part in list(pending.items()):
-                try:
-                    awaited.append(part.send(None))
-                except StopIteration as end:
-                    results[name] = end.value
-                    del pending[name]
-            if awaited:
-                yield awaited[0]
-    finally:
-        for part in pending.values():
-            part.close()
-    return {name: results[name] for name in parts}

@@ -25,6 +25,10 @@ class Slot(NamedTuple):
     tag: str
 
 
+class OrAnyOther(list[Slot]):
+    """Slots that are awaited by protocols side by side, of which any message may let one go on."""
+
+
 @types.coroutine
 def wait_for(slots: list[Slot]) -> Generator[list[Slot], None, None]:
     yield slots

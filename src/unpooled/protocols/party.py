@@ -24,6 +24,7 @@ class Calls:
 
     count: int = 0  # messages to the helper
     expected_bytes: float = 0.0  # from each of two parties alone
+    are_gathered: bool = False  # whether a job now waits for those of other analyses
 
 
 class Party(Member[S]):

@@ -12,7 +12,7 @@ Assumes: as for `protocols.secure`.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 import numpy as np
@@ -75,6 +75,8 @@ class Comparison(msgspec.Struct, frozen=True):
 class Screening(Program, frozen=True, kw_only=True):
     min_count: int
     comparisons: list[Comparison]
+
+    goes_first: ClassVar[bool] = True
 
     def compute(self, engine: Engine, inputs: Inputs) -> Findings:
         @cache

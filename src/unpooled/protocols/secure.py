@@ -42,14 +42,12 @@ class SecureStep(NamedTuple):
     """
 
     job: Job
-    round: int
     about: str  # for the party's log
     until: Slot | None  # None at the leader
 
-
-class _Call(msgspec.Struct, frozen=True):
-    job: Job
-    round: int
+    @property
+    def round(self) -> int:
+        return self.job.round
 
 
 @types.coroutine
@@ -86,31 +84,41 @@ async def securely_for(
 
 async def on_spu(party: Party[Any], program: Program, kind: type[T], about: str) -> T:
     """Run a program to which every party brings values in the clear, with no helper."""
-    scope, party.has_released = party.next_round(), True
+    party.next_round()
+    party.has_released = True
     job = _job(party, program, "spu", party.names, [])
-    return await _shown(party, await _play(scope, job, about), kind, party.first)
+    return await _shown(party, await _play(party, job, about), kind, party.first)
 
 
 async def help_out(link: Link, first: str) -> None:
     """Play a helper's whole part, which is to deal for each job that the first party names."""
     for number in itertools.count(1):
-        (call,) = await link.receive([_call_slot(first, number)], list[_Call])
+        (call,) = await link.receive([_call_slot(first, number)], list[Job])
         if not call:
             return
         try:
-            call[0].job.program  # noqa: B018
+            [job.program for job in call[0].parts]
         except codec.MalformedError:
             raise malformed(first) from None
-        if (call[0].job.engine, call[0].job.roles[2:]) != ("builtin", (link.name,)):
+        if (call[0].engine, call[0].roles[2:]) != ("builtin", (link.name,)):
             raise malformed(first)
         about = "random masks for the secure engine"
-        await _hand_over(
-            SecureStep(call[0].job, call[0].round, about, _call_slot(first, number + 1))
-        )
+        await _hand_over(SecureStep(call[0], about, _call_slot(first, number + 1)))
+
+
+async def compute_together(party: Party[Any], steps: Sequence[SecureStep]) -> list[bytes]:
+    """Play this party's role in some analyses' jobs, as one, and return the answer of each."""
+    *others, last = steps
+    titles = ", ".join(step.about.removesuffix(f": {_MASKED}") for step in steps)
+    job = msgspec.structs.replace(last.job, beside=[step.job for step in others])
+    answer = await _compute(
+        party, SecureStep(job, f"{titles}: {_MASKED}", last.until), titles + ": "
+    )
+    return codec.decode(answer, list[bytes]) if others and not last.until else [answer] * len(steps)
 
 
 def dismiss_helper(party: Party[Any]) -> None:
-    _tell_helper(party, [], "that the helper's work is done")
+    _tell_helper(party, [], party.title + "that the helper's work is done")
 
 
 async def _run(
@@ -139,13 +147,10 @@ async def _run(
         for name in party.names
     ]
     layouts = [shares.layout for shares in held]
-    shapes = [Shares(layout) for layout in layouts]
-    call = _Call(_job(party, program, engine, roles, shapes), scope.round)
-    _tell_helper(party, [call], "the settings of a job, and the shapes of its inputs")
     speaks = party.name == roles[0] or not party.shares_a_terminal
     if speaks and (forecast := program.forecast(layouts, engine, len(roles))):
         party.listener.note(forecast)
-    return await _play(scope, _job(party, program, engine, roles, held), _MASKED)
+    return await _play(party, _job(party, program, engine, roles, held), _MASKED)
 
 
 async def _check_traffic(party: Party[Any], scope: Scope, program: Program, layout: Layout) -> None:
@@ -160,10 +165,19 @@ async def _check_traffic(party: Party[Any], scope: Scope, program: Program, layo
     allow(party, program.pair_traffic(layouts))
 
 
-async def _play(scope: Scope, job: Job, about: str) -> bytes | None:
-    until = None if scope.party.name == job.roles[0] else scope.slot("result", job.roles[0])
-    result = await _hand_over(SecureStep(job, scope.round, scope.party.title + about, until))
+async def _play(party: Party[Any], job: Job, about: str) -> bytes | None:
+    until = None if party.name == job.roles[0] else party.latest.slot("result", job.roles[0])
+    step = SecureStep(job, party.title + about, until)
+    gathered = party.calls.are_gathered
+    result = await (_hand_over(step) if gathered else _compute(party, step, party.title))
     return None if until else result
+
+
+async def _compute(party: Party[Any], step: SecureStep, title: str) -> bytes:
+    if party.helper in step.job.roles:
+        about = "the settings of a job, and the shapes of its inputs"
+        _tell_helper(party, [step.job.without_shares], title + about)
+    return await _hand_over(step)
 
 
 async def _shown(party: Party[Any], result: bytes | None, kind: type[T], leader: str = "") -> T:
@@ -211,6 +225,7 @@ def _job(
     return Job(
         name=type(program).__name__,
         settings=codec.encode(program),
+        round=party.latest.round,
         engine=engine,
         roles=tuple(roles),
         openings=tuple(map(str, party.openings)),
@@ -218,11 +233,11 @@ def _job(
     )
 
 
-def _tell_helper(party: Party[Any], calls: list[_Call], about: str) -> None:
+def _tell_helper(party: Party[Any], calls: list[Job], about: str) -> None:
     if party.helper and party.leads:
         party.calls.count += 1
         slot = _call_slot(party.name, party.calls.count)
-        party.link.send([party.helper], slot, calls, party.title + about)
+        party.link.send([party.helper], slot, calls, about)
 
 
 def _call_slot(first: str, number: int) -> Slot:

@@ -1,28 +1,32 @@
-"""One party's whole part in a study file: one agreement, then each analysis in turn.
+"""One party's whole part in a study file: one agreement, then the analyses.
 
 Who sends what, who learns what, and what is assumed: see each protocol that this calls.
 """
 
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from itertools import groupby
 from typing import Any, TypeAlias
 
 from unpooled.errors import InputError, PrivacyError
 from unpooled.listener import Listener
 from unpooled.models.model_file import model_bytes
+from unpooled.models.registry import family_of
 from unpooled.privacy.disclosure.filters import Filters
 from unpooled.protocols.agreement import AgreedTable
-from unpooled.protocols.analyses import Abandoned, TitledListener, give_up, party_for, side_by_side
+from unpooled.protocols.analyses import Abandoned, TitledListener, give_up, party_for
 from unpooled.protocols.confirm import confirm_each
 from unpooled.protocols.party import Party
 from unpooled.protocols.screening import Screenings
 from unpooled.protocols.secure import dismiss_helper
 from unpooled.protocols.study_agreement import agree_on_all
+from unpooled.protocols.waves import in_waves, side_by_side
 from unpooled.runs.openings import openings_of
 from unpooled.runs.protocol import begin, checked_table, finish, fit_agreed
 from unpooled.runs.result import Failed, Result, StudyResult
 from unpooled.schema.conformance import as_declared, mismatch_error, mismatches
 from unpooled.schema.party_table import PartyTable
+from unpooled.study.base import Study
 from unpooled.study.file import StudyFile
 from unpooled.system.shell import shell_word
 from unpooled.tables.table import Matrix, Table
@@ -93,7 +97,13 @@ async def take_part_in_all(
         for name in tables
     }
     if party.name in party.online:
-        outcomes = {name: await part() for name, part in parts.items()}
+        outcomes = {}
+        for together, names in groupby(parts, lambda name: _shares_messages(parties[name].study)):
+            run = {name: parts[name] for name in names}
+            if together:
+                outcomes |= await in_waves(party, run)
+            else:
+                outcomes |= {name: await part() for name, part in run.items()}
     else:
         outcomes = await side_by_side({name: part() for name, part in parts.items()})
     dismiss_helper(party)
@@ -104,6 +114,12 @@ async def take_part_in_all(
             for name, (outcome, file) in outcomes.items()
         }
     )
+
+
+def _shares_messages(study: Study) -> bool:
+    """Trees run alone: a restart passes over their finished jobs, which would change the waves."""
+    is_built_in = study.privacy.uses_engine and study.engine == "builtin"
+    return is_built_in and family_of(study).one_trip
 
 
 async def _analyse(

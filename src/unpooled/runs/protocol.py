@@ -17,7 +17,6 @@ from unpooled.models.registry import family_of, offering_other_levels
 from unpooled.privacy.disclosure.filters import Filters
 from unpooled.privacy.dp.gate import NoiseGate
 from unpooled.protocols.agreement import AgreedTable, agree
-from unpooled.protocols.analyses import side_by_side
 from unpooled.protocols.left_out import count_left_out
 from unpooled.protocols.masked_sum import share_masks
 from unpooled.protocols.noisy_agreement import agree_with_noise
@@ -26,6 +25,7 @@ from unpooled.protocols.sampling import choose_holdout
 from unpooled.protocols.screening import Screened, Screenings, screen
 from unpooled.protocols.secure import dismiss_helper
 from unpooled.protocols.units import Units, compare_units
+from unpooled.protocols.waves import side_by_side
 from unpooled.runs.leave_party_out import leave_each_out
 from unpooled.runs.result import Result
 from unpooled.schema.checks import make_party_table

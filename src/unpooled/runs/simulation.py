@@ -15,7 +15,7 @@ from unpooled.mpc.local import Traffic, run_locally
 from unpooled.mpc.opened import Opening
 from unpooled.mpc.roles import run_job
 from unpooled.mpc.spu.host import require_spu
-from unpooled.protocols.link import GAVE_UP, Link, Slot
+from unpooled.protocols.link import GAVE_UP, Link, OrAnyOther, Slot
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import SecureStep, help_out
 from unpooled.runs.analyses import checked_tables, take_part_in_all
@@ -39,6 +39,8 @@ class MemoryLink(Link):
         self.inbox: dict[Slot, bytes] = {}
         self.records: dict[tuple[int, str], Any] = {}
         self.sent: list[Sent] = []
+        self.turn = 0  # the longest chain of messages that this party has waited for
+        self.turns: dict[Slot, int] = {}  # the place of each unread message in such a chain
         self._network, self._keeps = network, keeps
 
     def record(self, slot: Slot, kind: type[T], compute: Callable[[], T]) -> T:
@@ -59,6 +61,7 @@ class MemoryLink(Link):
         return slot in self.inbox
 
     def _fetch(self, slot: Slot) -> bytes:
+        self.turn = max(self.turn, self.turns.pop(slot, 0))
         return self.inbox[slot] if self._keeps else self.inbox.pop(slot)
 
 
@@ -74,22 +77,26 @@ class Network:
             raise InputError(f"There are {len(names):,} parties, and the limit is {MAX_PARTIES}.")
         self.links = {name: MemoryLink(name, self, keeps) for name in names}
         self._awaited: dict[str, set[Slot]] = {}
+        self._wakeful: dict[str, bool] = {}  # whether any message lets a party go on
         self._ready: deque[str] = deque()
         self._listener = listener or Listener()
-        self.turns = 0  # the secure engine's messages in turn
         self.play_role = play_role  # the audit puts in one that notes what a helper is shown
+
+    @property
+    def turns(self) -> int:
+        """The longest chain of messages of which each has waited for the one before."""
+        return max(link.turn for link in self.links.values())
 
     def deliver(self, recipient: str, slot: Slot, content: bytes) -> None:
         inbox = self.links[recipient].inbox
         assert slot not in inbox, f"{slot} was filled twice"
         inbox[slot] = content
-        if slot in (awaited := self._awaited.get(recipient, set())):
-            awaited.remove(slot)
-            if not awaited:
+        self.links[recipient].turns[slot] = self.links[slot.sender].turn + 1
+        if awaited := self._awaited.get(recipient):
+            awaited.discard(slot)
+            if not awaited or slot.tag == GAVE_UP or self._wakeful[recipient]:
+                awaited.clear()
                 self._ready.append(recipient)
-        elif awaited and slot.tag == GAVE_UP:
-            awaited.clear()
-            self._ready.append(recipient)
 
     def drive(self, coroutines: Mapping[str, Coroutine[Any, Any, T]]) -> dict[str, T]:
         """Run each party until it waits, and again whenever all that it waits for has come."""
@@ -107,6 +114,7 @@ class Network:
                     continue
                 if not isinstance(wanted, SecureStep):
                     self._awaited[name] = set(wanted)
+                    self._wakeful[name] = isinstance(wanted, OrAnyOther)
                     continue
                 steps[name] = wanted
                 if steps.keys() >= set(roles := wanted.job.roles):
@@ -123,9 +131,10 @@ class Network:
             listener = Listener() if step.until else self._listener
             return self.play_role(channel, step, lambda n: listener.progress(Progress(n)))
 
-        traffic = Traffic(turns=self.turns)
+        traffic = Traffic(turns=max(self.links[name].turn for name in steps))
         answers = run_locally({name: partial(play, step) for name, step in steps.items()}, traffic)
-        self.turns = traffic.turns
+        for name in steps:
+            self.links[name].turn = traffic.turns
         for (sender, to), size in sorted(traffic.sizes.items()):
             step = steps[sender]
             self.links[sender].sent.append(Sent(to, step.round, "stream", size, step.about))

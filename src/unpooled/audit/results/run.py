@@ -204,8 +204,10 @@ class StudyRun:
                 if step.until is None and step.job.name == BandEdges.__name__:
                     self._bands[channel.name] = answer
                 return answer
-            name = blocks[min(step.round // ROUNDS_EACH, len(blocks) - 1)]
-            self._watched.setdefault(name, []).append(watched := Watched(step.job.program, []))
+            watched = {job.round: Watched(job.program, []) for job in step.job.parts}
+            for round_, seen in watched.items():
+                name = blocks[min(round_ // ROUNDS_EACH, len(blocks) - 1)]
+                self._watched.setdefault(name, []).append(seen)
             return step.job.run_on(_WatchingDealer(channel, watched))
 
         simulation.network.play_role = play
@@ -213,12 +215,14 @@ class StudyRun:
 
 
 class _WatchingDealer(Dealer):
-    def __init__(self, channel: Channel, watched: Watched) -> None:
+    def __init__(self, channel: Channel, watched: Mapping[int, Watched]) -> None:
         super().__init__(channel)
-        self._watched = watched
+        self._watched = watched  # by the round of the job
 
     def decide(self, opening: Opening, flags: Secret) -> Any:
-        self._watched.decisions.append((opening, seen := super().decide(opening, flags)))
+        assert self.opened.permit is not None
+        decisions = self._watched[self.opened.permit.round].decisions
+        decisions.append((opening, seen := super().decide(opening, flags)))
         return seen
 
 

@@ -45,8 +45,8 @@ def by_key(bits: int, handicap: float = 0.0) -> Overtakes:
 def by_fraction(fields: Numbers, first: Indices, second: Indices) -> Numbers:
     """Go by the first field over the second, which is above 0. Their products must be under 16."""
     if isinstance(fields, np.ndarray):
-        crossed = fields[:2][..., first] * fields[1::-1][..., second]
-        return below_zero(crossed[0] - crossed[1])
+        products = fields[:2][..., first] * fields[1::-1][..., second]
+        return below_zero(products[0] - products[1])
     both = precise_factor(fields[:2])
     crossed = precise_product(both[..., first], both[::-1][..., second])
     return crossed[0] < crossed[1]

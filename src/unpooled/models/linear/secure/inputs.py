@@ -57,7 +57,7 @@ def training_inputs(settings: Settings, local: PartyRows, names: Sequence[str]) 
         target[:] = labels if name == "outcome" else local.extras[name]
     folds = max(settings.folds * settings.condenses, 1)
     targets[-1] = folds_of(size, folds, settings.seed) if folds > 1 else 0
-    sides = {"": (table, names[span], settings.columns[span])}
+    sides = {"": (table, list(names[span]), settings.columns[span])}
     if further:
         titles = [names[-1] if name == "outcome" else name for name in further]
         sides[_LABEL] = (targets[:-1].T, titles, settings.columns[settings.width :])

@@ -124,7 +124,7 @@ def _sums_before(before: Secret, sums: Secret, pairs: Segments) -> Secret:
         flags = before[:, pairs.lengths[pairs.owners] == size].reshape(-1, size, size)
         terms = sums[..., levels].reshape(len(sums), -1, size)
         if size < _LEVELS_FOR_A_MATRIX:
-            total = (flags * terms[:, :, np.newaxis]).sum(axis=3)
+            total: Any = (flags * terms[:, :, np.newaxis]).sum(axis=3)
         else:
             total = np.transpose(flags @ np.transpose(terms, (1, 2, 0)), (2, 0, 1))
         parts.append(total.reshape(len(sums), -1, len(levels)))
