@@ -491,7 +491,7 @@ def test_whitening(results):
 
 
 def test_a_weighted_gram_matrix_in_chunks(monkeypatch):
-    monkeypatch.setattr(matrices, "CHUNK_CELLS", 12)
+    monkeypatch.setattr("unpooled.mpc.scratch.CHUNK_CELLS", 12)
     engine = ClearEngine()
     found = matrices.gram(engine.secret(TABLE), engine.secret(WEIGHTS))
     assert_allclose(ring.decode(found.share, found.bits), TABLE.T @ (WEIGHTS * TABLE), atol=1e-10)

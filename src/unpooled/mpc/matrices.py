@@ -9,7 +9,6 @@ which leaves its products so much room in the ring that they are rounded and mas
 """
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +16,9 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.mpc import ring
 from unpooled.mpc.floating import HIGHEST, Exponent
-from unpooled.mpc.secret import FRACTION_BITS, SMALL_BITS, Secret, stack
+from unpooled.mpc.secret import FRACTION_BITS, SMALL_BITS, Secret
+from unpooled.mpc.tall import summed
 
-CHUNK_CELLS = 2**20
 _FINE_BITS = 56  # of a matrix whose trace is under 1, so that tiny eigenvalues survive
 _DAMPING_BITS = 48
 _FACTOR_BITS, _SLOPE_BITS = 32, 4
@@ -36,11 +35,6 @@ class Inverse(NamedTuple):
 class Whitening(NamedTuple):
     factor: Secret  # factor.T @ matrix @ factor + flat.T @ flat is the identity, or just under it
     flat: Secret  # about 1 in size along a direction that the matrix lacks, and else near 0
-
-
-def chunks(rows: int, width: int) -> Iterator[slice]:
-    step = max(CHUNK_CELLS // max(width, 1), 1)
-    return (slice(start, start + step) for start in range(0, max(rows, 1), step))
 
 
 def diagonal(matrix: Secret) -> Secret:
@@ -60,16 +54,16 @@ def inner(left: Secret, right: Secret) -> Secret:
 
 def gram(table: Secret, weights: Secret | None = None, exact: bool = False) -> Secret:
     """Return table.T @ (weights * table). If `exact`, the weighted rows are not rounded."""
-    table, width = table.as_factor(), table.shape[1]
-    if weights is None:
-        upper = table.T.times(table, ring.upper_matmul)
-    else:
-        weights, parts = weights.as_factor(), []
-        for rows in chunks(*table.shape):
-            weighted = table[rows].times(weights[rows])
+    weights = None if weights is None else weights.as_factor()
+
+    def upper_triangle(rows: slice) -> Secret:
+        part = weighted = table[rows].as_factor()
+        if weights is not None:
+            weighted = part.times(weights[rows])
             weighted = weighted if exact else weighted.rounded()
-            parts.append(table[rows].T.times(weighted, ring.upper_matmul))
-        upper = stack(parts).sum(axis=0)
+        return part.T.times(weighted, ring.upper_matmul)
+
+    upper, width = summed(table.shape, upper_triangle), table.shape[1]
     places = np.indices((width, width))
     return upper[places.min(axis=0), places.max(axis=0)]
 

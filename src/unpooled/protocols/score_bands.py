@@ -29,8 +29,8 @@ from unpooled.mpc.engine import Engine
 from unpooled.mpc.exit import Figure, Findings, decide
 from unpooled.mpc.floating import FINEST_STEP, Exponent
 from unpooled.mpc.job import Inputs, Program
-from unpooled.mpc.matrices import chunks
 from unpooled.mpc.opened import Opening, Rule
+from unpooled.mpc.scratch import chunks
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input
 from unpooled.mpc.sorting import merged

@@ -19,7 +19,7 @@ import msgspec
 from unpooled.mpc.exit import OutOfRange
 from unpooled.mpc.job import OUT_OF_RANGE, EngineName, Job, Program
 from unpooled.mpc.randomness import new_key
-from unpooled.mpc.shares import Input, Layout, Shares, split
+from unpooled.mpc.shares import Input, Layout, Shares, empty_remainder, parts_of, split
 from unpooled.protocols.link import Link, Slot, malformed
 from unpooled.protocols.party import Party
 from unpooled.protocols.scope import Scope
@@ -29,7 +29,6 @@ from unpooled.wire import codec
 
 T = TypeVar("T")
 
-_PART_BYTES = 2**24
 _SHAPES = "the shapes of this party's inputs, and so its number of rows"
 _MASKED = "masked values, which the secure engine exchanges"
 
@@ -200,18 +199,21 @@ def _check_range(result: bytes) -> None:
 
 
 def _hand_in(scope: Scope, role: str, shares: Shares, about: str) -> None:
-    parts = range(0, len(shares.remainder), _PART_BYTES)
     said = about if shares.key else _SHAPES
-    scope.send([role], "shares", (Shares(shares.layout, shares.key), len(parts)), said)
-    for number, start in enumerate(parts):
-        scope.send([role], f"shares-{number}", shares.remainder[start : start + _PART_BYTES], about)
+    scope.send([role], "shares", Shares(shares.layout, shares.key), said)
+    for number, part in enumerate(parts_of(shares.remainder)):
+        scope.send([role], f"shares-{number}", part, about)
 
 
 async def _take_in(scope: Scope, sender: str, place: int) -> Shares:
-    head, count = await scope.receive(sender, "shares", tuple[Shares, int])
-    parts = [await scope.receive(sender, f"shares-{number}", bytes) for number in range(count)]
-    if not (shares := Shares(head.layout, head.key, b"".join(parts))).is_whole(place):
+    head = await scope.receive(sender, "shares", Shares)
+    shares = Shares(head.layout, head.key, empty_remainder(head.layout) if place == 1 else b"")
+    if not shares.is_whole(place):
         raise malformed(sender)
+    for number, room in enumerate(parts_of(shares.remainder)):
+        if len(part := await scope.receive(sender, f"shares-{number}", bytes)) != len(room):
+            raise malformed(sender)
+        room[:] = part
     return shares
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unpooled.arrays import Floats
-from unpooled.mpc.matrices import chunks
+from unpooled.mpc.scratch import chunks
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input
 from unpooled.stats.calibration import CALIBRATION

@@ -97,7 +97,7 @@ async def take_part_in_all(
         for name in tables
     }
     if party.name in party.online:
-        outcomes = {}
+        outcomes: dict[str, tuple[Result | Failed, bytes | None]] = {}
         for together, names in groupby(parts, lambda name: _shares_messages(parties[name].study)):
             run = {name: parts[name] for name in names}
             if together:

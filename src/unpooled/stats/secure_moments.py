@@ -7,7 +7,7 @@ sizes all keep their precision.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -17,10 +17,10 @@ from unpooled.arrays import Flags, Floats, Indices
 from unpooled.mpc.arithmetic import magnitude, nearest, negative, reciprocal
 from unpooled.mpc.exit import decide
 from unpooled.mpc.floating import Exponent, Floating, inverse_sqrt
-from unpooled.mpc.matrices import chunks
 from unpooled.mpc.opened import COLUMN_SUPPORT
 from unpooled.mpc.secret import PRODUCT_BITS, Secret, concatenate, stack
 from unpooled.mpc.shares import Input
+from unpooled.mpc.tall import rows_of, stacked
 from unpooled.privacy.disclosure.dominance import Distributions, is_dominated
 from unpooled.privacy.disclosure.outside import outside, outside_sizes
 from unpooled.stats import moments
@@ -181,26 +181,36 @@ class Moments:
 
         `tables` has some of each party's rows, in place of all.
         """
+        rows = sum(len(party["rows"]) for party in tables or self._inputs)
+        return stacked((rows, len(used)), self.standardiser(used, tables))
+
+    def standardiser(
+        self, used: Flags, tables: Sequence[Mapping[str, Secret]] | None = None
+    ) -> Callable[[slice], Secret]:
+        """Return a function that gives a chunk of the `standardised` rows."""
         counts = None if tables or (self.row_counts == 1).all() else self.row_counts
         tables = tables or self._inputs
         parties, gaps = len(tables), flags(self.columns, "gaps")
         maps = self._maps[:, used].as_factor()
         slopes, shifts, gappy = maps[:parties], maps[parties:-1], gaps[used]
         constants = shifts * ~gappy + maps[-1]
-        rows, present = (concatenate([party[k] for party in tables]) for k in ("rows", "present"))
-        owners, parts = np.repeat(np.arange(parties), [len(party["rows"]) for party in tables]), []
+        rows, present = ([party[k] for party in tables] for k in ("rows", "present"))
+        owners = np.repeat(np.arange(parties), list(map(len, rows)))
         order = np.argsort(np.argsort(~gappy, kind="stable"))
-        for chunk in chunks(len(rows), len(gappy)):
+
+        def standardise(chunk: slice) -> Secret:
             owner = owners[chunk]
             shift = (
                 constants[owner] if counts is None else constants[owner] * ones_of(counts[chunk])
             )
-            part = (rows[chunk][:, used] * slopes[owner]).rounded() + shift
+            part = rows_of(rows, chunk)[:, used] * slopes[owner]
             if gappy.any():
-                shifted = part[:, gappy] + present[chunk][:, used[gaps]] * shifts[:, gappy][owner]
+                filled = rows_of(present, chunk)[:, used[gaps]]
+                shifted = part[:, gappy] + filled * shifts[:, gappy][owner]
                 part = concatenate([shifted, part[:, ~gappy]], axis=1)[:, order]
-            parts.append(part.rounded())
-        return concatenate(parts)
+            return (part + shift).rounded()
+
+        return standardise
 
     def dominated(self, judged: Flags) -> Secret:
         """Return whether one value dominates each of these columns for some party."""

@@ -9,8 +9,9 @@ import numpy as np
 
 from unpooled.models.linear.secure.problem import Problem
 from unpooled.mpc.floating import inverse_sqrt
-from unpooled.mpc.matrices import chunks, diagonal_matrix, gram, inner, whitening
-from unpooled.mpc.secret import Secret, concatenate
+from unpooled.mpc.matrices import diagonal_matrix, gram, inner, whitening
+from unpooled.mpc.secret import Secret
+from unpooled.mpc.tall import stacked
 
 _DAMPING = 2.0**-30
 _POWER_STEPS, _POWER_MARGIN = 8, 1.25
@@ -29,9 +30,12 @@ class Basis(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, factor: Secret, bits: int) -> Self:
         """Change the variables by `factor`, and round the new table to `bits` fraction bits."""
-        table, factor, ridges = problem.table, factor.as_factor(), problem.ridges
-        parts = (applied(factor, table[rows].T, True).T for rows in chunks(*table.shape))
-        table = concatenate([part.as_factor(bits) for part in parts])
+        factor, ridges = factor.as_factor(), problem.ridges
+
+        def changed(rows: slice) -> Secret:
+            return applied(factor, problem.table[rows].T, True).T.rounded(bits)
+
+        table = stacked(problem.table.shape, changed, as_factor=True)
         if ridges is None:
             return cls(factor, table, None)
         return cls(factor, table, applied(factor, ridges * factor, True).as_factor())

@@ -13,6 +13,7 @@ import numpy as np
 
 from unpooled.arrays import Flags, Floats, Indices
 from unpooled.arrays.rows import Rows
+from unpooled.mpc import scratch
 from unpooled.stats.own_columns import OwnScale
 
 _LEAST_SINGULAR_VALUE = 1e-10  # as a share of the greatest
@@ -36,6 +37,13 @@ class Cells:
         values = np.hstack([rows.dense(), rows.targets[:-1].T])
         filled = ~np.isnan(values[:, self.gaps])
         return np.column_stack([np.ones(len(rows)), self.scale.deviations(values), filled])
+
+    def table(self, rows: Rows) -> Floats:
+        """Return the cells of all rows, on disk if they are many."""
+        table = scratch.array((len(rows), self.width), np.float64)
+        for chunk in scratch.chunks(*table.shape):
+            table[chunk] = self(rows.view(chunk))
+        return table
 
     def weighted(self, rows: Rows) -> Floats:
         """Multiply by any weights, since a weighted fit sees the labels through such cells."""

@@ -29,6 +29,7 @@ from unpooled.mpc.functions import any_of
 from unpooled.mpc.job import Inputs
 from unpooled.mpc.opened import REFUSAL
 from unpooled.mpc.secret import Secret, concatenate, stack
+from unpooled.mpc.tall import stacked
 from unpooled.privacy.disclosure.leverage import Columns, Leverages
 from unpooled.privacy.disclosure.outside import is_short, is_thin, outside_sizes
 from unpooled.stats.secure_moments import Moments, flags, ones_of
@@ -296,12 +297,16 @@ class Hiding:
         """
         at_zero, places = self._by_origin()[1][order], (np.cumsum(needed) - 1)[order]
         column, sizes = ones_of(np.concatenate(counts)), list(map(len, counts))
-        moved = table[:, places[at_zero]] - self.moments.zeros[order[at_zero]].rounded() * column
-        ones = table.engine.constant(column[:, : int(self._settings.intercept != "none")])
-        further = concatenate([moved, ones, beside[:, ~is_weight]], axis=1).as_factor()
-        whole = concatenate([table[:, places[~at_zero]].as_factor(), further], axis=1)
-        if is_weight.any():
-            whole = (whole * beside[:, is_weight]).as_factor()
+        zeros = self.moments.zeros[order[at_zero]].rounded()
+
+        def arranged(rows: slice) -> Secret:
+            moved = table[rows][:, places[at_zero]] - zeros * column[rows]
+            ones = table.engine.constant(column[rows, : int(self._settings.intercept != "none")])
+            further = concatenate([moved, ones, beside[rows][:, ~is_weight]], axis=1).as_factor()
+            part = concatenate([table[rows][:, places[~at_zero]], further], axis=1)
+            return (part * beside[rows][:, is_weight]).rounded() if is_weight.any() else part
+
+        whole = stacked(table.shape, arranged, as_factor=True)
         return [whole[end - size : end] for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
 
     def _roles(self, order: Indices, beside: int) -> Columns:

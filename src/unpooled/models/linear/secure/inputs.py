@@ -87,9 +87,10 @@ def _row_inputs(
     """Return a party's rows or their triangles, and those rows that may be singled out."""
     judged = settings.check.judged if settings.check and not settings.by_columns else []
     triangles = condensed.triangles(rows, cells, folds) if settings.condenses or judged else []
-    table = np.vstack(triangles) if settings.condenses else cells(rows)
+    table = np.vstack(triangles) if settings.condenses else cells.table(rows)
     width, end = rows.features.shape[1], 1 + len(cells.gaps)
     filled = table[:, end:]
+    width = width if settings.by_columns else end - 1  # only then do the label's columns lie apart
     found = {
         "rows": Input(table[:, 1 : 1 + width]),
         "present": Input(filled) if settings.condenses else whole(filled),
@@ -97,7 +98,7 @@ def _row_inputs(
     if end > 1 + width:
         found |= {_LABEL + "rows": Input(table[:, 1 + width : end])}
     if judged:
-        is_judged = np.isin(range(end - 1), [*judged, *range(width, end)])
+        is_judged = np.isin(range(end - 1), [*judged, *range(settings.width, end)])
         used = np.concatenate([[True], is_judged, is_judged[cells.gaps]])
         leverages = condensed.leverages(rows, cells, condensed.joined(*triangles), used)
         places, count = candidates_of(leverages, int(used.sum()))
@@ -144,9 +145,8 @@ def pooled_columns(inputs: Inputs, by_columns: bool) -> list[dict[str, Secret]]:
 
     def side_by_side(parties: Inputs, name: str) -> Secret:
         keys = (name, _LABEL + name)
-        return concatenate(
-            [party[key] for key in keys for party in parties if key in party], axis=1
-        )
+        parts = [party[key] for key in keys for party in parties if key in party]
+        return concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
 
     groups = [inputs] if by_columns else [[party] for party in inputs]
     names = [name for name in (*COLUMN_INPUTS, "few") if name in inputs[0]]

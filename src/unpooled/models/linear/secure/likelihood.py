@@ -1,18 +1,24 @@
 """A likelihood added up over secret rows, with its gradient and its Hessian."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from unpooled.models.linear.secure.problem import Problem, stiffness_of
+from unpooled.mpc.functions import departures
 from unpooled.mpc.matrices import gram
+from unpooled.mpc.scratch import chunks
 from unpooled.mpc.secret import FRACTION_BITS, PRODUCT_BITS, Secret, concatenate
+from unpooled.mpc.tall import settled, stacked, summed
 from unpooled.stats.base import DispersedLikelihood, Likelihood, Loss
 from unpooled.stats.newton import Curve, InParameter, Newton
 from unpooled.stats.numbers import Numbers
 
+_ROW_TEMPORARIES = 10  # that a row counts for in a chunk, beside its cells
 TABLE_BITS = 36  # of a whitened row
 _CURVATURE_BITS = 51  # what two such factors leave of the ring, for a curvature and a sum over rows
 
@@ -23,6 +29,21 @@ class Evaluation(NamedTuple):
     curve: Curve
     residuals: Secret  # each row's derivative in its score
     score_residuals: Callable[[], Secret]  # each row's part of the gradient
+
+
+class _Terms(NamedTuple):
+    """What a chunk of rows adds to an evaluation."""
+
+    sums: list[Secret]  # the loss, the gradient, and the three parts of any `InParameter`
+    by_row: list[Secret]  # two derivatives in the score, and one in any further parameter
+
+
+def _settled(terms: _Terms) -> _Terms:
+    """Let go of all that a chunk's terms were worked out from, its range tests too."""
+    engine = terms.sums[0].engine
+    if (strays := departures(engine)) is not None:
+        engine.range_tests.failures.append(strays)
+    return _Terms(terms.sums, list(map(settled, terms.by_row)))
 
 
 class SecureLikelihood(ABC):
@@ -79,23 +100,21 @@ class SecureRowLikelihood(SecureLikelihood):
             slopes = self._slopes_at_zero()
             if "offset" in problem.extras:
                 slopes += problem.extras["offset"].scaled(self.stiffness)
-        return Curve(problem.zeros() + Newton.unknown, table.T @ problem.weighted(slopes))
+        slopes = problem.weighted(slopes)
+        gradient = summed(table.shape, lambda rows: table[rows].T @ slopes[rows])
+        return Curve(problem.zeros() + Newton.unknown, gradient)
 
     def at(self, table: Secret, variables: Secret) -> Evaluation:
-        problem, scores = self.problem, self.scores(table, variables)
-        # Where the labels have a range, all that follows from them is kept within one.
-        scores = scores.bounded if problem.labels.range else scores
+        problem = self.problem
         loss = self.at_parameter(variables[-1, 0]) if len(variables) > table.shape[1] else self.loss
-        values, first, second, *further = (
-            x.unbounded for x in loss.derivatives(scores, problem.labels)
-        )
-        first = problem.weighted(first)
-        total = problem.weighted(values - problem.extras.get("saturated", 0)).sum()
-        in_parameter, slopes = None, []
-        if further:
-            both = problem.weighted(concatenate(further, axis=1)).rounded()
-            slopes, sums = [both[:, :1]], both.sum(axis=0)
-            in_parameter = InParameter(sums[0], sums[1], (table.T @ both[:, 2:]).rounded())
+        parts = []
+        for rows in chunks(len(table), table.shape[1] + _ROW_TEMPORARIES):
+            parts.append(self._terms(loss, table[rows], variables, rows))
+            if rows.start or rows.stop < len(table):
+                parts[-1] = _settled(parts[-1])
+        sums, by_row = (list(zip(*side, strict=True)) for side in zip(*parts, strict=True))
+        total, gradient, *in_parameter = (reduce(operator.add, terms) for terms in sums)
+        first, second, *slopes = map(concatenate, by_row)
 
         def hessian() -> Secret:
             if self.loss.has_scale:
@@ -105,8 +124,32 @@ class SecureRowLikelihood(SecureLikelihood):
             bits = min(_CURVATURE_BITS - problem.row_bits, FRACTION_BITS)
             return gram(table, problem.weighted(second).rounded(bits), exact=True)
 
-        curve = Curve(total.rounded(PRODUCT_BITS), table.T @ first, hessian, in_parameter)
-        return Evaluation(curve, first, lambda: concatenate([table * first, *slopes], axis=1))
+        def score_residuals(rows: slice) -> Secret:
+            further = [slope[rows] for slope in slopes]
+            return concatenate([table[rows] * first[rows], *further], axis=1).rounded()
+
+        border = InParameter(*(x.rounded() for x in in_parameter)) if in_parameter else None
+        curve = Curve(total.rounded(PRODUCT_BITS), gradient, hessian, border)
+        return Evaluation(curve, first, partial(stacked, table.shape, score_residuals))
+
+    def _terms(self, loss: Likelihood, table: Secret, variables: Secret, rows: slice) -> _Terms:
+        problem, extras = self.problem, self.problem.extras
+        scores = table @ variables[: table.shape[1]]
+        scores += extras["offset"][rows] if "offset" in extras else 0
+        # Where the labels have a range, all that follows from them is kept within one.
+        scores = scores.bounded if problem.labels.range else scores
+        values, first, second, *further = (
+            x.unbounded for x in loss.derivatives(scores, problem.labels[rows])
+        )
+        first = problem.weighted(first, rows)
+        values -= extras["saturated"][rows] if "saturated" in extras else 0
+        terms = _Terms([problem.weighted(values, rows).sum(), table.T @ first], [first, second])
+        if further:
+            both = problem.weighted(concatenate(further, axis=1), rows).rounded()
+            sums = both.sum(axis=0)
+            terms.sums.extend([sums[0], sums[1], table.T @ both[:, 2:]])
+            terms.by_row.append(both[:, :1])
+        return terms
 
     def at_parameter(self, parameter: Secret) -> DispersedLikelihood:
         return cast(DispersedLikelihood, self.loss).at(parameter.bounded, self._label_mean)

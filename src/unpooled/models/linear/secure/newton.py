@@ -22,6 +22,7 @@ from unpooled.mpc.floating import Exponent
 from unpooled.mpc.matrices import diagonal, gram, inner
 from unpooled.mpc.opened import FINISHED, REFUSAL
 from unpooled.mpc.secret import PRODUCT_BITS, Secret, stack
+from unpooled.mpc.tall import stacked
 from unpooled.stats.inference import Covariance
 from unpooled.stats.newton import Curve, Inverse, Newton, Point, Tolerances
 
@@ -160,7 +161,8 @@ class SecureNewton(Newton):
         likelihood = self._likelihood
         if likelihood.start_weights is None or self._loss.has_scale:  # the whitened step's length
             return inner(step, step).scaled(self._problem.row_bits - likelihood.stiffness)
-        changes = self._table @ step  # in which rows of little weight count too
+        # Rows of little weight count too.
+        changes = stacked(self._table.shape, lambda rows: self._table[rows] @ step)
         return inner(changes, changes)
 
     def tolerances(self, trial: Point, movement: Secret) -> Tolerances:

@@ -110,8 +110,8 @@ class Problem:
         """Return the mean over the rows, added up over the outputs, times `fill`."""
         return self.averaged(terms.sum()).rounded(PRODUCT_BITS)
 
-    def weighted(self, terms: Secret) -> Secret:
-        return terms if self.sample_weights is None else terms * self.sample_weights
+    def weighted(self, terms: Secret, rows: slice = slice(None)) -> Secret:
+        return terms if self.sample_weights is None else terms * self.sample_weights[rows]
 
     def zeros(self, *shape: int) -> Secret:
         return self.engine.constant(np.zeros(shape))

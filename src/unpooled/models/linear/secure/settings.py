@@ -21,6 +21,7 @@ from unpooled.stats.secure_moments import Column
 from unpooled.wire.codec import MalformedError
 
 MAX_ROWS = 500_000
+MAX_STREAMED_ROWS, MAX_STREAMED_CELLS = 2_000_000, 200_000_000
 MAX_CONDENSED_ROWS = 100_000_000
 MAX_WIDTH = 4096
 MAX_CELLS = 30_000_000
@@ -65,6 +66,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     min_count: int
     by_columns: bool
     condenses: bool  # whether a party hands in a triangle with its rows' moments, and not the rows
+    streams: bool  # whether the study lets Newton's method take the rows a chunk at a time
 
     @classmethod
     def of(cls, study: LinearStudy, schema: Schema, form: str, objective_of: ObjectiveOf) -> Self:
@@ -128,6 +130,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             condenses=needs_only_moments(study, objective.loss)
             and form not in ("sparse", "LIBSVM")
             and schema.inputs <= MAX_NEWTON_WIDTH,
+            streams=isinstance(objective.loss, Likelihood)
+            and not (penalties[0].lasso or study.cv or study.cluster or study.vertical)
+            and study.engine != "spu",
         )
 
     @property
@@ -162,7 +167,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def too_large(self, rows: int) -> str:
         """Say why so many rows cannot be served. The text is empty if they can."""
         width = max(self.width, self.components)
-        if rows > (most := MAX_CONDENSED_ROWS if self.condenses else MAX_ROWS):
+        streams = self.streams and width <= MAX_NEWTON_WIDTH
+        most, cells = (MAX_STREAMED_ROWS, MAX_STREAMED_CELLS) if streams else (MAX_ROWS, MAX_CELLS)
+        if rows > (most := MAX_CONDENSED_ROWS if self.condenses else most):
             return f"Secure computation takes {most:,} rows at most, and there are {rows:,}."
         if width > (most := MAX_NEWTON_WIDTH if self.hessian_option else MAX_WIDTH):
             what = (
@@ -170,10 +177,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             )
             return f"{what} takes {most:,} encoded columns at most, and there are {width:,}."
         # A comparison takes far more memory than a cell, and there are some for each row and class.
-        if not self.condenses and rows * (width + 20 * self.outputs) * self.effort > MAX_CELLS:
+        if not self.condenses and rows * (width + 20 * self.outputs) * self.effort > cells:
             return (
                 f"{rows:,} rows of {width:,} encoded columns, with {self.outputs:,} output(s), are "
-                "more than secure computation can hold in memory."
+                "more than secure computation can hold."
             )
         return ""
 

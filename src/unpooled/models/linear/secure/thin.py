@@ -11,7 +11,6 @@ import numpy as np
 from unpooled.arrays import Flags, Indices
 from unpooled.mpc.arithmetic import reciprocal
 from unpooled.mpc.floating import Floating
-from unpooled.mpc.matrices import chunks
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.privacy.disclosure.outside import is_short
 from unpooled.stats.contrasts import Contrasts
@@ -74,13 +73,10 @@ class AverageLevels:
         shares = reciprocal(covers @ memberships / most, 1 / most) / most
         self._parts = (covers * shares[:, self._owners] * units[1]).as_factor()
 
-    def __call__(self, table: Secret, row_counts: Sequence[Indices]) -> Secret:
-        """Take a table and, for each party, how many rows each of its own stands for."""
-        parties = np.repeat(range(len(row_counts)), list(map(len, row_counts)))
-        parts, ones = [], ones_of(np.concatenate(row_counts))
-        for rows in chunks(*table.shape):
-            levels = table[rows][:, self._is_level]
-            lacking = (self._whole * ones[rows] - levels @ self._sums).as_factor()
-            levels += (lacking[:, self._owners] * self._parts[parties[rows]]).rounded()
-            parts.append(concatenate([levels, table[rows][:, ~self._is_level]], axis=1))
-        return concatenate(parts)[:, np.argsort(np.argsort(~self._is_level, kind="stable"))]
+    def __call__(self, table: Secret, parties: Indices, row_counts: Indices) -> Secret:
+        """Take some rows, the party of each, and how many rows each stands for."""
+        levels = table[:, self._is_level]
+        lacking = (self._whole * ones_of(row_counts) - levels @ self._sums).as_factor()
+        levels += (lacking[:, self._owners] * self._parts[parties]).rounded()
+        joined = concatenate([levels, table[:, ~self._is_level]], axis=1)
+        return joined[:, np.argsort(np.argsort(~self._is_level, kind="stable"))]

@@ -44,6 +44,7 @@ from unpooled.mpc.job import EngineName, Inputs, Program
 from unpooled.mpc.opened import REFUSAL, ROW_COUNTS
 from unpooled.mpc.secret import Secret, concatenate
 from unpooled.mpc.shares import Input, Layout
+from unpooled.mpc.tall import stacked
 from unpooled.stats.cross_validation import CrossValidation, is_beaten
 from unpooled.stats.secure_moments import flags, ones_of
 
@@ -136,21 +137,28 @@ class Trainer(ABC):
             self._average = AverageLevels(
                 moments, settings.contrasts, ~self._needless, settings.min_count
             )
-        table, labels = self._encoded()
+        labels = moments.standardised(
+            np.arange(len(settings.columns)) >= width + len(settings.beside)
+        )
         self._targets, self._sample_weights = self._labels(labels, inputs)
-        ones = engine.constant(ones_of(moments.row_counts)[:, : int(settings.has_intercept)])
         # A subclass may put the rows of `_table` in another order.
-        self._table = self._by_party = concatenate([table, ones], axis=1).as_factor()
+        self._table = self._by_party = self._encoded()
         self._score_unit = self._find_score_unit()
 
-    def _encoded(self, tables: Tables | None = None) -> tuple[Secret, Secret]:
-        """Return the needed columns of all rows, or of those in `tables`, and any numeric label."""
-        settings, needed = self._settings, ~self._needless
-        further = [False] * len(settings.beside) + [True] * settings.regresses
-        table = self._moments.standardised(np.append(needed, further).astype(bool), tables)
-        features, labels = table[:, : int(needed.sum())], table[:, int(needed.sum()) :]
-        counts = self._hiding.row_counts(tables)
-        return self._average(features, counts) if self._average else features, labels
+    def _encoded(self, tables: Tables | None = None) -> Secret:
+        """Return the needed columns and any ones, of all rows or of those in `tables`."""
+        settings, by_party = self._settings, self._hiding.row_counts(tables)
+        needed = np.pad(~self._needless, (0, len(settings.columns) - settings.width))
+        standardise, counts = self._moments.standardiser(needed, tables), np.concatenate(by_party)
+        parties = np.repeat(range(len(by_party)), list(map(len, by_party)))
+
+        def encode(rows: slice) -> Secret:
+            part = standardise(rows)
+            part = self._average(part, parties[rows], counts[rows]) if self._average else part
+            ones = ones_of(counts[rows])[:, : int(settings.has_intercept)]
+            return concatenate([part, self._engine.constant(ones)], axis=1).rounded()
+
+        return stacked((len(counts), len(needed)), encode, as_factor=True)
 
     @abstractmethod
     def _solve(self, problem: Problem, intervals: bool = False) -> Solution: ...
@@ -164,9 +172,7 @@ class Trainer(ABC):
         if settings.intervals and self._flat.any():
             raise Refusal("collinearity", self._flat)
         judged = self._used(with_references=settings.intercept == "none")
-        self._hiding.judge_leverage(
-            self._by_party, ~self._needless, judged, lambda tables: self._encoded(tables)[0]
-        )
+        self._hiding.judge_leverage(self._by_party, ~self._needless, judged, self._encoded)
         problems, best = list(map(self._problem, settings.penalties)), 0
         if settings.folds:
             best, figures["fold_scores"] = self._cross_validate(problems)
@@ -235,7 +241,11 @@ class Trainer(ABC):
         kept = np.append(used[~self._needless], [True] * settings.has_intercept)
         if not kept.any():
             raise Refusal("few rows", rows=self._moments.rows)
-        table = self._table if kept.all() else self._table[:, kept.astype(bool)]
+        table = self._table
+        if not kept.all():
+            table = stacked(
+                table.shape, lambda rows: self._table[rows][:, kept > 0], as_factor=True
+            )
         problem = Problem(
             table,
             self._targets,

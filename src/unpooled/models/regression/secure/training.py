@@ -25,6 +25,7 @@ from unpooled.mpc.job import Inputs
 from unpooled.mpc.opened import REFUSAL
 from unpooled.mpc.secret import Secret
 from unpooled.mpc.shares import Input
+from unpooled.mpc.tall import stacked
 from unpooled.stats.base import Likelihood
 
 WIDE_BITS, _LOWEST, HIGHEST_MEAN = 60, -30, 36  # of weights and counts, and of their mean
@@ -129,7 +130,11 @@ class RegressionTrainer(Trainer):
         self._signs = np.where(lacking[0], -1.0, 1.0) * aside
         if aside.any():
             places = np.flatnonzero(aside[~self._needless])
-            self._weigh_again((self._table[:, places] > 2.0**-12).sum(axis=1).reshape(-1, 1) < 1)
+
+            def is_kept(rows: slice) -> Secret:
+                return (self._table[rows][:, places] > 2.0**-12).sum(axis=1).reshape(-1, 1) < 1
+
+            self._weigh_again(stacked(self._table.shape, is_kept))
 
     def _problem(self, penalty: Penalty) -> Problem:
         return replace(super()._problem(penalty), extras=self._extras)

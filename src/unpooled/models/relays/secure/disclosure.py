@@ -15,7 +15,7 @@ from unpooled.models.relays.secure.learner import OnlineProblem
 from unpooled.mpc.arithmetic import magnitude
 from unpooled.mpc.floating import inverse_sqrt
 from unpooled.mpc.functions import any_of
-from unpooled.mpc.matrices import chunks
+from unpooled.mpc.scratch import chunks
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.privacy.disclosure.outside import outside
 

@@ -10,7 +10,7 @@ the trees would close in on a row whose label is unlike all those around it.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
