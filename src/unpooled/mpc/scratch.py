@@ -48,6 +48,11 @@ def chunks(rows: int, width: int) -> Iterator[slice]:
     step = max(CHUNK_CELLS // max(width, 1), 1)
     for start in range(0, max(rows, 1), step):
         yield slice(start, start + step)
-        if _disk.cache_info().currsize:
-            with _LOCK:
-                _disk().release()
+        release()
+
+
+def release() -> None:
+    """Give back the memory that arrays on disk have taken. They keep their values."""
+    if _disk.cache_info().currsize:
+        with _LOCK:
+            _disk().release()

@@ -1,11 +1,15 @@
 """Moving envelopes between a journal and a transport."""
 
+from itertools import accumulate
+
 from unpooled.errors import Diverged
 from unpooled.listener import Listener
 from unpooled.runs.mailbox import Mailbox
 from unpooled.runs.watermark import Watermark
 from unpooled.transports.base import Arrival, SlotTaken, Transport
 from unpooled.wire.envelope import MAX_BYTES, parse_name
+
+_BATCH_BYTES = 2**26  # of envelopes, after which the rest wait, so that few are in memory at once
 
 
 class Delivery:
@@ -41,7 +45,7 @@ class Delivery:
     def put_outgoing(self) -> None:
         if self._transport.lost_its_store():
             self._delivered = 0
-        if outgoing := self._mailbox.journal.outgoing(self._delivered):
+        while outgoing := self._mailbox.journal.outgoing(self._delivered, _BATCH_BYTES):
             self._transport.put([(entry.name, entry.envelope) for entry in outgoing])
             self._delivered = outgoing[-1].id
 
@@ -57,6 +61,8 @@ class Delivery:
         due = [
             arrival for arrival in self._unread.values() if self._mailbox.is_for_now(arrival.name)
         ]
+        before = accumulate((arrival.size for arrival in due), initial=0)
+        due = [arrival for arrival, size in zip(due, before, strict=False) if size < _BATCH_BYTES]
         incoming = []
         for name, size, read in due:
             if size > MAX_BYTES:

@@ -6,6 +6,7 @@ number of threads, and two values under one mask would give away their differenc
 Records and received messages are encrypted under the run's secret, which is erased at its end.
 """
 
+import math
 import secrets
 import sqlite3
 import time
@@ -229,12 +230,18 @@ class Journal:
             ],
         )
 
-    def outgoing(self, after: int) -> list[Outgoing]:
+    def outgoing(self, after: int, enough: float = math.inf) -> list[Outgoing]:
+        """Return the next envelopes that are to leave, until they have `enough` bytes."""
         query = (
             "SELECT id, name, recipient, envelope FROM outbox "
             "WHERE id > ? AND envelope IS NOT NULL ORDER BY id"
         )
-        return [Outgoing(*row) for row in self._db.execute(query, (after,))]
+        found, size = [], 0
+        with closing(self._db.execute(query, (after,))) as rows:
+            while size < enough and (row := rows.fetchone()):
+                found.append(Outgoing(*row))
+                size += len(found[-1].envelope)
+        return found
 
     def forget_delivered(self, current_round: int) -> None:
         """For protocols in which no party is two rounds ahead, so older envelopes have arrived.

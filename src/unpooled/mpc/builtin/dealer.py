@@ -2,9 +2,10 @@
 
 Who sends what: a fresh key to each holder, from which it draws its masks. The first holder draws
 its shares of the products too, and the second is sent the rest. The dealer holds no share of any
-secret, and receives nothing but what `Engine.decide` shows.
+secret, and receives nothing but what `Engine.decide` shows, and word of how far the holder has come.
 """
 
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +15,9 @@ from numpy.typing import NDArray
 from unpooled.mpc import ring
 from unpooled.mpc.builtin.carries import digit_carries, fans, subset_products, subsets
 from unpooled.mpc.builtin.groups import BITS, NUMBERS, WORDS, Group, bits_of, packed, unsliced
-from unpooled.mpc.builtin.role import Pair, Role, termwise
+from unpooled.mpc.builtin.role import WINDOW_BYTES, Pair, Role, termwise
 from unpooled.mpc.channel import Channel
+from unpooled.mpc.engine import out_of_step
 from unpooled.mpc.randomness import RandomStream, new_key
 from unpooled.mpc.ring import Product, Ring, Shape, Words
 from unpooled.mpc.schedule import Message, Turns
@@ -31,12 +33,22 @@ class Dealer(Role):
             channel.send(holder, key)
         self._streams = [RandomStream(key) for key in keys]
         self._unsent: list[NDArray[Any]] = []
-        self._unsent_bytes = 0
+        self._unsent_bytes = self._ahead_bytes = 0
+        self._early_halves: deque[bytes] = deque()  # of decided bits, from the second holder
 
     def flush(self) -> None:
         if self._unsent_bytes:
             self._send(self.holders[1], *self._unsent)
+        self._ahead_bytes += self._unsent_bytes
         self._unsent, self._unsent_bytes = [], 0
+        while self._ahead_bytes >= 2 * WINDOW_BYTES:
+            self._hear_second_holder()
+
+    def _hear_second_holder(self) -> None:
+        if content := self.channel.receive(self.holders[1]):
+            self._early_halves.append(content)
+        else:
+            self._ahead_bytes -= WINDOW_BYTES
 
     def _opening(self, shares: Ring) -> Turns:
         mask = ring.add(*self._masks(NUMBERS, shares.shape))
@@ -107,8 +119,12 @@ class Dealer(Role):
     def _decision(self, shares: Ring) -> Turns:
         yield []
         self.flush()
-        halves = [self._receive(name, shares.shape, np.dtype(np.uint8)) for name in self.holders]
-        return [halves[0] ^ halves[1]]
+        first = self._receive(self.holders[0], shares.shape, np.dtype(np.uint8))
+        while not self._early_halves:
+            self._hear_second_holder()
+        if len(second := self._early_halves.popleft()) != len(first):
+            raise out_of_step(self.holders[1])
+        return [first ^ np.frombuffer(second, np.uint8)]
 
     def _exchange(self, sent: Message) -> Message:
         return sent

@@ -32,7 +32,7 @@ from unpooled.mpc.builtin.groups import (
     unpacked,
     unsliced,
 )
-from unpooled.mpc.builtin.role import Pair, Role, termwise
+from unpooled.mpc.builtin.role import WINDOW_BYTES, Pair, Role, termwise
 from unpooled.mpc.channel import Channel
 from unpooled.mpc.engine import out_of_step
 from unpooled.mpc.randomness import KEY_BYTES, RandomStream, new_key
@@ -51,7 +51,7 @@ class Holder(Role):
         self._random = RandomStream(self._key_from(self._dealer))
         # Both holders have this stream, and the dealer does not.
         self._common = RandomStream(key if self.leads else self._key_from(self._peer))
-        self._unread = memoryview(b"")
+        self._unread, self._taken_bytes = memoryview(b""), 0
 
     def _opening(self, shares: Ring) -> Turns:
         opened, _ = yield from self._open_masked(NUMBERS, shares)
@@ -213,11 +213,18 @@ class Holder(Role):
         if self.leads or not size:
             return self._random.draw(shape, group.dtype)
         if not self._unread:
-            self._unread = memoryview(self.channel.receive(self._dealer))
+            self._take_dealt()
         if len(self._unread) < size:
             raise out_of_step(self._dealer)
         share, self._unread = self._unread[:size], self._unread[size:]
         return np.frombuffer(share, group.dtype).reshape(shape)
+
+    def _take_dealt(self) -> None:
+        """Receive the dealer's next message, and send an empty one for each window that it ends."""
+        self._unread = memoryview(self.channel.receive(self._dealer))
+        windows, self._taken_bytes = divmod(self._taken_bytes + len(self._unread), WINDOW_BYTES)
+        for _ in range(windows):
+            self.channel.send(self._dealer, b"")
 
     def _dealt_low(self, shape: Shape, bits: int) -> Words:
         """Return shares of words that are right only in so many low bits."""

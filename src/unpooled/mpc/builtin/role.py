@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unpooled.arrays import Flags, Floats
-from unpooled.mpc import ring
+from unpooled.mpc import ring, scratch
 from unpooled.mpc.channel import Channel
 from unpooled.mpc.engine import Engine
 from unpooled.mpc.masked import Masked
@@ -23,6 +23,10 @@ from unpooled.mpc.ring import Product, Ring
 from unpooled.mpc.schedule import Schedule, Turns, awaited, later, turn_of
 from unpooled.mpc.secret import Secret
 from unpooled.mpc.strands import T, side_by_side
+
+# The second holder says each time that it has used so much of what was dealt, and the dealer keeps
+# within twice that. Otherwise what it deals for a large table would pile up in that holder's memory.
+WINDOW_BYTES = 2**26
 
 _MOST_MASKED = 2**16  # numbers, beyond which a truncation saves bytes and not a turn
 _FEW = 2**8  # numbers, whose masked form is worth making in case it is asked for
@@ -66,7 +70,10 @@ class Role(Engine):
         count = len(first.arrays)
 
         def work(x: Ring, y: Ring, *arrays: Ring) -> Ring:
-            return self._product(product, x, y, arrays[:count], arrays[count:], pairs)
+            shares = self._product(product, x, y, arrays[:count], arrays[count:], pairs)
+            if max(x.size, y.size) > _MOST_MASKED:
+                scratch.release()
+            return shares
 
         return later(work, left.share, right.share, *first.arrays, *second.arrays, shape=shape)
 
