@@ -3,9 +3,12 @@
 It is Brent and Kung's (1982) scan with Blelloch's (1990) flags, so it serves secret arrays too.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+_FEW_ROWS = 32
 
 
 class Segments:
@@ -19,6 +22,16 @@ class Segments:
             self._pairs = Segments(continues[1::2] * continues[:-1:2], longest / 2)
 
     def running_sums(self, values: Any) -> Any:
+        if self._pairs is not None and len(values) <= _FEW_ROWS:
+            return self._matrix @ values
+        return self._by_pairs(values)
+
+    @cached_property
+    def _matrix(self) -> Any:
+        """What gives the running sums by one product, which on secrets takes one turn."""
+        return self._by_pairs(np.eye(len(self._continues)))
+
+    def _by_pairs(self, values: Any) -> Any:
         if self._pairs is None:
             return values
         odd = self._pairs.running_sums(values[1::2] + self._continues[1::2] * values[:-1:2])

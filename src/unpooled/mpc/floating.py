@@ -32,6 +32,13 @@ class Exponent(NamedTuple):
         powers = x.engine.constant(2.0 ** candidates[1:], x.bits)
         return cls(1 - (x[..., np.newaxis] < powers), candidates)
 
+    @classmethod
+    def roughly_of(cls, x: Secret, lowest: int, highest: int, step: int) -> "Exponent":
+        """Do as `of` does at half the cost, for x under 2**40. It may take x as 2**-22 smaller."""
+        candidates = np.arange(lowest, highest + 1, step, dtype=np.float64)
+        leads = x.unbounded[..., np.newaxis] - 2.0 ** candidates[1:]
+        return cls(1 - leads.scaled(6).roughly_negative(), candidates)
+
     @property
     def value(self) -> Secret:
         return self.look_up(self.candidates)

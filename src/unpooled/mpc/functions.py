@@ -32,6 +32,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _LEAST_DIVISOR, _LARGEST = 2.0**-24, 1e12  # the widest domain of a quotient or a logarithm
 _AT_ONCE = 2**14  # comparisons, up to which an exponent is found in one batch
+_LEAST_ROUGH_EXPONENT = -8
 _SLACK = 2.0**-30  # by which a value may seem to have left its range
 
 
@@ -258,8 +259,11 @@ def _normalised(x: Secret) -> _Normalised:
         x.checked(domain.low, domain.high)
         lowest, highest = (math.frexp(end)[1] - 1 for end in (domain.low, domain.high))
         mantissa, exponents = x.unbounded.rounded(), []
-        for candidates in _stages(lowest, highest, x.size):
-            exponents.append(Exponent.of(mantissa, *candidates))
+        for first, last, step in (stages := _stages(lowest, highest, x.size)):
+            # A rough search leaves the mantissa only a trifle over 2, unless a candidate is tiny.
+            is_rough = len(stages) > 1 and first + step >= _LEAST_ROUGH_EXPONENT
+            search = Exponent.roughly_of if is_rough else Exponent.of
+            exponents.append(search(mantissa, first, last, step))
             mantissa = exponents[-1].divide(mantissa).rounded()
         guess, log = _guesses(mantissa)
         logs = (exponent.value * math.log(2) for exponent in exponents)

@@ -1,6 +1,6 @@
 """Moving envelopes between a journal and a transport."""
 
-from itertools import accumulate
+from itertools import accumulate, filterfalse
 
 from unpooled.errors import Diverged
 from unpooled.listener import Listener
@@ -77,7 +77,7 @@ class Delivery:
 
     def _set_aside_foreign(self) -> None:
         """Set aside the envelopes of other plans, and of other runs once this one is known."""
-        for name in list(self._unread):
+        for name in list(filterfalse(self._mailbox.is_for_now, self._unread)):
             claim = parse_name(name)
             if claim and claim.plan != self._mailbox.plan.digest[:4].hex():
                 self.other_plans.add(claim.sender)

@@ -70,7 +70,12 @@ class Cox(NewtonFamily):
         options = cast(CoxStudy, study)
         merges = not options.has_local_risk_sets
         judges = merges and bool(options.strata) and study.checks_disclosure
-        return CoxTraining(settings=settings, merges=merges, judges_strata=judges)
+        return CoxTraining(
+            settings=settings,
+            merges=merges,
+            has_strata=bool(options.strata) or not merges,
+            judges_strata=judges,
+        )
 
     async def validate(
         self, party: Party[LinearStudy], design: Design, predictor: LinearPredictor

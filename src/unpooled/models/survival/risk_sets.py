@@ -1,7 +1,9 @@
 """Sums over risk sets, with Efron's (1977) share of tied events. They serve secret arrays too."""
 
 import copy
-from typing import Self
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -30,15 +32,34 @@ def risk_order(strata: Floats, times: Floats, events: Floats) -> Indices:
     return np.lexsort((events, -times, strata))
 
 
+class _Scans(NamedTuple):
+    """Running sums within some segments of the rows, from either end."""
+
+    so_far: Callable[[Numbers], Numbers]
+    in_reverse: Callable[[Numbers], Numbers]  # of rows that have been reversed
+
+    @classmethod
+    def of(cls, carried: Numbers) -> Self:
+        """Build the scans in which a row takes over `carried` of the sum before it."""
+        return cls(Segments(carried).running_sums, Segments(following(carried)[::-1]).running_sums)
+
+    def from_here(self, values: Numbers) -> Numbers:
+        return self.in_reverse(values[::-1])[::-1]
+
+
+_WHOLE_TABLE = _Scans(*[partial(np.cumsum, axis=0)] * 2)  # which on secrets takes no message
+
+
 class RiskSets:
     """Sums over the risk sets of a table. All arrays have their rows in `risk_order`."""
 
-    def __init__(self, same_stratum: Numbers, tied: Numbers) -> None:
+    def __init__(self, same_stratum: Numbers, tied: Numbers, has_strata: bool = True) -> None:
         """Take flags for rows that share the stratum, or also the outcome, of the row before."""
-        self.same_stratum, self._tied, self._rows = same_stratum, tied, len(tied)
-        self._forward, self._backward = self._scans(same_stratum)
-        _, rank, size = self._sums(np.ones_like(tied))
-        self._per_tie = reused(1 / within(size, 1, self._rows))
+        self.same_stratum, self._tied = same_stratum, tied
+        self._strata = _Scans.of(same_stratum) if has_strata else _WHOLE_TABLE
+        self._ties = _Scans.of(tied)
+        rank, size = self._tie_sums(np.ones_like(tied))
+        self._per_tie = reused(1 / within(size, 1, len(tied)))
         self._shares = rank * self._per_tie  # of the tied events, that each finds still at risk
 
     def discounted(self, factors: Numbers) -> Self:
@@ -47,43 +68,28 @@ class RiskSets:
         Each factor is the previous row's unit over this row's, and must be 1 within a tie.
         """
         sets = copy.copy(self)
-        sets._forward, sets._backward = self._scans(self.same_stratum * factors)
+        sets._strata = _Scans.of(self.same_stratum * factors)
         return sets
 
     def at_end_of_tie(self, values: Numbers) -> Numbers:
         """Give each row the value of the last row that is tied with it."""
-        return self._sums(values - following(self._tied) * values)[2]
+        return self._tie_sums(values - following(self._tied) * values)[1]
 
     def totals(self, values: Numbers) -> Numbers:
         """Sum the values over the rows at risk at each event."""
-        running, so_far, of_ties = self._sums(values)
-        return running - so_far + self._shares * of_ties
+        so_far, of_ties = self._tie_sums(values)
+        return self._strata.so_far(values) - so_far + self._shares * of_ties
 
     def cumulative(self, values: Numbers) -> Numbers:
         """Sum over the events at which each row is at risk: the transpose of `totals`."""
         shared = self._shares * values
-        sums = self._backward.running_sums(
-            np.concatenate([values[::-1], shared, (values - shared)[::-1]])
-        )
-        later, earlier_ties, later_ties = self._thirds(sums)
-        return later[::-1] + earlier_ties - shared - later_ties[::-1]
+        earlier_ties = self._ties.so_far(shared) - shared
+        return self._strata.from_here(values) + earlier_ties - self._ties.from_here(values - shared)
 
     def tie_means(self, values: Numbers) -> Numbers:
-        return self._sums(values)[2] * self._per_tie
+        return self._tie_sums(values)[1] * self._per_tie
 
-    def _scans(self, carried: Numbers) -> tuple[Segments, Segments]:
-        """Build the forward and backward scans, in which a row takes over `carried` of the sum."""
-        ties = [self._tied, following(self._tied)[::-1]]
-        backward = following(carried)[::-1]
-        return Segments(np.concatenate([carried, *ties])), Segments(
-            np.concatenate([backward, *ties])
-        )
-
-    def _sums(self, values: Numbers) -> tuple[Numbers, Numbers, Numbers]:
-        """Sum the values over the stratum so far, over the ties so far, and over all the ties."""
-        sums = self._forward.running_sums(np.concatenate([values, values, values[::-1]]))
-        running, so_far, from_here = self._thirds(sums)
-        return running, so_far, so_far + from_here[::-1] - values
-
-    def _thirds(self, values: Numbers) -> list[Numbers]:
-        return [values[k * self._rows : (k + 1) * self._rows] for k in range(3)]
+    def _tie_sums(self, values: Numbers) -> tuple[Numbers, Numbers]:
+        """Sum the values over the ties so far, and over all the ties."""
+        so_far = self._ties.so_far(values)
+        return so_far, so_far + self._ties.from_here(values) - values

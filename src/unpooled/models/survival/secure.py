@@ -39,6 +39,7 @@ _STRATUM_STEP_BITS = 40  # sets each stratum's scores above all of the one befor
 
 class CoxTraining(RegressionTraining, frozen=True, kw_only=True):
     merges: bool
+    has_strata: bool
     judges_strata: bool  # whether parties may share a stratum of which one holds few rows
 
     def trainer(self, engine: Engine, inputs: Inputs) -> Trainer:
@@ -80,7 +81,8 @@ class _CoxTrainer(RegressionTrainer):
         self._counts["events_rounded"] = Figure(EVENT_COUNT, is_rounded)
         keys = strata.scaled(65) + parts[:, 1:2].scaled(33) + parts[:, 2:3].scaled(1) + events
         owners = np.repeat(np.arange(len(sizes)), sizes)[:, np.newaxis]
-        rows = {"keys": keys, "strata": strata, "events": events, "table": self._table}
+        rows = {"keys": keys, "events": events, "table": self._table}
+        rows |= {"strata": strata} if program.has_strata else {}
         rows |= self._extras | ({} if (w := self._sample_weights) is None else {"weights": w})
         if "cluster" in rows:
             rows["cluster"] += owners * self._moments.rows
@@ -91,8 +93,9 @@ class _CoxTrainer(RegressionTrainer):
         if program.merges:
             rows = dict(zip(rows, merged(list(rows.values()), sizes), strict=True))
         joined = program.merges | (np.diff(owners, axis=0, prepend=-1) == 0)
-        same = repeats(concatenate([rows.pop("strata"), rows.pop("keys")], axis=1)) * joined
-        self._sets = RiskSets(same[:, :1], same[:, 1:])
+        keys = rows.pop("keys")
+        same = repeats(concatenate([rows.pop("strata", 0 * keys), keys], axis=1)) * joined
+        self._sets = RiskSets(same[:, :1], same[:, 1:], program.has_strata)
         if program.judges_strata:
             self._judge_strata(same[:, :1], rows.pop("own size"))
         self._table, self._targets = rows.pop("table").as_factor(), rows.pop("events")

@@ -2,7 +2,7 @@
 
 Who sends what: a fresh key to each holder, from which it draws its masks. The first holder draws
 its shares of the products too, and the second is sent the rest. The dealer holds no share of any
-secret, and receives nothing but what `Engine.decide` shows, and word of how far the holder has come.
+secret, and receives nothing but what `Engine.decide` shows and how much has been used.
 """
 
 from collections import deque

@@ -25,7 +25,7 @@ from unpooled.mpc.secret import Secret
 from unpooled.mpc.strands import T, side_by_side
 
 # The second holder says each time that it has used so much of what was dealt, and the dealer keeps
-# within twice that. Otherwise what it deals for a large table would pile up in that holder's memory.
+# within twice that. Otherwise the corrections for a large table would fill that holder's memory.
 WINDOW_BYTES = 2**26
 
 _MOST_MASKED = 2**16  # numbers, beyond which a truncation saves bytes and not a turn
