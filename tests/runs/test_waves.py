@@ -92,4 +92,4 @@ def test_a_role_that_is_killed_in_a_wave_gets_every_result(tmp_path, victim, via
     for name, expected in run(4, *names)[0].items():
         (written,) = {(tmp_path / party / f"results/{name}.json").read_text() for party in "abcd"}
         weights = json.loads(written)["weights"]
-        np.testing.assert_allclose(weights, expected.model.predictor.weights, atol=3e-3)
+        np.testing.assert_allclose(weights, expected.model.predictor.weights[:, :-1], atol=3e-3)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from unpooled.arrays.storage import MEMORY, storage_of
 from unpooled.errors import BeyondEngine
 from unpooled.models.linear.extras import Extras
 from unpooled.models.linear.secure import condensed
+from unpooled.models.linear.secure.own_start import own_start
 from unpooled.models.linear.secure.settings import Settings
 from unpooled.mpc.job import Inputs
 from unpooled.mpc.secret import Secret, concatenate
@@ -19,6 +20,7 @@ from unpooled.mpc.shares import Input
 from unpooled.privacy.disclosure.leverage import candidates_of
 from unpooled.protocols.decisions.joint import whole
 from unpooled.schema.folds import folds_of
+from unpooled.stats.base import Likelihood
 from unpooled.stats.own_columns import OwnScale, check_range, column_figures
 from unpooled.stats.secure_moments import COLUMN_INPUTS, flags
 
@@ -78,11 +80,11 @@ def training_inputs(settings: Settings, local: PartyRows, names: Sequence[str]) 
     cells = condensed.Cells(OwnScale(*map(np.concatenate, zip(*scales, strict=True))), gaps)
     weights = local.extras["weights"][np.newaxis] if "weights" in local.extras else None
     rows = Rows(table, targets, weights, executor=local.executor)
-    return inputs | _row_inputs(settings, rows, cells, folds)
+    return inputs | _row_inputs(settings, rows, cells, folds, labels)
 
 
 def _row_inputs(
-    settings: Settings, rows: Rows, cells: condensed.Cells, folds: int
+    settings: Settings, rows: Rows, cells: condensed.Cells, folds: int, labels: Floats | None
 ) -> dict[str, Input]:
     """Return a party's rows or their triangles, and those rows that may be singled out."""
     judged = settings.check.judged if settings.check and not settings.by_columns else []
@@ -97,6 +99,9 @@ def _row_inputs(
     }
     if end > 1 + width:
         found |= {_LABEL + "rows": Input(table[:, 1 + width : end])}
+    if settings.starts_at_own_fits and labels is not None:
+        loss, alpha = cast(Likelihood, settings.smooth_loss), settings.penalties[0].ridge
+        found |= own_start(loss, table[:, : 1 + settings.width], labels, alpha)
     if judged:
         is_judged = np.isin(range(end - 1), [*judged, *range(settings.width, end)])
         used = np.concatenate([[True], is_judged, is_judged[cells.gaps]])

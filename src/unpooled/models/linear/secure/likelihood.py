@@ -77,7 +77,8 @@ class SecureLikelihood(ABC):
 class SecureRowLikelihood(SecureLikelihood):
     """The likelihood of a generalised linear model.
 
-    For counts the parties hand in the start of IRLS. Any other model starts from zero scores.
+    For counts the parties hand in the start of IRLS, and for a large table of two classes their own
+    fits. Any other model starts from zero scores.
     """
 
     loss: Likelihood
@@ -95,17 +96,23 @@ class SecureRowLikelihood(SecureLikelihood):
             self.slack += problem.weighted(problem.labels.unbounded).sum().scaled(-20).rounded()
 
     def start(self, table: Secret) -> Curve:
-        problem = self.problem
-        if (slopes := problem.extras.get("start slope")) is None:
+        problem, loss, hessian = self.problem, self.problem.zeros() + Newton.unknown, None
+        if (own := problem.own_start) is not None:
+            # A first step that does worse than zero scores is cut back.
+            at_zero = float(np.float32(self.loss.derivatives(np.zeros(1), np.ones(1))[0][0]))
+            loss = problem.weighted(problem.zeros(len(own), 1) + 1).sum() * at_zero
+            slopes, hessian = own[:, 1:], partial(self._hessian, table, own[:, :1])
+        elif "start slope" in problem.extras:
+            slopes = problem.extras["start slope"]
+        else:
             slopes = self._slopes_at_zero()
             if "offset" in problem.extras:
                 slopes += problem.extras["offset"].scaled(self.stiffness)
         slopes = problem.weighted(slopes)
         gradient = summed(table.shape, lambda rows: table[rows].T @ slopes[rows])
-        return Curve(problem.zeros() + Newton.unknown, gradient)
+        return Curve(loss, gradient, hessian)
 
     def at(self, table: Secret, variables: Secret) -> Evaluation:
-        problem = self.problem
         loss = self.at_parameter(variables[-1, 0]) if len(variables) > table.shape[1] else self.loss
         parts = []
         for rows in chunks(len(table), table.shape[1] + _ROW_TEMPORARIES):
@@ -116,21 +123,24 @@ class SecureRowLikelihood(SecureLikelihood):
         total, gradient, *in_parameter = (reduce(operator.add, terms) for terms in sums)
         first, second, *slopes = map(concatenate, by_row)
 
-        def hessian() -> Secret:
-            if self.loss.has_scale:
-                return gram(table, problem.sample_weights)
-            if not self.bounded:
-                return gram(table, problem.weighted(second))
-            bits = min(_CURVATURE_BITS - problem.row_bits, FRACTION_BITS)
-            return gram(table, problem.weighted(second).rounded(bits), exact=True)
-
         def score_residuals(rows: slice) -> Secret:
             further = [slope[rows] for slope in slopes]
             return concatenate([table[rows] * first[rows], *further], axis=1).rounded()
 
         border = InParameter(*(x.rounded() for x in in_parameter)) if in_parameter else None
-        curve = Curve(total.rounded(PRODUCT_BITS), gradient, hessian, border)
+        curve = Curve(
+            total.rounded(PRODUCT_BITS), gradient, partial(self._hessian, table, second), border
+        )
         return Evaluation(curve, first, partial(stacked, table.shape, score_residuals))
+
+    def _hessian(self, table: Secret, curvatures: Secret) -> Secret:
+        problem = self.problem
+        if self.loss.has_scale:
+            return gram(table, problem.sample_weights)
+        if not self.bounded:
+            return gram(table, problem.weighted(curvatures))
+        bits = min(_CURVATURE_BITS - problem.row_bits, FRACTION_BITS)
+        return gram(table, problem.weighted(curvatures).rounded(bits), exact=True)
 
     def _terms(self, loss: Likelihood, table: Secret, variables: Secret, rows: slice) -> _Terms:
         problem, extras = self.problem, self.problem.extras

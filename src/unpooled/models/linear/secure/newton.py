@@ -41,6 +41,7 @@ _SEPARATED = 0.5  # a loss over all rows that is less than that of one row on th
 _ROBUST_BITS = 17  # `_DECREMENT` as a power of two
 _FINEST_BITS = 40  # of the least robust variance, on the scale of the scores, that can be measured
 _MOST_STEPS = 50
+_OWN_START_BITS = 8  # by which the curvature may have faded at the parties' own fits
 _UNASKED_STEPS = 2  # from zero scores, after which hardly any fit but least squares has ended
 _LARGEST_RATIO_BITS = 24  # of a weight to its standard error
 _HEADROOM_BITS = 12  # weights on nearly collinear columns are huge
@@ -55,7 +56,7 @@ class SecureNewton(Newton):
         unit: Exponent | None = None,
         sum_by_cluster: Callable[[Secret], Secret] | None = None,
     ) -> None:
-        """Whiten the columns, and start Newton's method from zero weights.
+        """Whiten the columns, and start Newton's method.
 
         `unit` is the power of two that the loss was divided by, if errors shrink with it. Errors
         are robust if `sum_by_cluster` is given, which takes the score residuals.
@@ -143,9 +144,10 @@ class SecureNewton(Newton):
             return self._fixed_inverse
         # Curvature fades by a few times in each step, so the early ones need a shallow inverse.
         if self._likelihood.bounded:
-            return Inverse(
-                *matrices.inverse(hessian, 2.0 ** -min(2 * steps, _FLATTEST_BITS), error)
+            bits = min(
+                2 * steps + _OWN_START_BITS * (problem.own_start is not None), _FLATTEST_BITS
             )
+            return Inverse(*matrices.inverse(hessian, 2.0**-bits, error))
         bits = min(6 + size.bit_length() + 2 * steps, _FLATTEST_BITS) if steps else _FLATTEST_BITS
         damped = hessian.rounded(56) + _ROUNDING * np.eye(size)
         trace = Exponent.of(2 * diagonal(damped).sum(), -20, 24)

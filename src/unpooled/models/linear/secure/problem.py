@@ -56,6 +56,7 @@ class Problem:
     widest: int = 0  # the most columns whose curvature is inverted
     extras: Mapping[str, Secret] = field(default_factory=dict)  # further columns, such as offsets
     classifies: bool = False
+    own_start: Secret | None = None  # each row's curvature and slope, from its party's own fit
 
     @property
     def engine(self) -> Engine:

@@ -67,6 +67,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     by_columns: bool
     condenses: bool  # whether a party hands in a triangle with its rows' moments, and not the rows
     streams: bool  # whether the study lets Newton's method take the rows a chunk at a time
+    starts_at_own_fits: bool
 
     @classmethod
     def of(cls, study: LinearStudy, schema: Schema, form: str, objective_of: ObjectiveOf) -> Self:
@@ -100,6 +101,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         if regresses:
             centred = centres_label(study, objective)
             columns.append(Column(False, False, centred, scaled=False, shows_mean=centred))
+        is_plain = isinstance(objective.loss, Likelihood) and not (
+            penalties[0].lasso or study.cv or study.vertical
+        )
         return cls(
             loss=None if objective.loss.kinked else objective.loss.key,
             columns=columns,
@@ -130,9 +134,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             condenses=needs_only_moments(study, objective.loss)
             and form not in ("sparse", "LIBSVM")
             and schema.inputs <= MAX_NEWTON_WIDTH,
-            streams=isinstance(objective.loss, Likelihood)
-            and not (penalties[0].lasso or study.cv or study.cluster or study.vertical)
-            and study.engine != "spu",
+            streams=is_plain and not study.cluster and study.engine != "spu",
+            starts_at_own_fits=is_plain
+            and study.classifies
+            and outputs == 1
+            and schema.inputs <= MAX_NEWTON_WIDTH
+            and not (study.offset or study.class_weight or study.kernel == "rbf"),
         )
 
     @property

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from unpooled.models.linear.secure.inputs import (
     row_folds,
     sizes_of,
 )
+from unpooled.models.linear.secure.own_start import pooled_start
 from unpooled.models.linear.secure.problem import Problem, Refusal, Solution
 from unpooled.models.linear.secure.results import (
     Costs,
@@ -45,6 +47,7 @@ from unpooled.mpc.opened import REFUSAL, ROW_COUNTS
 from unpooled.mpc.secret import Secret, concatenate
 from unpooled.mpc.shares import Input, Layout
 from unpooled.mpc.tall import stacked
+from unpooled.stats.base import Likelihood
 from unpooled.stats.cross_validation import CrossValidation, is_beaten
 from unpooled.stats.secure_moments import flags, ones_of
 
@@ -143,6 +146,8 @@ class Trainer(ABC):
         self._targets, self._sample_weights = self._labels(labels, inputs)
         # A subclass may put the rows of `_table` in another order.
         self._table = self._by_party = self._encoded()
+        loss = cast(Likelihood, settings.smooth_loss)
+        self._own_start = pooled_start(loss, inputs) if settings.starts_at_own_fits else None
         self._score_unit = self._find_score_unit()
 
     def _encoded(self, tables: Tables | None = None) -> Secret:
@@ -255,6 +260,7 @@ class Trainer(ABC):
             used,
             self._moments.row_counts,
             classifies=bool(settings.classes),
+            own_start=self._own_start,
             alpha=penalty.ridge,
             nu=settings.nu,
             widest=costs.widest_inverted(len(self._engine.channel.names)),
