@@ -33,7 +33,9 @@ bench: $(VENV)/dev
 	$(BIN)/python -m pip install --quiet --editable ".[bench]"
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/scale.py --linear
 	$(BIN)/python benchmarks/transports.py
+	$(BIN)/python benchmarks/turns.py
 	$(BIN)/python benchmarks/delay.py
 	$(BIN)/python benchmarks/mpc.py
 	$(BIN)/python benchmarks/regression.py

@@ -39,6 +39,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--form", choices=["parquet", "csv"], default="parquet")
     parser.add_argument("--memory", default="1GB")
+    parser.add_argument("--linear", action="store_true", help="least squares under mpc")
     given = parser.parse_args()
     count = given.rows // FILE_ROWS
     print(
@@ -58,7 +59,7 @@ def main() -> None:
             ("The same, and two Dask workers", [*limit, "--scheduler", cluster.address]),
         ]:
             command = [sys.executable, "-m", "unpooled", "simulate", *parties, "--label", "y"]
-            command += ["--privacy", "guarded"]
+            command += ["--model", "linear"] if given.linear else ["--privacy", "guarded"]
             start = time.perf_counter()
             output, peak = in_a_process([*command, *flags, "--out", out, "--json"])
             seconds = time.perf_counter() - start

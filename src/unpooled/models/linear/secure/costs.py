@@ -46,7 +46,7 @@ def estimate(settings: Settings, rows: int, engine: EngineName, roles: int) -> E
     elif settings.by_newton(width):
         products = cells / 2 + 22 * rows
         steps, step = (
-            _NEWTON_STEPS,
+            _NEWTON_STEPS - 3 * (settings.starts_at_own_fits and rows > 150 * width + 1500),
             [80, 3 * rows, products, 4 * cells, (rows + 20 * width) * width**2],
         )
     else:

@@ -71,6 +71,8 @@ async def train_in_secret(
         settings = Settings.of(study, schema, form, family.objective)
         local = local._replace(features=transform(local.features[:, kept], schema))
     what = "the encoded rows and labels"
+    if settings.starts_at_own_fits:
+        what += ", of a large table with the scores of its own fit"
     if settings.condenses:
         what = "the columns' sums of products, and of any rows that may stand out"
     about = f"secret shares of {what}, with each column's count, mean and spread"
