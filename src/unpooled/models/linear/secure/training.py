@@ -182,11 +182,12 @@ class Trainer(ABC):
         if settings.folds:
             best, figures["fold_scores"] = self._cross_validate(problems)
         solution = self._solve(problems[best], settings.intervals)
-        if solution.support:
-            self._hiding.judge_support(solution.support)
         units = Units(self._hiding, self._score_unit, self._costs)
         public = {"signs": self._signs, "penalty": best, "robust": settings.errors == "robust"}
-        return model_findings(settings, problems[best], solution, units, figures, public)
+        findings = model_findings(settings, problems[best], solution, units, figures, public)
+        if solution.support:  # last, so that the figures are worked out in its turns
+            self._hiding.judge_support(solution.support)
+        return findings
 
     def _labels(self, numbers: Secret, inputs: Inputs) -> tuple[Secret, Secret | None]:
         settings, rows = self._settings, len(numbers)
