@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or onnxruntime, which checks exports, would call home
+
 
 @pytest.fixture(scope="session")
 def data_dir():

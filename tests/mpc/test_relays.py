@@ -280,7 +280,9 @@ def test_pegasos_is_refused_too_and_the_advice_works():
     frame = framed(X + 2.5 * np.sign(X[:, :1]), 1 * (X[:, 0] > 0)).sample(frac=1, random_state=0)
     with pytest.raises(InputError, match=r"made an update.*leave out --solver"):
         study(frame, solver="pegasos")
-    assert study(frame).model
+    with pytest.raises(InputError, match=r"few support vectors.*larger --alpha"):
+        study(frame)
+    assert study(frame, alpha=1.0).model
 
 
 @pytest.mark.parametrize(("unit", "intercept"), [(1e6, True), (1e-6, False)])

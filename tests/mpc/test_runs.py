@@ -120,7 +120,7 @@ def test_the_heart_hospitals_get_the_pooled_regression_in_secret(data_dir, tmp_p
     pooled = pooled.assign(num=(pooled.num > 0).astype(int), cp=pooled.cp.astype(int))
     expected = pooled_glm(pooled.reset_index(), "logistic", formula)
     found = pd.DataFrame(shown["intervals"]).set_index("name")
-    assert ((found.estimate - expected.estimate).abs() < 0.01 * expected.error).all()
+    assert ((found.estimate - expected.estimate) / expected.error).abs().max(skipna=False) < 0.01
     assert dict(found.standard_error) == pytest.approx(dict(expected.error), rel=0.01)
 
 

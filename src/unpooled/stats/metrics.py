@@ -67,7 +67,7 @@ def ranked_metrics(negatives: Numbers, positives: Numbers, fewest: int) -> dict[
     sizes = counts.sum(axis=1)
     enough = np.all(sizes[:, np.newaxis] >= np.array([fewest, max(fewest, 2)]), axis=0)
     hits, flagged = (np.cumsum(rows[::-1])[::-1] for rows in (positives, negatives + positives))
-    sizes, freedom, p, flagged = divisors(sizes, sizes - 1, sizes[1], flagged)
+    sizes, freedom, p, flagged = divisors(sizes, np.maximum(sizes - 1, 0), sizes[1], flagged)
 
     below = _placements(counts, sizes)
     area = _mean(below[0], positives, p)

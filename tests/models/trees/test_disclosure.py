@@ -102,7 +102,9 @@ def test_the_labels_of_a_few_outside_rows_in_a_level_change_nothing(layout, mode
         in_leaf = counts @ (leaves == leaves[:, np.newaxis])
         is_thin = in_leaf.sum(axis=0) - in_leaf.max(axis=0) < K
         values = [tree[leaf].value for leaf in leaves[is_thin]]
-        return opened(run, "start", "splits", "sides", "branches", "growth", "pruning"), values
+        shown = opened(run, "start", "splits", "sides", "branches", "growth", "pruning")
+        # A regression ends with the mean residual, which is such a leaf: it holds every row.
+        return shown[:-1] if shown[-1][0] == "start" else shown, values
 
     assert seen(labels) == seen(others)
     assert seen(labels, min_count=1) != seen(others, min_count=1)
