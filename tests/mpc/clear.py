@@ -103,7 +103,7 @@ def run_roles(engine, program, inputs, traffic=None):
     """Each role's encoded result, on a real engine."""
     roles, hands = ROLES[engine], [split(own, new_key()) for own in inputs]
     job = partial(Job, name=type(program).__name__, settings=encode(program), roles=roles)
-    job = partial(job, openings=(*map(str, declarations()), "scores"))
+    job = partial(job, round=0, openings=(*map(str, declarations()), "scores"))
     kind = "spu" if engine == "cheetah" else "builtin"
     jobs = {
         role: job(engine=kind, shares=[hand[place] for hand in hands])

@@ -13,16 +13,18 @@ _FEW_ROWS = 32
 
 class Segments:
     def __init__(self, continues: Any, longest: float = np.inf) -> None:
-        """`continues` is a column, with 1 in each row that belongs with the one before.
+        """`continues` has 1 in each row that belongs with the one before.
 
-        Knowing the `longest` segment's length saves steps.
+        It is one column for all the values' columns, or has one for each. Knowing the `longest`
+        segment's length saves steps.
         """
         self._continues, self._pairs = continues, None
         if min(len(continues), longest) > 1:
             self._pairs = Segments(continues[1::2] * continues[:-1:2], longest / 2)
 
     def running_sums(self, values: Any) -> Any:
-        if self._pairs is not None and len(values) <= _FEW_ROWS:
+        is_short = self._pairs is not None and len(values) <= _FEW_ROWS
+        if is_short and self._continues.shape[1] == 1:
             return self._matrix @ values
         return self._by_pairs(values)
 
