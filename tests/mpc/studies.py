@@ -12,6 +12,7 @@ from unpooled.listener import Listener
 from unpooled.models.registry import make_study
 from unpooled.mpc import ring
 from unpooled.mpc.secret import Secret
+from unpooled.mpc.selection import POSITION
 from unpooled.runs.simulation import Simulation
 from unpooled.tables.frames import from_frame
 
@@ -44,18 +45,32 @@ class Run(Listener):
         return self
 
     def _compute(self, steps):
-        first, second, *_ = (step.job for step in steps.values())
+        jobs = [step.job for step in steps.values()]
         engine, inputs = ClearEngine(), []
         engine.shown = self.shown
-        for one, other in zip(first.shares, second.shares, strict=True):
-            halves = one.secrets(engine), other.secrets(engine)
-            inputs.append(
-                {
-                    name: Secret(engine, ring.add(own.share, halves[1][name].share), own.bits)
-                    for name, own in halves[0].items()
-                }
-            )
-        return dict.fromkeys(steps, first.answer(engine, inputs))
+        for place, shares in enumerate(jobs[0].shares):
+            whole = _added(job.shares[place].arrays() for job in jobs)
+            layout = dict(shares.layout)
+            if jobs[0].selections:
+                whole |= _added(_selected(job.selections[place]) for job in jobs)
+                layout |= jobs[0].selections[place].shares.layout
+            inputs.append({k: Secret(engine, share, layout[k][1]) for k, share in whole.items()})
+        return dict.fromkeys(steps, jobs[0].answer(engine, inputs))
+
+
+def _selected(selection):
+    places = np.frombuffer(selection.positions, POSITION)[: selection.count]
+    arrays = selection.shares.arrays() if len(places) else {}
+    return {name: array[places] for name, array in arrays.items()}
+
+
+def _added(roles):
+    """Add up the shares of those roles that have any."""
+    total = {}
+    for name, share in (item for arrays in roles for item in arrays.items()):
+        share = share if share.itemsize else np.zeros(share.shape, ring.ELEMENT)
+        total[name] = ring.add(total[name], share) if name in total else share
+    return total
 
 
 def study(frame, parties=3, clear=True, **options):

@@ -7,11 +7,11 @@ import pytest
 import oracles
 import support
 import unpooled
-from consortium import Consortium, needs_spu, transport_for
+from consortium import Consortium, transport_for
 from support import clinic, error_of, result_of, saved, slow
 
-pytestmark = needs_spu
 VERTICAL = ["--label", "y", "--vertical", "--id", "id"]
+QUICK = [("abch", "hub"), ("abc", "folder")]
 
 
 def split_columns(frame, *columns, shared=0.8):
@@ -28,7 +28,7 @@ def split_columns(frame, *columns, shared=0.8):
 
 def train_and_score(folder, tables, joined, unlabelled, via, model, helper=False):
     """Gives what each printed."""
-    study = [*VERTICAL, "--model", model, "--joint-scoring"]
+    study = [*VERTICAL, "--model", model, "--joint-scoring", *["--reveal-matches"] * (not helper)]
     group = Consortium(folder, saved(folder, *tables), *study, helper=helper)
     with transport_for(group, via):
         said = group.run("--predictions", folder / "out.csv")
@@ -47,8 +47,8 @@ def train_and_score(folder, tables, joined, unlabelled, via, model, helper=False
 @pytest.mark.parametrize(
     ("members", "via"),
     [
-        pytest.param(members, via, marks=() if (members, via) == ("abh", "hub") else slow)
-        for members in ("ab", "abh", "abc")
+        pytest.param(members, via, marks=() if (members, via) in QUICK else slow)
+        for members in ("ab", "abh", "abc", "abch")
         for via in ("hub", "folder")
     ],
 )
@@ -64,7 +64,6 @@ def test_split_columns_train_and_score(tmp_path, members, via):
     assert [name for name in members if "was not written" not in said[name]] == ["b"]
 
 
-@slow
 def test_split_columns_in_python():
     frame = (
         clinic(200).drop(columns="y").rename(columns={"pulse": "y"}).assign(y=lambda f: f.y + f.age)
@@ -89,7 +88,7 @@ def test_few_matches_stop_the_run_with_a_hint(tmp_path):
     frame = clinic(100).assign(id=range(100))
     files = saved(tmp_path, frame[["id", "age", "y"]], frame[["id", "bmi"]].astype(float))
     message = error_of("simulate", *files, *VERTICAL)
-    assert "0 of its 100 ids are shared" in message
+    assert "under 10 of its 100 ids are shared" in message
     assert "7 is not 7.0" in message
 
 
@@ -111,7 +110,9 @@ def test_few_matches_stop_the_run_with_a_hint(tmp_path):
         (lambda a, b: (a.drop(columns="y"), b), [], "No party has the label"),
         (lambda a, b: (a, b.assign(AGE=1)), [], 'a and b both have a column "AGE"'),
         (lambda a, b: (a, b), ["--drop", "shoe"], '"shoe", which no party has'),
-        (lambda a, b: (a, b, b, b), [], "two or three parties, and there are 4"),
+        (lambda a, b: (a, b), ["--no-helper"], "Or pass --reveal-matches"),
+        (lambda a, b: (a[["id", "y"]], b[["id"]]), [], "b.csv has no columns left"),
+        (lambda a, b: (a, b), ["--compute", "a,b,c"], "--compute must name two"),
         (lambda a, b: (a, b), ["--privacy", "basic"], "--privacy mpc"),
         (lambda a, b: (a, b), ["--bands", "5"], "goes with --vertical and --joint-scoring"),
         (lambda a, b: (a, b), ["--joint-scoring", "--bands", "101"], "between 2 and 100"),
@@ -131,4 +132,4 @@ def test_bank_split_by_columns(data_dir, tmp_path, parties):
     tables, joined = split_columns(
         frame.assign(y=frame.y.where(frame.index >= 200)), *np.array_split(frame.columns, parties)
     )
-    train_and_score(tmp_path, tables, joined, 200, "hub", "svm", helper=parties == 2)
+    train_and_score(tmp_path, tables, joined, 200, "hub", "svm", helper=True)

@@ -15,18 +15,6 @@ from unpooled.protocols import score_bands, secure_calibration
 from unpooled.protocols.split_scores import partial_scores
 from unpooled.protocols.split_validation import SplitClassMetrics
 from unpooled.tables.frames import from_frame
-from unpooled.wire.codec import encode
-
-
-class SplitRun(Run):
-    """The engine with no secrets also matches the ids."""
-
-    def _compute(self, steps):
-        programs = [step.job.program for step in steps.values()]
-        if not hasattr(programs[0], "ids"):
-            return super()._compute(steps)
-        shared = set.intersection(*(set(program.ids) for program in programs))
-        return dict.fromkeys(steps, encode(sorted(shared)))
 
 
 def split(frame, unlabelled=0, **options):
@@ -35,7 +23,7 @@ def split(frame, unlabelled=0, **options):
     if unlabelled:
         table["y"] = table.y.where(table.index >= unlabelled)
     options |= {"vertical": True, "id": "id", "joint_scoring": bool(unlabelled)}
-    return SplitRun([table[["id", "x0"]], table.drop(columns="x0")], options)()
+    return Run([table[["id", "x0"]], table.drop(columns="x0")], options)()
 
 
 def scores_of(run, frame):

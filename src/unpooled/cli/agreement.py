@@ -38,7 +38,7 @@ def keygen(name: str, folder: Path, console: Console) -> None:
 @click.command(cls=shared.StudyCommand, short_help="Write the plan that all parties agree on.")
 @click.argument("keys", metavar="NAME.pub...", nargs=-1, required=True, type=shared.FILE)
 @shared.path_option("--out", default=Path("plan.toml"))
-@shared.path_option("--helper", help="For two parties: the NAME.pub of a third, with no table.")
+@shared.path_option("--helper", help="The NAME.pub of a helper, which brings no table.")
 @shared.study_file_option
 @shared.study_options
 @shared.json_option

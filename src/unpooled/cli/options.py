@@ -26,7 +26,7 @@ _GROUPS = {
     "Validation": "holdout cv metric leave_party_out",
     "Training": "",  # any option of a study that is not named here
     "Trees": "min_leaf max_depth bins confidence trees learning_rate patience",
-    "Split columns": "vertical id joint_scoring bands predictions",
+    "Split columns": "vertical id reveal_matches joint_scoring bands predictions",
     "Large tables": "memory scratch scheduler",
     "Reading files": " ".join(field.name for field in fields(ReadOptions)),
 }

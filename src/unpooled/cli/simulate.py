@@ -46,7 +46,7 @@ def simulate(
     """Train with every party on this machine: one of FILES each, or one file with --split-by.
 
     A folder of files counts as one table. The parties run the real protocols, shares included, and
-    each reaches only its own rows. For two parties, this machine plays a helper too.
+    each reaches only its own rows. For two parties or split columns, this machine plays a helper.
     """
     from unpooled.cli.parties import read_parties
     from unpooled.cli.summary import Places, deliver

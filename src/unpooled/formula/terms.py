@@ -4,6 +4,7 @@ import ast
 import itertools
 import re
 import warnings
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -52,6 +53,13 @@ class Formula(NamedTuple):
         """Those of the right side."""
         names = (name for factor in self.factors for name in columns_in(factor.expressions[0]))
         return tuple(dict.fromkeys(names))
+
+    def part(self, columns: Sequence[str], has_label: bool) -> "Formula":
+        """Return a formula of some columns, and of each factor that needs no others."""
+        plain = (Factor(name, (Variable(name),)) for name in columns)
+        own = (f for f in self.factors if set(columns) >= set(columns_in(f.expressions[0])))
+        terms = tuple((factor,) for factor in dict.fromkeys([*plain, *own]))
+        return Formula(self.label if has_label else None, terms, True, self.categorical)
 
     @property
     def is_plain(self) -> bool:

@@ -34,7 +34,7 @@ _SHARED = {
     "header": "columns",
 }
 _ONLY_SHARED = ("privacy", "compute", "engine")
-_SPLIT_COLUMNS = ("vertical", "id", "joint_scoring")
+_SPLIT_COLUMNS = ("vertical", "id", "reveal_matches", "joint_scoring")
 
 
 def load_study_file(path: str | Path, flags: Mapping[str, Any]) -> StudyFile:

@@ -23,7 +23,7 @@ from unpooled.schema.keyed import KeyedTable
 from unpooled.schema.party_table import PartyTable, among
 from unpooled.schema.targets import labels_of
 from unpooled.schema.types import Schema
-from unpooled.study.base import EXACT_ROWS, PARTY, EstimatorType, Study
+from unpooled.study.base import PARTY, EstimatorType, Study
 from unpooled.study.options import options_of
 from unpooled.study.privacy import Privacy, offer_of
 from unpooled.text import listed, quoted
@@ -161,8 +161,8 @@ class Family(ModelKind[S]):
             yield f"--model {self.name} predicts classes, so the left side must be a bare column."
         if study.label and among(formula.columns, study.label):
             yield f"{quoted(study.label)} is the outcome, so take it out of the right side."
-        if not formula.is_plain and not (self.has_terms and EXACT_ROWS[0](study)):
-            what = "--privacy dp or --vertical" if self.has_terms else f"--model {self.name}"
+        if not formula.is_plain and (study.privacy.adds_noise or not self.has_terms):
+            what = "--privacy dp" if self.has_terms else f"--model {self.name}"
             yield f'With {what}, --formula can only add up columns, as in "y ~ age + arm".'
 
     def in_study_file(self, given: Mapping[str, Any]) -> dict[str, Any]:

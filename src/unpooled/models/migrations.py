@@ -10,13 +10,13 @@ def with_older_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
     """Write out the defaults of plans before version 3 and of study files of version 1.
 
     Their errors were the model's own, and a formula left `logistic` penalised and without
-    intervals.
+    intervals. Split columns showed every party the shared ids.
     """
-    older: dict[str, Any] = {}
+    older: dict[str, Any] = {"reveal_matches": True} if options.get("vertical") else {}
     if options.get("model") not in _REGRESSIONS:
-        return dict(options)
+        return older | dict(options)
     robust = options.get("errors") == "robust" or options.get("cluster")
-    if not (robust or options.get("privacy") == "dp" or options.get("vertical")):
+    if not (robust or options.get("privacy") == "dp"):
         older["errors"] = "model"
     if options["model"] == "logistic" and not (robust or options.get("intervals")):
         older |= {"intervals": False} | ({} if options.get("cv") else {"alpha": 0.001})

@@ -27,7 +27,12 @@ from unpooled.study.privacy import Privacy, offer_of
 
 FAMILIES: dict[str, Family[Any]] = {}
 
-_MODES = ("vertical", "joint_scoring", "leave_party_out")  # False is treated as not given
+_MODES = (
+    "vertical",
+    "reveal_matches",
+    "joint_scoring",
+    "leave_party_out",
+)  # False is treated as not given
 
 
 def register(*families: Family[Any]) -> None:

@@ -43,6 +43,10 @@ class Engine(Operations):
         """
         return [part() for part in parts]
 
+    def reshared(self, part: Ring | None, shape: ring.Shape) -> Ring:
+        """Return fresh shares of the sum of two parts: the dealer's, and one holder's."""
+        raise NotImplementedError
+
     def zeros(self, shape: ring.Shape) -> Ring:
         return np.zeros(shape, ring.ELEMENT if self.holds else ring.ABSENT)
 

@@ -10,6 +10,7 @@ from unpooled.mpc.engine import Engine
 from unpooled.mpc.exit import Findings, OutOfRange, release
 from unpooled.mpc.opened import Permit
 from unpooled.mpc.secret import Secret
+from unpooled.mpc.selection import Selection
 from unpooled.mpc.shares import Layout, Shares
 from unpooled.wire.codec import MalformedError, decode, encode
 
@@ -61,6 +62,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     roles: tuple[str, ...]  # the leader, the second holder, and any third
     openings: tuple[str, ...]  # the names of all that the study has declared
     shares: list[Shares]  # this role's, of each party
+    selections: list[Selection] = []  # likewise, where a helper has matched split columns
     beside: list["Job"] = []  # those of other analyses, which share this one's messages
 
     @property
@@ -71,8 +73,9 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     def without_shares(self) -> "Job":
         """This job as a helper gets it, with only the shapes of the inputs."""
         shapes = [Shares(shares.layout) for shares in self.shares]
+        selections = [selection.without_shares for selection in self.selections]
         beside = [job.without_shares for job in self.beside]
-        return msgspec.structs.replace(self, shares=shapes, beside=beside)
+        return msgspec.structs.replace(self, shares=shapes, selections=selections, beside=beside)
 
     @property
     def program(self) -> Program:
@@ -91,7 +94,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
         return encode(engine.side_by_side(parts, len(parts)))
 
     def _run_alone(self, engine: Engine) -> bytes:
-        return self.answer(engine, [shares.secrets(engine) for shares in self.shares])
+        inputs = [shares.secrets(engine) for shares in self.shares]
+        for own, selection in zip(inputs, self.selections, strict=False):
+            own |= selection.secrets(engine)
+        return self.answer(engine, inputs)
 
     def answer(self, engine: Engine, inputs: Inputs) -> bytes:
         """Return the program's encoded result, or `OUT_OF_RANGE` if the exit has refused it."""

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 from numpy.typing import NDArray
 
 KEY_BYTES = 32
@@ -14,6 +16,16 @@ _ZEROS = memoryview(bytes(2**16))
 
 def new_key() -> bytes:
     return secrets.token_bytes(KEY_BYTES)
+
+
+def key_for(seed: bytes, purpose: str) -> bytes:
+    """Derive one of many independent keys from a seed."""
+    return HKDFExpand(SHA256(), KEY_BYTES, purpose.encode()).derive(seed)
+
+
+def shuffled(key: bytes, count: int) -> NDArray[np.intp]:
+    """Return an order of so many things that only those who hold the key can know."""
+    return np.argsort(RandomStream(key).draw((count,), np.dtype("<u8")), kind="stable")
 
 
 class RandomStream:

@@ -26,6 +26,10 @@ class Input(NamedTuple):
     bits: int = FRACTION_BITS
 
 
+class RowInput(Input):
+    """An input with a row for each of a party's ids. With split columns, only shared ids count."""
+
+
 class Shares(msgspec.Struct, frozen=True):
     """What one computing role has of one party's inputs. A third role has only the layout."""
 
@@ -37,7 +41,8 @@ class Shares(msgspec.Struct, frozen=True):
         expected = (KEY_BYTES if role == 0 else 0, bytes_of(self.layout) if role == 1 else 0)
         return (len(self.key), len(self.remainder)) == expected
 
-    def secrets(self, engine: Engine) -> dict[str, Secret]:
+    def arrays(self) -> dict[str, Ring]:
+        """Return this role's share of each input. They have no content if it has no share."""
         if self.key:
             stream, numbers = RandomStream(self.key), _room(self.layout)
             for block in scratch.chunks(len(numbers), 1):
@@ -45,9 +50,16 @@ class Shares(msgspec.Struct, frozen=True):
         elif self.remainder:
             numbers = np.frombuffer(self.remainder, ring.ELEMENT)
         else:
-            numbers = engine.zeros((_numbers_in(self.layout),))
-        arrays = zip(self.layout.items(), _arrays(self.layout, numbers), strict=True)
-        return {name: Secret(engine, share, bits) for (name, (_, bits)), share in arrays}
+            numbers = np.zeros(_numbers_in(self.layout), ring.ABSENT)
+        return dict(zip(self.layout, _arrays(self.layout, numbers), strict=True))
+
+    def secrets(self, engine: Engine) -> dict[str, Secret]:
+        return {
+            name: Secret(engine, share if share.size else engine.zeros(share.shape), bits)
+            for (name, share), (_, bits) in zip(
+                self.arrays().items(), self.layout.values(), strict=True
+            )
+        }
 
 
 def split(inputs: Mapping[str, Input], key: bytes) -> tuple[Shares, Shares, Shares]:

@@ -149,7 +149,7 @@ def joint_schema(
     else:
         bounds = declared(study.bounds, first.label)
         label = numeric_label(first.label or study.label, bounds, event, study)
-    features = tuple(map(feature, kinds)) if kinds else (joint_block(headers),)
+    features = tuple(map(feature, kinds)) if first.form == "table" else (joint_block(headers),)
     return expanded(Schema(features=features, label=label), study)
 
 

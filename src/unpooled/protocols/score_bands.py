@@ -32,11 +32,11 @@ from unpooled.mpc.job import Inputs, Program
 from unpooled.mpc.opened import Opening, Rule
 from unpooled.mpc.scratch import chunks
 from unpooled.mpc.secret import Secret, concatenate, stack
-from unpooled.mpc.shares import Input
+from unpooled.mpc.shares import Input, RowInput
 from unpooled.mpc.sorting import merged
 from unpooled.protocols import split_scores
 from unpooled.protocols.party import Party
-from unpooled.protocols.secure import securely_for
+from unpooled.protocols.secure import Matched, securely_for
 from unpooled.study.base import Study
 
 _SAMPLE_ROWS = 4096  # of training, which places a decile to within about half a percent of the rows
@@ -119,35 +119,36 @@ def scoring_openings(study: Study) -> list[Opening]:
     return [MERGED_BANDS, SCORE_BANDS, ROW_BANDS] if study.joint_scoring else []
 
 
-def sampled_rows(rows: int, bands: int, min_count: int) -> Indices:
-    """Return the training rows whose scores settle the bands. All parties take the same."""
-    wanted = max(_SAMPLE_ROWS, 2 * bands * min_count)
-    return np.sort(np.random.RandomState(0).permutation(rows)[:wanted])
+def sample_size(study: Study) -> int:
+    """Return how many training rows settle the bands."""
+    return max(_SAMPLE_ROWS, 2 * study.band_count * study.min_count)
 
 
-async def find_bands(party: Party[Any], holder: str, part: Floats) -> Bands | None:
+async def find_bands(
+    party: Party[Any], holder: str, part: Floats, matched: Matched | None
+) -> Bands | None:
     """Find the bands from this party's part of some training scores. Only the holder gets them."""
     study = party.study
     program = BandEdges(
         bands=study.band_count, min_count=study.min_count, signed=not study.regresses
     )
     about = "secret shares of its part of the training scores, for their bands"
-    return await securely_for(party, holder, program, edge_inputs(part), Bands, about)
+    return await securely_for(party, holder, program, edge_inputs(part), Bands, about, matched)
 
 
 async def place_in_bands(
-    party: Party[Any], holder: str, part: Floats, bands: Bands | None
+    party: Party[Any], holder: str, part: Floats, bands: Bands | None, matched: Matched | None
 ) -> Indices | None:
     """Tell the holder, which has the `bands`, each row's band. The lowest is 0."""
     inputs, about = placing_inputs(part, bands), "secret shares of its part of the scores"
-    found = await securely_for(party, holder, BandOfEachRow(), inputs, np.ndarray, about)
+    found = await securely_for(party, holder, BandOfEachRow(), inputs, np.ndarray, about, matched)
     return None if found is None else np.rint(found).astype(np.intp)
 
 
 def edge_inputs(part: Floats) -> dict[str, Input]:
     split_scores.check_scores(part)
     unit, inputs = local_units(np.abs(part).max()[np.newaxis])
-    return inputs | {"scores": Input(part / unit)}
+    return inputs | {"scores": RowInput(part / unit)}
 
 
 def placing_inputs(part: Floats, bands: Bands | None) -> dict[str, Input]:

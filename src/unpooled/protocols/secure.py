@@ -11,15 +11,16 @@ Assumes: the roles follow the engine's protocol, and of three, no two collude.
 
 import itertools
 import types
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from unpooled.mpc.exit import OutOfRange
-from unpooled.mpc.job import OUT_OF_RANGE, EngineName, Job, Program
-from unpooled.mpc.randomness import new_key
-from unpooled.mpc.shares import Input, Layout, Shares, empty_remainder, parts_of, split
+from unpooled.mpc.job import OUT_OF_RANGE, Job, Program
+from unpooled.mpc.randomness import key_for, new_key
+from unpooled.mpc.selection import Selection
+from unpooled.mpc.shares import Input, Layout, RowInput, Shares, empty_remainder, parts_of, split
 from unpooled.protocols.link import Link, Slot, malformed
 from unpooled.protocols.party import Party
 from unpooled.protocols.scope import Scope
@@ -49,16 +50,35 @@ class SecureStep(NamedTuple):
         return self.job.round
 
 
+class Matched(NamedTuple):
+    """One party's view of the rows that a helper has matched for some use. See `mpc.selection`."""
+
+    use: int
+    size: int
+    seed: bytes  # which this party and the helper share
+    positions: Mapping[str, bytes]  # in the tables whose masked rows this party takes
+
+
 @types.coroutine
 def _hand_over(step: SecureStep) -> Generator[SecureStep, bytes, bytes]:
     return (yield step)
 
 
 async def securely(
-    party: Party[Any], program: Program, inputs: Mapping[str, Input], kind: type[T], about: str
+    party: Party[Any],
+    program: Program,
+    inputs: Mapping[str, Input],
+    kind: type[T],
+    about: str,
+    matched: Matched | None = None,
 ) -> T:
-    """Run a program on every party's inputs, and tell all its result. `about` names the inputs."""
-    return await _shown(party, await _run(party, program, inputs, about, party.roles), kind)
+    """Run a program on every party's inputs, and tell all its result. `about` names the inputs.
+
+    Of each `RowInput`, the program gets only any `matched` rows.
+    """
+    return await _shown(
+        party, await _run(party, program, inputs, about, party.roles, matched), kind
+    )
 
 
 async def securely_for(
@@ -68,10 +88,11 @@ async def securely_for(
     inputs: Mapping[str, Input],
     kind: type[T],
     about: str,
+    matched: Matched | None = None,
 ) -> T | None:
     """Run a program, and tell its result to one party that has a role. The others get None."""
     roles = (recipient, *(name for name in party.roles if name != recipient))
-    result = await _run(party, program, inputs, about, roles)
+    result = await _run(party, program, inputs, about, roles, matched)
     if result is None:
         _check_range(await party.latest.receive(recipient, "result", bytes))
         return None
@@ -81,16 +102,18 @@ async def securely_for(
     return codec.decode(result, kind)
 
 
-async def on_spu(party: Party[Any], program: Program, kind: type[T], about: str) -> T:
-    """Run a program to which every party brings values in the clear, with no helper."""
-    party.next_round()
-    party.has_released = True
-    job = _job(party, program, "spu", party.names, [])
-    return await _shown(party, await _play(party, job, about), kind, party.first)
+def taker_of(owner: str, holders: Sequence[str]) -> str:
+    """Return the holder that gets a party's masked rows, and their matched positions."""
+    return holders[0] if owner == holders[1] else holders[1]
 
 
-async def help_out(link: Link, first: str) -> None:
-    """Play a helper's whole part, which is to deal for each job that the first party names."""
+def row_key(seed: bytes, round_: int) -> bytes:
+    """Return the key of the mask on a party's rows in one job, which the helper can derive too."""
+    return key_for(seed, f"rows of round {round_}")
+
+
+async def help_out(link: Link, first: str, completed: Callable[[Job], Job]) -> None:
+    """Deal for each job that the first party names, once it is `completed` with any matches."""
     for number in itertools.count(1):
         (call,) = await link.receive([_call_slot(first, number)], list[Job])
         if not call:
@@ -102,7 +125,7 @@ async def help_out(link: Link, first: str) -> None:
         if (call[0].engine, call[0].roles[2:]) != ("builtin", (link.name,)):
             raise malformed(first)
         about = "random masks for the secure engine"
-        await _hand_over(SecureStep(call[0], about, _call_slot(first, number + 1)))
+        await _hand_over(SecureStep(completed(call[0]), about, _call_slot(first, number + 1)))
 
 
 async def compute_together(party: Party[Any], steps: Sequence[SecureStep]) -> list[bytes]:
@@ -126,15 +149,19 @@ async def _run(
     inputs: Mapping[str, Input],
     about: str,
     roles: tuple[str, ...],
+    matched: Matched | None,
 ) -> bytes | None:
     """Hand in this party's shares and play any role that it has. The leader gets the result."""
     scope, party.has_released = party.next_round(), True
+    by_row = {k: own for k, own in inputs.items() if matched and isinstance(own, RowInput)}
+    inputs = {name: own for name, own in inputs.items() if name not in by_row}
     halves = split(inputs, scope.record("key", bytes, new_key))
     if party.computes_as_pair:
         await _check_traffic(party, scope, program, halves[0].layout)
     for role, shares in zip(roles, halves, strict=False):
         if role in party.others:
-            _hand_in(scope, role, shares, about)
+            _hand_in(scope, role, "shares", shares, about)
+    selections = await _selections(party, scope, by_row, matched, about) if matched else []
     if party.name not in roles:
         if not party.shares_a_terminal:
             computing = listed(roles, quote=False)
@@ -142,14 +169,41 @@ async def _run(
         return None
     place, engine = roles.index(party.name), party.study.engine
     held = [
-        halves[place] if name == party.name else await _take_in(scope, name, place)
+        halves[place] if name == party.name else await _take_in(scope, name, "shares", place)
         for name in party.names
     ]
     layouts = [shares.layout for shares in held]
     speaks = party.name == roles[0] or not party.shares_a_terminal
     if speaks and (forecast := program.forecast(layouts, engine, len(roles))):
         party.listener.note(forecast)
-    return await _play(party, _job(party, program, engine, roles, held), _MASKED)
+    job = Job(
+        name=type(program).__name__,
+        settings=codec.encode(program),
+        round=scope.round,
+        engine=engine,
+        roles=roles,
+        openings=tuple(map(str, party.openings)),
+        shares=held,
+        selections=selections,
+    )
+    return await _play(party, job)
+
+
+async def _selections(
+    party: Party[Any], scope: Scope, inputs: Mapping[str, Input], matched: Matched, about: str
+) -> list[Selection]:
+    """Hand in all this party's rows under a mask. A holder returns what it has of each party's."""
+    holders, (_, masked, shapes) = party.online, split(inputs, row_key(matched.seed, scope.round))
+    for holder in (name for name in holders if name != party.name):
+        is_taker = holder == taker_of(party.name, holders)
+        _hand_in(scope, holder, "rows", masked if is_taker else shapes, about)
+    selections = []
+    for owner in party.names if party.name in holders else ():
+        place = 1 if party.name == taker_of(owner, holders) else 2
+        shares = shapes if owner == party.name else await _take_in(scope, owner, "rows", place)
+        positions = matched.positions.get(owner, b"")
+        selections.append(Selection(shares, matched.use, matched.size, positions))
+    return selections
 
 
 async def _check_traffic(party: Party[Any], scope: Scope, program: Program, layout: Layout) -> None:
@@ -164,9 +218,9 @@ async def _check_traffic(party: Party[Any], scope: Scope, program: Program, layo
     allow(party, program.pair_traffic(layouts))
 
 
-async def _play(party: Party[Any], job: Job, about: str) -> bytes | None:
+async def _play(party: Party[Any], job: Job) -> bytes | None:
     until = None if party.name == job.roles[0] else party.latest.slot("result", job.roles[0])
-    step = SecureStep(job, party.title + about, until)
+    step = SecureStep(job, party.title + _MASKED, until)
     gathered = party.calls.are_gathered
     result = await (_hand_over(step) if gathered else _compute(party, step, party.title))
     return None if until else result
@@ -179,8 +233,8 @@ async def _compute(party: Party[Any], step: SecureStep, title: str) -> bytes:
     return await _hand_over(step)
 
 
-async def _shown(party: Party[Any], result: bytes | None, kind: type[T], leader: str = "") -> T:
-    leader = leader or party.roles[0]
+async def _shown(party: Party[Any], result: bytes | None, kind: type[T]) -> T:
+    leader = party.roles[0]
     if result is None:
         result = await party.latest.receive(leader, "result", bytes)
     else:
@@ -198,41 +252,23 @@ def _check_range(result: bytes) -> None:
         raise OutOfRange
 
 
-def _hand_in(scope: Scope, role: str, shares: Shares, about: str) -> None:
+def _hand_in(scope: Scope, role: str, tag: str, shares: Shares, about: str) -> None:
     said = about if shares.key else _SHAPES
-    scope.send([role], "shares", Shares(shares.layout, shares.key), said)
+    scope.send([role], tag, Shares(shares.layout, shares.key), said)
     for number, part in enumerate(parts_of(shares.remainder)):
-        scope.send([role], f"shares-{number}", part, about)
+        scope.send([role], f"{tag}-{number}", part, about)
 
 
-async def _take_in(scope: Scope, sender: str, place: int) -> Shares:
-    head = await scope.receive(sender, "shares", Shares)
+async def _take_in(scope: Scope, sender: str, tag: str, place: int) -> Shares:
+    head = await scope.receive(sender, tag, Shares)
     shares = Shares(head.layout, head.key, empty_remainder(head.layout) if place == 1 else b"")
     if not shares.is_whole(place):
         raise malformed(sender)
     for number, room in enumerate(parts_of(shares.remainder)):
-        if len(part := await scope.receive(sender, f"shares-{number}", bytes)) != len(room):
+        if len(part := await scope.receive(sender, f"{tag}-{number}", bytes)) != len(room):
             raise malformed(sender)
         room[:] = part
     return shares
-
-
-def _job(
-    party: Party[Any],
-    program: Program,
-    engine: EngineName,
-    roles: Sequence[str],
-    shares: list[Shares],
-) -> Job:
-    return Job(
-        name=type(program).__name__,
-        settings=codec.encode(program),
-        round=party.latest.round,
-        engine=engine,
-        roles=tuple(roles),
-        openings=tuple(map(str, party.openings)),
-        shares=shares,
-    )
 
 
 def _tell_helper(party: Party[Any], calls: list[Job], about: str) -> None:

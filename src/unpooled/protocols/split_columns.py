@@ -1,39 +1,46 @@
 """Joining the tables of parties that hold different columns of the same people.
 
-Who sends what: each party tells the others its column names and how many ids it holds. The engine
-finds the ids that all share. The label's holder says which of those are held out, and which
-have no label. Each party tells the others the levels of its columns, which a model needs.
+Who sends what: each party tells the others its column names and how many ids it holds. Then the ids
+are matched, by `matching.hidden` or `matching.revealed`; after the latter, the label's holder says
+what each shared row is used for. Each party tells the others the levels of its columns, which a
+model needs.
 
-Who learns what: the shared ids with the use of each, and each party's levels.
+Who learns what: what `matching.openings` declares, and each party's levels.
 
-Assumes: as for `protocols.secure`.
+Assumes: as for the matching.
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
-from unpooled.arrays import Flags, Indices
+from unpooled.arrays import Indices
 from unpooled.errors import InputError
-from unpooled.mpc.matching import Intersection
+from unpooled.formula.nodes import Expression, Level, Variable, leaves
 from unpooled.privacy.releases import ColumnNames, SplitColumns
-from unpooled.protocols.agreement import AgreedTable, agree
+from unpooled.protocols.agreement import agree
 from unpooled.protocols.link import Unlinked, malformed
+from unpooled.protocols.matching.hidden import match_in_secret
+from unpooled.protocols.matching.revealed import shared_ids
+from unpooled.protocols.matching.uses import (
+    FEWEST_MATCHES,
+    HELD_OUT,
+    SCORED,
+    TRAINED,
+    USES,
+    least_matches,
+    uses_of,
+)
 from unpooled.protocols.party import Party
-from unpooled.protocols.secure import on_spu
-from unpooled.schema.folds import held_out
+from unpooled.protocols.secure import Matched
+from unpooled.schema.expansion import expanded
 from unpooled.schema.keyed import KeyedTable, format_hint, named_columns
 from unpooled.schema.party_table import PartyTable
-from unpooled.schema.types import Schema
-from unpooled.study.base import Study
+from unpooled.schema.types import Block, Feature, Schema, Term
 from unpooled.tables.spelling import name_key
 from unpooled.text import counted, listed, quoted
-
-_FEWEST_MATCHES = 10
-_SMALLEST_SHARE = 0.02  # of the smallest party's ids
-_TRAINED, _HELD_OUT, _UNLABELLED = range(3)  # the uses of a shared row
 
 
 class _Offer(msgspec.Struct, frozen=True):
@@ -43,37 +50,126 @@ class _Offer(msgspec.Struct, frozen=True):
     found: tuple[str, ...]
 
 
+class SharedRows(NamedTuple):
+    """One party's part of the shared rows that have some use.
+
+    If a helper has `matched` them, the party does not know which they are. Its `table` then has all
+    that could be among them. Otherwise it has just those, in the same order at every party.
+    """
+
+    table: PartyTable
+    size: int
+    matched: Matched | None = None
+
+    def sample(self, size: int) -> Self:
+        """Return so many of the rows, at most, and the same at every party."""
+        if self.matched:  # the helper's order is a random one
+            size = min(size, self.size)
+            return self._replace(size=size, matched=self.matched._replace(size=size))
+        rows = np.sort(np.random.RandomState(0).permutation(self.size)[:size])
+        return self._replace(table=_taken(self.table, rows), size=len(rows))
+
+
 class Joined(NamedTuple):
-    """One party's part of the joined table. Every party has the rows in the same order."""
+    """One party's part of the joined table."""
 
     holder: str  # of the label
-    schema: Schema  # of all parties' columns
-    span: slice  # where this party's lie among them
-    training: AgreedTable  # this party's columns of the rows to train on
-    held_out: PartyTable
-    to_score: PartyTable  # the rows whose scores or bands the label's holder gets
-    ids_to_score: list[str]
+    schema: Schema  # of all parties' columns, and of any terms
+    owners: dict[str, str]  # of each column, by its name's key
+    training: SharedRows
+    held_out: SharedRows
+    to_score: SharedRows  # the rows whose scores or bands the label's holder gets
+    ids_to_score: list[str]  # at the label's holder
+
+    def owner_of(self, part: Feature | Expression) -> str:
+        """Return the party that holds the columns of a feature or an expression."""
+        assert not isinstance(part, Block)
+        if isinstance(part, Feature) and not isinstance(part, Term):
+            return self.owners[name_key(part.name)]
+        found = leaves(part.expression if isinstance(part, Term) else part)
+        names = [leaf.name for leaf in found if isinstance(leaf, Variable | Level)]
+        if len(owners := dict.fromkeys(self.owners[name_key(name)] for name in names)) > 1:
+            raise InputError(
+                f"--formula has a term of {listed(dict.fromkeys(names))}, which are at "
+                f"{listed(owners, quote=False)}. With --vertical, the columns of a term must be "
+                "one party's. Take that term out."
+            )
+        return next(iter(owners), self.holder)
+
+    def part_of(self, schema: Schema, party: str) -> tuple[Schema, Indices]:
+        """Return the features that one party can encode, and their places among all."""
+        own = [(feature, at) for feature, at in schema.spans() if self.owner_of(feature) == party]
+        sources = tuple(column for column in schema.sources or () if self.owner_of(column) == party)
+        has_terms = any(isinstance(feature, Term) for feature, _ in own)
+        part = Schema(
+            features=tuple(feature for feature, _ in own),
+            label=schema.label,
+            sources=sources if has_terms else msgspec.UNSET,
+            offset=schema.offset if party == self.holder else msgspec.UNSET,
+        )
+        return part, np.array([k for _, at in own for k in range(at.start, at.stop)], np.intp)
 
 
 async def join_columns(party: Party[Any], keyed: KeyedTable) -> Joined:
     holder, smallest = await _agree_on_columns(party, keyed)
-    about = "masked ids, from which the engine finds those that all parties share"
-    ids = sorted({id_.encode("utf-8", "surrogatepass") for id_ in keyed.ids})
-    found = await on_spu(party, Intersection(ids=ids), list[bytes], about) if smallest else []
-    shared = sorted(id_.decode("utf-8", "surrogatepass") for id_ in found)
-    _check_matches(party, keyed, len(shared), smallest)
-    place = {id_: row for row, id_ in enumerate(keyed.ids)}
-    aligned = replace(
-        keyed.party_table, table=keyed.party_table.table.take(np.array([place[i] for i in shared]))
-    )
-    uses = await _choose_uses(party, aligned, holder)
-    scored = _scored(party.study, uses)
+    _check_holder(party, holder)
+    ids = [id_.encode("utf-8", "surrogatepass") for id_ in keyed.ids]
+    match = _match_in_secret if party.study.hides_matches else _match_openly
+    shared, rows, scored = await match(party, keyed, ids, holder)
+    _check_matches(party, keyed, shared, least_matches(smallest), rows[TRAINED].size)
     alone = Party([party.name], keyed.study, Unlinked(party.name), party.listener)
-    training = await agree(alone, aligned.keep(uses == _TRAINED))
-    schema, span = await _agree_on_schema(party, training.schema, holder)
-    ids_to_score = [id_ for id_, wanted in zip(shared, scored, strict=True) if wanted]
-    held = aligned.keep(uses == _HELD_OUT)
-    return Joined(holder, schema, span, training, held, aligned.keep(scored), ids_to_score)
+    local = await agree(alone, rows[TRAINED].table)
+    schema, owners = await _agree_on_schema(party, local.schema, holder)
+    by_use = rows[TRAINED], rows[HELD_OUT], rows[SCORED]
+    return Joined(holder, schema, owners, *by_use, [keyed.ids[row] for row in scored.tolist()])
+
+
+class _Matching(NamedTuple):
+    shared: int
+    rows: dict[int, SharedRows]  # by use
+    scored: Indices  # at the label's holder, its rows in the order of their scores
+
+
+async def _match_in_secret(
+    party: Party[Any], keyed: KeyedTable, ids: list[bytes], holder: str
+) -> _Matching:
+    table, uses = keyed.party_table, None
+    if party.name == holder:
+        by_id = np.array(sorted(range(len(ids)), key=ids.__getitem__), np.intp)
+        uses = uses_of(_taken(table, by_id), party.study)[by_id.argsort()]
+    found = await match_in_secret(party, ids, uses)
+    rows = {
+        use: SharedRows(_taken(table, found.rows[use][: None if own.size else 0]), own.size, own)
+        for use, own in found.matched.items()
+    }
+    return _Matching(found.shared, rows, found.scored)
+
+
+async def _match_openly(
+    party: Party[Any], keyed: KeyedTable, ids: list[bytes], holder: str
+) -> _Matching:
+    place = {id_: row for row, id_ in enumerate(ids)}
+    if not place.keys() >= set(found := await shared_ids(party, ids)):
+        raise malformed(party.first)
+    shared, scope = np.array([place[id_] for id_ in found], np.intp), party.latest
+    uses = np.full(len(shared), TRAINED, np.uint8)
+    if party.study.scores_jointly and party.name == holder:
+        uses = uses_of(_taken(keyed.party_table, shared), party.study)
+        sent = scope.release("scored", bytes, lambda: SplitColumns(uses.tobytes()))
+        scope.send(party.others, "scored", sent, "which shared ids are held out, and which scored")
+    elif party.study.scores_jointly:
+        uses = np.frombuffer(await scope.receive(holder, "scored", bytes), np.uint8)
+        if len(uses) != len(shared):
+            raise malformed(holder)
+    by_use = {use: shared[uses & use > 0] for use in USES}
+    rows = {
+        use: SharedRows(_taken(keyed.party_table, own), len(own)) for use, own in by_use.items()
+    }
+    return _Matching(len(shared), rows, by_use[SCORED])
+
+
+def _taken(table: PartyTable, rows: Indices) -> PartyTable:
+    return replace(table, table=table.table.take(rows))
 
 
 async def _agree_on_columns(party: Party[Any], keyed: KeyedTable) -> tuple[str, int]:
@@ -110,51 +206,41 @@ async def _agree_on_columns(party: Party[Any], keyed: KeyedTable) -> tuple[str, 
     return (holders or party.names)[0], min(theirs.ids for theirs in told.values())
 
 
-def _check_matches(party: Party[Any], keyed: KeyedTable, matches: int, smallest: int) -> None:
-    source = keyed.party_table.table.source
-    said = (
-        f"{source}: {matches:,} of its {counted(len(keyed.ids), 'id')} are shared by all parties."
-    )
-    if matches < max(_FEWEST_MATCHES, _SMALLEST_SHARE * smallest):
-        raise InputError(f"{said} That is too few to train on. {format_hint(keyed.ids)}")
-    party.listener.note(said)
+def _check_holder(party: Party[Any], holder: str) -> None:
+    study = party.study
+    if (study.joint_scoring or study.gives_exact_scores) and holder not in party.online:
+        chosen = ",".join([holder, *party.online[:-1]])
+        raise InputError(
+            f"The scores go to {holder}, which holds the label, so it must be among those who "
+            f"compute. Write the plan with --compute {chosen}."
+        )
 
 
-async def _choose_uses(party: Party[Any], aligned: PartyTable, holder: str) -> Indices:
-    """Return for each shared row whether it is trained on, held out or has no label."""
-    study, uses = party.study, np.full(aligned.n_rows, _TRAINED, np.uint8)
-    if study.scores_jointly and party.name == holder:
-        if aligned.label is not None:
-            uses[aligned.label.missing()] = _UNLABELLED
-        if study.holdout and len(labelled := np.flatnonzero(uses == _TRAINED)):
-            uses[labelled[held_out(len(labelled), study.holdout, study.seed)]] = _HELD_OUT
-        sent = party.latest.release("scored", bytes, lambda: SplitColumns(uses.tobytes()))
-        about = "which shared ids are held out, and which have no label"
-        party.latest.send(party.others, "scored", sent, about)
-    elif study.scores_jointly:
-        uses = np.frombuffer(await party.latest.receive(holder, "scored", bytes), np.uint8)
-        if len(uses) != aligned.n_rows or uses.max() > _UNLABELLED:
-            raise malformed(holder)
-    if (trained := int((uses == _TRAINED).sum())) < _FEWEST_MATCHES:
+def _check_matches(
+    party: Party[Any], keyed: KeyedTable, shared: int, least: int, trained: int
+) -> None:
+    source, own = keyed.party_table.table.source, counted(len(keyed.ids), "id")
+    if shared < least:
+        raise InputError(
+            f"{source}: under {least:,} of its {own} are shared by all parties. That is too few to "
+            f"train on. {format_hint(keyed.ids)}"
+        )
+    party.listener.note(f"{source}: {shared:,} of its {own} are shared by all parties.")
+    if trained < FEWEST_MATCHES:
         raise InputError(f"Only {trained} shared ids have a label to train on.")
-    return uses.astype(np.intp)
 
 
-def _scored(study: Study, uses: Indices) -> Flags:
-    """Mark the rows to score. A model that has no label scores the rows that it was trained on."""
-    if not study.supervised:
-        return np.full(len(uses), study.joint_scoring)
-    if study.gives_exact_scores:
-        return np.asarray(uses != _TRAINED)
-    return np.asarray((uses == _UNLABELLED) & study.joint_scoring)
-
-
-async def _agree_on_schema(party: Party[Any], local: Schema, holder: str) -> tuple[Schema, slice]:
-    """Return the schema of all columns, and where this party's lie in it."""
+async def _agree_on_schema(
+    party: Party[Any], local: Schema, holder: str
+) -> tuple[Schema, dict[str, str]]:
+    """Return the schema of all columns with the formula's terms, and each column's owner."""
     sent = party.latest.release("schema", Schema, lambda: SplitColumns(local))
     about = "the levels of this party's columns, and any classes"
     told = await party.latest.exchange("schema", Schema, sent or local, about)
-    start = sum(schema.width for schema in told[: party.index])
-    features = tuple(feature for schema in told for feature in schema.features)
-    label = told[party.names.index(holder)].label
-    return Schema(features=features, label=label), slice(start, start + local.width)
+    by_party = dict(zip(party.names, told, strict=True))
+    columns = {column: name for name, schema in by_party.items() for column in schema.columns}
+    if not columns:
+        raise InputError("No party has a column besides the id and the label.")
+    schema = Schema(features=tuple(columns), label=by_party[holder].label)
+    owners = {name_key(column.name): name for column, name in columns.items()}
+    return expanded(schema, party.study), owners

@@ -11,7 +11,7 @@ from unpooled.mpc.exit import Figure, Findings
 from unpooled.mpc.job import Inputs, Program
 from unpooled.mpc.opened import Opening, Rule
 from unpooled.mpc.secret import Secret, concatenate, stack
-from unpooled.mpc.shares import Input
+from unpooled.mpc.shares import Input, RowInput
 from unpooled.mpc.sorting import merged
 
 LARGEST_SCORE, SCORE_BITS = 1e18, 60
@@ -39,7 +39,7 @@ class Leads(NamedTuple):
 def partial_scores(scores: Floats) -> dict[str, Input]:
     """Return what a party hands in of its part, which has a column for each output."""
     check_scores(scores)
-    return {"scores": Input(scores, SCORE_BITS)}
+    return {"scores": RowInput(scores, SCORE_BITS)}
 
 
 def check_scores(scores: Floats) -> None:

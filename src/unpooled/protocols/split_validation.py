@@ -14,26 +14,31 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.evidence import Validation
-from unpooled.mpc.common_unit import common_unit
+from unpooled.mpc.common_unit import common_unit, local_units
 from unpooled.mpc.engine import Engine
 from unpooled.mpc.exit import Findings
 from unpooled.mpc.functions import clip
 from unpooled.mpc.job import Inputs, Program
 from unpooled.mpc.opened import ROW_COUNTS
 from unpooled.mpc.secret import Secret, concatenate, stack
-from unpooled.mpc.shares import Input
+from unpooled.mpc.shares import Input, RowInput
 from unpooled.privacy.disclosure.dominance import DOMINANT_SHARE
-from unpooled.protocols.metric_check import dominated_columns
 from unpooled.protocols.party import Party
-from unpooled.protocols.secure import securely
+from unpooled.protocols.secure import Matched, securely
 from unpooled.protocols.secure_calibration import LARGEST_SCORE, secret_score_equations
 from unpooled.protocols.secure_class_metrics import UNSEEN_LOSS, ClassMetrics
-from unpooled.protocols.secure_error_metrics import Squares, error_findings, error_inputs
+from unpooled.protocols.secure_error_metrics import Squares, error_findings
 from unpooled.protocols.secure_validation import warn_of_hidden
-from unpooled.protocols.split_scores import joint_scores, leads_of, marked, partial_scores
+from unpooled.protocols.split_scores import (
+    check_scores,
+    joint_scores,
+    leads_of,
+    marked,
+    partial_scores,
+)
 from unpooled.stats import numbers
-from unpooled.stats.links import IDENTITY, LOGIT, LinkFunction
-from unpooled.stats.tallies import Scored, class_losses, loss_names
+from unpooled.stats.links import LOGIT, LinkFunction
+from unpooled.stats.tallies import class_losses, loss_names
 
 
 class SplitClassMetrics(ClassMetrics, frozen=True, kw_only=True):
@@ -64,21 +69,25 @@ class SplitErrorMetrics(Program, frozen=True, kw_only=True):
     def compute(self, engine: Engine, inputs: Inputs) -> Findings:
         engine.opened.enter(ROW_COUNTS)
         unit, parts = common_unit(inputs), stack([party["errors"] for party in inputs])
-        errors = (parts * unit.factors[:, 1:]).sum(axis=0)[:, np.newaxis].rounded()
-        (holder,) = (party for party in inputs if "figures" in party)
-        label, rows, dominated = holder["figures"][np.newaxis, :, :1], len(errors), None
-        squares = errors * errors
-        sums = concatenate([label[0, 1] ** 2 * rows, squares.sum(axis=0)])[np.newaxis]
+        values = (parts * unit.factors[:, np.newaxis]).sum(axis=0).rounded()
+        deviations = concatenate([values[:, :1] - values[:, :1].mean(), values[:, 1:]], axis=1)
+        squares, varied, dominated = deviations * deviations, engine.constant([0], 0), None
         if self.min_count > 1:
-            of_label = dominated_columns(label, [rows], 0.0)
-            dominated = concatenate([of_label, _is_dominated(squares, 0.0)])
-        varied = holder["varied"][np.newaxis]
-        found = Squares([rows], sums, unit.exponents, varied, dominated)
+            (codes,) = (party["label codes"] for party in inputs if "label codes" in party)
+            varied = self.min_count * _varies(codes, self.min_count)[np.newaxis]
+            dominated = _is_dominated(squares, 0.0)
+        sums = squares.sum(axis=0)[np.newaxis]
+        found = Squares([len(values)], sums, unit.exponents, varied, dominated)
         return error_findings(found, (), self.min_count)
 
 
 async def validate_split_columns(
-    party: Party[Any], part: Floats, truth: Floats | None, classes: int, link: LinkFunction
+    party: Party[Any],
+    part: Floats,
+    truth: Floats | None,
+    classes: int,
+    link: LinkFunction,
+    matched: Matched | None,
 ) -> Validation:
     """Return the metrics from this party's `part` of the scores. One party has the `truth`."""
     program: Program
@@ -87,22 +96,34 @@ async def validate_split_columns(
         losses = loss_names(classes, link) if link is LOGIT else ()
         program, inputs = SplitClassMetrics(min_count=fewest, losses=losses), partial_scores(part)
         if truth is not None:
-            inputs["classes"] = Input(1.0 * (truth[:, np.newaxis] == np.arange(classes)), 0)
+            inputs["classes"] = RowInput(1.0 * (truth[:, np.newaxis] == np.arange(classes)), 0)
     else:
         program, inputs = SplitErrorMetrics(min_count=fewest), _error_parts(part[:, 0], truth)
     about += "" if truth is None else ", and of the labels"
-    validation = await securely(party, program, inputs, Validation, about)
+    validation = await securely(party, program, inputs, Validation, about, matched)
     warn_of_hidden(party, validation.metrics)
     return validation
 
 
 def _error_parts(part: Floats, truth: Floats | None) -> dict[str, Input]:
-    """Return a party's part of each error, and at the label's holder the label's figures."""
+    """Return a party's part of each label and of each error. Only one party has the labels."""
     labels = np.zeros(len(part)) if truth is None else truth
-    inputs, unit = error_inputs(Scored(part[np.newaxis], labels), IDENTITY)
-    if truth is None:
-        del inputs["figures"], inputs["varied"]
-    return inputs | {"errors": Input((labels - part) / unit)}
+    values = np.column_stack([labels - labels.mean(), labels - part])
+    check_scores(values)
+    units, inputs = local_units(np.sqrt(np.square(values).mean(axis=0)))
+    if truth is not None:
+        inputs["label codes"] = RowInput(1.0 * np.unique_inverse(truth).inverse_indices[:, None], 0)
+    return inputs | {"errors": RowInput(values / units)}
+
+
+def _varies(codes: Secret, min_count: int) -> Secret:
+    """Return 1 if `min_count` rows differ from the commonest code.
+
+    If fewer do, that code is among the first `min_count`.
+    """
+    gaps = codes - codes[:min_count].T
+    alike = ((gaps < 1) - (gaps < 0)).sum(axis=0)
+    return (alike > len(codes) - min_count).sum() < 1
 
 
 def _tallies(scores: Secret, is_class: Secret) -> Secret:

@@ -146,7 +146,9 @@ def _privacy(model: Model) -> Iterator[str]:
             f"{spent.delta:g})-differential privacy for each row; column names were public."
         )
     elif len(model.training.parties) > 1:
-        if study.vertical:
+        if study.hides_matches:
+            yield "A helper matched keyed tags of the ids, so that nobody learnt which were shared."
+        elif study.vertical:
             yield "Rows were matched by private set intersection, which shows the shared ids."
         elif study.engine:
             shared = (

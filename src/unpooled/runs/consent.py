@@ -150,13 +150,18 @@ def _items(texts: Iterable[str]) -> list[str]:
 
 def helper_terms(plan: Plan) -> str:
     """Say what a helper sees and sends, for it to consent to."""
-    terms = (
+    terms: tuple[str, ...] = (
         "You bring no table. You get no share of any row, no estimate or table, and no name of a "
         "column or level beyond those in the plan.",
         "What leaves here is random masks, and keys for the live stream.",
-        "With your masks, either party could read the other's rows. So you must be independent of "
-        "both, and let neither use this machine or your key.",
+        "With your masks, a party that computes could read the others' rows. So you must be "
+        "independent of every party, and let none use this machine or your key.",
     )
+    if plan.study.hides_matches:
+        terms += (
+            "You match the parties' ids as tags, under a key that every party has and you must "
+            "not get. You send the number of matches, and their places in shuffled tables.",
+        )
     studies = plan.study_file.analyses.values() if plan.study_file else [plan.study]
     seen = (text for study in studies for text in _opened(study, len(plan.parties), to_helper=True))
     lines = [*_heading(plan, plan.helper or ""), "You are the helper:", *_items(terms)]
@@ -219,8 +224,12 @@ def _releases(study: Study, parties: int, settled: bool = False) -> Iterator[str
         yield "In a masked sum: noisy histograms of undeclared numbers."
     elif study.vertical:
         yield f"{names}, and the number of ids."
-        yield "Masked ids, from which those that all parties share are found. The rest stay hidden."
-        yield f"The label's classes, and each level that {study.min_count} shared rows hold."
+        if study.reveal_matches:
+            yield "Masked ids, from which all learn those that all share. The rest stay hidden."
+        else:
+            yield "To the helper: keyed tags of the ids, which it can match and cannot read."
+        whose = "shared rows" if study.reveal_matches else "rows here, shared or not,"
+        yield f"The label's classes, and each level that {study.min_count} {whose} hold."
     elif settled:
         yield "That the table fits the data dictionary. No level or class is named."
         yield f"Only of a labelled column that is read by its codes: {_common_labels(study)}."
@@ -278,21 +287,21 @@ def _releases(study: Study, parties: int, settled: bool = False) -> Iterator[str
 
 def _scoring(study: Study) -> Iterator[str]:
     """Say what leaves a party, and what is learnt, when ids with split columns are scored."""
-    shares = "and secret shares of this party's part of their scores"
+    shares = "secret shares of this party's part of the scores"
     if study.gives_exact_scores:
         yield (
-            f"Which shared ids are scored and not trained on, {shares}. The label's holder gets "
-            "exact scores, and so the others' part of each of those rows."
+            f"For the ids that are not trained on, {shares}. The label's holder gets exact scores, "
+            "and so the others' part of each of those rows."
         )
         return
     if study.joint_scoring:
         yield (
-            f"Which shared ids have no label, {shares}. The label's holder learns each one's band, "
+            f"For the ids that have no label, {shares}. The label's holder learns each one's band, "
             f"of up to {study.band_count}, and so a range for this party's part. With few columns "
             "here, that can tell a cell."
         )
     if study.holdout:
-        yield f"Which shared ids are held out, {shares} and of any labels. Only metrics are opened."
+        yield f"For the held-out ids, {shares} and of any labels. Only metrics are opened."
 
 
 def _wrapped(text: str, hang: int = 0) -> str:

@@ -16,8 +16,8 @@ from unpooled.models.plan_file import load_plan
 from unpooled.privacy.dp.gate import opendp
 from unpooled.privacy.dp.ledger import Ledger, repetition_warning
 from unpooled.protocols.confirm import confirm
+from unpooled.protocols.helper import take_part_as_helper
 from unpooled.protocols.party import Party
-from unpooled.protocols.secure import help_out
 from unpooled.runs.analyses import OwnTables, checked_tables, take_part_in_all, unless_one_fails
 from unpooled.runs.capacity import Capacity
 from unpooled.runs.consent import helper_terms, terms_of
@@ -188,7 +188,8 @@ class _Run:
         self._ask(lambda: helper_terms(mailbox.plan))
         with _telling_others_of_failure(mailbox, self.delivery, self.joining, self.listener):
             mailbox.journal.note(data="", helper="yes")
-            return self._drive(help_out(JournalLink(mailbox), mailbox.plan.names[0]), lambda: True)
+            plan, link = mailbox.plan, JournalLink(mailbox)
+            return self._drive(take_part_as_helper(link, plan.study, plan.parties), lambda: True)
 
     def _read(self, source: Source, ledger: Ledger, storage: Storage) -> OwnTable | OwnTables:
         study, warn = self.mailbox.plan.study, self.listener.warn

@@ -44,7 +44,10 @@ OwnTable = PartyTable | KeyedTable
 def checked_table(table: Table | Matrix, study: Study, warn: Warn, party: str) -> OwnTable:
     """What the study uses of a party's table. Nothing is sent."""
     if study.vertical:
-        return make_keyed_table(table, study, warn)
+        keyed = make_keyed_table(table, study, warn)
+        if keyed.study.label:
+            family_of(study).check_rows(keyed.party_table, keyed.study)
+        return keyed
     party_table = make_party_table(table, study, warn, party)
     family_of(study).check_rows(party_table, study)
     if study.privacy.uses_engine:

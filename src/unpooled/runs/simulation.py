@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
+import msgspec
+
 from unpooled.arrays.rows import LOCAL, Executor
 from unpooled.errors import InputError, PeerError
 from unpooled.listener import Listener, Progress
@@ -15,9 +17,10 @@ from unpooled.mpc.local import Traffic, run_locally
 from unpooled.mpc.opened import Opening
 from unpooled.mpc.roles import run_job
 from unpooled.mpc.spu.host import require_spu
+from unpooled.protocols.helper import take_part_as_helper
 from unpooled.protocols.link import GAVE_UP, Link, OrAnyOther, Slot
 from unpooled.protocols.party import Party
-from unpooled.protocols.secure import SecureStep, help_out
+from unpooled.protocols.secure import SecureStep
 from unpooled.runs.analyses import checked_tables, take_part_in_all
 from unpooled.runs.log import Sent
 from unpooled.runs.openings import openings_of
@@ -149,18 +152,21 @@ class Simulation:
     study: Study
     listener: Listener = field(default_factory=Listener)
     keeps: bool = False
-    plays_helper: bool = True  # for two parties on the built-in engine; or else they are alone
+    plays_helper: bool = True  # wherever the built-in engine can use one
 
     def __post_init__(self) -> None:
         names = list(self.tables)
         if len(names) == 1:
             self.study = _alone(self.study)
         self.study, self.helper = self.study.with_engine(), None
-        if self.study.privacy.uses_engine:
-            self.study.check_parties(names)
-        require_spu(self.study)
-        if self.study.engine == "builtin" and len(names) == 2 and self.plays_helper:
+        needs_helper = len(names) == 2 or self.study.hides_matches
+        if self.study.engine == "builtin" and needs_helper and self.plays_helper:
             self.helper = next(name for name in ("helper", "dealer", "third") if name not in names)
+        if self.study.privacy.uses_engine:
+            self.study.check_parties(names, self.helper is not None)
+        require_spu(self.study)
+        if self.study.vertical and not self.study.compute:
+            self.study = self._with_label_holder_computing()
         self.network = Network([*names, *filter(None, [self.helper])], self.keeps, self.listener)
         self._held = {name: self._checked(table, name) for name, table in self.tables.items()}
         self.party_tables = {
@@ -174,6 +180,18 @@ class Simulation:
         for party in self.parties.values():
             party.openings = self._openings()
 
+    def _with_label_holder_computing(self) -> Study:
+        """Only a party that computes can be given scores."""
+
+        def lacks_label(name: str) -> bool:
+            table, label = self.tables[name], self.study.label
+            return not (label and isinstance(table, Table) and table.find(label) is not None)
+
+        chosen = sorted(self.tables, key=lacks_label)[: 2 if self.helper else 3]
+        if set(chosen) <= set(self.study.roles(list(self.tables), self.helper)):
+            return self.study
+        return msgspec.structs.replace(self.study, compute=tuple(chosen))
+
     def _openings(self) -> list[Opening]:
         return openings_of(self.study, len(self.tables))
 
@@ -184,7 +202,9 @@ class Simulation:
         """Have every party play `part` on its own table."""
         parts = {name: part(party, self._held[name]) for name, party in self.parties.items()}
         if self.helper:
-            helping: Any = help_out(self.network.links[self.helper], next(iter(self.tables)))
+            helping: Any = take_part_as_helper(
+                self.network.links[self.helper], self.study, list(self.tables)
+            )
             parts[self.helper] = helping
         results = self.network.drive(parts)
         return {name: results[name] for name in self.parties}

@@ -33,7 +33,7 @@ def with_party_levels(study: S, parties: Sequence[str]) -> S:
 
 def expanded(schema: Schema, study: Study) -> Schema:
     """With the study's reference levels, terms and offset. `schema` has the agreed columns."""
-    if isinstance(schema.features[0], Block):
+    if any(isinstance(own, Block) for own in schema.features):
         return schema
     columns = {
         name_key(own.name): _with_reference(own, study)

@@ -54,18 +54,23 @@ def own_study(table: Table, study: Study) -> Study:
         return name is not None and table.find(name) is not None
 
     assert study.id is not None
-    if study.features and not any(map(here, study.features)):
+    has_no_feature = bool(study.features) and not any(map(here, study.features))
+    if has_no_feature and not here(study.label):
         raise InputError(f"{table.source} has none of the columns that --features names.")
     if among(study.features, study.id):
         raise InputError(f"{quoted(study.id)} is the id, so take it out of --features.")
+    unused = (name for name in table.names if not among([study.label or "", study.id], name))
     return msgspec.structs.replace(
         study,
         label=study.label if here(study.label) else None,
         estimator_type=study.estimator_type if here(study.label) else "outlier_detector",
         privacy=Privacy.BASIC,
         holdout=None,
+        is_part=True,
+        reference={},
+        offset=study.offset if here(study.label) else None,
         features=tuple(filter(here, study.features)),
-        drop=(*filter(here, study.drop), study.id),
+        drop=(*filter(here, unused if has_no_feature else study.drop), study.id),
         categorical=tuple(filter(here, study.categorical)),
         bounds={name: value for name, value in study.bounds.items() if here(name)},
         levels={name: value for name, value in study.levels.items() if here(name)},

@@ -15,6 +15,7 @@ from unpooled.stats.secure_moments import Column, figures_of, flags
 from unpooled.text import quoted
 
 LARGEST = 1e16
+NEVER_ONE = 2.0**42  # stands for the rows outside a level, of which few are no reason to hide it
 
 
 class OwnScale(NamedTuple):
@@ -54,7 +55,7 @@ def column_figures(values: Floats, scale: OwnScale, columns: Sequence[Column]) -
 
     found, count = added_up(values, sums), scale.filled
     marks = flags(columns, "level") | flags(columns, "cell")
-    not_one = np.where(marks, 2.0**42, count - found[1])
+    not_one = np.where(marks, NEVER_ONE, count - found[1])
     return {
         "counts": Input(np.array([count, count - found[0], not_one, count > 0]), 0),
         "figures": figures_of(scale.least, scale.offset, scale.spread, columns),

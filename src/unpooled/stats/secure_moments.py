@@ -25,9 +25,8 @@ from unpooled.privacy.disclosure.dominance import Distributions, is_dominated
 from unpooled.privacy.disclosure.outside import outside, outside_sizes
 from unpooled.stats import moments
 
-COLUMN_INPUTS = ("rows", "present", "counts", "figures", "shapes")
 FINEST, FINEST_SHARE = 2.0**-36, 2.0**-35  # of a spread, by itself and beside its mean
-_WIDE_BITS, _LOWEST, _HIGHEST = 60, -36, 56
+WIDE_BITS, _LOWEST, _HIGHEST = 60, -36, 56
 _COARSE_BITS = 24
 _FINEST_MEAN = 10  # bits below its spread
 _DOMINANCE_BITS = 20  # of the most rows whose fourth powers the ring holds, at a spread of 1
@@ -67,8 +66,8 @@ def figures_of(first: Floats, offset: Floats, spread: Floats, columns: Sequence[
     size = np.abs(first + offset)
     finest = np.maximum(size * FINEST_SHARE, FINEST)
     reach = finest + size * ~flags(columns, "centred") + [c.least_unit for c in columns]
-    spread = np.where(spread > 0, np.maximum(spread, 2.0**-_WIDE_BITS), 0.0)
-    return Input(np.array([first, offset, spread, finest, reach]), _WIDE_BITS)
+    spread = np.where(spread > 0, np.maximum(spread, 2.0**-WIDE_BITS), 0.0)
+    return Input(np.array([first, offset, spread, finest, reach]), WIDE_BITS)
 
 
 def flags(columns: Sequence[Column], name: str) -> Flags:
@@ -125,10 +124,10 @@ class Moments:
         origin = (first * means).sum(axis=0)
         deviations = filled * (means - origin)
         variation = (magnitude(deviations) + spreads).sum(axis=0)
-        typical = variation.scaled(-math.ceil(math.log2(len(inputs)))).rounded(_WIDE_BITS)
+        typical = variation.scaled(-math.ceil(math.log2(len(inputs)))).rounded(WIDE_BITS)
         self._power = Exponent.of(typical + figures[:, 4].sum(axis=0), _LOWEST, _HIGHEST)
         constant, fine = negative(
-            variation.scaled(_WIDE_BITS) - 1, variation - figures[:, 3].sum(axis=0)
+            variation.scaled(WIDE_BITS) - 1, variation - figures[:, 3].sum(axis=0)
         )
         self.constant, too_fine = constant, fine - constant
         if thin is not None:
@@ -268,7 +267,7 @@ class Moments:
         """Divide by each column's power of two, in two parts since one product would overflow."""
         coarse, powers = wide.rounded(_COARSE_BITS), self._power.candidates
         bits = _HIGHEST + _COARSE_BITS
-        tables = (2.0 ** (bits - taken - powers) for taken in (_COARSE_BITS, _WIDE_BITS))
+        tables = (2.0 ** (bits - taken - powers) for taken in (_COARSE_BITS, WIDE_BITS))
         factors = stack([self._power.look_up(np.floor(table)) for table in tables])
-        parts = stack([coarse.scaled(_COARSE_BITS), (wide - coarse).scaled(_WIDE_BITS)])
+        parts = stack([coarse.scaled(_COARSE_BITS), (wide - coarse).scaled(WIDE_BITS)])
         return (parts * factors[:, np.newaxis]).sum(axis=0).scaled(-bits)

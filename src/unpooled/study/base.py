@@ -23,6 +23,7 @@ PARTY = "party"  # stands for each party's name, unless a column has this name
 
 _DP: Rule = (lambda study: study.privacy.adds_noise, "--privacy dp")
 _VERTICAL: Rule = (lambda study: study.vertical, "--vertical")
+NO_NOISE: Rule = (lambda study: not study.privacy.adds_noise, "any --privacy but dp")
 EXACT_ROWS: Rule = (
     lambda study: not (study.privacy.adds_noise or study.vertical),
     "any --privacy but dp, and no --vertical",
@@ -44,7 +45,7 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
         "text", 'Instead of --label and --features, as in "y ~ age + arm * sex".',
     )] = None
     reference: Annotated[dict[str, str], About(
-        "pairs", "The level that a column's others are measured against.", only=EXACT_ROWS,
+        "pairs", "The level that a column's others are measured against.", only=NO_NOISE,
         selective=True,
     )] = {}
     where: Annotated[str | None, About(
@@ -57,7 +58,7 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
     )] = None
     offset: Annotated[str | None, About(
         "text", 'A term whose coefficient is 1, as in "log(years)".', selective=True,
-        only=EXACT_ROWS, metavar="TERM",
+        only=NO_NOISE, metavar="TERM",
     )] = None
     privacy: Annotated[Privacy, About(
         tuple(map(str, Privacy)), "How much the other parties may learn; mpc opens the least.",
@@ -128,9 +129,9 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
         "toggle", "Standard errors and confidence intervals.", selective=True,
     )] = False
     compute: Annotated[tuple[str, ...], About(
-        "names", "Of four parties or more, the three that compute for all.", metavar="A,B,C",
+        "names", "The three that compute for all; two, beside a helper.", metavar="A,B,C",
         only=(lambda study: study.privacy.uses_engine, "--privacy mpc"),
-        valid=(lambda value: len(value) == 3, "three names"),
+        valid=(lambda value: len(value) in (2, 3), "three names, or two beside a helper"),
     )] = ()
     engine: Annotated[Literal["builtin", "spu"] | None, About(
         ("builtin", "spu"), "The secure engine; spu is for two parties with large tables.",
@@ -143,6 +144,10 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
     id: Annotated[str | None, About(
         "text", "The column by which rows are matched.", only=_VERTICAL, metavar="COLUMN",
     )] = None
+    reveal_matches: Annotated[bool, About(
+        "switch", "Match the ids with no helper, and show every party the shared ones.",
+        only=_VERTICAL,
+    )] = False
     joint_scoring: Annotated[bool, About(
         "switch", "Give the label's holder predictions for unlabelled ids.", only=_VERTICAL,
     )] = False
@@ -158,6 +163,7 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
     takes: frozenset[str] = frozenset()
     # Plans before version 3, and study files of version 1, order levels and classes by alphabet.
     by_alphabet: bool = False
+    is_part: bool = False  # whether it has been cut down to one party's share of split columns
 
     @property
     def classifies(self) -> bool:
@@ -187,6 +193,10 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
         return self.privacy.uses_engine and self.min_count > 1
 
     @property
+    def hides_matches(self) -> bool:
+        return self.vertical and not self.reveal_matches
+
+    @property
     def scores_jointly(self) -> bool:
         return self.vertical and (self.joint_scoring or self.holdout is not None)
 
@@ -201,7 +211,10 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def parsed_formula(self) -> Formula | None:
-        return None if self.formula is None else parse_formula(self.formula)
+        if self.formula is None:
+            return None
+        whole = parse_formula(self.formula)
+        return whole.part(self.features, self.label is not None) if self.is_part else whole
 
     @property
     def parsed_offset(self) -> Expression | None:
@@ -260,13 +273,11 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
 
     def roles(self, parties: Sequence[str], helper: str | None) -> tuple[str, ...]:
         """Those who run the secure engine, its leader first."""
-        chosen = self.compute or parties[:3]
+        chosen = self.compute or parties[: 2 if helper else 3]
         return (*(name for name in parties if name in chosen), *filter(None, [helper]))
 
-    def check_parties(self, names: Sequence[str]) -> None:
+    def check_parties(self, names: Sequence[str], has_helper: bool) -> None:
         """Refuse parties that secure computation cannot serve."""
-        if self.vertical and len(names) not in (2, 3):
-            raise InputError(f"--vertical serves two or three parties, and there are {len(names)}.")
         if self.privacy.uses_engine and len(names) < 2:
             raise InputError("Secure computation needs two parties or more. Give a file for each.")
         if self.engine == "spu" and len(names) > 2:
@@ -274,5 +285,12 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
                 f"--engine spu serves two parties, and there are {len(names)}. Leave the engine "
                 "out: the built-in one is faster, and needs nothing installed."
             )
-        if self.compute and len(set(self.compute) & set(names)) != 3:
-            raise InputError(f"--compute must name three of the parties: {', '.join(names)}.")
+        if self.hides_matches and not has_helper:
+            raise InputError(
+                "To keep secret which ids are shared, --vertical needs a helper that holds no "
+                "table. Give plan --helper NAME.pub, and leave out --no-helper and --engine spu. "
+                "Or pass --reveal-matches, and every party learns the shared ids."
+            )
+        count, word = (2, "two") if has_helper else (3, "three")
+        if self.compute and not len(self.compute) == len(set(self.compute) & set(names)) == count:
+            raise InputError(f"--compute must name {word} of the parties: {', '.join(names)}.")

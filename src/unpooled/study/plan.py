@@ -95,7 +95,9 @@ def plan_text(
     study = agreed if isinstance(agreed, Study) else agreed.overall
     study = _checked(members, study, helper.name if helper else None)
     if study.privacy.uses_engine and len(members) > 3 and not study.compute:
-        study = msgspec.structs.replace(study, compute=tuple(m.name for m in members[:3]))
+        study = msgspec.structs.replace(
+            study, compute=tuple(m.name for m in members[: 2 if helper else 3])
+        )
     lines = [
         "# A plan for unpooled. Every party joins with the same values; comments may differ.",
         "# Before you join, confirm each fingerprint with its owner by telephone or in person.",
@@ -219,7 +221,7 @@ def _checked(members: Sequence[Member], study: Study, helper: str | None) -> Stu
     parties = [member.name for member in members if member.name != helper]
     if helper is not None:
         _check_helper(study, parties, members[-1].name == helper)
-    study.check_parties(parties)
+    study.check_parties(parties, helper is not None)
     return study.with_engine()
 
 
@@ -228,7 +230,7 @@ def _check_helper(study: Study, parties: Sequence[str], comes_last: bool) -> Non
         raise InputError("The helper's key must be the last in the plan. Write the plan again.")
     if not study.privacy.uses_engine:
         raise InputError("--helper serves secure computation. Leave out --privacy, or --helper.")
-    if len(parties) != 2:
+    if len(parties) < 2 or (len(parties) > 2 and not study.hides_matches):
         cure = "Three or more need none; leave it out" if len(parties) > 2 else "Name both first"
         raise InputError(f"--helper serves exactly two parties, not {len(parties)}. {cure}.")
     if study.engine == "spu":

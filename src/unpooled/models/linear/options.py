@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from unpooled.arrays import Floats
-from unpooled.study.base import EXACT_ROWS, Study
+from unpooled.study.base import EXACT_ROWS, NO_NOISE, Study
 from unpooled.study.options import ABOVE_ZERO, FROM_ZERO, About, Rule
 from unpooled.tables.table import Table
 
@@ -65,7 +65,7 @@ class LinearStudy(Study, frozen=True, kw_only=True):
     )] = True
     errors: Annotated[Literal["model", "robust"] | None, About(
         ("model", "robust"), "Standard errors; robust for poisson and for fractional --weights.",
-        selective=True, only=EXACT_ROWS,
+        selective=True, only=NO_NOISE,
     )] = "model"  # None until the parties know whether all their weights are whole numbers
     cluster: Annotated[str | None, About(
         "text", "Robust errors for rows that share a value of this column within a party.",

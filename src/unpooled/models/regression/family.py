@@ -66,7 +66,7 @@ class NewtonFamily(PenalisedFamily):
         if robust := given.get("errors") == "robust":
             given.setdefault("intervals", True)
         exact = given.get("intervals") or given.get("privacy", Privacy.MPC) == Privacy.MPC
-        by_formula = given.get("formula") and given.get("intervals") and not given.get("vertical")
+        by_formula = given.get("formula") and given.get("intervals")
         if robust or by_formula or given.get("offset") or (exact and given.get("weights")):
             given.setdefault("solver", "newton")
         return super().with_defaults(given)
@@ -103,7 +103,7 @@ class NewtonFamily(PenalisedFamily):
 class Regression(NewtonFamily):
     """The model of a likelihood. Its link says whether the label is a class or a number."""
 
-    takes = SUPERVISED | PENALISED | BY_NEWTON
+    takes = SUPERVISED | PENALISED | BY_NEWTON | {"vertical"}
     solvers = MappingProxyType({"newton": NEWTON, "lbfgs": LBFGS})
 
     def __init__(self, name: str, likelihood: Likelihood, what: str = "") -> None:
@@ -133,6 +133,11 @@ class Regression(NewtonFamily):
         if self._counts:
             return CountTraining(settings=settings)
         return super().program(study, settings)
+
+    def conflicts(self, study: LinearStudy) -> Iterator[str]:
+        if study.vertical and study.holdout and self._counts:
+            yield f"With --vertical, --holdout does not serve --model {self.name}. Leave it out."
+        yield from super().conflicts(study)
 
     def beyond_engine(self, study: LinearStudy) -> str:
         if study.regresses and not (self._counts or self.likelihood.has_scale):

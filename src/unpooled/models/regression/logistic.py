@@ -15,7 +15,7 @@ from unpooled.study.privacy import Privacy
 
 
 class LogisticModel(Regression):
-    takes = Regression.takes | {"class_weight", "l1_ratio", "vertical"}
+    takes = Regression.takes | {"class_weight", "l1_ratio"}
     levels = tuple(Privacy)
     defaults: ClassVar[dict[str, Any]] = {"l1_ratio": 0.0}
 
@@ -36,7 +36,7 @@ class LogisticModel(Regression):
         if classifier:
             return dict(given)
         regression = {"alpha": 0.0, "missing": "drop", "intervals": True}
-        if given.get("intervals", True) and not given.get("vertical"):
+        if given.get("intervals", True):
             regression["solver"] = "newton"
         return regression | dict(given)
 

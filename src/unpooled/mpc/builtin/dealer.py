@@ -44,6 +44,10 @@ class Dealer(Role):
         while self._ahead_bytes >= 2 * WINDOW_BYTES:
             self._hear_second_holder()
 
+    def reshared(self, part: Ring | None, shape: Shape) -> Ring:
+        self._deal(NUMBERS, np.zeros(shape, ring.ELEMENT) if part is None else part)
+        return self.zeros(shape)
+
     def _hear_second_holder(self) -> None:
         if content := self.channel.receive(self.holders[1]):
             self._early_halves.append(content)

@@ -53,6 +53,10 @@ class Holder(Role):
         self._common = RandomStream(key if self.leads else self._key_from(self._peer))
         self._unread, self._taken_bytes = memoryview(b""), 0
 
+    def reshared(self, part: Ring | None, shape: Shape) -> Ring:
+        dealt = self._dealt(NUMBERS, shape)
+        return dealt if part is None else ring.add(dealt, part)
+
     def _opening(self, shares: Ring) -> Turns:
         opened, _ = yield from self._open_masked(NUMBERS, shares)
         return [opened]

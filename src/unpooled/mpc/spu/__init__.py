@@ -1,1 +1,1 @@
-"""The engine on SecretFlow's SPU, for two parties alone and for matching ids."""
+"""The engine on SecretFlow's SPU, for two parties alone."""

@@ -21,7 +21,6 @@ from unpooled.mpc.spu.runtime import (
     Runtime,
     TopicChannel,
     Value,
-    intersect,
 )
 from unpooled.mpc.truncation import made_positive, top_bits
 
@@ -32,7 +31,7 @@ _FEW_COMPARISONS = 2000  # for which setting up oblivious transfer in a second r
 class Cheetah(Engine):
     """An engine that gives SPU only nonempty vectors and matrices.
 
-    Arithmetic needs exactly two roles. Three may use it to `intersect`.
+    It needs exactly two roles.
     """
 
     channel: TopicChannel
@@ -71,10 +70,6 @@ class Cheetah(Engine):
 
     def negative(self, shares: Ring, rough: bool) -> Ring:
         return self._sign(shares.ravel(), rough).reshape(shares.shape) if shares.size else shares
-
-    def intersect(self, tags: Sequence[str]) -> list[str]:
-        """Show all parties the tags that they all hold. Tags are distinct and alphanumeric."""
-        return intersect(self.channel, tags)
 
     def _product(self, left: Secret, right: Secret) -> Ring:
         for flags, other in ((left, right), (right, left)):

@@ -30,14 +30,11 @@ _MESSAGE, _FINISHED, _STOPPED = b"m", b"f", b"s"
 
 def require_spu(study: Study) -> None:
     """If the study needs SPU and it is missing, say why, how to get it and how to do without."""
-    if not (study.vertical or study.engine == "spu") or importlib.util.find_spec("spu"):
-        return
-    if study.vertical:
-        needs, otherwise = "Matching ids for --vertical needs", ""
-    else:
-        needs = "--engine spu needs"
-        otherwise = " The built-in engine needs nothing more: write the plan without --engine spu."
-    raise BeyondEngine(f"{needs} SecretFlow's SPU{_how_to_install()}{otherwise}")
+    if study.engine == "spu" and not importlib.util.find_spec("spu"):
+        raise BeyondEngine(
+            f"--engine spu needs SecretFlow's SPU{_how_to_install()} The built-in engine needs "
+            "nothing more: write the plan without --engine spu."
+        )
 
 
 def _how_to_install() -> str:

@@ -8,12 +8,11 @@ spares the compiler. SPU opens no socket: all its messages go through a `TopicCh
 import os
 from collections.abc import Sequence
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from spu import libspu, psi
+from spu import libspu
 
 from unpooled.mpc.channel import Channel
 from unpooled.mpc.ring import Shape
@@ -126,27 +125,6 @@ class Runtime:
             self._kept.append((value.content, name))
         self._machine.SetVar(name, _share(value))
         return name
-
-
-def intersect(channel: TopicChannel, tags: Sequence[str]) -> list[str]:
-    # SPU's intersection reads and writes only files. The working folder is a private one.
-    source, target = Path("own.csv").resolve(), Path("shared.csv").resolve()
-    source.write_text("\n".join(["tag", *tags, ""]), "ascii")
-    kinds, csv = psi.PsiProtocol, psi.SourceType.SOURCE_TYPE_FILE_CSV
-    protocol = psi.PsiProtocolConfig(
-        protocol={2: kinds.PROTOCOL_RR22, 3: kinds.PROTOCOL_ECDH_3PC}[len(channel.names)],
-        receiver_rank=0,
-        broadcast_result=True,
-        ecdh_params=psi.EcdhParams(curve=psi.EllipticCurveType.CURVE_25519),
-    )
-    config = psi.PsiExecuteConfig(
-        protocol_conf=protocol,
-        input_params=psi.InputParams(csv, str(source), ["tag"], keys_unique=True),
-        output_params=psi.OutputParams(csv, str(target), disable_alignment=True),
-    )
-    link = _Link(channel, "ids ")
-    psi.psi_execute(config, link.context)
-    return [line.strip('"') for line in target.read_text("ascii").split()[1:]]
 
 
 def _type(shape: Shape, element: str, public: bool = False) -> str:

@@ -3,10 +3,13 @@
 Who sends what, who learns what, and what is assumed: see each protocol that this calls.
 """
 
+from collections.abc import Mapping, Sequence
+
 import msgspec
 import numpy as np
 
-from unpooled.arrays import Flags, Floats
+from unpooled.arrays import Floats
+from unpooled.formula.nodes import Expression
 from unpooled.models.family import FittedModel
 from unpooled.models.linear.advice import advice_on
 from unpooled.models.linear.base import LinearModel
@@ -24,9 +27,10 @@ from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
 from unpooled.schema.encode import unscaled
 from unpooled.schema.terms import term_values
-from unpooled.schema.types import Term
+from unpooled.schema.types import Schema, Term
 from unpooled.stats import moments
 from unpooled.stats.links import IDENTITY
+from unpooled.tables.table import Matrix, Table
 from unpooled.text import quoted
 
 
@@ -36,8 +40,11 @@ async def fit_in_secret(
     study, warn = party.study, party.listener.warn
     rows = UnscaledRows.of(table, study, warn)
     taking_part = rows.labels >= 0 if study.classifies else np.ones(len(rows.labels), bool)
-    cells, rows = _cell_counts(table, study, taking_part), rows.keep(taking_part)
-    extras = {**rows.extras, **_sharp_parts(table, study, taking_part)}
+    own, rows = table.local.table, rows.keep(taking_part)
+    cells = cell_flags(own, table.schema, list(reference_cells(study, table.schema)))
+    cells = None if cells is None else cells[taking_part]
+    parts = part_values(own, study, dict(enumerate(sharp_parts(study, table.schema))))
+    extras = {**rows.extras, **{name: values[taking_part] for name, values in parts.items()}}
     part = PartyRows(
         rows.table.source, rows.features, rows.labels, None, extras, cells, party.executor
     )
@@ -56,23 +63,25 @@ async def fit_in_secret(
     return concluded(party, family, fit._replace(evidence=evidence), spread)._replace(local=local)
 
 
-def _sharp_parts(table: AgreedTable, study: LinearStudy, rows: Flags) -> Extras:
-    """Work out these rows' values of the formula's inner parts. A gap takes the party's mean."""
+def part_values(
+    table: Table | Matrix, study: LinearStudy, parts: Mapping[int, Expression]
+) -> Extras:
+    """Work out some of the `sharp_parts`, by their places. A gap takes the party's mean."""
     found = {}
-    for place, part in enumerate(sharp_parts(study, table.schema)):
-        values = term_values(table.local.table, part, "a part of the formula", study.bounds)[rows]
+    for place, part in parts.items():
+        values = term_values(table, part, "a part of the formula", study.bounds)
         mean = moments.moments_of(values[:, np.newaxis]).mean
         found[f"part {place}"] = np.where(np.isnan(values), mean, values)
     return found
 
 
-def _cell_counts(table: AgreedTable, study: LinearStudy, rows: Flags) -> Floats | None:
-    """Count these rows in each cell that the formula's interactions are measured against."""
-    if not (cells := reference_cells(study, table.schema)):
+def cell_flags(table: Table | Matrix, schema: Schema, cells: Sequence[Expression]) -> Floats | None:
+    """Mark the rows in each of some `reference_cells`."""
+    if not cells:
         return None
     terms = tuple(Term(name="a cell", expression=cell) for cell in cells)
-    schema = msgspec.structs.replace(table.schema, features=terms)
-    return np.asarray(unscaled(table.local.table, schema, lambda text: None)[rows].sum(axis=0))
+    schema = msgspec.structs.replace(schema, features=terms)
+    return np.asarray(unscaled(table, schema, lambda text: None))
 
 
 def _warn_of_own_extremes(party: Party[LinearStudy], rows: UnscaledRows, fit: SecureFit) -> None:

@@ -16,10 +16,10 @@ from unpooled.models.linear.secure.check_settings import CheckSettings
 from unpooled.models.linear.secure.inputs import (
     FEW_CANDIDATES,
     candidate_tables,
-    pooled_columns,
     row_counts,
     sizes_of,
 )
+from unpooled.models.linear.secure.matched import matched_table
 from unpooled.models.linear.secure.problem import Refusal
 from unpooled.models.linear.secure.settings import Settings
 from unpooled.models.linear.secure.thin import without_thin_cells
@@ -71,7 +71,7 @@ class Hiding:
         self.hidden, self.averaged, self.singling, self._held_others = np.zeros((4, width), bool)
         self.omitted = False
         self._scarce_cells: Secret | None = None
-        tables: Tables = pooled_columns(inputs, settings.by_columns)
+        tables: Tables = [matched_table(settings, inputs)] if settings.by_columns else inputs
         self._counts = [row_counts(settings, size) for size in sizes_of(settings, inputs)]
         thin = None
         if (check := settings.check) is not None:
@@ -132,7 +132,7 @@ class Hiding:
         counts = stack([own["counts"][:3].reshape(-1) for own in tables])
         is_crossed, thin = np.tile(np.isin(range(shape[1]), check.crossed), 3), thin.reshape(-1)
         if check.cells:
-            cells = stack([party["cells"] for party in self._inputs])
+            cells = stack([own["cells"] for own in tables])
             counts = concatenate([counts, cells], axis=1)
             thin = concatenate([thin, is_thin(cells, fewest)])
             is_crossed = np.append(is_crossed, [not cell.of_one_site for cell in check.cells])

@@ -12,21 +12,32 @@ from unpooled.arrays.storage import MEMORY, storage_of
 from unpooled.errors import BeyondEngine
 from unpooled.models.linear.extras import Extras
 from unpooled.models.linear.secure import condensed
+from unpooled.models.linear.secure.matched import column_inputs
 from unpooled.models.linear.secure.own_start import own_start
 from unpooled.models.linear.secure.settings import Settings
 from unpooled.mpc.job import Inputs
 from unpooled.mpc.secret import Secret, concatenate
-from unpooled.mpc.shares import Input
+from unpooled.mpc.shares import Input, RowInput
 from unpooled.privacy.disclosure.leverage import candidates_of
 from unpooled.protocols.decisions.joint import whole
+from unpooled.protocols.secure import Matched
 from unpooled.schema.folds import folds_of
 from unpooled.stats.base import Likelihood
 from unpooled.stats.own_columns import OwnScale, check_range, column_figures
-from unpooled.stats.secure_moments import COLUMN_INPUTS, flags
+from unpooled.stats.secure_moments import flags
 
 SMALLER = "Use fewer rows or columns."
 FEW_CANDIDATES = 4  # of a party's rows that stand out; if none has more, only these are judged
-_LABEL = "label "
+
+
+class SplitPart(NamedTuple):
+    """Where one party's columns lie in a joined table. Parties go by their place in the plan."""
+
+    party: int
+    holder: int  # of the label
+    owners: list[int]  # of each encoded column, and then of each of the check's sharp parts
+    size: int  # the number of joined rows
+    matched: Matched | None
 
 
 class PartyRows(NamedTuple):
@@ -35,9 +46,9 @@ class PartyRows(NamedTuple):
     source: str
     features: Features
     labels: Floats | None
-    span: slice | None = None  # with split columns, where this party's lie among all
+    split: SplitPart | None = None
     extras: Extras = MappingProxyType({})
-    cells: Floats | None = None  # how many rows are in each of the check's reference cells
+    cells: Floats | None = None  # marks the rows in each of the check's reference cells
     executor: Executor = LOCAL
 
     def taken(self, rows: Indices) -> "PartyRows":
@@ -45,60 +56,83 @@ class PartyRows(NamedTuple):
         extras = {name: values[rows] for name, values in self.extras.items()}
         return self._replace(features=self.features[rows], labels=labels, extras=extras)
 
+    def column(self, name: str) -> Floats:
+        """Return the outcome, or another column that goes beside the features."""
+        return cast(Floats, self.labels if name == "outcome" else self.extras[name])
+
 
 def training_inputs(settings: Settings, local: PartyRows, names: Sequence[str]) -> dict[str, Input]:
     """Check a party's rows and turn them into the engine's inputs. `names` covers all columns."""
-    features, labels, size = local.features, local.labels, local.features.shape[0]
+    size = local.split.size if local.split else local.features.shape[0]
     if reason := settings.too_large(size):
         raise BeyondEngine(f"{reason} {SMALLER}")
-    span = local.span or slice(0, settings.width)
+    further = settings.beside + ["outcome"] * settings.regresses
+    titles = [*names[: settings.width], *(names[-1] if k == "outcome" else k for k in further)]
+    inputs: dict[str, Input] = {"size": Input(np.empty((size, 0)))}
+    if local.labels is not None and settings.classes:
+        is_class = local.labels[:, np.newaxis] == np.arange(settings.classes)
+        inputs["classes"] = RowInput(1.0 * is_class, 0)
+    own_inputs = _own_columns if local.split else _own_rows
+    return inputs | own_inputs(settings, local, further, titles)
+
+
+def _own_columns(
+    settings: Settings, local: PartyRows, further: list[str], titles: list[str]
+) -> dict[str, Input]:
+    assert local.split is not None
+    places = np.flatnonzero(np.equal(settings.owners, local.split.party))
+    beside = [local.column(further[k - settings.width]) for k in places[places >= settings.width]]
+    values = np.column_stack([local.features, *beside])
+    check_range(values, [titles[k] for k in places], local.source)
+    inputs = column_inputs(values, [settings.columns[k] for k in places])
+    return inputs | ({} if local.cells is None else {"cells": RowInput(local.cells, 0)})
+
+
+def _own_rows(
+    settings: Settings, local: PartyRows, further: list[str], titles: list[str]
+) -> dict[str, Input]:
+    features, size, width = local.features, local.features.shape[0], settings.width
     table = features if isinstance(features, np.ndarray) else features.toarray()
-    further = [] if labels is None else settings.beside + ["outcome"] * settings.regresses
     targets = storage_of(table).array((len(further) + 1, size))
     for target, name in zip(targets, further, strict=False):
-        target[:] = labels if name == "outcome" else local.extras[name]
+        target[:] = local.column(name)
     folds = max(settings.folds * settings.condenses, 1)
     targets[-1] = folds_of(size, folds, settings.seed) if folds > 1 else 0
-    sides = {"": (table, list(names[span]), settings.columns[span])}
-    if further:
-        titles = [names[-1] if name == "outcome" else name for name in further]
-        sides[_LABEL] = (targets[:-1].T, titles, settings.columns[settings.width :])
 
-    inputs, scales = {"size": Input(np.empty((size, 0)))}, []
-    for side, (values, titles, columns) in sides.items():
-        check_range(values, titles, local.source)
-        scales.append(OwnScale.of(values))
-        figures = column_figures(values, scales[-1], columns)
-        if settings.check:
-            figures["few"] = whole(figures["counts"].values[:3] < settings.min_count)
-        inputs |= {side + name: figure for name, figure in figures.items()}
-    if labels is not None and settings.classes:
-        inputs["classes"] = whole(labels[:, np.newaxis] == np.arange(settings.classes))
-    if settings.check and local.cells is not None:
-        inputs["cells"] = Input(local.cells, 0)
-    gaps = np.append(flags(settings.columns[span], "gaps"), np.zeros(len(further), bool))
-    cells = condensed.Cells(OwnScale(*map(np.concatenate, zip(*scales, strict=True))), gaps)
+    scales, figures = [], []
+    for values, side in ((table, slice(width)), (targets[:-1].T, slice(width, None))):
+        if values.shape[1]:
+            check_range(values, titles[side], local.source)
+            scales.append(OwnScale.of(values))
+            figures.append(column_figures(values, scales[-1], settings.columns[side]))
+    inputs = {
+        name: Input(np.hstack([side[name].values for side in figures]), bits)
+        for name, (_, bits) in figures[0].items()
+    }
+    if settings.check:
+        inputs["few"] = whole(inputs["counts"].values[:3] < settings.min_count)
+    if local.cells is not None:
+        inputs["cells"] = Input(local.cells.sum(axis=0), 0)
+    scale = OwnScale(*map(np.concatenate, zip(*scales, strict=True)))
+    cells = condensed.Cells(scale, flags(settings.columns, "gaps"))
     weights = local.extras["weights"][np.newaxis] if "weights" in local.extras else None
     rows = Rows(table, targets, weights, executor=local.executor)
-    return inputs | _row_inputs(settings, rows, cells, folds, labels)
+    return inputs | _row_inputs(settings, rows, cells, folds, local.labels)
 
 
 def _row_inputs(
     settings: Settings, rows: Rows, cells: condensed.Cells, folds: int, labels: Floats | None
 ) -> dict[str, Input]:
     """Return a party's rows or their triangles, and those rows that may be singled out."""
-    judged = settings.check.judged if settings.check and not settings.by_columns else []
+    judged = settings.check.judged if settings.check else []
     triangles = condensed.triangles(rows, cells, folds) if settings.condenses or judged else []
     table = np.vstack(triangles) if settings.condenses else cells.table(rows)
-    width, end = rows.features.shape[1], 1 + len(cells.gaps)
+    end = 1 + len(cells.gaps)
     filled = table[:, end:]
-    width = width if settings.by_columns else end - 1  # only then do the label's columns lie apart
     found = {
-        "rows": Input(table[:, 1 : 1 + width]),
+        "rows": Input(table[:, 1:end]),
         "present": Input(filled) if settings.condenses else whole(filled),
     }
-    if end > 1 + width:
-        found |= {_LABEL + "rows": Input(table[:, 1 + width : end])}
     if settings.starts_at_own_fits and labels is not None:
         loss, alpha = cast(Likelihood, settings.smooth_loss), settings.penalties[0].ridge
         found |= own_start(loss, table[:, : 1 + settings.width], labels, alpha)
@@ -143,19 +177,6 @@ def candidate_tables(inputs: Inputs, most: int | None) -> list[dict[str, Secret]
     """Return each party's first rows of those that may be singled out, as `Moments` takes them."""
     names = ("rows", "present")
     return [{name: party[f"candidate {name}"][:most] for name in names} for party in inputs]
-
-
-def pooled_columns(inputs: Inputs, by_columns: bool) -> list[dict[str, Secret]]:
-    """Group the inputs of `Moments`: a table for each party, or one if columns are split."""
-
-    def side_by_side(parties: Inputs, name: str) -> Secret:
-        keys = (name, _LABEL + name)
-        parts = [party[key] for key in keys for party in parties if key in party]
-        return concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
-
-    groups = [inputs] if by_columns else [[party] for party in inputs]
-    names = [name for name in (*COLUMN_INPUTS, "few") if name in inputs[0]]
-    return [{name: side_by_side(group, name) for name in names} for group in groups]
 
 
 def pooled_inputs(inputs: Inputs, name: str) -> Secret:

@@ -61,6 +61,9 @@ async def train_in_secret(
         check_classes(schema)
     check_metric(study, schema)
     settings = Settings.of(study, schema, form, family.objective)
+    if split := local.split:
+        of_label = [split.holder] * (len(settings.columns) - len(split.owners))
+        settings = msgspec.structs.replace(settings, owners=split.owners + of_label)
     if study.kernel == "rbf":
         about = "secret shares of each column's count, mean and spread"
         outcome = await _call(party, Standardisation(settings=settings), schema, local, about)
@@ -76,6 +79,8 @@ async def train_in_secret(
     if settings.condenses:
         what = "the columns' sums of products, and of any rows that may stand out"
     about = f"secret shares of {what}, with each column's count, mean and spread"
+    if split:
+        about = "secret shares of this party's encoded columns, and of any labels"
     outcome = await _call(party, family.program(study, settings), schema, local, about)
     scaling, trained = outcome.scaling, outcome.trained
     assert scaling is not None and trained is not None
@@ -152,7 +157,8 @@ async def _call(
     names.append(schema.label.name or "label")
     local, further = program.arranged(local) if isinstance(program, LinearTraining) else (local, {})
     inputs = training_inputs(settings := program.settings, local, names) | further
-    outcome = await securely(party, program, inputs, Outcome, about)
+    matched = local.split.matched if local.split else None
+    outcome = await securely(party, program, inputs, Outcome, about, matched)
     if outcome.cause == "size" and isinstance(program, LinearTraining):
         raise BeyondEngine(f"{program.too_large(outcome.rows)} No model was opened.")
     if outcome.cause is not None:

@@ -16,6 +16,11 @@ _SWITCH_OFF = "--min-count 1 switches this check off, and lets such rows out."
 # Other levels have no such limits.
 _ONLY_IN_SECRET = ("size", "too fine", "penalty", "precision", "huge counts", "scale")
 
+_UNMATCHED = (
+    " Or the shared rows differ by under a millionth of the spread in that party's whole table; it "
+    "should look for an extreme cell with `unpooled check`."
+)
+
 
 def refusal_error(
     outcome: Outcome, study: LinearStudy, schema: Schema, settings: Settings
@@ -64,7 +69,9 @@ def refusal_error(
         "one class": ONE_CLASS_ONLY,
         "too fine": f"The values of {named} differ by too little for the fixed point of secure "
         "computation: by under 1e-11, or by under 3e-11 of their size. Give them in smaller units, "
-        "subtract a round number, or leave the column out with --drop.",
+        "subtract a round number, or leave the column out with --drop."
+        + _UNMATCHED
+        * study.vertical,
         "penalty": "At this scale of the data, the penalty would overflow the fixed point of "
         "secure computation. " + _lighter(study),
         "fold": f"--cv {study.cv} leaves a fold with under {fewest}. Use fewer folds.",

@@ -68,6 +68,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     condenses: bool  # whether a party hands in a triangle with its rows' moments, and not the rows
     streams: bool  # whether the study lets Newton's method take the rows a chunk at a time
     starts_at_own_fits: bool
+    owners: list[int] = []  # with split columns, the place in the plan of the party that has each
 
     @classmethod
     def of(cls, study: LinearStudy, schema: Schema, form: str, objective_of: ObjectiveOf) -> Self:
@@ -165,7 +166,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         """The time and memory of this training, as a multiple of those of logistic regression."""
         if (loss := self.smooth_loss) is not None and loss.has_parameter:
             return 8
-        return 4 if self.intercept == "absorbed" else 1
+        return 4 if self.intercept == "absorbed" else 1 + self.by_columns
 
     def by_newton(self, width: int) -> bool:
         serves = isinstance(self.smooth_loss, Likelihood) and width <= MAX_NEWTON_WIDTH + 1

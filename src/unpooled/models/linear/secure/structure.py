@@ -74,7 +74,7 @@ def _feature_kinds(feature: Feature) -> list[Kind]:
 def reference_cells(study: LinearStudy, schema: Schema) -> dict[Expression, Cell]:
     """Find the cells that a formula's interactions are measured against, by the rows in each."""
     is_exact = study.checks_disclosure and not (study.alpha or study.alphas or schema.fourier)
-    if study.vertical or not (is_exact and schema.sources):
+    if not (is_exact and schema.sources):
         return {}
     kinds, found = kinds_of(schema), dict[Expression, Cell]()
     references = {
@@ -120,7 +120,7 @@ def sharp_parts(study: LinearStudy, schema: Schema) -> dict[Expression, list[int
     A little of such a part, added to an ordinary column, would show in the last digits of an
     estimate. The offset counts as the column after the last.
     """
-    if study.vertical or not (study.checks_disclosure and study.has_leverage_checked):
+    if not (study.checks_disclosure and study.has_leverage_checked):
         return {}
     wholes = {at.start: own.expression for own, at in schema.spans() if isinstance(own, Term)}
     wholes |= {schema.width: schema.offset} if schema.offset else {}

@@ -25,7 +25,7 @@ from unpooled.mpc.floating import Exponent, Floating
 from unpooled.mpc.job import Inputs
 from unpooled.mpc.opened import REFUSAL
 from unpooled.mpc.secret import stack
-from unpooled.mpc.shares import Input
+from unpooled.mpc.shares import Input, RowInput
 from unpooled.stats.base import Likelihood
 from unpooled.stats.numbers import Numbers
 
@@ -53,7 +53,7 @@ class CountTraining(RegressionTraining, frozen=True, kw_only=True):
             *_start(loss, counts, offsets, 0.5),
             0 * counts if saturated is None else saturated,
         ]
-        return super().row_inputs(part) | {"labels": Input(np.column_stack(columns))}
+        return super().row_inputs(part) | {"labels": RowInput(np.column_stack(columns))}
 
 
 class _CountTrainer(RegressionTrainer):
@@ -100,7 +100,7 @@ class RescaledCountTraining(RegressionTraining, frozen=True, kw_only=True):
         return inputs | {
             "offset": column(offsets),
             "log counts": column(np.log(np.where(counts > 0, counts, 1.0))),
-            "labels": Input(np.column_stack([counts, *start]), WIDE_BITS),
+            "labels": RowInput(np.column_stack([counts, *start]), WIDE_BITS),
         }
 
 

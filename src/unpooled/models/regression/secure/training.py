@@ -13,6 +13,7 @@ from unpooled.models.linear.extras import has_fractions
 from unpooled.models.linear.openings import CLUSTER_COUNT, UNVARIED_LEVELS, WHOLE_WEIGHTS
 from unpooled.models.linear.secure.inputs import PartyRows, pooled_inputs
 from unpooled.models.linear.secure.likelihood import SecureLikelihood, SecureRowLikelihood
+from unpooled.models.linear.secure.matched import side_by_side
 from unpooled.models.linear.secure.newton import SecureNewton
 from unpooled.models.linear.secure.problem import Cause, Problem, Refusal, Solution
 from unpooled.models.linear.secure.settings import Penalty, Settings
@@ -24,7 +25,7 @@ from unpooled.mpc.floating import Exponent, Floating
 from unpooled.mpc.job import Inputs
 from unpooled.mpc.opened import REFUSAL
 from unpooled.mpc.secret import Secret
-from unpooled.mpc.shares import Input
+from unpooled.mpc.shares import Input, RowInput
 from unpooled.mpc.tall import stacked
 from unpooled.stats.base import Likelihood
 
@@ -33,7 +34,7 @@ MOST_INFORMATION = 33  # bits of total weight, at which an error of 1e-7 would s
 
 
 def column(values: Floats, bits: int = 40) -> Input:
-    return Input(np.asarray(values, np.float64).reshape(-1, 1), bits)
+    return RowInput(np.asarray(values, np.float64).reshape(-1, 1), bits)
 
 
 class RegressionTraining(LinearTraining, frozen=True, kw_only=True):
@@ -41,8 +42,9 @@ class RegressionTraining(LinearTraining, frozen=True, kw_only=True):
         return RegressionTrainer(engine, self.settings, inputs)
 
     def arranged(self, part: PartyRows) -> tuple[PartyRows, dict[str, Input]]:
-        part = part if self.settings.condenses else part.taken(self.order(part))
-        assert part.labels is not None
+        part = part if self.settings.condenses or part.split else part.taken(self.order(part))
+        if part.labels is None:
+            return part, {}
         if "offset" in part.extras and self.settings.regresses:
             part = part._replace(labels=part.labels - part.extras["offset"])
         inputs = self.row_inputs(part) | self._outcomes(part)
@@ -69,8 +71,11 @@ class RegressionTraining(LinearTraining, frozen=True, kw_only=True):
         """Count each level's rows with an event, and those without."""
         if not self.settings.sets_aside or part.labels is None:
             return {}
+        outcomes = np.array([part.labels > 0, part.labels <= 0], float)
+        if part.split:  # only the engine can count them
+            return {"outcomes": RowInput(outcomes.T, 0)}
         levels = part.features[:, self.settings.contrasts.levels(self.settings.width)]
-        return {"outcomes": Input(np.array([part.labels > 0, part.labels <= 0], float) @ levels, 0)}
+        return {"outcomes": Input(outcomes @ levels, 0)}
 
 
 class RegressionTrainer(Trainer):
@@ -80,12 +85,18 @@ class RegressionTrainer(Trainer):
             settings = msgspec.structs.replace(settings, errors="model" if whole else "robust")
         super().__init__(engine, settings, inputs)
         self._extras: dict[str, Secret] = {
-            name: pooled_inputs(inputs, name) for name in ("offset", "cluster") if name in inputs[0]
+            name: pooled_inputs(inputs, name)
+            for name in ("offset", "cluster")
+            if any(name in party for party in inputs)
         }
         self._unit: Exponent | None = None  # the power of two that the loss is divided by
         if "weights" in inputs[0]:
             self._weigh(pooled_inputs(inputs, "weights"))
-        if settings.sets_aside:
+        if settings.sets_aside and settings.by_columns:
+            levels = settings.contrasts.levels(settings.width)
+            held = side_by_side(settings, inputs, "nonzero")[:, : settings.width][:, levels]
+            self._set_aside(pooled_inputs(inputs, "outcomes").T @ held)
+        elif settings.sets_aside:
             self._set_aside(sum((party["outcomes"] for party in inputs[1:]), inputs[0]["outcomes"]))
 
     def _weigh(self, weights: Secret) -> None:

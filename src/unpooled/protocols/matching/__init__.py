@@ -1,0 +1,1 @@
+"""Finding the ids that all parties share, when the columns are split."""
