@@ -176,7 +176,7 @@ def joint_kinds(column_lists: Mapping[str, ColumnList], warn: Warn) -> dict[str,
                 f"init` does from value labels. If all its values are levels, pass --categorical "
                 f"{quoted(name)}."
             )
-    if not kinds:
+    if any(own.names for own in column_lists.values()) and not kinds:
         raise InputError(
             "Every column is empty at every party, or no party has a row left, so there is "
             "nothing to train on. Check the columns, and the spelling of any level in --where."
