@@ -15,6 +15,7 @@ from unpooled.mpc.secret import Secret
 from unpooled.mpc.selection import POSITION
 from unpooled.runs.simulation import Simulation
 from unpooled.tables.frames import from_frame
+from unpooled.wire.codec import encode
 
 
 @dataclass
@@ -45,7 +46,11 @@ class Run(Listener):
         return self
 
     def _compute(self, steps):
-        jobs = [step.job for step in steps.values()]
+        parts = zip(*(step.job.parts for step in steps.values()), strict=True)
+        answers = [self._answer(jobs) for jobs in parts]
+        return dict.fromkeys(steps, encode(answers) if len(answers) > 1 else answers[0])
+
+    def _answer(self, jobs):
         engine, inputs = ClearEngine(), []
         engine.shown = self.shown
         for place, shares in enumerate(jobs[0].shares):
@@ -55,7 +60,7 @@ class Run(Listener):
                 whole |= _added(_selected(job.selections[place]) for job in jobs)
                 layout |= jobs[0].selections[place].shares.layout
             inputs.append({k: Secret(engine, share, layout[k][1]) for k, share in whole.items()})
-        return dict.fromkeys(steps, jobs[0].answer(engine, inputs))
+        return jobs[0].answer(engine, inputs)
 
 
 def _selected(selection):

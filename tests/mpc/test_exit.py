@@ -51,7 +51,9 @@ def messages_and_turns(program):
     def play(shares, channel):
         send = channel.send
         channel.send = lambda to, content: (sent.append((channel.name, to)), send(to, content))
-        return run_job(channel, job(round=0, openings=("scores", "refusal"), shares=[shares]), print)
+        return run_job(
+            channel, job(round=0, openings=("scores", "refusal"), shares=[shares]), print
+        )
 
     hands = split({"x": Input(VALUES)}, new_key())
     run_locally({r: partial(play, hand) for r, hand in zip(roles, hands, strict=True)}, traffic)
