@@ -144,7 +144,7 @@ def test_a_limit_on_memory_names_only_levels_that_work(files, study, levels):
 
 @pytest.mark.parametrize("most", [30, 100])
 def test_too_many_rows_at_one_party_or_in_all(files, monkeypatch, most):
-    monkeypatch.setattr(settings, "MAX_ROWS", most)
+    monkeypatch.setattr(settings, "MAX_STREAMED_ROWS", most)
     message = error_of("simulate", *files, *flags("logistic", CLASSIFY))
     assert f"takes {most} rows at most" in message
     assert offered(message) == ["guarded", "basic", "dp"]

@@ -27,12 +27,8 @@ from unpooled.study.privacy import Privacy, offer_of
 
 FAMILIES: dict[str, Family[Any]] = {}
 
-_MODES = (
-    "vertical",
-    "reveal_matches",
-    "joint_scoring",
-    "leave_party_out",
-)  # False is treated as not given
+# For these, False is treated as not given.
+_MODES = ("vertical", "reveal_matches", "joint_scoring", "leave_party_out")
 
 
 def register(*families: Family[Any]) -> None:
