@@ -112,7 +112,8 @@ def _error_parts(part: Floats, truth: Floats | None) -> dict[str, Input]:
     check_scores(values)
     units, inputs = local_units(np.sqrt(np.square(values).mean(axis=0)))
     if truth is not None:
-        inputs["label codes"] = RowInput(1.0 * np.unique_inverse(truth).inverse_indices[:, None], 0)
+        codes = np.unique_inverse(truth).inverse_indices.astype(np.float64)
+        inputs["label codes"] = RowInput(codes[:, None], 0)
     return inputs | {"errors": RowInput(values / units)}
 
 
