@@ -7,6 +7,7 @@ A role that holds no shares has arrays of the type `ABSENT`, which have a shape 
 import math
 from collections.abc import Callable
 from functools import cache
+from types import EllipsisType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -64,6 +65,16 @@ def decode(values: Ring, bits: int) -> Floats:
     return np.asarray(
         np.ldexp(size[..., 0] + np.ldexp(size[..., 1], 64), -bits) * (1 - 2 * negative)
     )
+
+
+def picked(values: Ring, index: Any) -> Ring:
+    """Return `values[index]`. For places on the last axis, `take` needs a third of the time."""
+    match index:
+        case (EllipsisType(), np.ndarray() as places) if places.dtype == np.intp:
+            if not values.itemsize:
+                return np.empty(values.shape[:-1] + places.shape, values.dtype)
+            return np.asarray(values.take(places, -1), values.dtype)
+    return np.asarray(values[index], values.dtype)
 
 
 def add(left: Ring, right: Ring) -> Ring:

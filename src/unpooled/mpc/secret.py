@@ -165,7 +165,7 @@ class Secret:
 
     def __getitem__(self, index: Any) -> "Secret":
         index = _snapshot(index)
-        return self.rearranged(lambda values: np.asarray(values[index], values.dtype))
+        return self.rearranged(lambda values: ring.picked(values, index))
 
     def reshape(self, *shape: int) -> "Secret":
         shape = np.empty(self.shape, np.bool_).reshape(shape).shape
