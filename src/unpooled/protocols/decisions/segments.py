@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from unpooled.arrays import Indices
-from unpooled.stats.numbers import (
-    Numbers,
-    below_zero,
-)
+from unpooled.stats.numbers import Numbers, below_zero
+
+# Secret segments are summed in one step if padding them to one length adds few enough items.
+_MOST_PADDING = 4
 
 
 class Segments:
@@ -32,7 +32,12 @@ class Segments:
         """Add up the items of each segment."""
         if isinstance(items, np.ndarray):
             return np.add.reduceat(items, self.starts, axis=-1)
-        return self.reduced(items, lambda first, second: first + second)
+        steps = np.arange(self.lengths.max(initial=0))[:, np.newaxis]
+        if not 0 < len(steps) * len(self) <= _MOST_PADDING * len(self.owners):
+            return self.reduced(items, lambda first, second: first + second)
+        places = np.where(steps < self.lengths, self.starts + steps, len(self.owners))
+        padded = np.concatenate([items, np.zeros((*items.shape[:-1], 1))], -1)
+        return padded[..., places].sum(axis=-2)
 
     def best(self, fields: Numbers, margin: float) -> Numbers:
         """Return the fields of each segment's item whose first field is largest.
