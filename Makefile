@@ -38,6 +38,8 @@ bench: $(VENV)/dev
 	$(BIN)/python benchmarks/turns.py
 	$(BIN)/python benchmarks/delay.py
 	$(BIN)/python benchmarks/mpc.py
+	$(BIN)/python benchmarks/pair.py
+	$(BIN)/python benchmarks/matching.py
 	$(BIN)/python benchmarks/regression.py
 	$(BIN)/python benchmarks/trees.py
 
