@@ -118,3 +118,11 @@ def test_an_audits_report_holds_no_recovered_row(tmp_path):
     )
     assert result["recovered"][0]["values"]["pulse"] == 71.234
     assert "71.234" not in Page(tmp_path / "r.html").text
+
+
+@pytest.mark.parametrize(("min_count", "is_rounded"), [(5, True), (1, False)])
+def test_the_gap_bound_is_said_to_hold_before_any_rounding(tmp_path, min_count, is_rounded):
+    frames = divided(clinic()[["age", "bmi", "y"]], 3)
+    text = report_of(tmp_path, frames, "simulate", "--label", "y", "--min-count", min_count).text
+    assert "By a duality bound" in text
+    assert ("before the weights are rounded" in text) == is_rounded

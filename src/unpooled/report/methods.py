@@ -84,9 +84,10 @@ def _ending(model: Model) -> Iterator[str]:
     if model.unfinished:
         yield "It had not reached the optimum, so the model is unfinished."
     if training.gap_bound is not None:
+        when = " before the weights are rounded" if training.checked else ""
         yield (
             f"By a duality bound, the objective exceeds {model.optimum} by at most "
-            f"{percent_above(training.gap_bound)}."
+            f"{percent_above(training.gap_bound)}{when}."
         )
     if training.separating:
         yield (
