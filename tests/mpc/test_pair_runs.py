@@ -77,7 +77,7 @@ def planned(keys, *study):
         ["--label", "y", "--model", "boosted-regressor"],
         ["--label", "y", "--model", "negative-binomial"],
         ["--label", "y", "--model", "elastic-net", "--cv", 5],
-        ["--label", "y", "--vertical", "--id", "id"],
+        ["--label", "y", "--vertical", "--id", "id", "--reveal-matches"],
         ["--model", "one-class"],
         ["--label", "y", "--model", "perceptron"],
     ],

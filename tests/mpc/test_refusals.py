@@ -80,7 +80,7 @@ def test_too_wide_for_intervals():
     ("parties", "options", "words"),
     [
         ("abcd", {"compute": ["a", "b", "z"]}, "three of the parties"),
-        ("abcd", {"vertical": True, "id": "x0"}, "two or three"),
+        ("abcd", {"vertical": True, "id": "x0"}, "Exactly one party must hold it"),
         ("ab", {"vertical": True, "id": "x0", "kernel": "rbf"}, "--kernel linear"),
     ],
 )

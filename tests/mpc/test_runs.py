@@ -146,7 +146,7 @@ def test_two_parties_alone_train_on_spu(tmp_path, via):
 def test_what_the_engine_cannot_serve_is_refused_at_once(tmp_path):
     files = saved(tmp_path, *divided(clinic(), 2))
     assert "nothing is released" in command("simulate", files[0], *MPC).stderr
-    assert "three of the parties" in error_of("simulate", *files, *MPC, "--compute", "a,b,z")
+    assert "two of the parties" in error_of("simulate", *files, *MPC, "--compute", "a,b,z")
 
 
 @slow

@@ -68,12 +68,12 @@ def views(first_shared):
     with contextlib.suppress(_Seen):
         simulation.run()
     inbox = simulation.network.links["helper"].inbox
-    tags = [
-        codec.decode(sent, hidden._Tags).tags
+    # Each party's by themselves, since a shared id has the same tag in both lists.
+    found = {
+        f"tags from {slot.sender}": np.frombuffer(codec.decode(sent, hidden._Tags).tags, np.uint8)
         for slot, sent in inbox.items()
         if slot.tag == "id-tags"
-    ]
-    found = {"helper's tags": np.frombuffer(b"".join(tags), np.uint8)}
+    }
     for role, (selections, shares) in seen.items():
         places = [np.frombuffer(own.positions, POSITION) for own in selections]
         found[f"{role}'s positions"] = np.concatenate(places)
