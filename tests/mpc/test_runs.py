@@ -19,7 +19,7 @@ MPC = ["--label", "y", "--privacy", "mpc"]
 # What may travel in envelopes beside the engine's stream: none holds a sum or a gradient.
 TAGS = {
     *("knock", "welcome", "waiting", "header", "names", "shares", "job", "attempt", "stream"),
-    *("sizes", "result", "summary", "confirm"),
+    *("hello", "sizes", "result", "summary", "confirm"),
 }
 
 

@@ -26,10 +26,10 @@ def split_columns(frame, *columns, shared=0.8):
     ], frame[:common]
 
 
-def train_and_score(folder, tables, joined, unlabelled, via, model, helper=False):
+def train_and_score(folder, tables, joined, unlabelled, via, model, *more, helper=False):
     """Gives what each printed."""
     study = [*VERTICAL, "--model", model, "--joint-scoring", *["--reveal-matches"] * (not helper)]
-    group = Consortium(folder, saved(folder, *tables), *study, helper=helper)
+    group = Consortium(folder, saved(folder, *tables), *study, *more, helper=helper)
     with transport_for(group, via):
         said = group.run("--predictions", folder / "out.csv")
     assert group.model()
@@ -59,7 +59,7 @@ def test_split_columns_train_and_score(tmp_path, members, via):
         frame.assign(y=frame.y.where(frame.index >= 40)),
         *(others[0], ["bmi", "ward", "y"], *others[1:]),
     )
-    said = train_and_score(tmp_path, tables, joined, 40, via, "logistic", "h" in members)
+    said = train_and_score(tmp_path, tables, joined, 40, via, "logistic", helper="h" in members)
     assert "240 of its 300 ids are shared" in said["a"]
     assert [name for name in members if "was not written" not in said[name]] == ["b"]
 
@@ -132,4 +132,5 @@ def test_bank_split_by_columns(data_dir, tmp_path, parties):
     tables, joined = split_columns(
         frame.assign(y=frame.y.where(frame.index >= 200)), *np.array_split(frame.columns, parties)
     )
-    train_and_score(tmp_path, tables, joined, 200, "hub", "svm", helper=True)
+    holders = ["--compute", "c,a"] if parties == 3 else []  # the last party has the label
+    train_and_score(tmp_path, tables, joined, 200, "hub", "svm", *holders, helper=True)

@@ -144,9 +144,8 @@ def test_public_tables(data_dir, name, parties):
         frame, terms = support.bank(data_dir), "age marital balance housing duration poutcome"
         frame = frame.assign(y=(frame.y == "yes").astype(int))
     else:
-        frame, terms = support.adult(data_dir), "age sex hours race capital_loss relationship"
-        frame = frame.set_axis(frame.columns.str.replace(r"\W", "_", regex=True), axis=1)
-        frame = frame.rename(columns={"hours_per_week": "hours"}).eval("y = (income == '>50K') * 1")
+        frame, terms = support.adult(data_dir), "age sex hours race loss relationship"
+        frame = frame.assign(y=(frame.income == ">50K").astype(int))
     columns, formula = [*terms.split(), "y"], "y ~ " + " + ".join(terms.split())
     tables, joined = split_columns(frame, *(columns[k::parties] for k in range(parties)))
     run = joint(tables, clear=False, model="logistic", formula=formula)

@@ -222,4 +222,4 @@ def test_lungs_18_sites_of_which_15_carry_files(data_dir, tmp_path, via):
     assert_near(results["odds"].intervals_, pooled_glm(frame, "logistic", formula))
     rates = pooled_glm(frame, "poisson", formula, offset=np.log(frame.time))
     assert_near(results["rate"].intervals_, rates)
-    assert results["baseline"].table_[0]["mean"] == pytest.approx(frame.age.mean(), abs=1e-3)
+    assert results["baseline"].table_[0]["mean"] == pytest.approx(round(frame.age.mean(), 1))

@@ -136,11 +136,13 @@ def test_thresholds_are_round_and_nobodys_value():
 
 @needs_spu
 @support.slow
-def test_two_parties_on_spu_grow_the_clear_tree(data_dir):
+@pytest.mark.parametrize(("min_count", "level"), [(1, "basic"), (5, "mpc")])
+def test_spu_grows_the_clear_tree_and_the_built_in_engines_checked_one(data_dir, min_count, level):
     X, y = support.heart(data_dir)
-    options = {"parties": support.blocks(len(y), 2), "min_count": 5}
+    options = {"parties": support.blocks(len(y), 2), "min_count": min_count}
     secure = tree(X, y, privacy="mpc", engine="spu", **options)
-    assert np.mean(secure.predict(X) == tree(X, y, **options).predict(X)) > 0.98
+    expected = tree(X, y, privacy=level, **options)
+    assert np.mean(secure.predict(X) == expected.predict(X)) > 0.98
 
 
 def test_secret_entropies_are_as_precise_as_they_say():
