@@ -168,3 +168,11 @@ def test_one_class_on_cardio(data_dir, tmp_path):
     files = saved(tmp_path, *divided(pd.read_csv(path), 3))
     run(tmp_path, files, "folder", "--model", "one-class", "--label", "label", "--privacy", "mpc")
     assert result_of("score", tmp_path / "a/model.json", path)["auc"] >= 0.9
+
+
+@pytest.mark.parametrize(("min_count", "words"), [(5, "Before rounding, its"), (1, "Its")])
+def test_an_unfinished_models_bound_is_said_to_precede_any_rounding(tmp_path, min_count, words):
+    files = saved(tmp_path, *divided(clinic()[["age", "bmi", "y"]], 3))
+    study = [*MPC, "--min-count", min_count, "--max-rounds", 10]
+    warnings = result_of("simulate", *files, *study)["warnings"]
+    assert any(f"{words} objective is at most" in text for text in warnings)

@@ -50,7 +50,8 @@ def _to_finish(model: Model, fit: Fit, study: LinearStudy, solver: Solver, mpc: 
     if fit.gap_bound is not None and fit.gap_bound > 10:
         gap = f"It may be far from {model.optimum}."
     elif fit.gap_bound is not None:
-        gap = f"Its objective is at most {percent_above(fit.gap_bound)} above {model.optimum}."
+        whose = "Before rounding, its" if study.checks_disclosure else "Its"
+        gap = f"{whose} objective is at most {percent_above(fit.gap_bound)} above {model.optimum}."
     flat = ""
     if names := column_names(model.schema, fit.collinear):
         separate = ", or nearly separate the classes" if study.classifies else ""
