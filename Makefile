@@ -41,6 +41,7 @@ bench: $(VENV)/dev
 	$(BIN)/python benchmarks/pair.py
 	$(BIN)/python benchmarks/matching.py
 	$(BIN)/python benchmarks/regression.py
+	$(BIN)/python benchmarks/survival.py
 	$(BIN)/python benchmarks/trees.py
 
 clean:

@@ -34,6 +34,7 @@ SAID = {
     "scale": ["2 (visits, west)"],
     "secure": ["on split columns"],
     "study": ["results/survival.json", "Baseline table, by party"],
+    "survival": ["log-rank", "Kaplan-Meier estimates"],
     "trees": ["leaves", "AUC"],
 }
 

@@ -155,6 +155,25 @@ class Estimate(msgspec.Struct, frozen=True):
         return None
 
 
+class HypothesisTest(msgspec.Struct, frozen=True):
+    """A chi-squared statistic with its degrees of freedom."""
+
+    name: str
+    statistic: float
+    df: int
+    p_value: float
+
+
+class CurvePoint(msgspec.Struct, frozen=True):
+    """The chance of being free of the event at one time, with its 95% confidence interval."""
+
+    time: float
+    at_risk: int | None  # None: suppressed
+    survival: float
+    low: float
+    high: float
+
+
 class Evidence(msgspec.Struct, frozen=True):
     validation: Validation | None = None
     search: Search | None = None
@@ -164,6 +183,7 @@ class Evidence(msgspec.Struct, frozen=True):
     averaged: bool = False  # whether the intercept takes some of them at their mean, and not at 0
     omitted: bool = False  # whether a penalised model left a thin level or flag out of its few rows
     by_party: dict[str, Validation] | None = None  # on each party, of the model made without it
+    tests: tuple[HypothesisTest, ...] = ()
 
 
 class Local(msgspec.Struct, frozen=True):

@@ -29,6 +29,7 @@ SERVED = {
     "boosted-classifier": ("GradientBoostingClassifier", CLASSIFY | {"trees": 1, "max_depth": 1}),
     "boosted-regressor": ("GradientBoostingRegressor", REGRESS | {"trees": 1, "max_depth": 1}),
     "describe": (None, {"features": ["age", "ward"]}),
+    "kaplan-meier": (None, {"time": "pulse", "event": "y"}),
 }
 RELAYS = [
     ("perceptron", "Perceptron", CLASSIFY),

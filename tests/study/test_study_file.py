@@ -12,6 +12,7 @@ import unpooled
 from consortium import Consortium, finish, transport_for
 from regression_oracles import pooled_cox, pooled_glm
 from support import SAMPLES, clinic, command, divided, error_of, result_of, saved, slow
+from survival_tables import pooled_curve, trial
 
 CLINIC = (SAMPLES / "study/v1.toml").read_text("utf-8")
 LUNG = """
@@ -203,6 +204,17 @@ def test_carried_files_reach_parties_that_talk_through_a_hub(tmp_path):
     older = pooled_glm(frame.query("age >= 50"), "linear", "pulse ~ bmi")
     assert_near(results["older"].intervals_, older)
     assert results["baseline"].groups_[0]["n"] == 240
+
+
+def test_curves_at_round_times_take_one_trip(tmp_path):
+    frame = trial().assign(sex=lambda f: 1 + f.index % 2)
+    curves = 'name = "curves"\nmodel = "kaplan-meier"\ntime = "time"\nevent = "event"\nby = "sex"'
+    text = LUNG[: LUNG.index('name = "baseline"')].replace('"j"', '"b"') + curves
+    files = saved(tmp_path, *divided(frame, 4))
+    group = Consortium(tmp_path, files, "--study", written(tmp_path, text))
+    points = in_one_trip(group, "abc", "folder")["curves"].curves_
+    pooled = [pooled_curve(frame[frame.sex == int(p["group"])]).predict(p["time"]) for p in points]
+    assert len(points) > 8 and [p["survival"] for p in points] == pytest.approx(pooled, abs=0.001)
 
 
 @slow

@@ -31,7 +31,7 @@ _IN_SUMMARY = (
 @shared.model_argument
 @shared.path_option("--out", help="Write a result table here, as CSV or as a workbook (.xlsx).")
 @click.option(
-    "--table", metavar="WORD", help="With --out: a word of that table's title.  [default: the last]"
+    "--table", metavar="WORD", help="With --out: a word of that table's title, if not the main one."
 )
 @shared.json_option
 def show(model_file: Path, out: Path | None, table: str | None, console: Console) -> None:
@@ -67,7 +67,7 @@ def _chosen(shown: list["ResultTable"], word: str | None) -> "ResultTable":
     if not (fitting := [own for own in shown if (word or "").lower() in own.title.lower()]):
         titles = listed(own.title for own in shown)
         raise InputError(f"This model's tables are {titles}. Give --table a word of one of those.")
-    return fitting[-1]
+    return max(reversed(fitting), key=lambda own: not own.is_supplement)
 
 
 def _warn_of_dates(out: Path, columns: dict[str, list[Any]], console: Console) -> None:

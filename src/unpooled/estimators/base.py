@@ -130,6 +130,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self.by_party_ = msgspec.to_builtins(model.evidence.by_party)
         self.event_ = model.event
         self.intervals_ = msgspec.to_builtins(model.evidence.intervals)
+        self.tests_ = msgspec.to_builtins(model.evidence.tests)
         return self
 
     def _scores(self, X: Any) -> Floats:

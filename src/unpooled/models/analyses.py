@@ -16,6 +16,7 @@ from unpooled.models.registry import (
     make_older_study,
     make_study,
 )
+from unpooled.models.survival.timed import with_other_times
 from unpooled.schema.dictionary import check_dictionary, declared_options, undeclared
 from unpooled.schema.identifiers_in_use import refuse_declared_identifiers
 from unpooled.schema.party_table import among
@@ -80,6 +81,7 @@ def make_study_file(values: dict[str, Any]) -> StudyFile:
                 raise InputError("Two analyses have this name. Give each its own.")
             given = {key: value for key, value in block.items() if key != "name"}
             analyses[name] = _analysis(given, shared, dictionary, version)
+    analyses = with_other_times(analyses)
     return StudyFile(_overall(list(analyses.values()), dictionary), dictionary, analyses, values)
 
 

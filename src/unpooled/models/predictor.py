@@ -8,7 +8,7 @@ import msgspec
 
 from unpooled.arrays import Floats, Indices
 from unpooled.errors import InputError
-from unpooled.evidence import Evidence, Training
+from unpooled.evidence import CurvePoint, Evidence, Training
 from unpooled.models.expression import Graph
 from unpooled.schema.encode import Warn
 from unpooled.schema.types import Schema
@@ -28,6 +28,7 @@ class ResultTable(NamedTuple):
     legend: str = ""
     left: int = 1  # how many columns hold text
     records: Sequence[Mapping[str, object]] = ()  # for CSV, if `rows` are set out for reading
+    is_supplement: bool = False  # then `show --out` writes it only if it is asked for
 
     def columns(self) -> dict[str, list[Any]]:
         """Return the columns to write as CSV, leaving out any that is empty in all records."""
@@ -44,6 +45,15 @@ class Bars(NamedTuple):
     names: list[str]
     values: list[float]
     axis: str
+    caption: str
+
+
+class SurvivalPlot(NamedTuple):
+    """Survival curves, with their numbers at risk."""
+
+    curves: Mapping[str, Sequence[CurvePoint]]  # by the name of the group
+    time: str  # the name of the axis
+    by: str  # what the groups are levels of
     caption: str
 
 
@@ -84,6 +94,9 @@ class Predictor(msgspec.Struct, frozen=True, kw_only=True):
         return {}
 
     def bars(self, model: "ModelRecord") -> Bars | None:
+        return None
+
+    def survival_plot(self, model: "ModelRecord") -> SurvivalPlot | None:
         return None
 
     def outline(self) -> list[Branch]:

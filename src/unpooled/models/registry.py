@@ -19,6 +19,7 @@ from unpooled.models.regression.negative_binomial import NEGATIVE_BINOMIAL
 from unpooled.models.regression.poisson import POISSON
 from unpooled.models.relays.perceptron import PERCEPTRON
 from unpooled.models.survival.family import COX
+from unpooled.models.survival.kaplan_meier import KAPLAN_MEIER
 from unpooled.models.trees import family as trees
 from unpooled.study.base import Study
 from unpooled.study.file import StudyFile
@@ -37,7 +38,7 @@ def register(*families: Family[Any]) -> None:
 
 register(SVM, SVR, ONE_CLASS, PERCEPTRON, LOGISTIC, ELASTIC_NET, LINEAR, POISSON)
 register(NEGATIVE_BINOMIAL)
-register(COX, *trees.MODELS, DESCRIBE)
+register(COX, *trees.MODELS, DESCRIBE, KAPLAN_MEIER)
 
 
 def family_of(study: Study) -> Family[Any]:

@@ -1,5 +1,6 @@
 """Sorting secret rows by Batcher's (1968) bitonic merges, whose comparisons are fixed."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -56,6 +57,27 @@ def merged(columns: Sequence[Secret], runs: Sequence[int]) -> list[Secret]:
 def repeats(keys: Secret) -> Secret:
     """Flag each row that equals the one before, in a rising column of integers."""
     return concatenate([0 * keys[:1], keys[1:] - keys[:-1] < 1])
+
+
+def sums_below(keys: Secret, values: Secret, bounds: Secret) -> Secret:
+    """For each bound, sum the rows of `values` whose key lies below it. The keys must rise.
+
+    The rows are cut into blocks. A bound is compared with the end of each block, and then with the
+    keys of the one block that it falls in, so it takes about twice the root of their number.
+    """
+    count, shape = len(keys), (len(bounds), *values.shape[1:])
+    if not (count and math.prod(shape)):
+        return keys.engine.constant(np.zeros(shape), values.bits)
+    length, bounds = math.isqrt(count), bounds.reshape(-1, 1)
+    places = np.arange(-(-count // length) * length).reshape(-1, length)
+    rows = places.clip(max=count - 1)
+    blocks = values.reshape(count, -1)[rows] * (places < count)[..., np.newaxis].astype(np.float64)
+    passed = keys[rows[:, -1]] < bounds
+    current = concatenate([np.ones(bounds.shape), passed[:, :-1]], axis=1) - passed
+    passed.binary = current.binary = True
+    below = (current @ keys[rows] < bounds)[..., np.newaxis]
+    chosen = (current @ blocks.reshape(len(rows), -1)).reshape(len(bounds), length, -1)
+    return (passed @ blocks.sum(axis=1) + (below * chosen).sum(axis=1)).reshape(*shape)
 
 
 def running_maximum(values: Secret) -> Secret:

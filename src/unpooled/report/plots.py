@@ -1,11 +1,8 @@
 """The report's plots, as inline SVG."""
 
-import io
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
@@ -13,27 +10,14 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from unpooled.evidence import Bins, Estimate
 from unpooled.listener import Progress
 from unpooled.models.predictor import Bars, Branch
+from unpooled.report.drawing import BLUE, GREY, ORANGE, name_rows, plain, svg
 from unpooled.report.html import Markup
 from unpooled.report.tables import metric_name
-from unpooled.text import quoted
 
 if TYPE_CHECKING:
     from unpooled.evaluation.compare import Comparison
 
-_BLUE, _ORANGE, _GREY = "#1f5fa8", "#c2570c", "#7a8390"
 _MOST_LINES, _MOST_DEPTH = 40, 4
-_STYLE: Any = {
-    "svg.fonttype": "none",
-    "text.parse_math": False,  # a dollar sign in a name is a dollar sign
-    "font.size": 9.5,
-    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#e6e8eb",
-    "legend.frameon": False,
-}
 
 
 def convergence(history: Sequence[Progress], tol: float) -> Markup | None:
@@ -44,31 +28,31 @@ def convergence(history: Sequence[Progress], tol: float) -> Markup | None:
 
     def draw(figure: Figure) -> None:
         left, *right = figure.subplots(1, 1 + bool(bounds), squeeze=False)[0]
-        left.plot([s.round for s in steps], [s.objective for s in steps], ".-", color=_BLUE)
+        left.plot([s.round for s in steps], [s.objective for s in steps], ".-", color=BLUE)
         left.set(xlabel="round", ylabel="objective")
         for axes in right:
-            axes.semilogy(*zip(*bounds, strict=True), ".-", color=_ORANGE)
+            axes.semilogy(*zip(*bounds, strict=True), ".-", color=ORANGE)
             axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:g}%"))
             axes.yaxis.set_minor_formatter(NullFormatter())
             axes.set(xlabel="round", ylabel="proven gap to the optimum", xlim=left.get_xlim())
             if 0 < tol < 1:
-                axes.axhline(tol, color=_GREY, linestyle="--", label="tolerance")
+                axes.axhline(tol, color=GREY, linestyle="--", label="tolerance")
                 axes.legend(loc="best")
         for axes in (left, *right):
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
-    return _svg(draw, 3.0)
+    return svg(draw, 3.0)
 
 
 def bars(chart: Bars) -> Markup | None:
     def draw(figure: Figure) -> None:
         axes = figure.subplots()
-        colours = [_BLUE if value > 0 else _ORANGE for value in chart.values]
+        colours = [BLUE if value > 0 else ORANGE for value in chart.values]
         axes.barh(range(len(chart.values)), chart.values, color=colours)
-        _name_rows(axes, chart.names)
+        name_rows(axes, chart.names)
         axes.set_xlabel(chart.axis)
 
-    return _svg(draw, 0.8 + 0.22 * len(chart.names)) if chart.names else None
+    return svg(draw, 0.8 + 0.22 * len(chart.names)) if chart.names else None
 
 
 def forest(estimates: Sequence[Estimate], axis: str) -> Markup | None:
@@ -81,7 +65,7 @@ def forest(estimates: Sequence[Estimate], axis: str) -> Markup | None:
 
     def draw(figure: Figure) -> None:
         axes, places = figure.subplots(), range(len(shown))
-        axes.errorbar(values, places, xerr=[values - low, high - values], fmt="s", color=_BLUE)
+        axes.errorbar(values, places, xerr=[values - low, high - values], fmt="s", color=BLUE)
         axes.axvline(float(ratios), color="black", linewidth=0.8)
         if ratios:
             axes.set_xscale("log")
@@ -91,7 +75,7 @@ def forest(estimates: Sequence[Estimate], axis: str) -> Markup | None:
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
             axes.xaxis.set_minor_locator(NullLocator())
         axes.set_xlabel(f"{axis}, with its 95% interval")
-        _name_rows(axes, [own.caption for own in shown])
+        name_rows(axes, [own.caption for own in shown])
         labels = [
             f"{v:#.3g} ({a:#.3g} to {b:#.3g})" for v, a, b in zip(values, low, high, strict=True)
         ]
@@ -100,7 +84,7 @@ def forest(estimates: Sequence[Estimate], axis: str) -> Markup | None:
         right.tick_params(length=0)
         right.spines["right"].set_visible(False)
 
-    return _svg(draw, 0.9 + 0.27 * len(shown)) if shown else None
+    return svg(draw, 0.9 + 0.27 * len(shown)) if shown else None
 
 
 def tree(outline: Sequence[Branch]) -> tuple[Markup, int]:
@@ -122,10 +106,10 @@ def tree(outline: Sequence[Branch]) -> tuple[Markup, int]:
             if own.depth:
                 corner = own.depth - 1
                 path = [corner, corner, own.depth], [starts[corner], line, line]
-                axes.plot(*path, color=_GREY, linewidth=0.5 + 4 * own.share, solid_capstyle="butt")
-                axes.text(corner + 0.04, line - 0.14, _plain(own.condition, 110 // depth), size=8)
+                axes.plot(*path, color=GREY, linewidth=0.5 + 4 * own.share, solid_capstyle="butt")
+                axes.text(corner + 0.04, line - 0.14, plain(own.condition, 110 // depth), size=8)
             if own.is_leaf or own.depth == depth:
-                said = f"{_plain(own.prediction, 14)} ({own.probability:.0%})"
+                said = f"{plain(own.prediction, 14)} ({own.probability:.0%})"
                 colour = f"C{classes.index(own.prediction) % 10}"
                 box = {"boxstyle": "round", "fc": "white", "ec": colour}
                 box["ls"] = "-" if own.is_leaf else "--"
@@ -134,7 +118,7 @@ def tree(outline: Sequence[Branch]) -> tuple[Markup, int]:
         axes.set(xlim=(-0.05, depth * 1.2 + 0.1), ylim=(line - 0.4, -0.8))
         axes.axis("off")
 
-    return _svg(draw, 0.4 + 0.32 * len(tips(depth))), depth
+    return svg(draw, 0.4 + 0.32 * len(tips(depth))), depth
 
 
 def fit(curves: Mapping[str, Bins]) -> Markup:
@@ -143,7 +127,7 @@ def fit(curves: Mapping[str, Bins]) -> Markup:
     def draw(figure: Figure) -> None:
         axes = figure.subplots()
         for name, bins in curves.items():
-            style: Any = {"color": _BLUE} if len(curves) == 1 else {"label": " " + _plain(name)}
+            style: Any = {"color": BLUE} if len(curves) == 1 else {"label": " " + plain(name)}
             if bins.positives:
                 positives = np.append(0, np.cumsum(bins.positives[::-1]))
                 negatives = np.append(0, np.cumsum(bins.rows[::-1])) - positives
@@ -152,15 +136,15 @@ def fit(curves: Mapping[str, Bins]) -> Markup:
                 style |= {"fmt": "o", "markersize": 4, "linewidth": 1}
                 axes.errorbar(bins.fitted, bins.residual, bins.spread, **style)
         if next(iter(curves.values())).positives:
-            axes.plot([0, 1], [0, 1], "--", color=_GREY, linewidth=1)
+            axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
             axes.set(xlabel="false positive rate", ylabel="true positive rate", aspect=1)
         else:
-            axes.axhline(0, color=_GREY, linewidth=1)
+            axes.axhline(0, color=GREY, linewidth=1)
             axes.set(xlabel="prediction", ylabel="residual: mean and standard deviation")
         if 1 < len(curves) <= 10:
             axes.legend(loc="upper left", bbox_to_anchor=(1.02, 1))
 
-    return _svg(draw, 3.6)
+    return svg(draw, 3.6)
 
 
 def calibration(curves: Mapping[str, Bins]) -> Markup:
@@ -178,16 +162,16 @@ def calibration(curves: Mapping[str, Bins]) -> Markup:
             sizes, seen, expected = (own[sizes > 0] for own in (sizes, seen, expected))
             middle = (seen + 1.92) / (sizes + 3.84)  # Wilson's interval
             reach = 1.96 * np.sqrt(seen * (1 - seen / sizes) + 0.96) / (sizes + 3.84)
-            style: Any = {"color": _BLUE} if len(curves) == 1 else {"label": " " + _plain(name)}
+            style: Any = {"color": BLUE} if len(curves) == 1 else {"label": " " + plain(name)}
             (line,) = axes.plot(expected / sizes, seen / sizes, "o-", markersize=4, **style)
             axes.vlines(expected / sizes, middle - reach, middle + reach, line.get_color(), lw=0.8)
             most = max(most, (middle + reach).max(), (expected / sizes).max())
-        axes.plot([0, most], [0, most], "--", color=_GREY, linewidth=1)
+        axes.plot([0, most], [0, most], "--", color=GREY, linewidth=1)
         axes.set(xlabel="predicted probability", ylabel="share of positives", aspect=1)
         if 1 < len(curves) <= 10:
             axes.legend(loc="upper left", bbox_to_anchor=(1.02, 1))
 
-    return _svg(draw, 3.6)
+    return svg(draw, 3.6)
 
 
 def methods(comparison: "Comparison") -> Markup:
@@ -198,7 +182,7 @@ def methods(comparison: "Comparison") -> Markup:
         panels = 1 if shown[0].distance is None else 2
         left, *right = figure.subplots(1, panels, sharey=True, squeeze=False)[0]
         colours = [
-            _BLUE if m.name.startswith("joint") else "black" if m.name == "pooled" else _GREY
+            BLUE if m.name.startswith("joint") else "black" if m.name == "pooled" else GREY
             for m in shown
         ]
         for place, (method, colour) in enumerate(zip(shown, colours, strict=True)):
@@ -207,32 +191,10 @@ def methods(comparison: "Comparison") -> Markup:
             )
         left.axvline(shown[0].means[metric], color="black", linewidth=0.6)
         left.set_xlabel(f"held-out {metric_name(metric)}")
-        _name_rows(left, [method.name for method in shown])
+        name_rows(left, [method.name for method in shown])
         for axes in right:
             axes.barh(range(len(shown)), [method.distance for method in shown], 0.6, color=colours)
             axes.set_xlabel("distance from the pooled weights")
             axes.grid(axis="y", visible=False)
 
-    return _svg(draw, 0.8 + 0.25 * len(shown))
-
-
-def _name_rows(axes: Any, names: Sequence[str]) -> None:
-    axes.set_yticks(range(len(names)), [_plain(name) for name in names])
-    axes.set_ylim(len(names) - 0.4, -0.6)
-    axes.grid(axis="y", visible=False)
-
-
-def _plain(name: str, limit: int = 36) -> str:
-    return quoted(name, limit)[1:-1]
-
-
-def _svg(draw: Callable[[Figure], None], height: float) -> Markup:
-    text = io.StringIO()
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
-        figure = Figure(figsize=(8, height), layout="constrained")
-        draw(figure)
-        figure.savefig(
-            text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
-    return Markup(text.getvalue()[text.getvalue().index("<svg") :])
+    return svg(draw, 0.8 + 0.25 * len(shown))

@@ -226,6 +226,10 @@ def evidence(model: Model) -> Iterator[ResultTable]:
             left=2,
             records=msgspec.to_builtins(estimates),
         )
+    if tests := model.evidence.tests:
+        lines = [[own.name, f"{own.statistic:.3g}", own.df, p_value(own.p_value)] for own in tests]
+        heads, records = ["test", "chi-squared", "df", "p"], msgspec.to_builtins(tests)
+        yield ResultTable("Tests", heads, lines, records=records, is_supplement=True)
 
 
 def _notes_on_estimates(model: Model) -> Iterator[str]:
@@ -257,10 +261,14 @@ def _estimate(e: Estimate) -> list[str]:
         _short(e.estimate if abs(e.estimate) > 1e-9 * e.standard_error else 0.0),
         _short(e.standard_error),
         f"{e.low:.4g} to {e.high:.4g}",
-        "<0.001" if e.p_value < 0.001 else f"{e.p_value:.2g}",
+        p_value(e.p_value),
         _short(ratio.value) if ratio else "-",
         f"{_short(ratio.low)} to {_short(ratio.high)}" if ratio else "-",
     ]
+
+
+def p_value(value: float) -> str:
+    return "<0.001" if value < 0.001 else f"{value:.2g}"
 
 
 def own_rows(found: Mapping[str, Local | None]) -> Iterator[ResultTable]:

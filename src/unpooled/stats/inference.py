@@ -5,7 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from unpooled.arrays import Floats
+from unpooled.evidence import HypothesisTest
 from unpooled.stats.numbers import Numbers, reused
+
+STATISTIC_DIGITS = 10  # binary ones, which give a test statistic three decimal ones
 
 
 class Covariance(NamedTuple):
@@ -58,3 +61,10 @@ def wald_table(
     tails = special.ndtr(sizes) if freedom is None else special.stdtr(freedom, sizes)
     reach = errors * (special.ndtri(0.975) if freedom is None else special.stdtrit(freedom, 0.975))
     return np.column_stack([estimates, errors, estimates - reach, estimates + reach, 2 * tails])
+
+
+def chi_squared_test(name: str, statistic: float, df: int) -> HypothesisTest:
+    from scipy import special
+
+    statistic = max(statistic, 0.0)
+    return HypothesisTest(name, statistic, df, float(special.chdtrc(df, statistic)))

@@ -1,6 +1,6 @@
 """The options of `describe`, and its limits."""
 
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 from unpooled.study.base import Study
 from unpooled.study.options import About
@@ -11,10 +11,13 @@ MAX_CELLS = 100_000  # levels times groups
 MAX_ROWS = 100_000_000
 
 
+By: TypeAlias = Annotated[
+    str | None, About("text", "The column, or party, of the groups.", metavar="COLUMN")
+]
+
+
 class DescribeStudy(Study, frozen=True, kw_only=True):
-    by: Annotated[
-        str | None, About("text", "The column, or party, of the groups.", metavar="COLUMN")
-    ] = None
+    by: By = None
 
     @property
     def grouping(self) -> tuple[str, ...]:

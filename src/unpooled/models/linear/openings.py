@@ -70,6 +70,11 @@ STANDARD_ERRORS = Opening(
     "With `--intervals`, one for each reported estimate.",
     Rule("Rounded to three digits. Never opened for a hidden term.", hides=True, rounds=True),
 )
+TEST_STATISTICS = Opening(
+    "test statistics",
+    "The statistic of the log-rank test.",
+    Rule("Rounded to three digits. It needs k outside events.", hides=True, rounds=True),
+)
 UNVARIED_LEVELS = Opening(
     "unvaried levels",
     "With `--solver newton`, whether a level has no or only events.",

@@ -1,4 +1,4 @@
-"""What secure computation may show of a Cox model, beyond what it shows of any linear model."""
+"""What secure computation may show of a time to an event, beyond a linear model's figures."""
 
 from unpooled.mpc.opened import ONLY_BITS, Opening, Rule
 
@@ -18,3 +18,27 @@ HAZARD_RANGE = Opening(
     steers=True,
 )
 COX_OPENINGS = (EVENT_COUNT, HAZARD_RANGE)
+
+CURVE_TIMES = Opening(
+    "curve times",
+    "For survival curves: which groups, times and numbers at risk are shown; whether any row is in "
+    "no shown group, and whether those are few. For `kaplan-meier` also the length of follow-up to "
+    "a factor of 2.5, which of six grids of round times serves best, and the step of each median.",
+    Rule(
+        "They place no event more finely than in a third of an interval that holds k outside "
+        "events. Only the bits on rows in no group, and on numbers at risk, tell none from a few."
+    ),
+    steers=True,
+)
+CURVE_POINTS = Opening(
+    "curve points",
+    "At each time that is shown: survival, its variance and the number at risk. For `kaplan-meier` "
+    "also each group's rows, events and median.",
+    Rule(
+        "A time needs k outside events since the last one shown, and k outside rows that outlast "
+        "it. Survival is rounded to 0.001, or to a sixteenth of its error if that is finer, and "
+        "its variance to two digits. A median is rounded to a step of which three hold k outside "
+        "events.",
+        hides=True,
+    ),
+)

@@ -9,6 +9,7 @@ from unpooled.arrays import Floats
 from unpooled.formula.nodes import columns_in
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.survival.risk_sets import rounded_times
+from unpooled.models.survival.timed import Event, Time
 from unpooled.schema.levels import matcher
 from unpooled.schema.party_table import among
 from unpooled.schema.terms import numbers_in
@@ -24,12 +25,8 @@ class CoxStudy(LinearStudy, frozen=True, kw_only=True):
     """The options of a Cox model. Its `label` is the column of events."""
 
     # fmt: off
-    time: Annotated[str | None, About(
-        "text", "The column of each row's time under observation.", metavar="COLUMN",
-    )] = None
-    event: Annotated[str | None, About(
-        "text", "The column that says whether that time ended in the event.", metavar="COLUMN",
-    )] = None
+    time: Time = None
+    event: Event = None
     strata: Annotated[tuple[str, ...], About(
         "names", "Columns, or party, within whose levels the baseline hazard is shared.",
     )] = ()

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -58,9 +58,16 @@ class RiskSets:
         self.same_stratum, self._tied = same_stratum, tied
         self._strata = _Scans.of(same_stratum) if has_strata else _WHOLE_TABLE
         self._ties = _Scans.of(tied)
-        rank, size = self._tie_sums(np.ones_like(tied))
-        self._per_tie = reused(1 / within(size, 1, len(tied)))
-        self._shares = rank * self._per_tie  # of the tied events, that each finds still at risk
+        self._ranks, self._tie_sizes = self._tie_sums(np.ones_like(tied))
+
+    @cached_property
+    def _per_tie(self) -> Numbers:
+        return reused(1 / within(self._tie_sizes, 1, len(self._tied)))
+
+    @cached_property
+    def _shares(self) -> Numbers:
+        """The share of the tied events that each finds still at risk."""
+        return self._ranks * self._per_tie
 
     def discounted(self, factors: Numbers) -> Self:
         """Return the same sets for values that each have a unit of their own.
@@ -73,10 +80,17 @@ class RiskSets:
 
     def at_end_of_tie(self, values: Numbers) -> Numbers:
         """Give each row the value of the last row that is tied with it."""
-        return self._tie_sums(values - following(self._tied) * values)[1]
+        return self.tie_totals(values - following(self._tied) * values)
+
+    def at_risk(self, values: Numbers) -> Numbers:
+        """Sum the values over the rows at risk just before each event, with all that are tied."""
+        return self._strata.so_far(values) + self._ties.from_here(values) - values
+
+    def tie_totals(self, values: Numbers) -> Numbers:
+        return self._tie_sums(values)[1]
 
     def totals(self, values: Numbers) -> Numbers:
-        """Sum the values over the rows at risk at each event."""
+        """Sum the values over the rows at risk at each event, with its share of the tied."""
         so_far, of_ties = self._tie_sums(values)
         return self._strata.so_far(values) - so_far + self._shares * of_ties
 
@@ -87,7 +101,7 @@ class RiskSets:
         return self._strata.from_here(values) + earlier_ties - self._ties.from_here(values - shared)
 
     def tie_means(self, values: Numbers) -> Numbers:
-        return self._tie_sums(values)[1] * self._per_tie
+        return self.tie_totals(values) * self._per_tie
 
     def _tie_sums(self, values: Numbers) -> tuple[Numbers, Numbers]:
         """Sum the values over the ties so far, and over all the ties."""

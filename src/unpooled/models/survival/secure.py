@@ -21,6 +21,7 @@ from unpooled.models.regression.secure.training import RegressionTrainer, Regres
 from unpooled.models.survival.openings import EVENT_COUNT, HAZARD_RANGE
 from unpooled.models.survival.partial_likelihood import Events, PartialLikelihood, PartialLoss
 from unpooled.models.survival.risk_sets import RiskSets, risk_order
+from unpooled.models.survival.timeline import Timeline, merged_timelines
 from unpooled.mpc import functions
 from unpooled.mpc.arithmetic import exponential
 from unpooled.mpc.engine import Engine
@@ -51,10 +52,8 @@ class CoxTraining(RegressionTraining, frozen=True, kw_only=True):
 
     def row_inputs(self, part: PartyRows) -> dict[str, Input]:
         assert part.labels is not None
-        # Floats from 0 up have the order of their bits, so times of any size compare exactly.
-        halves = np.divmod(~part.extras["time"].view(np.uint64), np.uint64(2**32))
-        keys = np.column_stack([part.extras["stratum"], *halves, part.labels])
-        inputs = super().row_inputs(part) | {"keys": Input(keys, 0)}
+        timeline = Timeline.of(part.extras, part.labels)
+        inputs = super().row_inputs(part) | {"keys": timeline.keys()}
         events = round(part.labels.sum())
         inputs["events"] = column(
             np.array([events, coarse_count(events, self.settings.min_count)]), 0
@@ -71,33 +70,24 @@ class CoxTraining(RegressionTraining, frozen=True, kw_only=True):
 class _CoxTrainer(RegressionTrainer):
     def __init__(self, engine: Engine, program: CoxTraining, inputs: Inputs) -> None:
         super().__init__(engine, program.settings, inputs)
-        parts, sizes = pooled_inputs(inputs, "keys"), self._moments.sizes
-        strata, events = parts[:, :1], parts[:, 3:]
-        if decide(REFUSAL, events.sum() < self._settings.min_count):
+        sizes, counts = self._moments.sizes, stack([own["events"][:, 0] for own in inputs], axis=1)
+        if decide(REFUSAL, counts[0].sum() < self._settings.min_count):
             raise Refusal("few events")
-        counts = stack([party["events"][:, 0] for party in inputs], axis=1)
         total, is_rounded = safe_counts(counts[0], counts[1], self._settings.min_count)
         self._counts["events"] = Figure(EVENT_COUNT, total)
         self._counts["events_rounded"] = Figure(EVENT_COUNT, is_rounded)
-        keys = strata.scaled(65) + parts[:, 1:2].scaled(33) + parts[:, 2:3].scaled(1) + events
         owners = np.repeat(np.arange(len(sizes)), sizes)[:, np.newaxis]
-        rows = {"keys": keys, "events": events, "table": self._table}
-        rows |= {"strata": strata} if program.has_strata else {}
-        rows |= self._extras | ({} if (w := self._sample_weights) is None else {"weights": w})
+        rows = {"table": self._table} | self._extras
+        rows |= {} if self._sample_weights is None else {"weights": self._sample_weights}
         if "cluster" in rows:
             rows["cluster"] += owners * self._moments.rows
         if "offset" in rows:
             rows["offset"] -= rows["offset"].sum() / self._moments.rows
         if program.judges_strata:
             rows["own size"] = pooled_inputs(inputs, "own stratum size")
-        if program.merges:
-            rows = dict(zip(rows, merged(list(rows.values()), sizes), strict=True))
-        joined = program.merges | (np.diff(owners, axis=0, prepend=-1) == 0)
-        keys = rows.pop("keys")
-        same = repeats(concatenate([rows.pop("strata", 0 * keys), keys], axis=1)) * joined
-        self._sets = RiskSets(same[:, :1], same[:, 1:], program.has_strata)
+        self._sets, rows = merged_timelines(inputs, rows, program.merges, program.has_strata)
         if program.judges_strata:
-            self._judge_strata(same[:, :1], rows.pop("own size"))
+            self._judge_strata(self._sets.same_stratum, rows.pop("own size"))
         self._table, self._targets = rows.pop("table").as_factor(), rows.pop("events")
         self._sample_weights, self._extras = rows.pop("weights", None), rows
 

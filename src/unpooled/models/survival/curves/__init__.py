@@ -1,0 +1,1 @@
+"""Kaplan-Meier curves, with their medians and the log-rank test."""

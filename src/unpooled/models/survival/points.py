@@ -1,0 +1,99 @@
+"""From a cumulative hazard to the points of a survival curve, rounded and with their intervals."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, cast
+
+import msgspec
+import numpy as np
+
+from unpooled.arrays import Flags, Floats
+from unpooled.evidence import CurvePoint
+from unpooled.models.survival.openings import CURVE_POINTS, CURVE_TIMES
+from unpooled.models.survival.timed import Timed
+from unpooled.mpc.exit import Figure, decide
+from unpooled.mpc.floating import Floating
+from unpooled.mpc.functions import exp, minimum
+from unpooled.mpc.secret import Secret
+from unpooled.privacy.disclosure.curves import FollowUp
+from unpooled.study.base import Study
+from unpooled.text import listed
+
+_COARSEST_STEP, _STEPS_IN_ERROR = 2.0**-10, 16  # to which survival is rounded
+_VARIANCE_DIGITS, _ALL_DIGITS = 8, 24  # binary ones
+_NORMAL = 1.959964  # leaves 2.5% of the normal distribution on either side
+
+
+def curve_figures(
+    follow_up: FollowUp, times: Floats, shown: Flags, hazards: Secret, variances: Floating
+) -> dict[str, Figure]:
+    """Declare the figures of the `shown` points, by time and group.
+
+    `variances` are those of the cumulative `hazards`.
+    """
+    survival, hidden = exp(-hazards.unbounded).rounded(), ~shown
+    at_risk, is_few = follow_up.at_risk(times, shown)
+    figures = {"at risk": Figure(CURVE_POINTS, at_risk, hidden=hidden)}
+    if not follow_up.is_checked:
+        return figures | {
+            "survival": Figure(CURVE_POINTS, survival, _ALL_DIGITS, hidden),
+            "variance": Figure(CURVE_POINTS, variances, _ALL_DIGITS, hidden),
+        }
+    squared_errors = (survival * survival) * variances.fixed(0).rounded()
+    steps = minimum(squared_errors * (1 / _STEPS_IN_ERROR**2), _COARSEST_STEP**2)
+    return {
+        "at risk": figures["at risk"]._replace(hidden=hidden | decide(CURVE_TIMES, is_few * shown)),
+        "survival": Figure(CURVE_POINTS, survival, hidden=hidden, squared_step=steps),
+        "variance": Figure(CURVE_POINTS, variances, _VARIANCE_DIGITS, hidden),
+    }
+
+
+def opened_points(times: Floats, opened: Mapping[str, Floats], group: int) -> Iterator[CurvePoint]:
+    """Yield the points of one group that `curve_figures` has opened."""
+    columns = (opened[name][:, group].tolist() for name in ("at risk", "survival", "variance"))
+    for time, at_risk, survival, variance in zip(times.tolist(), *columns, strict=True):
+        if not math.isnan(survival):
+            yield point(time, None if math.isnan(at_risk) else round(at_risk), survival, variance)
+
+
+def point(time: float, at_risk: int | None, survival: float, variance: float) -> CurvePoint:
+    """Add the interval on the scale of log(-log(survival)), from the variance of log(survival)."""
+    if not 0 < (survival := min(round(survival, 6), 1.0)) < 1:
+        return CurvePoint(time, at_risk, survival, survival, survival)
+    reach = _NORMAL * math.sqrt(max(variance, 0)) / -math.log(survival)
+    low, high = np.round(survival ** np.exp([min(reach, 50), -reach]), 6).tolist()
+    return CurvePoint(time, at_risk, survival, low, high)
+
+
+def point_records(group: str | None, points: Sequence[CurvePoint]) -> list[dict[str, Any]]:
+    return [{"group": group, **msgspec.structs.asdict(own)} for own in points]
+
+
+def point_cells(own: CurvePoint) -> list[object]:
+    """Set out a point for reading, with more decimals where its interval is narrow."""
+    places = 3 if own.high - own.low > 0.01 else 4 if own.high - own.low > 0.001 else 5
+    survival, low, high = (f"{value:.{places}f}" for value in (own.survival, own.low, own.high))
+    return [f"{own.time:,.10g}", own.at_risk, survival, f"{low} to {high}"]
+
+
+def times_left_out(
+    study: Study, times: Sequence[float], shown: Sequence[Sequence[float]]
+) -> Iterator[str]:
+    """Say which of the `times` some curve lacks, why, and how to get more."""
+    stated, fewest = cast(Timed, study).times, study.min_count
+    if not (lacking := [time for time in times if not all(time in own for own in shown)]):
+        return
+    rule = (
+        f"A time is shown only if {fewest} events since the last one shown, and {fewest} rows "
+        "that outlast it, lie outside any one party."
+    )
+    if study.weights:
+        rule += " Those events must weigh twice as much as the heaviest row."
+    if getattr(study, "other_times", ()):
+        rule += " As many events must part it from the times that the study's other analyses state."
+    if stated:
+        which = listed((f"{time:.10g}" for time in lacking), quote=False)
+        yield f"Survival is left out at {which}{' for some group' * (len(shown) > 1)}. {rule}"
+        yield "For a figure at each, ask for fewer --times, further apart."
+    else:
+        yield f"Some round times are left out. {rule} To try others, pass --times."

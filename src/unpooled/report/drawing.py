@@ -1,0 +1,48 @@
+"""The look that all plots share, and the way from a drawing to inline SVG."""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from unpooled.report.html import Markup
+from unpooled.text import quoted
+
+BLUE, ORANGE, GREY = "#1f5fa8", "#c2570c", "#7a8390"
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,  # a dollar sign in a name is a dollar sign
+    "font.size": 9.5,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e6e8eb",
+    "legend.frameon": False,
+}
+
+
+def name_rows(axes: Any, names: Sequence[str]) -> None:
+    axes.set_yticks(range(len(names)), [plain(name) for name in names])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.grid(axis="y", visible=False)
+
+
+def plain(name: str, limit: int = 36) -> str:
+    return quoted(name, limit)[1:-1]
+
+
+def svg(draw: Callable[[Figure], None], height: float) -> Markup:
+    text = io.StringIO()
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
+        figure = Figure(figsize=(8, height), layout="constrained")
+        draw(figure)
+        figure.savefig(
+            text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
+    return Markup(text.getvalue()[text.getvalue().index("<svg") :])
