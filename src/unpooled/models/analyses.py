@@ -16,7 +16,6 @@ from unpooled.models.registry import (
     make_older_study,
     make_study,
 )
-from unpooled.models.survival.timed import with_other_times
 from unpooled.schema.dictionary import check_dictionary, declared_options, undeclared
 from unpooled.schema.identifiers_in_use import refuse_declared_identifiers
 from unpooled.schema.party_table import among
@@ -81,7 +80,7 @@ def make_study_file(values: dict[str, Any]) -> StudyFile:
                 raise InputError("Two analyses have this name. Give each its own.")
             given = {key: value for key, value in block.items() if key != "name"}
             analyses[name] = _analysis(given, shared, dictionary, version)
-    analyses = with_other_times(analyses)
+    analyses = _with_other_times(analyses)
     return StudyFile(_overall(list(analyses.values()), dictionary), dictionary, analyses, values)
 
 
@@ -143,6 +142,21 @@ def _analysis(
         refuse_declared_identifiers(plain, dictionary)
     ranges = plain.privacy.adds_noise or family_of(plain).uses_ranges
     return make(options | declared_options(plain, dictionary, ranges))
+
+
+def _with_other_times(analyses: dict[str, Study]) -> dict[str, Study]:
+    """Tell each analysis that opens survival at which times the study's others do.
+
+    Two curves at slightly different times would show the few events in between. So an analysis
+    gives way to the stated times of those before it, and one that picks its own to all.
+    """
+    stated = {name: study.times for name, study in analyses.items() if hasattr(study, "times")}
+    changed = {}
+    for place, (name, own) in enumerate(stated.items()):
+        others = list(stated.values())[: place if own else None]
+        times = sorted({time for other in others if other != own for time in other})
+        changed[name] = msgspec.structs.replace(analyses[name], other_times=tuple(times))
+    return analyses | changed
 
 
 def _typed(given: Mapping[str, Any]) -> dict[str, Any]:

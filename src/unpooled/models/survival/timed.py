@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Protocol, TypeAlias, cast
 
-import msgspec
 import numpy as np
 
 from unpooled.arrays import Floats
@@ -136,18 +135,3 @@ def repeated_ids(party_table: PartyTable, study: Timed) -> Iterator[str]:
                 "with the column of each period's start."
             )
             return
-
-
-def with_other_times(analyses: Mapping[str, Study]) -> dict[str, Study]:
-    """Tell each analysis that opens survival at which times the study's others do.
-
-    Two curves at slightly different times would show the few events in between. So an analysis
-    gives way to the stated times of those before it, and one that picks its own to all.
-    """
-    timed = {name: cast(Timed, own) for name, own in analyses.items() if hasattr(own, "times")}
-    changed: dict[str, Study] = {}
-    for place, (name, study) in enumerate(timed.items()):
-        others = list(timed.values())[: place if study.times else None]
-        times = {time for other in others if other.times != study.times for time in other.times}
-        changed[name] = msgspec.structs.replace(analyses[name], other_times=tuple(sorted(times)))
-    return {**analyses, **changed}
