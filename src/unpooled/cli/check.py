@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 @shared.study_options
 @shared.memory_option
 @shared.scratch_option
+@shared.mapping_option
 @shared.reading_options
 @shared.json_option
 def check(
@@ -39,6 +40,7 @@ def check(
     party: str | None,
     study_path: Path | None,
     options: dict[str, Any],
+    mapping: Path | None,
     reading: ReadOptions,
     console: Console,
     **given: Any,
@@ -58,6 +60,7 @@ def check(
     from unpooled.models.registry import make_study
     from unpooled.runs.capacity import Capacity
     from unpooled.schema.party_table import read_for_study
+    from unpooled.study.mapping import read_mapping
 
     if plan and (options or study_path):
         raise InputError("--plan fixes the study, so leave the other study options out.")
@@ -69,7 +72,8 @@ def check(
         study = study_file.overall if study_file else make_study(options)
     name = _party_name(party, file, agreed, study_file or study, console)
     refusals = missing_software(study)
-    read = read_for_study(file, study, reading, Capacity(**given).storage(study_file or study))
+    storage = Capacity(**given).storage(study_file or study)
+    read = read_for_study(file, study, reading, storage, read_mapping(mapping))
     if study_file:
         _check_study(read, study_file, name, refusals, console)
         return

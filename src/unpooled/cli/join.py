@@ -46,6 +46,7 @@ if TYPE_CHECKING:
 @shared.memory_option
 @shared.scratch_option
 @shared.scheduler_option
+@shared.mapping_option
 @shared.reading_options
 @shared.json_option
 def join(
@@ -55,6 +56,7 @@ def join(
     yes: bool,
     report: Path | None,
     predictions: Path | None,
+    mapping: Path | None,
     reading: ReadOptions,
     console: Console,
     **given: Any,
@@ -64,8 +66,11 @@ def join(
     from unpooled.models.plan_file import load_plan
     from unpooled.runs import join as joining
     from unpooled.runs.source import Source
+    from unpooled.study.mapping import read_mapping
 
-    inputs = [*filter(None, [data]), given["plan"], given["key"]]
+    if mapping and data is None:
+        raise InputError("--mapping goes with a table. Pass --data, or leave --mapping out.")
+    inputs = [*filter(None, [data, mapping]), given["plan"], given["key"]]
     places = places_for(load_plan(given["plan"]), out, report, predictions, inputs)
 
     def consent(terms: str) -> None:
@@ -75,7 +80,7 @@ def join(
                 "You did not agree, so nothing was sent. To agree in a script, pass --yes."
             )
 
-    source = None if data is None else Source(data, reading)
+    source = None if data is None else Source(data, reading, mapping=read_mapping(mapping))
     wanted = joining.Joining(source=source, wait=not no_wait, **given)
     try:
         with console.bar(None):

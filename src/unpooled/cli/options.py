@@ -28,7 +28,7 @@ _GROUPS = {
     "Trees": "min_leaf max_depth bins confidence trees learning_rate patience",
     "Split columns": "vertical id reveal_matches joint_scoring bands predictions",
     "Large tables": "memory scratch scheduler",
-    "Reading files": " ".join(field.name for field in fields(ReadOptions)),
+    "Reading files": " ".join(["mapping mappings", *(field.name for field in fields(ReadOptions))]),
 }
 
 
@@ -75,6 +75,16 @@ scheduler_option = click.option(
 study_file_option = path_option(
     "--study", "study_path", metavar="FILE.toml", help="Take the analyses from this study file."
 )
+mapping_option = path_option(
+    "--mapping", metavar="FILE.toml", help="This site's own names, codes and units."
+)
+mappings_option = click.option(
+    "--mapping",
+    "mappings",
+    multiple=True,
+    metavar="PARTY=FILE",
+    help="One party's own names, codes and units. Repeatable.",
+)
 split_option = click.option(
     "--split-by", metavar="COLUMN", help="With one file: the column that names each row's party."
 )
@@ -108,7 +118,7 @@ class GroupedCommand(click.Command):
                     formatter.write_dl(records)
 
     def heading_of(self, name: str) -> str:
-        reading = name in vars(ReadOptions()) or name == "columns"
+        reading = name in vars(ReadOptions()) or name in ("columns", "mapping")
         return "Reading files" if reading else "Options"
 
 

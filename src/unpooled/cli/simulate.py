@@ -28,6 +28,7 @@ _ALONE = "There is one party, so nothing is released. Did you mean --split-by?"
 @shared.memory_option
 @shared.scratch_option
 @shared.scheduler_option
+@shared.mappings_option
 @shared.reading_options
 @shared.json_option
 def simulate(
@@ -39,6 +40,7 @@ def simulate(
     no_helper: bool,
     study_path: Path | None,
     options: dict[str, Any],
+    mappings: tuple[str, ...],
     reading: ReadOptions,
     console: Console,
     **given: Any,
@@ -48,7 +50,7 @@ def simulate(
     A folder of files counts as one table. The parties run the real protocols, shares included, and
     each reaches only its own rows. For two parties or split columns, this machine plays a helper.
     """
-    from unpooled.cli.parties import read_parties
+    from unpooled.cli.parties import mapping_paths, read_parties
     from unpooled.cli.summary import Places, deliver
     from unpooled.models.registry import make_study
     from unpooled.runs.capacity import Capacity
@@ -57,15 +59,25 @@ def simulate(
     places, capacity = Places(out, report, predictions), Capacity(**given)
     if study_path is not None:
         _simulate_study(
-            files, split_by, study_path, options, reading, capacity, places, console, no_helper
+            files,
+            split_by,
+            study_path,
+            options,
+            mappings,
+            reading,
+            capacity,
+            places,
+            console,
+            no_helper,
         )
         return
-    shared.check_outputs(places, files)
+    shared.check_outputs(places, [*files, *mapping_paths(mappings).values()])
     if predictions is not None:
         options["joint_scoring"] = True
     study = make_study(options, alone=len(files) == 1 and split_by is None)
     with capacity.executor(study, console) as executor:
-        tables, study = read_parties(files, split_by, study, reading, capacity.storage(study))
+        storage = capacity.storage(study)
+        tables, study = read_parties(files, split_by, study, reading, storage, mappings)
         if len(tables) == 1:
             console.warn(_ALONE)
         with console.bar(study.max_rounds):
@@ -79,22 +91,25 @@ def _simulate_study(
     split_by: str | None,
     path: Path,
     options: dict[str, Any],
+    mappings: tuple[str, ...],
     reading: ReadOptions,
     capacity: "Capacity",
     places: "Places",
     console: Console,
     no_helper: bool,
 ) -> None:
-    from unpooled.cli.parties import read_study_parties
+    from unpooled.cli.parties import mapping_paths, read_study_parties
     from unpooled.cli.study_summary import check_study_outputs, deliver_study, exit_for
     from unpooled.models.analyses import load_study_file
     from unpooled.runs.simulation import StudySimulation
 
     study_file = load_study_file(path, options)
-    check_study_outputs(places, study_file, [*files, path])
+    check_study_outputs(places, study_file, [*files, path, *mapping_paths(mappings).values()])
     with capacity.executor(study_file, console) as executor:
         storage = capacity.storage(study_file)
-        tables, study_file = read_study_parties(files, split_by, study_file, reading, storage)
+        tables, study_file = read_study_parties(
+            files, split_by, study_file, reading, storage, mappings
+        )
         simulation = StudySimulation(tables, study_file, console, plays_helper=not no_helper)
         if len(tables) == 1:
             console.warn(_ALONE)

@@ -27,6 +27,7 @@ _columns_option = shared.names_option(
     help="The probability at which the positive class begins.",
 )
 @_columns_option
+@shared.mapping_option
 @shared.reading_options
 @shared.json_option
 def predict(
@@ -36,6 +37,7 @@ def predict(
     keep: tuple[str, ...],
     threshold: float | None,
     columns: tuple[str, ...],
+    mapping: Path | None,
     reading: ReadOptions,
     console: Console,
 ) -> None:
@@ -43,9 +45,10 @@ def predict(
     from unpooled.evaluation.predict import read_for, scores_of
     from unpooled.evaluation.predictions import as_csv, kept_columns, prediction_columns, save_table
     from unpooled.models.model_file import load_model
+    from unpooled.study.mapping import read_mapping
     from unpooled.tables.table import Table
 
-    shared.check_outputs([out], [model_file, file])
+    shared.check_outputs([out], [model_file, file, *filter(None, [mapping])])
     model = load_model(model_file)
     two_classes = model.gives_probabilities and len(model.schema.label.classes) == 2
     if threshold is not None and not (two_classes and 0 < threshold < 1):
@@ -53,7 +56,7 @@ def predict(
             "--threshold is a probability, for logistic and trees with two classes. Leave it out, "
             'and go by the column "score".'
         )
-    table = read_for(model, file, reading, columns, keep)
+    table = read_for(model, file, reading, columns, keep, read_mapping(mapping))
     scores = scores_of(model, table, console.warn)
     if isinstance(table, Table) and (gaps := table.gaps):
         console.warn(
@@ -84,6 +87,7 @@ def predict(
     "--positive", metavar="V,W", help="For one-class: the label values that mark outliers."
 )
 @_columns_option
+@shared.mapping_option
 @shared.reading_options
 @shared.json_option
 def score(
@@ -92,19 +96,22 @@ def score(
     label: str | None,
     positive: tuple[str, ...],
     columns: tuple[str, ...],
+    mapping: Path | None,
     reading: ReadOptions,
     console: Console,
 ) -> None:
     """Measure MODEL on the labelled rows of FILE."""
     from unpooled.evaluation.metrics import label_column, labelled, metrics_of, truth_of
-    from unpooled.evaluation.predict import read_for, scores_of
+    from unpooled.evaluation.predict import as_in_training, read_for, scores_of
     from unpooled.models.model_file import load_model
+    from unpooled.study.mapping import read_mapping
 
     model = load_model(model_file)
     if positive and model.study.supervised:
         raise InputError("--positive is for one-class models; this one keeps its own classes.")
-    table = read_for(model, file, reading, columns)
+    table = read_for(model, file, reading, columns, mapping=read_mapping(mapping))
     scores = scores_of(model, table, console.warn)
+    table = as_in_training(model, table)
     column = label_column(model, table, label, console.warn)
     truth = truth_of(model, table, column, console.warn, positive)
     result = {"rows": int(labelled(truth).sum()), **metrics_of(model, scores, truth)}

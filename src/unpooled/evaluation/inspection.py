@@ -13,6 +13,7 @@ from unpooled.listener import Listener
 from unpooled.models.registry import family_of, offering_other_levels
 from unpooled.privacy.guard.exposure import Exposure
 from unpooled.schema.checks import check_feature, usable_rows
+from unpooled.schema.definitions import Definitions
 from unpooled.schema.drift import Whole, drift_warning
 from unpooled.schema.habits import codes_among
 from unpooled.schema.identifiers_in_use import identifiers_in_use
@@ -45,7 +46,7 @@ _OF_COLUMNS_AND_ROWS = (
 @dataclass
 class ColumnReport:
     name: str
-    role: str  # feature, label or unused
+    role: str  # feature, label, source of a derived column, or unused
     kind: str = "refused"
     missing: int | None = None
     detail: str = ""
@@ -101,15 +102,19 @@ def inspect(
         columns = [] if party_table.label is None else [party_table.label]
     else:
         columns = [party_table.column(name) for name in party_table.table.names]
+    definitions = Definitions.of(study)
+    sources = definitions.sources(definitions.used_by(study))
     for column in columns:
         if party_table.label is not None and column.name == party_table.label.name:
             report = ColumnReport(column.name, "label")
         elif among(party_table.names, column.name):
             report = ColumnReport(column.name, "feature")
+        elif among(sources, column.name):
+            report = ColumnReport(column.name, "source", kind="")
         else:
             report = ColumnReport(column.name, "unused", kind="")
         found.columns.append(report)
-        if report.role != "unused" and not among(identifiers, column.name):
+        if report.role in ("label", "feature") and not among(identifiers, column.name):
             with found.noting_refusal():
                 _describe(column, report, study, listener)
     if not found.refusals:
@@ -149,7 +154,8 @@ def _describe(column: Column, report: ColumnReport, study: Study, listener: List
     elif kind == "number":
         values = column.numbers()
         details.append("{:.6g} to {:.6g}".format(*_extremes(values)))
-        if report.role == "feature" and (codes := codes_among(values)):
+        is_given = report.role == "feature" and not column.derived_from
+        if is_given and (codes := codes_among(values)):
             listener.warn(
                 f"{column.title} holds only {codes}, and is fitted as a number. Are those codes of "
                 f"levels? Then pass --categorical {quoted(column.name)}."

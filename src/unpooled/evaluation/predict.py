@@ -9,9 +9,14 @@ from unpooled.arrays import Floats, Indices
 from unpooled.errors import InputError
 from unpooled.models.model import Model
 from unpooled.models.predictor import NO_PREDICTIONS
+from unpooled.schema.conformance import as_declared
+from unpooled.schema.definitions import Definitions
+from unpooled.schema.derived import with_derived_factors
 from unpooled.schema.encode import Warn
+from unpooled.schema.mapping import mapped, names_in_file, verbatim_in_file
 from unpooled.schema.types import Category
 from unpooled.stats.tallies import predicted_classes
+from unpooled.study.mapping import NO_MAPPING, SiteMapping
 from unpooled.tables.options import ReadOptions
 from unpooled.tables.read import read_table
 from unpooled.tables.table import Matrix, Table
@@ -23,21 +28,39 @@ def read_for(
     reading: ReadOptions,
     columns: tuple[str, ...] = (),
     keep: tuple[str, ...] = (),
+    mapping: SiteMapping = NO_MAPPING,
 ) -> Table | Matrix:
     """Read a file that should hold the model's columns, with or without a header or the label."""
     if not model.predictor.predicts:
         raise InputError(NO_PREDICTIONS)
-    names = [column.name for column in model.schema.columns]
-    columns = columns or model.study.columns
+    definitions = Definitions.of(model.study)
+    names = definitions.sources((column.name for column in model.schema.columns), mapping.columns)
+    outcome = definitions.sources([model.schema.label.name or ""], mapping.columns)
     coded = [feature.name for feature in model.schema.columns if isinstance(feature, Category)]
-    label, coded = model.schema.label.name, [*coded, *keep]
-    return read_table(
-        path, reading, columns=columns, expect=names, optional=label, verbatim=coded, partial=True
+    table = read_table(
+        path,
+        reading,
+        columns=columns or names_in_file(model.study.columns, mapping),
+        expect=names_in_file(names, mapping),
+        optional=names_in_file(outcome, mapping)[0],
+        verbatim=verbatim_in_file([*coded, *keep, *definitions.recoded_columns], mapping),
+        partial=True,
     )
+    return mapped(table, mapping, model.study.dictionary, required=names)
+
+
+def as_in_training(model: Model, table: Table | Matrix) -> Table | Matrix:
+    """Return a raw table with the study's codes, missing codes and derived columns."""
+    if isinstance(table, Matrix):
+        return table
+    table = as_declared(table, model.study.dictionary, for_prediction=True)
+    assert isinstance(table, Table)
+    return with_derived_factors(table, model.study, for_prediction=True)
 
 
 def scores_of(model: Model, table: Table | Matrix, warn: Warn) -> Floats:
     """The predictor's scores, with the warnings and errors that a user should get."""
+    table = as_in_training(model, table)
     for warning in (*model.caveats(), *table.warnings):
         warn(warning)
     if not table.n_rows:

@@ -7,6 +7,7 @@ from unpooled.evaluation.singled_out import between_filters
 from unpooled.listener import Listener
 from unpooled.protocols.analyses import TitledListener
 from unpooled.schema.conformance import Mismatch, as_declared, mismatches
+from unpooled.schema.definitions import Definitions
 from unpooled.schema.party_table import among, declared
 from unpooled.study.base import Study
 from unpooled.study.file import StudyFile
@@ -33,7 +34,8 @@ def inspect_study(
     wrong = [mismatch.column for mismatch in found]
     analyses: dict[str, Inspection | None] = dict.fromkeys(study_file.analyses)
     for name, study in study_file.analyses.items():
-        if not any(among(study.used_columns, own) or not study.features for own in wrong):
+        used = Definitions.of(study).beneath(study.used_columns)
+        if not any(among(used, own) or not study.features for own in wrong):
             analyses[name] = inspect(table, study, TitledListener(listener, name), party)
     tried = {name: inspection for name, inspection in analyses.items() if inspection}
     tables = {name: inspection.table for name, inspection in tried.items() if inspection.table}
@@ -50,15 +52,19 @@ def _columns(table: Table | Matrix, study_file: StudyFile, wrong: list[str]) -> 
         study_file.overall,
         not all(s.features for s in study_file.analyses.values()),
     )
-    reports = []
+    reports, definitions = [], Definitions(study_file.dictionary)
+    used = [*overall.features, *definitions.sources(definitions.derivations)]
+    for study in study_file.analyses.values():
+        used += Definitions.of(study).sources(study.used_columns)
     for name in table.names:
         entry = declared(study_file.dictionary, name)
-        report = ColumnReport(name, "declared" if entry else "undeclared")
-        if not (takes_all or among(overall.features, name)):
+        role = "derived" if definitions.find(name) else "declared" if entry else "undeclared"
+        report = ColumnReport(name, role)
+        if not (takes_all or among(used, name)):
             report = ColumnReport(name, "unused", kind="")
         elif entry and entry.kind == "identifier":
             report.kind = entry.kind
-        elif not among(wrong, name):
+        elif not any(among(wrong, own) for own in definitions.beneath([name])):
             levels = {name: entry.levels} if entry and entry.levels else {}
             coded = (name,) if not entry and among(overall.categorical, name) else ()
             alone = Study(features=(name,), levels=levels, categorical=coded, privacy=Privacy.BASIC)

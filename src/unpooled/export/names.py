@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from unpooled.errors import InputError
 from unpooled.formula.nodes import columns_in
 from unpooled.models.model import Model
+from unpooled.schema.definitions import Definitions
 from unpooled.schema.levels import matcher
 from unpooled.schema.types import Category, Number, Schema
 from unpooled.stats.links import IdentityLink, LogitLink, LogLink
 from unpooled.tables.missing import DASHES, EXTENDED, MAYBE_MISSING, MISSING, SUFFIX
 from unpooled.tables.spelling import ANSWERS, is_number, level_key
+from unpooled.text import listed
 
 # Whether these are missing depends on the other cells of the column, which an export cannot see.
 DOUBTFUL = ("none", "nat", "nil", "missing", "..", "...")
@@ -87,6 +89,19 @@ def check_link(model: Model) -> None:
     """Refuse a link function that the exports cannot write."""
     if not isinstance(model.family.link, IdentityLink | LogLink | LogitLink):
         raise InputError("This model's link function cannot be exported. Use `unpooled predict`.")
+
+
+def check_columns(model: Model) -> None:
+    """Refuse a model that needs a derived column, which the exports cannot work out."""
+    definitions, columns = (
+        Definitions.of(model.study),
+        (*model.schema.columns, *offset_columns(model.schema)),
+    )
+    if derived := [column.name for column in columns if definitions.find(column.name)]:
+        raise InputError(
+            f"This model works out {listed(derived)} from other columns, which an export cannot. "
+            "Use `unpooled predict`, or train on tables that hold such columns ready."
+        )
 
 
 def has_log_link(model: Model) -> bool:

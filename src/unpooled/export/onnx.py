@@ -10,6 +10,7 @@ from unpooled.arrays import Floats
 from unpooled.errors import InputError
 from unpooled.export.names import (
     BLOCK,
+    check_columns,
     check_link,
     figure_names,
     has_log_link,
@@ -33,6 +34,7 @@ def to_onnx(model: Model) -> bytes:
     """The content of an `.onnx` file that gives what `unpooled predict` gives."""
     check_link(model)
     expression = model.predictor.graph()
+    check_columns(model)
     if (numbers := expression.size + 2 * model.schema.width) > MAX_NUMBERS:
         raise InputError(
             f"The model needs {numbers:,} numbers, and an ONNX file holds {MAX_NUMBERS:,}. "

@@ -10,6 +10,7 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.errors import InputError
 from unpooled.export.names import (
+    check_columns,
     check_link,
     figure_names,
     has_log_link,
@@ -54,6 +55,7 @@ def to_sql(model: Model, table: str = "data", keep: Sequence[str] = ()) -> str:
     _check_names(model, table, keep)
     check_link(model)
     expression = model.predictor.graph()
+    check_columns(model)
     _check_size(model, expression, len(keep))
     clauses = []
     if isinstance(expression, Affine) and expression.inputs:

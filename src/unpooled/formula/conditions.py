@@ -1,4 +1,4 @@
-"""The condition of `--where`, parsed."""
+"""The condition of `--where`, or of a derived column, parsed."""
 
 import ast
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ Condition: TypeAlias = Comparison | Junction
 @lru_cache(maxsize=64)
 def parse_condition(text: str) -> Condition:
     source = Source(text, "--where")
-    return _condition(source, source.tree(source.text))
+    return read_condition(source, source.tree(source.text))
 
 
 def comparisons(condition: Condition) -> Iterator[Comparison]:
@@ -56,21 +56,25 @@ def columns_tested(condition: Condition) -> tuple[str, ...]:
     return tuple(dict.fromkeys(n for s in sides if not isinstance(s, str) for n in columns_in(s)))
 
 
-def _condition(source: Source, node: ast.expr) -> Condition:
+def read_condition(source: Source, node: ast.expr, takes_flags: bool = False) -> Condition:
+    """Read comparisons. With `takes_flags`, a bare column asks whether that column is yes."""
     if any(isinstance(own, ast.BitAnd | ast.BitOr | ast.Invert) for own in ast.walk(node)):
         raise source.error("& | and ~ are not allowed", 'Write "and", "or" and "not"')
     match node:
         case ast.BoolOp():
             word = "and" if isinstance(node.op, ast.And) else "or"
-            return Junction(word, tuple(_condition(source, part) for part in node.values))
+            parts = (read_condition(source, part, takes_flags) for part in node.values)
+            return Junction(word, tuple(parts))
         case ast.UnaryOp(op=ast.Not()):
-            return Junction("not", (_condition(source, node.operand),))
+            return Junction("not", (read_condition(source, node.operand, takes_flags),))
+        case ast.Name() if takes_flags:
+            return Comparison(source.arithmetic(node), "==", "yes")
         case ast.Compare():
             links = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
             return Junction("and", tuple(_link(source, *link) for link in links))
     source.arithmetic(node)
     raise source.error(
-        f"{source.shown(node)} is not a comparison", "Write it like age >= 65 and arm == 'T'"
+        f"{source.shown(node)} is not a comparison", "Write it like age >= 65 and smoker == 'yes'"
     )
 
 

@@ -74,6 +74,14 @@ class Source:
                 if name == "I":
                     return inner
                 return Operation("log" if name == "log" else "sqrt", (inner,))
+            case ast.BinOp(op=ast.BitAnd() | ast.BitOr()) | ast.UnaryOp(op=ast.Invert()):
+                raise self.error("& | and ~ are not allowed", 'Write "and", "or" and "not"')
+            case ast.IfExp() | ast.Call(func=ast.Name(id="ifelse" | "if_else")):
+                raise self.error(
+                    f"{self.shown(node)} is not allowed",
+                    "In I() or a derived column, a comparison counts as 1 or 0, as in "
+                    "(age > 65) * (age - 65); for levels, use cut() or recode()",
+                )
             case ast.Attribute():
                 raise self.error(
                     f"{self.shown(node)} is not allowed",

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from unpooled.errors import InputError
+from unpooled.formula.derivations import Derivation, DerivingSource, needs_deriving
 from unpooled.formula.nodes import Expression, Variable, columns_in
 from unpooled.formula.splines import b_splines, natural_splines
 from unpooled.formula.syntax import Source
@@ -16,8 +17,27 @@ from unpooled.text import quoted
 
 MOST_TERMS, MOST_KNOTS = 500, 50
 
-_OPERATORS = "Use + - : * and brackets; for arithmetic, write I(age**2)"
+_OPERATORS = "Use + - : * and brackets; put arithmetic or a comparison in I(), as in I(age >= 65)"
+_SPLINE = (
+    "For a natural cubic spline, write cr(age, knots=[20, 50, 80]), whose first and last knots "
+    "are its boundary; knots cannot be taken from the rows"
+)
+# R's functions that people will try, each with what to write instead.
+_OF_R = {
+    **dict.fromkeys(
+        ["factor", "as.factor"], "For numbers that are codes of levels, write C(stage)"
+    ),
+    **dict.fromkeys(["ns", "rcs", "pspline"], _SPLINE),
+    "relevel": "Write the column by itself, and choose its reference level with --reference",
+    "poly": "Write the powers out, as in age + I(age**2)",
+    "Surv": "Give only the right side, and name the other two columns with --time and --event",
+    "cbind": "Write each group as a row for its events and one for the rest, with --weights",
+}
 _WRITTEN_OUT = {
+    "|": (
+        '"|" is not allowed, since there are no random effects',
+        "For (1|site), add the term C(site) or party; for a person's repeated rows, pass --cluster",
+    ),
     "/": ('"/" is not allowed', "For b nested in a, write a + a:b; for a ratio, write I(a / b)"),
     "**": (
         "a power of terms is not allowed",
@@ -43,6 +63,7 @@ class Formula(NamedTuple):
     terms: tuple[tuple[Factor, ...], ...]
     intercept: bool
     categorical: tuple[str, ...]  # the columns in C()
+    derived: tuple[tuple[str, Derivation], ...] = ()  # factors that are worked out as columns
 
     @property
     def factors(self) -> tuple[Factor, ...]:
@@ -70,7 +91,8 @@ class Formula(NamedTuple):
 
 @lru_cache(maxsize=64)
 def parse_formula(text: str) -> Formula:
-    source, categorical = Source(text, "--formula"), dict[str, None]()
+    source = DerivingSource(text, "--formula")
+    categorical, derived = dict[str, None](), dict[str, Derivation]()
 
     def factor(parsed: Any) -> Factor:
         if parsed.eval_method.value == "lookup":
@@ -81,6 +103,17 @@ def parse_formula(text: str) -> Formula:
                 return Factor(name, (Variable(name),))
             case ast.Call(func=ast.Name(id="C"), args=[ast.Attribute() as dotted]):
                 source.arithmetic(dotted)
+            case ast.Call(func=ast.Name(id="I" | "log" | "sqrt" | "cut" | "recode")) if (
+                needs_deriving(node)
+            ):
+                derived[name := source.named(parsed.expr)] = source.derivation(node)
+                return Factor(name, (Variable(name),))
+            case ast.Call(func=ast.Name(id="C")) if needs_deriving(node):
+                raise source.error(
+                    "C() takes one column", "Write I(), cut() or recode() without it"
+                )
+            case ast.Call(func=ast.Name(id="bs" | "cr")) if needs_deriving(node):
+                raise source.error("a spline cannot hold a comparison", "Give it a column")
             case ast.Call(func=ast.Name(id="C")):
                 raise source.error("C() takes one column", "Choose its reference with --reference")
             case ast.Call(func=ast.Name(id="bs" | "cr" as kind)):
@@ -91,7 +124,7 @@ def parse_formula(text: str) -> Formula:
                 return Factor(source.named(parsed.expr), (source.of_columns(node),))
         raise source.error(
             f"{source.shown(node)} is not allowed",
-            "The functions are C, I, log, sqrt, bs and cr",
+            "The functions are C, I, log, sqrt, bs, cr, cut and recode",
         )
 
     left, right = _sides(source)
@@ -104,7 +137,9 @@ def parse_formula(text: str) -> Formula:
         label = factor(left[0].factors[0]) if len(left) == len(left[0].factors) == 1 else None
         if not label or len(label.expressions) > 1 or len(columns_in(label.expressions[0])) > 1:
             raise source.error("its left side must be one column, or a function of one", "Mend it")
-    formula = Formula(label, terms, len(found) < len(right), tuple(categorical))
+    formula = Formula(
+        label, terms, len(found) < len(right), tuple(categorical), (*derived.items(),)
+    )
     for own in formula.factors:
         if not own.column and (both := categorical.keys() & set(columns_in(own.expressions[0]))):
             raise source.error(f"{quoted(min(both))} is both levels and numbers", "Choose one")
@@ -120,20 +155,24 @@ def _sides(source: Source) -> tuple[list[Any] | None, list[Any]]:
         "it cannot be read",
         'Write it like "y ~ age + arm * sex", with an odd name in back-quotes, as in `body mass`',
     )
-    if not text.strip() or text.count("~") > 1 or re.search(r"[][{}`]", _without_calls(text)):
+    bare = re.sub(r"'[^']*'|\"[^\"]*\"", "", text)
+    for function in re.findall(r"([\w.]+)\s*\(", bare):
+        if function in _OF_R:
+            raise source.error(f"R's {function}() is not served", _OF_R[function])
+    if not text.strip() or bare.count("~") > 1 or re.search(r"[][{}`]", _without_calls(bare)):
         raise unreadable
     try:
         with warnings.catch_warnings(action="ignore"):
             for token in parser.get_tokens(text):
                 _check_token(source, token.kind.value, token.token)
-            if _most_terms(parser.get_ast(text)) > MOST_TERMS + 1 + ("~" in text):  # 1, the label
+            if _most_terms(parser.get_ast(text)) > MOST_TERMS + 1 + ("~" in bare):  # 1, the label
                 raise source.error(f"it has over {MOST_TERMS} terms", "Use fewer")
             sides = parser.get_terms(text)
     except InputError:  # which is a ValueError too
         raise
     except (FormulaicError, SyntaxError, ValueError, LookupError, RecursionError, MemoryError):
         raise unreadable from None
-    if "~" not in text:
+    if "~" not in bare:
         return None, list(sides.root)
     if not getattr(sides, "lhs", None):
         raise unreadable
@@ -141,7 +180,16 @@ def _sides(source: Source) -> tuple[list[Any] | None, list[Any]]:
 
 
 def _without_calls(text: str) -> str:
-    return re.sub(r"=\s*\[[^]]*\]", "", text)
+    """Return the text that stands outside the brackets of any function."""
+    outside, depth = [], 0
+    for piece in re.split(r"(\w\(|[()])", text):
+        if piece.endswith("(") and (depth or len(piece) > 1):
+            depth += 1
+        elif depth:
+            depth -= piece == ")"
+        else:
+            outside.append(piece)
+    return "".join(outside)
 
 
 def _check_token(source: Source, kind: str, token: str) -> None:

@@ -17,6 +17,7 @@ from unpooled.mpc.opened import Opening
 from unpooled.privacy.guard.exposure import Exposure
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
+from unpooled.schema.definitions import Definitions
 from unpooled.schema.encode import Warn
 from unpooled.schema.filtering import unknown_levels
 from unpooled.schema.keyed import KeyedTable
@@ -123,6 +124,7 @@ class Family(ModelKind[S]):
         if study.leave_party_out and (study.holdout or study.cv or among(study.features, PARTY)):
             yield "--leave-party-out goes with neither --holdout, --cv nor a term for the party."
         yield from self._formula_conflicts(study)
+        yield from Definitions.of(study).conflicts(study)
         yield from unknown_levels(study)
 
     def beyond_engine(self, study: S) -> str:
@@ -159,7 +161,9 @@ class Family(ModelKind[S]):
             yield f"--model {self.name} has no label. Give only the right side of --formula."
         if formula.label and not formula.label.column and not study.regresses:
             yield f"--model {self.name} predicts classes, so the left side must be a bare column."
-        if study.label and among(formula.columns, study.label):
+        if study.label and among(
+            Definitions({}, formula.derived).beneath(formula.columns), study.label
+        ):
             yield f"{quoted(study.label)} is the outcome, so take it out of the right side."
         if not formula.is_plain and (study.privacy.adds_noise or not self.has_terms):
             what = "--privacy dp" if self.has_terms else f"--model {self.name}"
@@ -229,5 +233,12 @@ def _with_formula(values: dict[str, Any]) -> dict[str, Any]:
     formula = parse_formula(values["formula"])
     coded = dict.fromkeys((*values.get("categorical", ()), *formula.categorical))
     label = formula.label and columns_in(formula.label.expressions[0])[0]
-    named = {"label": label, "features": formula.columns, "categorical": tuple(coded)}
+    named: dict[str, Any] = {
+        "label": label,
+        "features": formula.columns,
+        "categorical": tuple(coded),
+    }
+    used = [*formula.columns, label]
+    if levels := {name: own.levels for name, own in formula.derived if own.levels and name in used}:
+        named["levels"] = levels | values.get("levels", {})
     return {"missing": "drop", **values, **named}

@@ -13,17 +13,23 @@ from unpooled.evidence import Evidence, Training
 from unpooled.models.migrations import without_residual
 from unpooled.models.model import Model
 from unpooled.models.registry import family_of, make_older_study, make_study
+from unpooled.schema.definitions import Definitions
+from unpooled.schema.dictionary import check_dictionary
 from unpooled.schema.types import Block, Category
+from unpooled.study.dictionary import Entry
 from unpooled.system.files import load_file, save_file
+from unpooled.tables.spelling import name_key
 
 FORMAT = "unpooled-model"
 VERSION = 3  # each earlier version is a subset of it, but for what `migrations` restates
 
 
-class _Provenance(msgspec.Struct):
+class _Provenance(msgspec.Struct, omit_defaults=True):
     study: dict[str, Any]
     training: Training
     evidence: Evidence
+    title: str = ""
+    dictionary: dict[str, Entry] = {}
 
 
 def model_bytes(model: Model) -> bytes:
@@ -32,10 +38,22 @@ def model_bytes(model: Model) -> bytes:
         predictor = model.predictor.stored()
     except ValueError as fault:
         raise InputError(f"The model was not saved: {fault}.") from None
-    provenance = _Provenance(model.study.settings(), model.training, model.evidence)
+    study, dictionary = model.study, _entries_in_use(model)
+    provenance = _Provenance(
+        study.settings(), model.training, model.evidence, study.title, dictionary
+    )
     plain = {"format": FORMAT, "version": VERSION, **msgspec.to_builtins(provenance), **predictor}
     encoded = msgspec.json.encode({**plain, "checksum": _checksum(plain)})
     return msgspec.json.format(encoded, indent=1) + b"\n"
+
+
+def _entries_in_use(model: Model) -> dict[str, Entry]:
+    """Return the entries of the model's columns, less their ranges, which may be infinite."""
+    study = model.study
+    names = (*study.used_columns, *(column.name for column in model.schema.columns))
+    used = set(map(name_key, Definitions.of(study).beneath(names)))
+    entries = (item for item in study.dictionary.items() if name_key(item[0]) in used)
+    return {name: msgspec.structs.replace(entry, range=None) for name, entry in entries}
 
 
 def save_model(model: Model, path: str | Path) -> None:
@@ -70,6 +88,8 @@ def parse_model(text: bytes, path: str) -> Model:
         stored = msgspec.convert(without_residual(content), _Provenance)
         make = make_study if content["version"] == VERSION else make_older_study
         family = family_of(study := make(stored.study, trained=True))
+        check_dictionary(stored.dictionary)
+        study = msgspec.structs.replace(study, title=stored.title, dictionary=stored.dictionary)
         model = Model(
             family=family,
             study=study,

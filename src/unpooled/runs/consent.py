@@ -11,6 +11,7 @@ from unpooled.runs.analyses import OwnTables
 from unpooled.runs.leave_party_out import FEWEST
 from unpooled.runs.openings import openings_of
 from unpooled.runs.result import Failed
+from unpooled.schema.definitions import Definitions
 from unpooled.schema.dictionary import undeclared
 from unpooled.schema.party_table import PartyTable
 from unpooled.study.base import Study
@@ -178,13 +179,19 @@ def _heading(plan: Plan, name: str) -> list[str]:
         heading.append((f"  {member.name}", member.fingerprint + (f" ({said})" if said else "")))
     if plan.study_file is None:
         heading.append(("Study", f"{study.model}, by {family_of(study).method(study)}"))
+        for place, factor in enumerate(Definitions.of(study).used_by(study)):
+            heading.append(("" if place else "Derived", factor))
     else:
-        heading.append(("Study", counted(len(plan.study_file.analyses), "analysis", "analyses")))
+        count = counted(len(plan.study_file.analyses), "analysis", "analyses")
+        heading.append(("Study", f"{study.title} ({count})" if study.title else count))
         for block in plan.study_file.written["analysis"]:
             options = (
                 toml_pair(k, value) for k, value in block.items() if k not in ("name", "model")
             )
             heading.append((f"  {block['name']}", ", ".join([block["model"], *options])))
+        derived = {k: own.definition for k, own in study.dictionary.items() if own.definition}
+        for place, pair in enumerate(derived.items()):
+            heading.append(("" if place else "Derived", toml_pair(*pair)))
     heading.append(("Privacy", f"{study.privacy}. {study.privacy.promise}"))
     if study.checks_disclosure:
         heading.append(("Check", _CHECKED.format(few=study.min_count - 1)))

@@ -177,6 +177,7 @@ class _Run:
             if not (mailbox.waits_for_keys or mailbox.journal.fact("data")):
                 listener.note(_NO_FORWARD_SECRECY.format(*plan.roles[:2]))
             mailbox.journal.note(data=source.digest, reading=source.settings, table=source.name)
+            mailbox.journal.note(mapping=source.mapping.digest)
             if not isinstance(table, Mapping):
                 return self._drive(_confirmed_part(party, table), charge)
             assert plan.study_file is not None

@@ -11,9 +11,11 @@ import numpy as np
 from unpooled.arrays.storage import MEMORY, Storage
 from unpooled.errors import InputError
 from unpooled.privacy.dp.ledger import UNNAMED_FRAME
+from unpooled.schema.mapping import mapped
 from unpooled.schema.party_table import read_for_study
 from unpooled.schema.split import named_path
 from unpooled.study.base import Study
+from unpooled.study.mapping import NO_MAPPING, SiteMapping
 from unpooled.tables.folder import table_files
 from unpooled.tables.frames import from_frame, is_frame
 from unpooled.tables.options import ReadOptions
@@ -25,6 +27,7 @@ class Source:
     data: object
     reading: ReadOptions
     given_name: str | None = None
+    mapping: SiteMapping = NO_MAPPING
 
     def __post_init__(self) -> None:
         if self.given_name is not None and not (
@@ -51,11 +54,13 @@ class Source:
 
     def read(self, study: Study, storage: Storage = MEMORY) -> Table | Matrix:
         if self.path:
-            return read_for_study(self.path, study, self.reading, storage)
-        return from_frame(self.data, self.name, self.reading, study.vertical)
+            return read_for_study(self.path, study, self.reading, storage, self.mapping)
+        table = from_frame(self.data, self.name, self.reading, study.vertical)
+        return mapped(table, self.mapping, study.dictionary)
 
     @cached_property
     def digest(self) -> str:
+        """A hash of the data without its mapping, so that no mapping can renew a budget."""
         if self.path is None:
             return _table_digest(from_frame(self.data, self.name, self.reading, partial=True))
         try:

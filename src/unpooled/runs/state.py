@@ -54,6 +54,12 @@ def _carries_on(
         raise InputError(
             f"{source.name} has changed since the run in {state} began. Restore it, {afresh}."
         )
+    if began and source and (journal.fact("mapping") or "") != source.mapping.digest:
+        cure = "Pass the same --mapping" if journal.fact("mapping") else "Leave --mapping out"
+        raise InputError(
+            f"The mapping of {source.name} has changed since the run in {state} began. {cure} as "
+            f"then, {afresh}."
+        )
     if began and source and journal.fact("reading") != source.settings:
         raise InputError(
             f"The run in {state} began with other options for reading {source.name} "

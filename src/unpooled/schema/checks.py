@@ -7,6 +7,7 @@ import numpy as np
 from unpooled.arrays.storage import MEMORY
 from unpooled.errors import InputError
 from unpooled.schema import survey
+from unpooled.schema.derived import refuse_identifier_sources
 from unpooled.schema.encode import Warn
 from unpooled.schema.events import refuse_codes_as_counts
 from unpooled.schema.habits import repeated_people, ticked_or_blank
@@ -14,6 +15,7 @@ from unpooled.schema.identifiers import refuse_identifier
 from unpooled.schema.identifiers_in_use import identifiers_in_use
 from unpooled.schema.labels import check_label, only_warning
 from unpooled.schema.levels import refuse_alike_levels
+from unpooled.schema.naming import guards_names
 from unpooled.schema.party_table import (
     PartyTable,
     among,
@@ -59,6 +61,8 @@ def usable_rows(party_table: PartyTable, study: Study, warn: Warn) -> PartyTable
                 if study.missing == "drop" and kind_of(column, study) in ("text", "yesno"):
                     for warning in ticked_or_blank(column):
                         warn(warning)
+        if guards_names(study):
+            refuse_identifier_sources(table, study)
         for warning in repeated_people(table, study):
             warn(warning)
     party_table = complete_rows(party_table, study, warn)

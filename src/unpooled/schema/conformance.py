@@ -10,6 +10,8 @@ import numpy as np
 
 from unpooled.arrays import Indices
 from unpooled.errors import InputError
+from unpooled.schema.definitions import Definitions
+from unpooled.schema.derived import with_derived
 from unpooled.schema.dictionary import Dictionary, category_of
 from unpooled.schema.levels import matcher
 from unpooled.study.dictionary import EPOCH, Entry
@@ -31,14 +33,21 @@ class Mismatch(NamedTuple):
     message: str  # quotes cells, so it stays at its party
 
 
-def as_declared(table: Table | Matrix, dictionary: Dictionary) -> Table | Matrix:
-    """The table with the dictionary's codes as missing, and its levels as levels."""
+def as_declared(
+    table: Table | Matrix, dictionary: Dictionary, for_prediction: bool = False
+) -> Table | Matrix:
+    """Return the table with the dictionary's missing codes, levels and derived columns."""
     if not dictionary:
         return table
     if isinstance(table, Matrix):
         raise InputError(f"{table.source} has no named columns, so leave [columns] out.")
-    found = ((table.find(name), entry) for name, entry in dictionary.items())
-    return table.with_columns([_declared(c, entry) for c, entry in found if c is not None])
+    found = ((table.find(name), own) for name, own in dictionary.items() if not own.definition)
+    table = table.with_columns([_declared(c, entry) for c, entry in found if c is not None])
+    definitions = Definitions(dictionary)
+    for name in definitions.derivations:
+        table = with_derived(table, name, definitions, for_prediction)
+        table = table.with_columns([_declared(table.require(name, name), dictionary[name])])
+    return table
 
 
 def _declared(column: Column, entry: Entry) -> Column:
@@ -58,12 +67,16 @@ def mismatches(table: Table | Matrix, dictionary: Dictionary, cells: bool = True
         return found
     others = {name_key(name): name for name in table.names}
     others = {k: name for k, name in others.items() if k not in set(map(name_key, dictionary))}
-    for name, entry in dictionary.items():
+    definitions = Definitions(dictionary)
+    for name in (*(k for k in dictionary if not definitions.find(k)), *definitions.derivations):
+        entry, wrong = dictionary[name], {name_key(mismatch.column) for mismatch in found}
+        if entry.definition and wrong & set(map(name_key, definitions.beneath([name]))):
+            continue  # its sources must be corrected first
         if (column := table.find(name)) is None:
             near = difflib.get_close_matches(name_key(name), others, 1)
-            cure = (
-                f"If it is {quoted(others[near[0]])}, rename that" if near else "Add it, even empty"
-            )
+            cure = "Add it, even empty, or if it has another name here, give that in a --mapping"
+            if near:
+                cure = f"If it is {quoted(others[near[0]])}, rename that, or say so in a --mapping"
             found.append(Mismatch(name, 0, f"{table.source} has no column {quoted(name)}. {cure}."))
         elif cells:
             try:
@@ -112,6 +125,8 @@ def _of_column(column: Column, entry: Entry, table: Table) -> Iterator[Mismatch]
         ):
             span = " to ".join(_shown(end, entry) for end in entry.range)
             cure = f"If the value is right, widen the range in the study file. {_OR_ELSE}"
+            if column.derived_from:
+                cure = "Correct the cells that it is derived from, or widen its range in [columns]."
             yield mismatch(rows, f"is outside the range {span}", cure)
     elif entry.levels:
         category = category_of(column.name, entry.levels)
@@ -124,6 +139,7 @@ def _of_column(column: Column, entry: Entry, table: Table) -> Iterator[Mismatch]
 
         if len(rows := rest[own.recoded(is_strange, 0, np.int8) > 0]):
             cure = f"If the value is right, add it to the levels in the study file. {_OR_ELSE}"
+            cure += " If it is this site's code for one of them, say so in a --mapping."
             if has_numbers:
                 codes = listed(entry.codes)
                 cure = f"Their codes are {codes}; recode the column if it has others. {cure}"

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from msgspec.structs import replace
 
 from unpooled.errors import InputError
+from unpooled.schema.definitions import Definitions
 from unpooled.schema.events import event_key, is_no_and_yes, numeric_label, outcome_is_a_term
 from unpooled.schema.expansion import expanded
 from unpooled.schema.filtering import levels_tested, unknown_levels
@@ -19,7 +20,7 @@ from unpooled.study.base import PARTY, Study
 from unpooled.study.dictionary import Entry
 from unpooled.study.file import toml_pair
 from unpooled.tables.column_format import Kind
-from unpooled.tables.spelling import label_key, level_key, name_key
+from unpooled.tables.spelling import alike, label_key, level_key, name_key
 from unpooled.text import listed, quoted
 
 Dictionary: TypeAlias = Mapping[str, Entry]
@@ -28,15 +29,17 @@ _KINDS: dict[str, Kind] = {"number": "number", "date": "date"}
 
 
 def check_dictionary(dictionary: Dictionary) -> None:
-    """Refuse names and levels that no table could tell apart."""
-    if same := _alike(dictionary, map(name_key, dictionary)):
+    """Refuse names and levels that no table could tell apart, and faulty derived columns."""
+    if same := alike(dictionary, map(name_key, dictionary)):
         raise InputError(f"[columns] has {listed(same)}, which name one column. Keep one.")
+    for name, fault in Definitions(dictionary).faults():
+        raise InputError(f"[derived], {quoted(name)}: {fault}")
     for name, entry in dictionary.items():
         if not name_key(name):
             raise InputError("[columns] has a column with an empty name. Leave it out.")
         match = matcher(category_of(name, entry.levels).yes_no)
         values = [*entry.levels, *dict.fromkeys(entry.missing)] if entry.levels else []
-        if same := _alike(values, (match(level_key(value)) for value in values)):
+        if same := alike(values, (match(level_key(value)) for value in values)):
             raise InputError(f"[columns], {quoted(name)}: {listed(same)} mean the same. Keep one.")
 
 
@@ -46,7 +49,18 @@ def category_of(name: str, levels: Iterable[str]) -> Category:
 
 def declared_options(study: Study, dictionary: Dictionary, ranges: bool) -> dict[str, Any]:
     """The options that the dictionary stands for. With `ranges`, those become the bounds."""
-    levels, bounds = dict(study.levels), dict(study.bounds)
+    definitions = Definitions.of(study, dictionary)
+    hidden = [name for name, entry in sorted(dictionary.items()) if entry.kind == "identifier"]
+    hidden = [
+        name for name in (*hidden, *_revealing(study, definitions)) if not among(study.drop, name)
+    ]
+    options: dict[str, Any] = {}
+    if hidden and not (study.features or study.formula):
+        study = replace(study, drop=(*study.drop, *hidden))
+        options["drop"] = study.drop
+    for conflict in definitions.conflicts(study):
+        raise InputError(conflict)
+    levels, bounds, spans = dict(study.levels), dict(study.bounds), definitions.ranges()
     for name, entry in sorted(dictionary.items()):
         if not (among(study.used_columns, name) or _takes_the_rest(study, name, entry)):
             continue
@@ -54,13 +68,11 @@ def declared_options(study: Study, dictionary: Dictionary, ranges: bool) -> dict
             raise InputError(f"[columns] declares {quoted(name)}, so leave it out of levels.")
         if entry.levels:
             levels[name] = entry.levels
-        limited = entry.range is not None and all(map(math.isfinite, entry.range))
-        if ranges and entry.range and limited and not among((*bounds, *study.categorical), name):
-            bounds[name] = entry.range
-    options: dict[str, Any] = {"levels": levels or None, "bounds": bounds or None}
-    hidden = [name for name, entry in sorted(dictionary.items()) if entry.kind == "identifier"]
-    if hidden and not (study.features or study.formula):
-        options["drop"] = (*study.drop, *(name for name in hidden if not among(study.drop, name)))
+        span = entry.range or spans.get(name)
+        limited = span is not None and all(map(math.isfinite, span))
+        if ranges and span and limited and not among((*bounds, *study.categorical), name):
+            bounds[name] = span
+    options |= {"levels": levels or None, "bounds": bounds or None}
     if (label := declared(dictionary, study.label)) and label.levels and study.fits("positive"):
         options["positive"] = _positive(study, label) or None
     return options
@@ -70,19 +82,20 @@ def undeclared(
     study: Study, dictionary: Dictionary, features: Sequence[str], named_party: bool
 ) -> list[str]:
     """The columns of a study on whose kind, levels or classes the parties must still agree."""
-    valued = [*features, *filter(None, [study.label]), *(c for _, c, _ in levels_tested(study))]
+    tested, definitions = [level.column for level in levels_tested(study)], Definitions.of(study)
+    valued = [*features, *filter(None, [study.label]), *tested]
 
     def is_settled(name: str) -> bool:
         if among(study.levels, name) or (named_party and name_key(name) == PARTY):
             return True
         if (entry := declared(dictionary, name)) is None:
-            return False
+            return definitions.find(name) is not None
         if not among(valued, name):
             return True
         is_class = study.classifies and among([study.label or ""], name)
         return entry.kind != "identifier" and not (is_class or is_coded(study, name))
 
-    names = {name_key(name): name for name in (*features, *study.used_columns)}
+    names = {name_key(name): name for name in (*features, *study.used_columns, *tested)}
     return [name for name in names.values() if not is_settled(name)]
 
 
@@ -133,6 +146,18 @@ def declared_schema(header: ColumnList, study: Study, dictionary: Dictionary) ->
     return expanded(Schema(features=features, label=label), study)
 
 
+def _revealing(study: Study, definitions: Definitions) -> list[str]:
+    """List the columns that share a source with the outcome, and so would give it away."""
+    outcomes = [name for name in (study.label, study.duration) if name]
+    sources = definitions.sources(outcomes)
+    related = [
+        name
+        for name in definitions.derivations
+        if any(among(sources, source) for source in definitions.sources([name]))
+    ]
+    return [name for name in (*sources, *related) if not among(outcomes, name)]
+
+
 def _takes_the_rest(study: Study, name: str, entry: Entry) -> bool:
     return not (study.features or among(study.drop, name) or entry.kind == "identifier")
 
@@ -159,10 +184,3 @@ def _positive(study: Study, label: Entry) -> tuple[str, ...]:
             f"says which is the event. Name it in this analysis, as in {' or '.join(choices)}."
         )
     return ()
-
-
-def _alike(texts: Iterable[str], keys: Iterable[str]) -> list[str]:
-    groups: dict[str, list[str]] = {}
-    for text, key in zip(texts, keys, strict=True):
-        groups.setdefault(key, []).append(text)
-    return next((group for group in groups.values() if len(group) > 1), [])

@@ -17,6 +17,7 @@ from unpooled.formula.conditions import (
     parse_condition,
 )
 from unpooled.formula.nodes import Constant, Expression, Variable, evaluate
+from unpooled.schema.definitions import Definitions
 from unpooled.schema.levels import matcher
 from unpooled.study.base import Study
 from unpooled.tables.column import Column
@@ -32,19 +33,31 @@ _RELATIONS: dict[str, Callable[[Any, Any], Flags]] = {
 _UNKNOWN = 0.5  # between false and true, so that "and" is the least and "or" the greatest
 
 
-def levels_tested(study: Study) -> list[tuple[Comparison, str, str]]:
+class TestedLevel(NamedTuple):
+    comparison: Comparison
+    column: str
+    text: str
+    place: str  # how a message names the filter or the derived column that holds it
+
+
+def levels_tested(study: Study) -> list[TestedLevel]:
     """Each comparison with text, and its column and text. Left unchecked, a typo would pass."""
-    found = comparisons(parse_condition(study.where)) if study.where is not None else ()
+    filtered = comparisons(parse_condition(study.where)) if study.where is not None else ()
+    found, definitions = [(own, "--where") for own in filtered], Definitions.of(study)
+    for name, derivation in definitions.used_by(study).items():
+        # A declared column's levels were checked with the study file.
+        open_ended = [Variable(own) for own in derivation.columns if not definitions.entry(own)]
+        found += [(own, quoted(name)) for own in derivation.comparisons if own.left in open_ended]
     return [
-        (own, own.left.name, own.right)
-        for own in found
+        TestedLevel(own, own.left.name, own.right, place)
+        for own, place in found
         if isinstance(own.left, Variable) and isinstance(own.right, str)
     ]
 
 
 def unknown_levels(study: Study) -> Iterator[str]:
     """What is wrong with the levels that the options name, going by those that they declare."""
-    named = [("--where", column, text) for _, column, text in levels_tested(study)]
+    named = [(place, column, text) for _, column, text, place in levels_tested(study)]
     named += [("--reference", *pair) for pair in study.reference.items()]
     declared, match = {name_key(name): own for name, own in study.levels.items()}, matcher(True)
     for flag, column, text in named:
@@ -58,10 +71,10 @@ def unknown_levels(study: Study) -> Iterator[str]:
 
 def check_tested_levels(study: Study, held: Sequence[Sequence[bool]]) -> None:
     """`held` has each party's `holds_tested`."""
-    for (_, column, text), *holders in zip(levels_tested(study), *held, strict=True):
+    for (_, column, text, place), *holders in zip(levels_tested(study), *held, strict=True):
         if not any(holders):
             raise InputError(
-                f"--where names the level {quoted(text)} of {quoted(column)}, which no party holds "
+                f"{place} names the level {quoted(text)} of {quoted(column)}, which no party holds "
                 f"in {counted(study.min_count, 'row')} or more. Check its spelling; if it is that "
                 "rare, declare the column's --levels."
             )
@@ -70,9 +83,15 @@ def check_tested_levels(study: Study, held: Sequence[Sequence[bool]]) -> None:
 class Filter(NamedTuple):
     table: Table
     kind_of: Callable[[Column], Kind]
+    place: str = "--where"  # how a message names what holds the condition
 
     def rows(self, where: str) -> Flags:
         return np.asarray(self._truth(parse_condition(where)) == 1)
+
+    def answers(self, condition: Condition) -> Floats:
+        """Return 1 or 0 for each row, and NaN where a missing cell leaves the answer open."""
+        truth = self._truth(condition)
+        return np.where(truth == _UNKNOWN, np.nan, truth)
 
     def untested(self, where: str) -> Flags:
         """Flag the rows that fail only because they lack a cell.
@@ -143,16 +162,16 @@ class Filter(NamedTuple):
         values = evaluate(expression, lambda leaf: self._cells(self._column(leaf.name)))
         if values.ndim and (odd := np.isinf(values)).any():
             raise InputError(
-                f"{self.table.source}, {self.table.where(int(odd.argmax()))}: a term of --where "
-                "has no finite value. Compare the column itself."
+                f"{self.table.source}, {self.table.where(int(odd.argmax()))}: a term of "
+                f"{self.place} has no finite value. Compare the column itself."
             )
         return values
 
     def _cells(self, column: Column) -> Floats:
         if (kind := column.as_codes().kind()) in ("text", "yesno"):
             raise InputError(
-                f"{column.title} holds levels, so --where can only ask whether it is one of them. "
-                f"Write it like {column.name} == 'A', or {column.name} in ['A', 'B']."
+                f"{column.title} holds levels, so {self.place} can only ask whether it is one of "
+                f"them. Write it like {column.name} == 'A', or {column.name} in ['A', 'B']."
             )
         return column.dates() if kind == "date" else column.numbers()
 
@@ -167,8 +186,9 @@ class Filter(NamedTuple):
         except ValueError:
             like = "a date like '2020-12-31'" if column.kind() == "date" else "a number"
             raise InputError(
-                f"{column.title} cannot be compared with {quoted(text)} in --where. Give {like}."
+                f"{column.title} cannot be compared with {quoted(text)} in {self.place}. "
+                f"Give {like}."
             ) from None
 
     def _column(self, name: str) -> Column:
-        return self.table.require(name, "--where")
+        return self.table.require(name, self.place)

@@ -13,11 +13,15 @@ from unpooled.errors import InputError
 from unpooled.evidence import LeftOut
 from unpooled.formula.conditions import Comparison
 from unpooled.formula.nodes import columns_in
+from unpooled.schema.definitions import Definitions
+from unpooled.schema.derived import with_derived_factors
 from unpooled.schema.encode import Warn
 from unpooled.schema.events import marks_events
 from unpooled.schema.filtering import Filter, levels_tested
+from unpooled.schema.mapping import mapped, names_in_file, verbatim_in_file
 from unpooled.schema.terms import weights_in
 from unpooled.study.base import PARTY, Study
+from unpooled.study.mapping import NO_MAPPING, SiteMapping
 from unpooled.tables.cellwise import CellRules
 from unpooled.tables.column import Column
 from unpooled.tables.column_format import Kind
@@ -201,15 +205,20 @@ def filter_of(table: Table, study: Study) -> Filter:
 
 def _filtered(party_table: PartyTable, study: Study) -> tuple[PartyTable, Flags]:
     """Return the rows that meet --where, as a table and as flags."""
-    if study.where is None or not isinstance(party_table.table, Table):
-        return party_table, np.ones(party_table.n_rows, bool)
+    meets = np.ones(party_table.n_rows, bool)
+    if not isinstance(party_table.table, Table):
+        return party_table, meets
     tester = filter_of(party_table.table, study)
 
     def holds(level: Comparison, name: str) -> bool:
         public = party_table.named_party and name_key(name) == PARTY
-        return among(study.levels, name) or tester.holds(level, 1 if public else study.min_count)
+        if among(study.levels, name) or tester.table.find(name) is None:
+            return among(study.levels, name)
+        return tester.holds(level, 1 if public else study.min_count)
 
-    held = tuple(holds(level, name) for level, name, _ in levels_tested(study))
+    held = tuple(holds(level.comparison, level.column) for level in levels_tested(study))
+    if study.where is None:
+        return replace(party_table, holds_tested=held), meets
     meets = tester.rows(study.where)
     unfiltered = party_table.table if study.checks_disclosure else None
     return replace(party_table.keep(meets), holds_tested=held, unfiltered=unfiltered), meets
@@ -253,7 +262,7 @@ def _select_matrix(matrix: Matrix, study: Study, named: bool) -> PartyTable:
 
 
 def _select_named(table: Table, study: Study, label: str | None, party: str) -> PartyTable:
-    own_names = table.names
+    own_names, table = table.names, with_derived_factors(table, study)
     if named_party := among(study.used_columns, PARTY) and table.find(PARTY) is None:
         column = column_from_values(np.full(table.n_rows, party), PARTY, table.source)
         table = table.with_column(replace(column, coded=True))
@@ -326,23 +335,31 @@ def _fits_codes(outcome: Column, study: Study) -> bool:
 
 
 def read_for_study(
-    path: str | Path, study: Study, options: ReadOptions, storage: Storage = MEMORY
+    path: str | Path,
+    study: Study,
+    options: ReadOptions,
+    storage: Storage = MEMORY,
+    mapping: SiteMapping = NO_MAPPING,
 ) -> Table | Matrix:
-    """Read a file with what the study says about its columns."""
-    wanted = [study.id] if study.id else [n for n in study.used_columns if name_key(n) != PARTY]
+    """Read a file with what the study says about its columns, and apply the site's mapping."""
+    definitions = Definitions.of(study)
+    held = definitions.sources(study.used_columns, given=mapping.columns)
+    wanted = [study.id] if study.id else [name for name in held if name_key(name) != PARTY]
     # With --columns, one matching word is no proof of a header: a label could be a cell's text.
     expect = () if study.columns else wanted
     coded = [study.id, study.label if study.classifies else None, *study.categorical, *study.levels]
+    coded += [*study.grouping, *definitions.recoded_columns]
     table = read_table(
         path,
         options,
-        columns=study.columns,
-        expect=expect,
+        columns=names_in_file(study.columns, mapping),
+        expect=names_in_file(expect, mapping),
         storage=storage,
-        verbatim=[*filter(None, coded), *study.grouping],
+        verbatim=verbatim_in_file(filter(None, coded), mapping),
         rowwise=study.privacy.adds_noise,
         partial=study.vertical,
     )
+    table = mapped(table, mapping, study.dictionary)
     if isinstance(table, Table) and (unused := [n for n in study.columns if table.find(n) is None]):
         table.warnings.append(
             f"{path} has a header, which is used in the place of --columns; "

@@ -52,10 +52,10 @@ def refuse_infinite(table: Table, odd: Flags, name: str, start: int = 0) -> None
 
 def refuse_cells(column: Column, odd: Flags, fault: str) -> None:
     if odd.any():
-        raise InputError(
-            f"{column.where(int(odd.argmax()))}: {fault}. Correct it; if it stands for a missing "
-            f"cell, pass it to --missing-values as {quoted(column.name + '=CODE')}."
-        )
+        option = quoted(f"{column.name_in_file or column.name}=CODE")
+        cure = f"it; if it stands for a missing cell, pass it to --missing-values as {option}"
+        cure = "the cells that it is derived from" if column.derived_from else cure
+        raise InputError(f"{column.where(int(odd.argmax()))}: {fault}. Correct {cure}.")
 
 
 def weights_in(column: Column) -> Floats:

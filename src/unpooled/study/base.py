@@ -11,6 +11,7 @@ from unpooled.formula.conditions import columns_tested, parse_condition
 from unpooled.formula.nodes import Expression, columns_in
 from unpooled.formula.syntax import parse_offset
 from unpooled.formula.terms import Formula, parse_formula
+from unpooled.study.dictionary import Entry
 from unpooled.study.options import FROM_ZERO, About, Rule, options_of
 from unpooled.study.privacy import Privacy
 
@@ -164,6 +165,9 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
     # Plans before version 3, and study files of version 1, order levels and classes by alphabet.
     by_alphabet: bool = False
     is_part: bool = False  # whether it has been cut down to one party's share of split columns
+    # These come from the study file, if there is one.
+    title: str = ""
+    dictionary: dict[str, Entry] = {}  # with the derived columns, and with labels and units
 
     @property
     def classifies(self) -> bool:

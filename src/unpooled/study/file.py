@@ -13,7 +13,7 @@ import msgspec
 
 from unpooled.errors import InputError
 from unpooled.study.base import Study
-from unpooled.study.dictionary import Entry
+from unpooled.study.dictionary import Declarations, Entry, short_text
 from unpooled.system.files import load_file
 from unpooled.text import quoted
 
@@ -35,7 +35,18 @@ class StudyFile:
     overall: Study  # what the analyses share: the level, the roles, the columns and the budget
     dictionary: dict[str, Entry]
     analyses: dict[str, Study]
-    written: dict[str, Any]  # the file's values, less its format
+    written: dict[str, Any]  # the file's values, less its format, and `gathered`
+
+    def __post_init__(self) -> None:
+        """Give each study the title and the dictionary, which go with it into its result."""
+        told = {"title": self.title, "dictionary": self.dictionary}
+        analyses = {k: msgspec.structs.replace(v, **told) for k, v in self.analyses.items()}
+        object.__setattr__(self, "overall", msgspec.structs.replace(self.overall, **told))
+        object.__setattr__(self, "analyses", analyses)
+
+    @property
+    def title(self) -> str:
+        return _declarations(self.written).title
 
     def with_roles(self, overall: Study) -> "StudyFile":
         """With the engine and those who compute as `overall` has settled them."""
@@ -53,12 +64,12 @@ def parse_toml(text: str) -> dict[str, Any]:
     return tomllib.loads(text)
 
 
-def read_values(path: str | Path) -> dict[str, Any]:
-    """The values in a study file, less its format."""
-    raw = load_file(path, "study file")
+def read_handwritten(path: str | Path, what: str) -> dict[str, Any]:
+    """Read TOML that a person has written, in whichever editor."""
+    raw = load_file(path, what)
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell saves
     try:
-        values = parse_toml(raw.decode("utf-16" if wide else "utf-8-sig"))
+        return parse_toml(raw.decode("utf-16" if wide else "utf-8-sig"))
     except UnicodeError:
         raise InputError(f"{path} is not text in UTF-8. Save it with that encoding.") from None
     except (ValueError, RecursionError) as error:
@@ -66,6 +77,19 @@ def read_values(path: str | Path) -> dict[str, Any]:
             f"{path} is not valid TOML: {error}. Put text, and any name with a full stop or a "
             'space, in "straight quotes", and give each key once.'
         ) from None
+
+
+def check_version(path: str | Path, version: int, newest: int) -> None:
+    if version not in range(1, newest + 1):
+        raise InputError(
+            f"{path} has format version {version}, and this unpooled reads up to version "
+            f"{newest}. Upgrade unpooled."
+        )
+
+
+def read_values(path: str | Path) -> dict[str, Any]:
+    """The values in a study file, less its format."""
+    values = read_handwritten(path, "study file")
     form, version = values.pop("format", None), values.get("version")
     if form == "unpooled-plan":
         raise InputError(
@@ -76,12 +100,29 @@ def read_values(path: str | Path) -> dict[str, Any]:
             f'{path} is not a study file, which begins with format = "{FORMAT}" and version = '
             f"{VERSION}. `unpooled init` drafts one."
         )
-    if version not in range(1, VERSION + 1):
+    check_version(path, version, VERSION)
+    try:
+        return gathered(values)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def gathered(values: dict[str, Any]) -> dict[str, Any]:
+    """Put a study file's title, [columns] and [derived] together under the key `columns`."""
+    if "derived" in values and values.get("version", 1) == 1:
         raise InputError(
-            f"{path} has format version {version}, and this unpooled reads up to version "
-            f"{VERSION}. Upgrade unpooled."
+            "[derived] needs version = 2. The changelog says what else that version changes."
         )
-    return values
+    title = short_text(values.get("title", ""), "title")
+    rest = {key: value for key, value in values.items() if key not in Declarations._fields}
+    return rest | {
+        "columns": Declarations(title, values.get("columns", {}), values.get("derived", {}))
+    }
+
+
+def _declarations(values: Mapping[str, Any]) -> Declarations:
+    given = values.get("columns", {})
+    return given if isinstance(given, Declarations) else Declarations("", given, {})
 
 
 def check_analysis_name(name: Any) -> str:
@@ -105,9 +146,12 @@ def _is_file_name(name: str) -> bool:
 
 def toml_lines(values: Mapping[str, Any], under: str = "") -> Iterator[str]:
     """A study file's values. A plan holds them `under` a table of its own."""
+    title, columns, derived = _declarations(values)
+    yield from [toml_pair("title", title)] if title else ()
     yield from (toml_pair(k, v) for k, v in values.items() if k not in ("columns", "analysis"))
-    if columns := values.get("columns"):
-        yield from ("", f"[{under}columns]", *map(toml_pair, columns, columns.values()))
+    for name, table in {"columns": columns, "derived": derived}.items():
+        if table:
+            yield from ("", f"[{under}{name}]", *map(toml_pair, table, table.values()))
     for analysis in values["analysis"]:
         yield from ("", f"[[{under}analysis]]", *map(toml_pair, analysis, analysis.values()))
 

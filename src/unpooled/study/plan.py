@@ -14,7 +14,7 @@ import msgspec
 
 from unpooled.errors import InputError
 from unpooled.study.base import MAX_PARTIES, Study
-from unpooled.study.file import StudyFile, parse_toml, toml_lines, toml_pair
+from unpooled.study.file import StudyFile, gathered, parse_toml, toml_lines, toml_pair
 from unpooled.study.options import options_of
 from unpooled.system.files import load_file
 
@@ -138,7 +138,8 @@ def read_plan(path: str | Path, make: Callable[[dict[str, Any], int], Study | St
     content = read_toml(path, "plan", FORMAT, VERSION)
     try:
         stored = msgspec.convert(content, _Stored)
-        agreed = make(_with_todays_engine(stored), stored.version)
+        values = _with_todays_engine(stored)
+        agreed = make(gathered(values) if "analysis" in values else values, stored.version)
         study = agreed if isinstance(agreed, Study) else agreed.overall
         study = _checked(stored.party, study, stored.helper)
     except (msgspec.ValidationError, InputError) as error:

@@ -13,13 +13,15 @@ from unpooled.cli.summary import Places
 from unpooled.errors import InputError
 from unpooled.runs.join import Joining
 from unpooled.runs.source import Source
+from unpooled.study.mapping import read_mapping
 from unpooled.study.plan import Plan
 from unpooled.tables.options import ReadOptions
 
 # Each setting is the option of `unpooled join` with that name, and is parsed by that command.
 _JOINING = ("plan", "key", "state", "ledger", "dp_cap", "memory", "scratch", "scheduler", "skip")
 _READING = tuple(field.name for field in fields(ReadOptions))
-_SETTINGS = [name.replace("_", "-") for name in (*_JOINING, "data", "out", "report", *_READING)]
+_FILES = ("data", "mapping", "out", "report")
+_SETTINGS = [name.replace("_", "-") for name in (*_JOINING, *_FILES, *_READING)]
 _SECTION = "unpooled."  # a SuperNode may serve other apps too
 _VIA = "flower://"
 
@@ -40,9 +42,10 @@ def own_settings(node_config: Mapping[str, object]) -> dict[str, str]:
 
 def joining_of(settings: Mapping[str, str], plan: Plan) -> tuple[Joining, Places]:
     given = _parsed(settings)
-    inputs = [given["data"], given["plan"], given["key"]]
+    inputs = [given["data"], given["plan"], given["key"], *filter(None, [given["mapping"]])]
     places = places_for(plan, given["out"], given["report"], None, inputs)
-    source = Source(given["data"], ReadOptions(**{name: given[name] for name in _READING}))
+    reading = ReadOptions(**{name: given[name] for name in _READING})
+    source = Source(given["data"], reading, mapping=read_mapping(given["mapping"]))
     passed_on = {name: given[name] for name in _JOINING}
     return Joining(source=source, via=_VIA, wait=False, **passed_on), places
 

@@ -67,13 +67,26 @@ class Column:
     codebook: Codebook = field(default_factory=Codebook)  # its levels are these labels, if any
     unused_labels: Codebook = field(default_factory=Codebook)  # of a column read by its codes
     subset: str = ""  # how messages name its rows, if they are one party's part of the source
+    name_in_file: str = ""  # of a column that the site's mapping has made
+    derived_from: tuple[str, ...] = ()  # of a derived column, what the file calls its sources
     _kind: Kind | None = field(default=None, init=False)
     _tally: Tally | None = field(default=None, init=False)
 
     @property
     def title(self) -> str:
         """Return the words by which a message names the whole column."""
-        return f"{self.subset or self.source}, column {quoted(self.name)}"
+        return f"{self.subset or self.source}, column {self._heading}"
+
+    @property
+    def _heading(self) -> str:
+        """Return its name for a message, which must lead a reader to the file's own cells."""
+        if self.derived_from:
+            return f"{quoted(self.name)} (derived from {listed(self.derived_from)})"
+        if self.name_in_file == self.name:
+            return f"{quoted(self.name)} (as mapped)"
+        if self.name_in_file:
+            return f"{quoted(self.name_in_file)} (mapped to {quoted(self.name)})"
+        return quoted(self.name)
 
     def __len__(self) -> int:
         return len(self.locations)
@@ -201,7 +214,7 @@ class Column:
         return notes + ([f"declared missing: {listed(book.missing)}"] if book.missing else [])
 
     def where(self, row: int) -> str:
-        return f"{self.locations.in_source(self.source, row)}, column {quoted(self.name)}"
+        return f"{self.locations.in_source(self.source, row)}, column {self._heading}"
 
     def take(self, rows: NDArray[np.intp]) -> "Column":
         """Select rows. They keep their line numbers and the format of the whole column."""

@@ -36,6 +36,7 @@ class FileRows(NamedTuple):
 class RowLocations:
     files: Sequence[FileRows]
     rows: NDArray[np.intp] | None = None  # the ones that the table has, if not all
+    within: "RowLocations | None" = None  # where the rows stand, if `files` only counts them
 
     @classmethod
     def counting(cls, n_rows: int) -> "RowLocations":
@@ -61,7 +62,13 @@ class RowLocations:
             chosen[chunk] = rows[chunk] if self.rows is None else self.rows[rows[chunk]]
         return replace(self, rows=chosen)
 
+    def renumbered(self) -> "RowLocations":
+        """Return the same places, for a column that has a cell for only these rows."""
+        return self if self.rows is None else replace(self.counting(len(self)), within=self)
+
     def _find(self, row: int) -> tuple[str, str]:
         row = range(len(self))[row] if self.rows is None else int(self.rows[row])
+        if self.within is not None:
+            return self.within._find(row)
         file = self.files[bisect_right(self.files, row, key=lambda file: file.start) - 1]
         return file.name, file.where(row - file.start)

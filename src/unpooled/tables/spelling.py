@@ -60,6 +60,14 @@ def level_key(text: str) -> str:
     return "0" if digits == "-0" else digits
 
 
+def alike(texts: Iterable[str], keys: Iterable[str]) -> list[str]:
+    """Return the first group of texts that share a key, or nothing if all keys differ."""
+    groups: dict[str, list[str]] = {}
+    for text, key in zip(texts, keys, strict=True):
+        groups.setdefault(key, []).append(text)
+    return next((group for group in groups.values() if len(group) > 1), [])
+
+
 def is_number(key: str) -> bool:
     """Say whether a level key spells a number. One with a leading zero is a code, and does not."""
     return re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", key) is not None

@@ -63,7 +63,11 @@ class Table:
         self.notes = list(remarks.notes)
         self.warnings = list(remarks.warnings)
         self._columns = {name_key(column.name): column for column in columns}
-        self._locations = locations
+        self.locations = locations
+
+    @property
+    def columns(self) -> list[Column]:
+        return list(self._columns.values())
 
     def find(self, name: str) -> Column | None:
         return self._columns.get(name_key(name))
@@ -78,20 +82,20 @@ class Table:
         return column
 
     def where(self, row: int) -> str:
-        return self._locations.where(row)
+        return self.locations.where(row)
 
     @property
     def gaps(self) -> int:
         """Count the lines between a file's first row and its last that begin no row."""
-        return sum(file.gaps() for file in self._locations.files)
+        return sum(file.gaps() for file in self.locations.files)
 
     def take(self, rows: NDArray[np.intp]) -> "Table":
         # Columns that share their locations go on sharing them, and so one array of row numbers.
         shared = {id(c.locations): c.locations for c in self._columns.values()}
-        shared[id(self._locations)] = self._locations
+        shared[id(self.locations)] = self.locations
         taken = {key: locations.take(rows, self.storage) for key, locations in shared.items()}
         columns = [replace(c, locations=taken[id(c.locations)]) for c in self._columns.values()]
-        return Table(columns, taken[id(self._locations)], self._remarks(), self.storage)
+        return Table(columns, taken[id(self.locations)], self._remarks(), self.storage)
 
     def with_column(self, column: Column) -> "Table":
         """Return a table with this column added, or put in the place of the one with its name."""
@@ -104,11 +108,15 @@ class Table:
     def with_columns(self, columns: Sequence[Column]) -> "Table":
         """Return a table with these columns in the places of those with their names."""
         merged = self._columns | {name_key(column.name): column for column in columns}
-        return Table(list(merged.values()), self._locations, self._remarks(), self.storage)
+        return self.with_only(list(merged.values()))
+
+    def with_only(self, columns: Sequence[Column]) -> "Table":
+        """Return a table of the same rows that has these columns and no others."""
+        return Table(columns, self.locations, self._remarks(), self.storage)
 
     def without(self, name: str) -> "Table":
         kept = [column for key, column in self._columns.items() if key != name_key(name)]
-        return Table(kept, self._locations, self._remarks(), self.storage)
+        return self.with_only(kept)
 
     def with_missing(self, codes: Mapping[str, Sequence[str]]) -> "Table":
         """Return a table in which these values are missing, in the named columns that it has."""
