@@ -54,6 +54,7 @@ def check(
     tries each analysis.
     """
     from unpooled.evaluation.inspection import inspect
+    from unpooled.evaluation.singled_out import between_filters
     from unpooled.evaluation.software import missing_software
     from unpooled.models.analyses import load_study_file
     from unpooled.models.plan_file import load_plan
@@ -78,6 +79,10 @@ def check(
         _check_study(read, study_file, name, refusals, console)
         return
     found = inspect(read, study, console, name)
+    if found.table and study.parsed_formula and study.parsed_formula.derived:
+        found.singled_out += [
+            own for _, own in between_filters(read, {"": study}, {"": found.table})
+        ]
     parts = _about(read, found.columns)
     if found.used_rows not in (None, read.n_rows):
         parts.append(f"The study uses {found.used_rows:,} of the {counted(read.n_rows, 'row')}.")

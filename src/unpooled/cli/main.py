@@ -22,6 +22,7 @@ from unpooled.cli import (
     init,
     join,
     log,
+    rehearse,
     show,
     simulate,
     use,
@@ -66,6 +67,7 @@ def cli() -> None:
 for command in (
     demo.demo,
     init.init,
+    rehearse.rehearse,
     check.check,
     simulate.simulate,
     audit.audit,

@@ -32,7 +32,7 @@ _GROUPS = {
 }
 
 
-def _report_callback(_: Any, __: Any, path: Path | None) -> Path | None:
+def report_callback(_: Any, __: Any, path: Path | None) -> Path | None:
     """A missing library must be known before the run, not after it."""
     if path is not None and importlib.util.find_spec("matplotlib") is None:
         raise InputError(
@@ -57,7 +57,7 @@ timeout_option = click.option(
 report_option = path_option(
     "--report",
     metavar="FILE.html",
-    callback=_report_callback,
+    callback=report_callback,
     help="Also write a self-contained report.",
 )
 predictions_option = path_option(

@@ -15,7 +15,8 @@ from unpooled.errors import InputError
 from unpooled.evaluation.own_leverage import category_at, outcome_columns, rows_of_high_leverage
 from unpooled.models.registry import family_of
 from unpooled.privacy.disclosure.dominance import DOMINANT_SHARE
-from unpooled.privacy.disclosure.filters import Filters, places_in
+from unpooled.privacy.disclosure.filters import places_in
+from unpooled.runs.derived_filters import DERIVED, DerivedFilters
 from unpooled.schema.events import marks_events
 from unpooled.schema.party_table import PartyTable, among, kind_of
 from unpooled.schema.rare_classes import hides_classes
@@ -80,7 +81,7 @@ def between_filters(
     table: Table | Matrix, studies: Mapping[str, Study], tables: Mapping[str, PartyTable]
 ) -> Iterator[tuple[str, Finding]]:
     """Find the few rows by which each analysis differs from earlier ones, and name that one."""
-    filters = Filters(studies)
+    filters = DerivedFilters(studies)
     for name, party_table in tables.items():
         groups = studies[name].grouping if studies[name].estimator_type == "description" else ()
         filters.add(
@@ -92,10 +93,13 @@ def between_filters(
         seen = set()
         for earlier, rows, counting, beside in filters.differences(name):
             is_few = counting and beside != 0 and 0 < rows.bit_count() < studies[name].min_count
-            if is_few and rows not in seen and tables.keys() >= set(earlier):
+            if is_few and rows not in seen and {*tables, DERIVED} >= set(earlier):
                 seen.add(rows)
                 cause = f"left when this analysis is set against {listed(earlier)}"
                 cure = "Give them the same rows, or widen the gap between their filters"
+                if earlier == (DERIVED,):
+                    cause = "set apart by a condition in a derived column, or by two alike"
+                    cure = "Widen the condition, and let cut points be the same or further apart"
                 yield name, Finding(_places(table, places_in(rows)), cause, cure, refuses=True)
 
 

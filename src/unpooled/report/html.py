@@ -85,3 +85,18 @@ def page(title: str, *children: object) -> str:
         element("body", element("h1", title), *children),
         lang="en",
     )
+
+
+def marked(whole_page: str, mark: str, notice: str) -> str:
+    """Put a mark in a page's title and across every screen and sheet, and a notice at its top."""
+    stamp = (
+        "position: fixed; top: 40%; left: 0; right: 0; text-align: center; pointer-events: none; "
+        "font: bold 6rem sans-serif; color: #c2570c; opacity: .14; transform: rotate(-25deg)"
+    )
+    top = joined(
+        element("div", mark.upper(), style=stamp),
+        element("p", element("strong", f"{mark}. "), notice, class_="caveat"),
+    )
+    titled = whole_page.replace("<title>", f"<title>{joined(mark)}: ", 1)
+    start = titled.index(">", titled.index("<body")) + 1
+    return titled[:start] + top + titled[start:]

@@ -12,7 +12,6 @@ from unpooled.errors import InputError, PrivacyError
 from unpooled.listener import Listener
 from unpooled.models.model_file import model_bytes
 from unpooled.models.registry import family_of
-from unpooled.privacy.disclosure.filters import Filters
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.analyses import Abandoned, TitledListener, give_up, party_for
 from unpooled.protocols.confirm import confirm_each
@@ -21,6 +20,7 @@ from unpooled.protocols.screening import Screenings
 from unpooled.protocols.secure import dismiss_helper
 from unpooled.protocols.study_agreement import agree_on_all
 from unpooled.protocols.waves import in_waves, side_by_side
+from unpooled.runs.derived_filters import screenings_of
 from unpooled.runs.openings import openings_of
 from unpooled.runs.protocol import begin, checked_table, finish, fit_agreed
 from unpooled.runs.result import Failed, Result, StudyResult
@@ -91,7 +91,7 @@ async def take_part_in_all(
     agreed: Mapping[str, Callable[[], AgreedTable]] = {}
     if not party.study.privacy.adds_noise:  # under dp, each pays for an agreement of its own
         agreed = await agree_on_all(party, parties, usable, study_file.dictionary)
-    screenings = Screenings(Filters(study_file.analyses))
+    screenings = screenings_of(study_file.analyses)
     parts = {
         name: partial(_analyse, parties[name], tables[name], agreed.get(name), screenings, name)
         for name in tables

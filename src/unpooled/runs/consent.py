@@ -14,6 +14,7 @@ from unpooled.runs.result import Failed
 from unpooled.schema.definitions import Definitions
 from unpooled.schema.dictionary import undeclared
 from unpooled.schema.party_table import PartyTable
+from unpooled.schema.splits import derived_splits
 from unpooled.study.base import Study
 from unpooled.study.file import StudyFile, toml_pair
 from unpooled.study.plan import Plan
@@ -262,6 +263,8 @@ def _releases(study: Study, parties: int, settled: bool = False) -> Iterator[str
         if family_of(study).shares_rows:
             yield "The number of rows here, to those who compute."
         yield f"As secret shares: {_LEFT_OUT}; and the typical size of each numeric column."
+        if study.checks_disclosure and derived_splits(study, Definitions.of(study)):
+            yield "As secret shares: how many rows each condition in a derived column sets apart."
     elif not (study.privacy.adds_noise or study.vertical):
         yield f"In a masked sum: {_LEFT_OUT}. All parties learn the three exact totals."
         yield "In a masked sum: the typical size of each numeric column, to compare units."

@@ -14,7 +14,6 @@ from unpooled.evidence import Evidence, Training
 from unpooled.models.family import FittedModel
 from unpooled.models.model import Model
 from unpooled.models.registry import family_of, offering_other_levels
-from unpooled.privacy.disclosure.filters import Filters
 from unpooled.privacy.dp.gate import NoiseGate
 from unpooled.protocols.agreement import AgreedTable, agree
 from unpooled.protocols.left_out import count_left_out
@@ -26,6 +25,7 @@ from unpooled.protocols.screening import Screened, Screenings, screen
 from unpooled.protocols.secure import dismiss_helper
 from unpooled.protocols.units import Units, compare_units
 from unpooled.protocols.waves import side_by_side
+from unpooled.runs.derived_filters import explaining_derived, screenings_of
 from unpooled.runs.leave_party_out import leave_each_out
 from unpooled.runs.result import Result
 from unpooled.schema.checks import make_party_table
@@ -69,7 +69,7 @@ async def take_part(party: Party[Any], table: OwnTable) -> Result:
     if isinstance(table, KeyedTable):
         fitted = await family_of(party.study).fit_split_columns(party, table)
     else:
-        alone = Screenings(Filters({"": party.study}))
+        alone = screenings_of({"": party.study})
         fitted = await fit_agreed(party, await begin(party, table), alone, "")
     dismiss_helper(party)
     return await finish(party, fitted)
@@ -102,7 +102,8 @@ async def _screen(
     """Count the rows left out and compare units. Only the engine can also refuse the analysis."""
     units = Units.of(party, agreed, log_offset=family_of(party.study).link is not IDENTITY)
     if party.study.privacy.uses_engine:
-        return await screen(party, agreed, units, screenings, name)
+        with explaining_derived(party.study):
+            return await screen(party, agreed, units, screenings, name)
     left_out = await count_left_out(party, agreed.local.left_out)
     await compare_units(party, units)
     return Screened(left_out)

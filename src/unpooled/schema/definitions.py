@@ -27,11 +27,21 @@ class Definitions:
         defined = {k: parse_derivation(e.definition) for k, e in dictionary.items() if e.definition}
         self.derivations = _in_order(defined | dict(more))  # each after those that it stands on
         self._names = {name_key(name): name for name in self.derivations}
+        self._shapes: dict[str, Shape] = {}
 
     @classmethod
     def of(cls, study: Study, dictionary: Mapping[str, Entry] | None = None) -> "Definitions":
         formula = study.parsed_formula
         return cls(dictionary or study.dictionary, formula.derived if formula else ())
+
+    @classmethod
+    def of_all(cls, studies: Iterable[Study]) -> "Definitions":
+        """Join those of the analyses of one study."""
+        dictionary, factors = dict[str, Entry](), list[tuple[str, Derivation]]()
+        for study in studies:
+            dictionary |= study.dictionary
+            factors += study.parsed_formula.derived if study.parsed_formula else ()
+        return cls(dictionary, factors)
 
     def find(self, name: str) -> Derivation | None:
         return self.derivations.get(self._names.get(name_key(name), ""))
@@ -61,6 +71,21 @@ class Definitions:
         others = (own for own in self.derivations.items() if name_key(own[0]) not in ready)
         rest = Definitions({}, others) if ready else self
         return [name for name in rest.beneath(names) if rest.find(name) is None]
+
+    def source_keys(self, names: Iterable[str]) -> frozenset[str]:
+        return frozenset(map(name_key, self.sources(names)))
+
+    def shape_of(self, expression: Expression) -> Shape:
+        """Return an expression's shape with its derived columns written out."""
+        return shape_of(expression, self._shape_of_column)
+
+    def _shape_of_column(self, name: str) -> Shape:
+        if (key := name_key(name)) not in self._shapes:
+            arithmetic = derivation.arithmetic if (derivation := self.find(name)) else None
+            self._shapes[key] = (
+                Shape.of_column(key) if arithmetic is None else self.shape_of(arithmetic)
+            )
+        return self._shapes[key]
 
     def used_by(self, study: Study) -> dict[str, Derivation]:
         """Return the derivations that an analysis needs, by name."""
@@ -164,26 +189,20 @@ class Definitions:
 
     def _risks(self, study: Study, used: dict[str, Derivation]) -> Iterator[str]:
         """Yield each way in which derived columns would take an analysis past the check."""
-        shapes = dict[str, Shape]()
-
-        def shape(name: str) -> Shape:
-            return shapes.get(name_key(name)) or Shape.of_column(name_key(name))
-
         for name, derivation in used.items():
             for source in derivation.columns:
                 entry = self.entry(source)
                 if entry.kind == "identifier" if entry else is_named_as_person(source):
                     yield identifier_as_source(quoted(source), name)
-            if derivation.arithmetic is not None:
-                shapes[name_key(name)] = shape_of(derivation.arithmetic, shape)
+            self._shape_of_column(name)  # in this order, no chain is recursed through
         for name in study.used_columns if study.features else used:
-            if shape(name).is_aimable:
+            if self._shape_of_column(name).is_aimable:
                 yield f"The derived column {quoted(name)} {_AIMABLE}"
         # The check judges the steps that a term shows, and not those within a derived column.
-        for name, expression in _terms(study) if shapes else ():
+        for name, expression in terms_of(study):
             for part in parts_of(expression):
                 is_shown = shape_of(part, Shape.of_column).is_aimable
-                if shape_of(part, shape).is_aimable and not is_shown:
+                if self.shape_of(part).is_aimable and not is_shown:
                     yield f"With its derived columns written out, {name} {_AIMABLE}"
 
 
@@ -209,7 +228,8 @@ def level_matcher(levels: Iterable[str]) -> Callable[[str], str]:
     return lambda value: match(level_key(value))
 
 
-def _terms(study: Study) -> Iterator[tuple[str, Expression]]:
+def terms_of(study: Study) -> Iterator[tuple[str, Expression]]:
+    """Yield each factor of the formula and any offset, with the words that name it."""
     if formula := study.parsed_formula:
         for factor in filter(None, (formula.label, *formula.factors)):
             yield quoted(factor.name), factor.expressions[0]

@@ -58,6 +58,7 @@ class PartyTable:
     holds_tested: tuple[bool, ...] = ()  # for each of `levels_tested`, whether it could be named
     choice: RowChoice | None = None  # under `mpc`, where the analyses of a study are compared
     unfiltered: Table | None = None  # under the disclosure check, the table before any --where
+    whole: Table | None = None  # likewise, the table of whose rows `choice` tells
 
     @property
     def n_rows(self) -> int:
@@ -196,7 +197,8 @@ def complete_rows(party_table: PartyTable, study: Study, warn: Warn) -> PartyTab
         missing=counts[1],
     )
     choice = _choice(whole, study, meets, has_weight, keep) if study.privacy.uses_engine else None
-    return replace(party_table.keep(keep), left_out=left_out, choice=choice)
+    judged = whole.table if study.checks_disclosure and isinstance(whole.table, Table) else None
+    return replace(party_table.keep(keep), left_out=left_out, choice=choice, whole=judged)
 
 
 def filter_of(table: Table, study: Study) -> Filter:
