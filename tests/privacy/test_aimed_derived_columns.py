@@ -1,6 +1,7 @@
 """Derived columns that are aimed at one person, under the disclosure check and without it."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -80,7 +81,9 @@ def test_two_flags_that_differ_by_one_person(tmp_path, apart):
     assert counts[0] - counts[1] == 1
     assert APART in run(tmp_path, derived, *analyses)[-1]["error"]
     said = command("check", tmp_path / "c.csv", "--study", tmp_path / "study.toml").stdout
-    assert "Line 22: set apart by a condition in a derived column" in " ".join(said.split())
+    assert re.search(
+        'Line 22: set apart by the conditions in "[ab]" and "[ab]"', " ".join(said.split())
+    )
 
 
 def test_a_derived_label_that_is_an_ordinary_column_but_for_one_persons_cell(tmp_path):

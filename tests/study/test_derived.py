@@ -130,7 +130,7 @@ def test_a_saved_model_predicts_from_the_raw_table(run, tmp_path):
     np.testing.assert_allclose(chances, found)
     assert result_of("score", model, run[0] / "a.csv")["rows"] == 120
     (lacking,) = saved(tmp_path, frame.drop(columns="height"))
-    assert 'no column "height", from which "bmi" is derived' in error_of("predict", model, lacking)
+    assert 'lacks "height", from which "bmi" is derived' in error_of("predict", model, lacking)
 
 
 @pytest.mark.parametrize("form", ["sql", "onnx"])
@@ -169,6 +169,13 @@ def test_as_weights_and_clusters(tmp_path):
     )
     assert found["clusters"] == 12
     assert found["intervals"][-2]["estimate"] == pytest.approx(fit.params.iloc[1])
+
+
+def test_weights_that_vanish_are_refused(tmp_path):
+    path = study(
+        tmp_path, 'model = "linear"\nformula = "bmi ~ old"\nweights = "w"', 'w = "1e-300 * age"'
+    )
+    assert "too small to compute" in error_of("check", *saved(tmp_path, trial(9)), "--study", path)
 
 
 def test_with_no_features_named_the_outcomes_sources_are_left_out(tmp_path):
@@ -317,8 +324,9 @@ def test_random_definitions_agree_with_pandas_and_keep_within_their_ranges(tmp_p
         ('a = "stage * 2"', "as in (stage == 'IV')"),
         ('a = "old and age"', '"age" holds numbers'),
         ("a = \"party == 'a'\"", "cannot stand on the name of the party"),
+        ('Party = "old"', "stands for each party's own"),
         ('arm = "age > 3"', 'Its definition gives the levels "no" and "yes"'),
-        ('a = "bmj / 2"', 'has no column "bmj", from which "a" is derived'),
+        ('a = "bmj / 2"', 'lacks "bmj", from which "a" is derived'),
     ],
     ids=lambda text: text[:30],
 )

@@ -22,10 +22,12 @@ from support import (
     result_of,
     saved,
 )
+from unpooled.models.plan_file import load_plan
 from unpooled.runs.source import Source
 from unpooled.schema.party_table import read_for_study
 from unpooled.study.base import Study
 from unpooled.study.mapping import MappedColumn, SiteMapping, read_mapping, write_mapping
+from unpooled.supernode.config import joining_of
 from unpooled.tables.options import ReadOptions
 
 HEAD = 'format = "unpooled-mapping"\nversion = 1\n[columns]\n'
@@ -213,6 +215,13 @@ def test_a_restart_refuses_a_changed_mapping(tmp_path):
     while run.step("b", code=(0, 75)).exit_code + run.step("a", *site, code=(0, 75)).exit_code:
         pass
     assert_pooled(result_of("show", tmp_path / "a/model.json"), clinic())
+
+
+def test_a_flower_node_has_the_setting(tmp_path):
+    run = Consortium(tmp_path, saved(tmp_path, *divided(clinic(), 2)), *ODDS, *BASIC)
+    files = {"plan": run.plan, "key": "a.key", "data": "a.csv", "mapping": mapping(tmp_path)}
+    joining, _ = joining_of({k: str(path) for k, path in files.items()}, load_plan(run.plan))
+    assert joining.source.mapping == read_mapping(files["mapping"])
 
 
 def test_a_mapping_does_not_make_a_table_a_new_one_for_the_ledger(tmp_path):

@@ -37,6 +37,10 @@ _COLUMNS = """
 # To read a code as missing, add missing = ["99"]. Delete the columns that you do not need.
 [columns]
 """
+_DERIVED = """
+# Columns that each site works out from its own, as in bmi = "weight / (height / 100)**2".
+[derived]
+"""
 _EXAMPLE = """
 # Add a block like this for each model.
 # [[analysis]]
@@ -78,6 +82,7 @@ def draft_text(entries: Drafted, header: Sequence[str]) -> str:
             f"{toml_pair('header', header)}\n" if header else "",
             _COLUMNS,
             *(f"{toml_pair(name, entry)}\n" for name, entry in entries.items()),
+            _DERIVED,
             "\n[[analysis]]\n",
             *(f"{toml_pair(key, value)}\n" for key, value in baseline.items()),
             _EXAMPLE,

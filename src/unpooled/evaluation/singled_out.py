@@ -16,7 +16,7 @@ from unpooled.evaluation.own_leverage import category_at, outcome_columns, rows_
 from unpooled.models.registry import family_of
 from unpooled.privacy.disclosure.dominance import DOMINANT_SHARE
 from unpooled.privacy.disclosure.filters import places_in
-from unpooled.runs.derived_filters import DERIVED, DerivedFilters
+from unpooled.runs.derived_filters import DerivedFilters
 from unpooled.schema.events import marks_events
 from unpooled.schema.party_table import PartyTable, among, kind_of
 from unpooled.schema.rare_classes import hides_classes
@@ -93,14 +93,27 @@ def between_filters(
         seen = set()
         for earlier, rows, counting, beside in filters.differences(name):
             is_few = counting and beside != 0 and 0 < rows.bit_count() < studies[name].min_count
-            if is_few and rows not in seen and {*tables, DERIVED} >= set(earlier):
+            if is_few and rows not in seen and tables.keys() >= set(earlier):
                 seen.add(rows)
                 cause = f"left when this analysis is set against {listed(earlier)}"
                 cure = "Give them the same rows, or widen the gap between their filters"
-                if earlier == (DERIVED,):
-                    cause = "set apart by a condition in a derived column, or by two alike"
-                    cure = "Widen the condition, and let cut points be the same or further apart"
                 yield name, Finding(_places(table, places_in(rows)), cause, cure, refuses=True)
+        if table.n_rows >= 2 * studies[name].min_count:  # in fewer, every row stands out
+            yield from ((name, own) for own in _by_derived(table, filters, name, studies[name]))
+
+
+def _by_derived(
+    table: Table | Matrix, filters: DerivedFilters, name: str, study: Study
+) -> Iterator[Finding]:
+    """Find the few rows that each derived column sets apart, or each two."""
+    found: dict[tuple[str, ...], int] = {}
+    for rows, columns, _ in filters.set_apart(name):
+        if 0 < rows.bit_count() < study.min_count:
+            found[columns] = found.get(columns, 0) | rows
+    for columns, rows in found.items():
+        cause = f"set apart by the conditions in {listed(columns)}"
+        cure = "Widen them, and let cut points be the same or further apart"
+        yield Finding(_places(table, places_in(rows)), cause, cure, refuses=True)
 
 
 def in_words(findings: list[Finding]) -> list[str]:

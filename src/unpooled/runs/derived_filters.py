@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import combinations, product
+from typing import NamedTuple
 
 from unpooled.errors import InputError
 from unpooled.formula.conditions import columns_tested
@@ -20,6 +21,12 @@ from unpooled.text import counted, listed, quoted
 
 # Stands among the analyses for the derived columns. No analysis can have this name.
 DERIVED = "(derived columns)"
+
+
+class SetApart(NamedTuple):
+    rows: int  # with a bit for each of the party's rows
+    columns: tuple[str, ...]  # the derived columns whose conditions set them apart
+    is_aimed: bool = False  # whether no row at all is refused like a few, so that neither shows
 
 
 class DerivedFilters(Filters):
@@ -47,7 +54,7 @@ class DerivedFilters(Filters):
                 new, old = self._rows[name], self._rows[other]
                 is_admitted = new.is_admitted or old.is_admitted
                 yield Difference((other,), new.eligible ^ old.eligible, int(is_admitted))
-        for rows, is_aimed in self._singled_out(name, earlier):
+        for rows, _, is_aimed in self.set_apart(name):
             yield Difference((DERIVED,), rows, 1 if is_aimed else rows.bit_count())
 
     def _probes_through_derived(self, name: str, other: str) -> bool:
@@ -56,16 +63,16 @@ class DerivedFilters(Filters):
         names = map(columns_tested, differing)
         return any(len(own) == 1 < len(self._definitions.source_keys(own)) for own in names)
 
-    def _singled_out(self, name: str, earlier: list[str]) -> Iterator[tuple[int, bool]]:
-        """Yield sets of rows that must not be few, and whether they must not be empty either."""
-        own = self._splits[name]
+    def set_apart(self, name: str) -> Iterator[SetApart]:
+        """Yield each set of an analysis's rows that must not be few."""
+        own, earlier = self._splits[name], self.names[: self.names.index(name)]
         sides, used = cache(lambda split: self._sides(name, split)), self._rows[name].used
         for split in own:
             for rows in sides(split) if split.is_aimed or split.is_inner else ():
                 if split.is_aimed:
-                    yield rows, True
+                    yield SetApart(rows, (split.owner,), is_aimed=True)
                 if split.is_inner and split.is_chosen:
-                    yield from ((rows, False), (rows & used, False))
+                    yield from (SetApart(some, (split.owner,)) for some in (rows, rows & used))
         before = [split for other in earlier for split in self._splits[other] if split not in own]
         filters = [s for k in earlier for s in filter_splits(self._studies[k], self._definitions)]
         pairs = [
@@ -77,10 +84,11 @@ class DerivedFilters(Filters):
             (true, false), (also_true, also_false) = sides(first), sides(second)
             differing = (true & also_false) | (false & also_true)
             agreeing = (true & also_true) | (false & also_false)  # few, if they are opposites
+            owners = tuple(dict.fromkeys(filter(None, (first.owner, second.owner))))
             for rows in (differing, agreeing):
-                yield rows, False
+                yield SetApart(rows, owners)
                 if first.owner and second.owner:
-                    yield rows & used, False
+                    yield SetApart(rows & used, owners)
 
     def _sides(self, name: str, split: Split) -> tuple[int, int]:
         """Return the rows of an analysis's whole table that meet a condition, and that fail it."""

@@ -125,6 +125,8 @@ def _of_column(column: Column, entry: Entry, table: Table) -> Iterator[Mismatch]
         ):
             span = " to ".join(_shown(end, entry) for end in entry.range)
             cure = f"If the value is right, widen the range in the study file. {_OR_ELSE}"
+            if entry.kind == "number":
+                cure += " If this site has another unit, give the factor in a --mapping."
             if column.derived_from:
                 cure = "Correct the cells that it is derived from, or widen its range in [columns]."
             yield mismatch(rows, f"is outside the range {span}", cure)
@@ -143,6 +145,8 @@ def _of_column(column: Column, entry: Entry, table: Table) -> Iterator[Mismatch]
             if has_numbers:
                 codes = listed(entry.codes)
                 cure = f"Their codes are {codes}; recode the column if it has others. {cure}"
+            if column.name_in_file:
+                cure = "In the mapping, give each of this column's codes one of those levels."
             yield mismatch(rows, f"is none of the levels {listed(entry.levels)}", cure)
 
 

@@ -113,6 +113,8 @@ class Definitions:
     def faults(self) -> Iterator[tuple[str, str]]:
         """Yield each derived column that no table could give, with the reason."""
         for name, derivation in self.derivations.items():
+            if name_key(name) == PARTY:
+                yield name, "That name stands for each party's own. Choose another."
             yield from ((name, fault) for fault in self._faults_of(derivation))
 
     def _faults_of(self, derivation: Derivation) -> Iterator[str]:

@@ -132,8 +132,8 @@ def _cells(table: Table, name: str, definitions: Definitions, by_cell: bool) -> 
     derivation, entry = definitions.derivations[name], definitions.entry(name)
     if absent := [source for source in derivation.columns if table.find(source) is None]:
         raise InputError(
-            f"{table.source} has no column {listed(absent)}, from which {quoted(name)} is derived. "
-            "Add it, or if it has another name here, give that in a --mapping. Its columns are "
+            f"{table.source} lacks {listed(absent)}, from which {quoted(name)} is derived. Add "
+            "each, or if it has another name here, give that in a --mapping. Its columns are "
             f"{listed(column.name for column in table.columns if not column.derived_from)}."
         )
     if isinstance(derivation.step, Recode):

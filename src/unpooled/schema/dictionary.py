@@ -50,17 +50,16 @@ def category_of(name: str, levels: Iterable[str]) -> Category:
 def declared_options(study: Study, dictionary: Dictionary, ranges: bool) -> dict[str, Any]:
     """The options that the dictionary stands for. With `ranges`, those become the bounds."""
     definitions = Definitions.of(study, dictionary)
-    hidden = [name for name, entry in sorted(dictionary.items()) if entry.kind == "identifier"]
-    hidden = [
-        name for name in (*hidden, *_revealing(study, definitions)) if not among(study.drop, name)
-    ]
     options: dict[str, Any] = {}
-    if hidden and not (study.features or study.formula):
-        study = replace(study, drop=(*study.drop, *hidden))
-        options["drop"] = study.drop
+    if not (study.features or study.formula):
+        hidden = [name for name, entry in sorted(dictionary.items()) if entry.kind == "identifier"]
+        hidden += _revealing(study, definitions)
+        study = replace(study, drop=(*study.drop, *(k for k in hidden if not among(study.drop, k))))
+        options["drop"] = study.drop or None
     for conflict in definitions.conflicts(study):
         raise InputError(conflict)
-    levels, bounds, spans = dict(study.levels), dict(study.bounds), definitions.ranges()
+    levels, bounds = dict(study.levels), dict(study.bounds)
+    spans = definitions.ranges() if ranges else {}
     for name, entry in sorted(dictionary.items()):
         if not (among(study.used_columns, name) or _takes_the_rest(study, name, entry)):
             continue

@@ -13,6 +13,7 @@ from unpooled.tables.table import Matrix, Table
 from unpooled.text import counted, quoted
 
 LARGEST_WEIGHT = 1e10
+_LEAST_TOP_WEIGHT = 1e-30
 
 
 def numbers_in(column: Column, use: str) -> Floats:
@@ -62,4 +63,9 @@ def weights_in(column: Column) -> Floats:
     weights = numbers_in(column, "--weights")
     odd = (weights < 0) | (weights > LARGEST_WEIGHT)
     refuse_cells(column, odd, f"a weight must be from 0 to {LARGEST_WEIGHT:.0e}")
+    if 0 < np.nanmax(weights, initial=0) < _LEAST_TOP_WEIGHT:
+        raise InputError(
+            f"{column.title}: every weight is under {_LEAST_TOP_WEIGHT:.0e}, which is too small to "
+            "compute with. Multiply them by one factor at all parties."
+        )
     return weights

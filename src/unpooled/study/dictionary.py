@@ -13,7 +13,7 @@ from unpooled.text import listed, quoted
 
 Kind = Literal["number", "category", "date", "identifier"]
 
-MOST_DERIVED = 500
+MOST_DERIVED = 200
 EPOCH = datetime.date(1970, 1, 1)
 _KEYS = {
     "number": ("range",),
@@ -44,6 +44,10 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     label: str = ""  # what a report calls the column
     unit: str = ""
     definition: str = ""  # of a derived column
+
+    def __post_init__(self) -> None:
+        if len(self.codes) not in (0, len(self.levels)):
+            raise ValueError("a column's codes do not match its levels")
 
 
 def read_dictionary(given: Any) -> dict[str, Entry]:
