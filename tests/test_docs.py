@@ -29,12 +29,12 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 SAID = {
     "audit": ["Recommended: --privacy mpc"],
     "evidence": ["north alone", "log loss", "odds ratio"],
-    "regression": ["rate ratio", "Dispersion", "hazard ratio"],
+    "regression": ["rate ratio", "Dispersion", "p, interaction"],
     "running": ["north.json", "south.json"],
     "scale": ["2 (visits, west)"],
     "secure": ["on split columns"],
     "study": ["results/survival.json", "Baseline table, by party"],
-    "survival": ["log-rank", "Kaplan-Meier estimates"],
+    "survival": ["log-rank", "Kaplan-Meier estimates", "hazard ratio", "Baseline survival"],
     "trees": ["leaves", "AUC"],
 }
 

@@ -1,6 +1,6 @@
 """What a run can show about its model besides its predictor. A model file keeps the joint parts."""
 
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -173,6 +173,59 @@ class CurvePoint(msgspec.Struct, frozen=True):
     low: float
     high: float
 
+    def plain(self, group: str | None = None) -> dict[str, Any]:
+        return {"group": group, **msgspec.structs.asdict(self)}
+
+
+class Baseline(msgspec.Struct, frozen=True):
+    """The survival of a row that has this `score` in a proportional hazards model."""
+
+    score: float
+    points: tuple[CurvePoint, ...]
+
+
+class SplinePoint(msgspec.Struct, frozen=True):
+    value: float
+    estimate: float
+    standard_error: float
+    low: float
+    high: float
+
+
+class SplineCurve(msgspec.Struct, frozen=True):
+    """How far a spline term lies, at each value of its column, from where it is at `reference`."""
+
+    term: str
+    column: str
+    reference: float
+    points: tuple[SplinePoint, ...]
+
+
+class SubgroupEffect(msgspec.Struct, frozen=True):
+    level: str
+    effect: Estimate
+
+
+class Heterogeneity(msgspec.Struct, frozen=True):
+    """How much an effect differs between the parties, by DerSimonian and Laird's (1986) method."""
+
+    parties: int
+    q: float
+    i_squared: float
+    tau_squared: float
+    effect: Estimate  # the random-effects estimate
+
+
+class Subgroups(msgspec.Struct, frozen=True, kw_only=True):
+    """The effect of the first term within the levels of one column."""
+
+    column: str
+    effects: tuple[SubgroupEffect, ...] = ()
+    lacking: tuple[str, ...] = ()  # the levels for which an effect is missing
+    interaction: HypothesisTest | None = None
+    heterogeneity: tuple[Heterogeneity, ...] = ()  # of each effect, if the levels are parties
+    failure: str = ""  # why there is no effect at all
+
 
 class Evidence(msgspec.Struct, frozen=True):
     validation: Validation | None = None
@@ -183,7 +236,36 @@ class Evidence(msgspec.Struct, frozen=True):
     averaged: bool = False  # whether the intercept takes some of them at their mean, and not at 0
     omitted: bool = False  # whether a penalised model left a thin level or flag out of its few rows
     by_party: dict[str, Validation] | None = None  # on each party, of the model made without it
-    tests: tuple[HypothesisTest, ...] = ()
+    tests: tuple[HypothesisTest, ...] | None = None  # None: none was tried
+    splines: tuple[SplineCurve, ...] = ()
+    subgroups: tuple[Subgroups, ...] = ()
+    baseline: Baseline | None = None
+
+    def plain(self) -> dict[str, list[dict[str, Any]]]:
+        """Return the tests, subgroups and curves as flat records, by their keys in JSON."""
+        plain, subgroups = msgspec.to_builtins, self.subgroups
+        interactions = [own.interaction for own in subgroups if own.interaction]
+        found = {
+            "tests": plain([*(self.tests or ()), *interactions]),
+            "subgroups": [
+                {"column": own.column, "level": part.level, **plain(part.effect)}
+                for own in subgroups
+                for part in own.effects
+            ],
+            "heterogeneity": [
+                {k: v for k, v in plain(part).items() if k != "effect"} | plain(part.effect)
+                for own in subgroups
+                for part in own.heterogeneity
+            ],
+            "splines": [
+                {"term": own.term, "column": own.column, "reference": own.reference, **plain(point)}
+                for own in self.splines
+                for point in own.points
+            ],
+        }
+        if self.baseline is not None:
+            found["curves"] = [point.plain() for point in self.baseline.points]
+        return found
 
 
 class Local(msgspec.Struct, frozen=True):

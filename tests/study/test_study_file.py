@@ -206,15 +206,32 @@ def test_carried_files_reach_parties_that_talk_through_a_hub(tmp_path):
     assert results["baseline"].groups_[0]["n"] == 240
 
 
-def test_curves_at_round_times_take_one_trip(tmp_path):
+SURVIVAL = """name = "curves"
+model = "kaplan-meier"
+time = "time"
+event = "event"
+by = "sex"
+[[analysis]]
+name = "hazards"
+model = "cox"
+formula = "age"
+time = "time"
+event = "event"
+times = [200]
+subgroups = ["sex", "party"]
+"""
+
+
+def test_curves_a_baseline_and_subgroups_take_one_trip(tmp_path):
     frame = trial().assign(sex=lambda f: 1 + f.index % 2)
-    curves = 'name = "curves"\nmodel = "kaplan-meier"\ntime = "time"\nevent = "event"\nby = "sex"'
-    text = LUNG[: LUNG.index('name = "baseline"')].replace('"j"', '"b"') + curves
+    text = LUNG[: LUNG.index('name = "baseline"')].replace('"j"', '"b"') + SURVIVAL
     files = saved(tmp_path, *divided(frame, 4))
     group = Consortium(tmp_path, files, "--study", written(tmp_path, text))
-    points = in_one_trip(group, "abc", "folder")["curves"].curves_
+    results = in_one_trip(group, "abc", "folder")
+    points, hazards = results["curves"].curves_, results["hazards"]
     pooled = [pooled_curve(frame[frame.sex == int(p["group"])]).predict(p["time"]) for p in points]
     assert len(points) > 8 and [p["survival"] for p in points] == pytest.approx(pooled, abs=0.001)
+    assert [own["level"] for own in hazards.subgroups_] == list("12abcd") and hazards.curves_
 
 
 @slow

@@ -55,7 +55,7 @@ def summary_fields(model: Model) -> dict[str, Any]:
         and {name: {"rows": own.rows, **own.metrics} for name, own in evidence.by_party.items()},
         "cv": msgspec.to_builtins(evidence.search),
         "intervals": msgspec.to_builtins(evidence.intervals),
-        "tests": msgspec.to_builtins(evidence.tests),
+        **evidence.plain(),
         "suppressed": model.suppressed(),
         "rounded": training.rounded,
         "disclosure": model.disclosure(),

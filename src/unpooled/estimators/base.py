@@ -32,6 +32,16 @@ from unpooled.tables.options import ReadOptions
 from unpooled.tables.table import Matrix, Table
 
 _STUDY_NAMES = {"random_state": "seed", "fit_intercept": "intercept"}
+_LISTS = (
+    "features",
+    "drop",
+    "categorical",
+    "positive",
+    "columns",
+    "compute",
+    "strata",
+    "subgroups",
+)
 _READING = ("decimal", "date_order", "na")
 # They decide which other options bear on a study.
 _CONTEXT = ("kernel", "privacy", "solver", "time", "event", "cv")
@@ -130,7 +140,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self.by_party_ = msgspec.to_builtins(model.evidence.by_party)
         self.event_ = model.event
         self.intervals_ = msgspec.to_builtins(model.evidence.intervals)
-        self.tests_ = msgspec.to_builtins(model.evidence.tests)
+        for name, records in model.evidence.plain().items():
+            setattr(self, f"{name}_", records)
         return self
 
     def _scores(self, X: Any) -> Floats:
@@ -194,7 +205,7 @@ def _plain(name: str, value: Any) -> Any:
         value = value.tolist()
     if value is None:
         return None
-    if name in ("features", "drop", "categorical", "positive", "columns", "compute", "strata"):
+    if name in _LISTS:
         return _texts(value)
     if name == "levels" and isinstance(value, Mapping):
         return {str(column): _texts(levels) for column, levels in value.items()}

@@ -62,6 +62,7 @@ class Terms(Estimator):
     offset: str | None = None
     errors: str | None = None
     cluster: str | None = None
+    subgroups: Sequence[str] | None = None
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

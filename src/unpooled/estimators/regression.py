@@ -107,6 +107,8 @@ class CoxPH(_Statistical):
 
     time: str | None = None
     event: str | None = None
+    entry: str | None = None
+    times: Sequence[float] | None = None
     strata: Sequence[str] | None = None
     holdout: float | None = None
     leave_party_out: bool = False
@@ -134,9 +136,18 @@ class CoxPH(_Statistical):
         """Each row's hazard, relative to a row of mean numbers and reference levels."""
         return COX.link.inverse(self.decision_function(X))
 
+    def predict_risk(self, X: Any) -> Floats:
+        """Each row's risk of the event, with a column for each time in `curves_`."""
+        scores = self._scores(X)
+        if not (risks := self._model.risks(scores)):
+            raise InputError("This model has no baseline survival. Fit it with times=[...].")
+        return np.column_stack(list(risks.values()))
+
     def score(self, X: Any, y: Any = None) -> float:
         """Harrell's concordance over all pairs of rows."""
         scores, study = self._scores(X), self._model.study
+        if reason := COX.why_unmeasured(study):
+            raise InputError(reason)
         names = str(study.duration), str(study.label)
         table: Table | Matrix = Matrix("y", np.zeros((len(scores), 1)))
         if y is None:

@@ -19,7 +19,7 @@ from unpooled.models.registry import (
 from unpooled.schema.dictionary import check_dictionary, declared_options, undeclared
 from unpooled.schema.identifiers_in_use import refuse_declared_identifiers
 from unpooled.schema.party_table import among
-from unpooled.study.base import Study
+from unpooled.study.base import PARTY, Study
 from unpooled.study.dictionary import Entry, read_dictionary, refuse_unknown, texts
 from unpooled.study.file import MAX_ANALYSES, VERSION, StudyFile, check_analysis_name, read_values
 from unpooled.study.options import options_of
@@ -103,6 +103,11 @@ def further_trips(study_file: StudyFile) -> list[str]:
         ]
         if family_of(study).uses_ranges and open_ended:
             reasons.append(f"{quoted(name)} needs a finite range for {listed(open_ended)}")
+        subgroups = study.settings().get("subgroups", ())
+        if unnamed := [k for k in subgroups if not among((*study.levels, *lacking, PARTY), k)]:
+            reasons.append(
+                f"{quoted(name)} needs the levels of {listed(unnamed)} for its subgroups"
+            )
         if study.leave_party_out:
             reasons.append(f"{quoted(name)} trains again without each party")
         if study.holdout:

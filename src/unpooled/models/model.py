@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from unpooled.arrays import Floats
-from unpooled.evidence import Metrics, Training
+from unpooled.evidence import Metrics, RatioKind, Training
 from unpooled.models.predictor import ModelRecord
 from unpooled.protocols.validation import metric_notes
 from unpooled.schema.types import Schema
@@ -19,6 +21,7 @@ from unpooled.text import counted, listed
 S = TypeVar("S", bound=Study)
 
 _MANY_CLUSTERS = 30
+_LARGEST_SCORE = 700.0  # whose exponential a float holds
 
 
 class ModelKind(ABC, Generic[S]):
@@ -52,9 +55,21 @@ class ModelKind(ABC, Generic[S]):
         """Yield further sentences for the methods paragraph."""
         yield from ()
 
+    def ratio(self, study: S) -> RatioKind | None:
+        """Say what the exponential of a coefficient is a ratio of, if that means something."""
+        return None
+
+    def notes_on_tests(self, model: "Model") -> Iterator[str]:
+        """Yield sentences on what the model's tests ask."""
+        yield from ()
+
     def hidden_or_rounded(self, model: "Model") -> Iterator[str]:
         """Yield sentences on what the disclosure check hid or rounded, and on how to get more."""
         yield from ()
+
+    def why_unmeasured(self, study: S) -> str:
+        """Say why `measure` does not serve this model. The text is empty if it does."""
+        return ""
 
     def measure(self, scores: Floats, truth: Floats, schema: Schema) -> Metrics:
         """Return the metrics of these rows, for a model that has a label."""
@@ -108,6 +123,13 @@ class Model(ModelRecord):
         uncounted = training.withheld is None and self.study.privacy.has_guard
         partial = uncounted or training.withheld or training.withheld_cells
         return "the optimum on the data trained on" if partial else "the pooled optimum"
+
+    def risks(self, scores: Floats) -> dict[str, Floats]:
+        """Return each row's risk of the event by each time of the baseline, under a column name."""
+        if (baseline := self.evidence.baseline) is None:
+            return {}
+        relative = np.exp(np.minimum(scores[:, 0] - baseline.score, _LARGEST_SCORE))
+        return {f"risk_{own.time:.10g}": 1 - own.survival**relative for own in baseline.points}
 
     def withholding(self) -> str:
         """Say what the guards kept back, or return "" if they kept nothing."""

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
-from unpooled.evidence import Bins, Estimate
+from unpooled.evidence import Bins
 from unpooled.listener import Progress
 from unpooled.models.predictor import Bars, Branch
 from unpooled.report.drawing import BLUE, GREY, ORANGE, name_rows, plain, svg
+from unpooled.report.effect_plots import forest as forest
 from unpooled.report.html import Markup
 from unpooled.report.tables import metric_name
 
@@ -53,38 +54,6 @@ def bars(chart: Bars) -> Markup | None:
         axes.set_xlabel(chart.axis)
 
     return svg(draw, 0.8 + 0.22 * len(chart.names)) if chart.names else None
-
-
-def forest(estimates: Sequence[Estimate], axis: str) -> Markup | None:
-    """Ratios on a log scale, or else the estimates themselves, with their intervals."""
-    shown = [own for own in estimates if own.name != "(intercept)"][:_MOST_LINES]
-    ratios = any(own.ratio for own in estimates)
-    shown = [own for own in shown if not ratios or (own.ratio and max(-own.low, own.high) < 200)]
-    ends = np.array([(own.estimate, own.low, own.high) for own in shown]).reshape(-1, 3).T
-    values, low, high = np.exp(ends) if ratios else ends
-
-    def draw(figure: Figure) -> None:
-        axes, places = figure.subplots(), range(len(shown))
-        axes.errorbar(values, places, xerr=[values - low, high - values], fmt="s", color=BLUE)
-        axes.axvline(float(ratios), color="black", linewidth=0.8)
-        if ratios:
-            axes.set_xscale("log")
-            decades = np.ptp(np.log10(axes.get_xlim()))
-            steps = LogLocator(subs=(1, 2, 5) if decades < 3 else (1,), numticks=9)
-            axes.xaxis.set_major_locator(steps if decades > 0.8 else MaxNLocator(6))
-            axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-            axes.xaxis.set_minor_locator(NullLocator())
-        axes.set_xlabel(f"{axis}, with its 95% interval")
-        name_rows(axes, [own.caption for own in shown])
-        labels = [
-            f"{v:#.3g} ({a:#.3g} to {b:#.3g})" for v, a, b in zip(values, low, high, strict=True)
-        ]
-        right = axes.secondary_yaxis("right")
-        right.set_ticks(places, labels)
-        right.tick_params(length=0)
-        right.spines["right"].set_visible(False)
-
-    return svg(draw, 0.9 + 0.27 * len(shown)) if shown else None
 
 
 def tree(outline: Sequence[Branch]) -> tuple[Markup, int]:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-import msgspec
-
-from unpooled.evidence import Estimate, Local, Metrics
+from unpooled.evidence import Local, Metrics
 from unpooled.models.model import Model
 from unpooled.models.predictor import ResultTable
+from unpooled.report.inference import inference_tables, short
+from unpooled.report.inference import ratio_name as ratio_name
 from unpooled.runs.log import Sent, account
 from unpooled.schema.rare_classes import hides_classes
 from unpooled.study.privacy import ENGINES
@@ -162,12 +162,12 @@ def in_words(metrics: Metrics) -> str:
 
 def _auc_interval(metrics: Metrics) -> str:
     ends = metrics.get("auc_low"), metrics.get("auc_high")
-    return "" if None in ends else f"{_short(ends[0])} to {_short(ends[1])}"
+    return "" if None in ends else f"{short(ends[0])} to {short(ends[1])}"
 
 
 def _with_interval(metrics: Metrics, name: str) -> str:
     interval = _auc_interval(metrics) if name == "auc" else ""
-    return _short(metrics.get(name)) + (f" ({interval})" if interval else "")
+    return short(metrics.get(name)) + (f" ({interval})" if interval else "")
 
 
 def metrics_table(title: str, metrics: Metrics) -> ResultTable:
@@ -175,7 +175,7 @@ def metrics_table(title: str, metrics: Metrics) -> ResultTable:
     rows = [
         [
             metric_name(name),
-            "suppressed" if value is None else _short(value),
+            "suppressed" if value is None else short(value),
             interval if name == "auc" else "",
         ]
         for name, value in metrics.items()
@@ -215,60 +215,7 @@ def evidence(model: Model) -> Iterator[ResultTable]:
             for a, s in zip(search.alphas, search.scores, strict=True)
         ]
         yield ResultTable(f"Cross-validation, {model.study.cv} folds", heads, rows, records=records)
-    if estimates := model.evidence.intervals:
-        heads = ["column", "against", "estimate", "std. error", "95% interval", "p"]
-        heads += [ratio_name(model), "95% interval"] if ratio_name(model) else []
-        yield ResultTable(
-            "Estimates, in original units",
-            heads,
-            [_estimate(own)[: len(heads)] for own in estimates],
-            " ".join(_notes_on_estimates(model)),
-            left=2,
-            records=msgspec.to_builtins(estimates),
-        )
-    if tests := model.evidence.tests:
-        lines = [[own.name, f"{own.statistic:.3g}", own.df, p_value(own.p_value)] for own in tests]
-        heads, records = ["test", "chi-squared", "df", "p"], msgspec.to_builtins(tests)
-        yield ResultTable("Tests", heads, lines, records=records, is_supplement=True)
-
-
-def _notes_on_estimates(model: Model) -> Iterator[str]:
-    estimates = model.evidence.intervals or ()
-    if event := model.event_in_words:
-        yield f"The event is {event}."
-    if model.study.settings().get("errors") == "robust":
-        yield "Standard errors are robust."
-    if any(own.at for own in estimates):
-        yield 'An estimate with "at" holds only at those values of the other columns.'
-    if ratio_name(model) and not all(own.ratio for own in estimates):
-        yield "A spline's columns mean nothing one by one, so they have no ratio."
-    if model.training.unvaried:
-        yield f"A comparison with {listed(model.training.unvaried)} has no finite estimate."
-    yield from filter(None, [model.suppression()])
-
-
-def ratio_name(model: Model) -> str:
-    """What the exponential of an estimate is; empty if it means nothing."""
-    ratio = next((own.ratio for own in model.evidence.intervals or () if own.ratio), None)
-    return f"{ratio.kind} ratio" if ratio else ""
-
-
-def _estimate(e: Estimate) -> list[str]:
-    ratio = e.ratio
-    return [
-        e.caption,
-        e.reference or "",
-        _short(e.estimate if abs(e.estimate) > 1e-9 * e.standard_error else 0.0),
-        _short(e.standard_error),
-        f"{e.low:.4g} to {e.high:.4g}",
-        p_value(e.p_value),
-        _short(ratio.value) if ratio else "-",
-        f"{_short(ratio.low)} to {_short(ratio.high)}" if ratio else "-",
-    ]
-
-
-def p_value(value: float) -> str:
-    return "<0.001" if value < 0.001 else f"{value:.2g}"
+    yield from inference_tables(model)
 
 
 def own_rows(found: Mapping[str, Local | None]) -> Iterator[ResultTable]:
@@ -289,7 +236,7 @@ def own_rows(found: Mapping[str, Local | None]) -> Iterator[ResultTable]:
 
 
 def _pair(own: Local, metric: str) -> str:
-    return f"{_short(own.joint.get(metric))} / {_short((own.alone or {}).get(metric))}"
+    return f"{short(own.joint.get(metric))} / {short((own.alone or {}).get(metric))}"
 
 
 def sent(party: str, log: Sequence[Sent]) -> ResultTable:
@@ -326,7 +273,3 @@ def methods(comparison: "Comparison") -> ResultTable:
     if comparison.model.engine:
         legend += " Under mpc, rounds are the solver's steps; bytes include the engine's stream."
     return ResultTable("Methods compared", heads, rows, legend)
-
-
-def _short(value: float | None) -> str:
-    return "-" if value is None else f"{value:.4g}"

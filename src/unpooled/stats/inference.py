@@ -9,6 +9,7 @@ from unpooled.evidence import HypothesisTest
 from unpooled.stats.numbers import Numbers, reused
 
 STATISTIC_DIGITS = 10  # binary ones, which give a test statistic three decimal ones
+_SINGULAR = 1e-12  # an eigenvalue of a matrix of correlations
 
 
 class Covariance(NamedTuple):
@@ -63,8 +64,23 @@ def wald_table(
     return np.column_stack([estimates, errors, estimates - reach, estimates + reach, 2 * tails])
 
 
-def chi_squared_test(name: str, statistic: float, df: int) -> HypothesisTest:
+def chi_squared_test(
+    name: str, statistic: float, df: int, sampling: Sampling | None = None
+) -> HypothesisTest:
+    """Add the p-value. Where intervals use Student's t, it is that of F: the statistic over df."""
     from scipy import special
 
-    statistic = max(statistic, 0.0)
-    return HypothesisTest(name, statistic, df, float(special.chdtrc(df, statistic)))
+    scale, freedom = (sampling.scale, sampling.freedom) if sampling else (1.0, None)
+    statistic = min(max(statistic, 0.0) / max(scale, 1e-300), 1e300)
+    if freedom is None:
+        return HypothesisTest(name, statistic, df, float(special.chdtrc(df, statistic)))
+    return HypothesisTest(name, statistic, df, float(special.fdtrc(df, freedom, statistic / df)))
+
+
+def wald_statistic(estimates: Floats, covariance: Floats) -> float | None:
+    """Return estimates.T @ inverse(covariance) @ estimates, or None if that has no inverse."""
+    errors = np.sqrt(np.diag(covariance).clip(min=1e-300))
+    values, vectors = np.linalg.eigh(covariance / np.outer(errors, errors))
+    if values.min() < _SINGULAR:
+        return None
+    return float(np.square(vectors.T @ (estimates / errors)) @ (1 / values))

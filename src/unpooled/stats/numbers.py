@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from unpooled.arrays import Floats
-from unpooled.mpc import arithmetic, entropy, fractions, functions, matrices, quadratic
+from unpooled.mpc import arithmetic, entropy, fractions, functions, matrices
 from unpooled.mpc.piecewise import piecewise
 from unpooled.mpc.secret import Secret
 
@@ -62,16 +62,6 @@ def gram(table: Numbers, weights: Numbers | None = None) -> Numbers:
     if isinstance(table, Secret):
         return matrices.gram(table, weights)
     return table.T @ (table if weights is None else weights * table)
-
-
-def quadratic_form(vector: Numbers, matrix: Numbers) -> Numbers:
-    """Return vector.T @ inverse(matrix) @ vector, of any size, to be rounded and opened.
-
-    The matrix is a covariance. A direction in which it has no variance adds nothing.
-    """
-    if isinstance(vector, Secret):
-        return quadratic.quadratic_form(vector, matrix)
-    return np.vdot(vector, np.linalg.pinv(matrix, 1e-14, hermitian=True) @ vector)
 
 
 def logistic(x: Numbers) -> tuple[Numbers, Numbers]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from unpooled.arrays import Floats
 from unpooled.arrays.rows import Rows
-from unpooled.evidence import Estimate, Local, Validation
+from unpooled.evidence import Estimate, Evidence, Local, Validation
 from unpooled.models.family import Family
 from unpooled.models.linear.design import Design
 from unpooled.models.linear.objective import Objective
@@ -21,12 +21,13 @@ from unpooled.protocols.party import Party
 
 
 class Conclusion(NamedTuple):
-    """What a solver finds out after training. The tuples hold encoded columns."""
+    """What a solver finds out after training. The sequences hold encoded columns."""
 
     fit: Fit
     estimates: tuple[Estimate, ...] | None = None
     separating: Sequence[int] = ()
     collinear: Sequence[int] = ()
+    evidence: Evidence = Evidence()  # its tests and curves
 
 
 class Solver(ABC):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, cast
 import msgspec
 
 from unpooled.arrays import Floats
-from unpooled.evidence import Local, Training, Validation
+from unpooled.evidence import Local, RatioKind, Training, Validation
 from unpooled.formula.terms import parse_formula
 from unpooled.models.family import Baselines, FittedModel
 from unpooled.models.linear import wording
@@ -211,6 +211,12 @@ class LinearFamily(LinearModel):
         study = chosen_study(model)
         objective = self.objective(study, outputs_of(model.schema))
         return wording.details(model, study, objective, self.solver(study))
+
+    def ratio(self, study: LinearStudy) -> RatioKind | None:
+        return self.objective(study, 1).loss.ratio
+
+    def notes_on_tests(self, model: Model) -> Iterator[str]:
+        return wording.notes_on_tests(model, chosen_study(model))
 
     def hidden_or_rounded(self, model: Model) -> Iterator[str]:
         study = chosen_study(model)

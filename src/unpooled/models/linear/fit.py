@@ -5,10 +5,11 @@ Who sends what, who learns what, and what is assumed: see each protocol that thi
 
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from unpooled.errors import InputError, PrivacyError
-from unpooled.evidence import Evidence, Search, Training
+from unpooled.evidence import Search, Training
 from unpooled.models.family import FittedModel
 from unpooled.models.linear.advice import advice_on, no_model_error
 from unpooled.models.linear.base import LinearModel
@@ -87,7 +88,7 @@ async def _conclude(
     if design.held_out is not None:
         trained = LinearPredictor(schema=design.schema, weights=weights)
         validation = await family.validate(party, design, trained)
-    fit, estimates, separating, collinear = await solver.conclude(party, design, fit)
+    fit, estimates, separating, collinear, evidence = await solver.conclude(party, design, fit)
     weights = weights if fit.weights is None else fit.weights
     names = design.schema.encoded_names() if fit.aside else []
     training = Training(
@@ -107,7 +108,9 @@ async def _conclude(
         withheld_cells=design.withheld_cells,
     )
     predictor = LinearPredictor(schema=design.schema, weights=weights)
-    evidence = Evidence(validation, search, estimates, design.rare)
+    evidence = msgspec.structs.replace(
+        evidence, validation=validation, search=search, intervals=estimates, rare=design.rare
+    )
     model = Model(
         family=family, study=study, predictor=predictor, training=training, evidence=evidence
     )

@@ -70,10 +70,30 @@ STANDARD_ERRORS = Opening(
     "With `--intervals`, one for each reported estimate.",
     Rule("Rounded to three digits. Never opened for a hidden term.", hides=True, rounds=True),
 )
+TESTS_MADE = Opening(
+    "tests made",
+    "Which tests have no statistic, because their covariance is singular or they would rest on few "
+    "events. For `cox`, in which columns 1 to k-1 outside events differ from 0, from 1 or from 2.",
+    ONLY_BITS,
+    steers=True,
+)
 TEST_STATISTICS = Opening(
     "test statistics",
-    "The statistic of the log-rank test.",
-    Rule("Rounded to three digits. It needs k outside events.", hides=True, rounds=True),
+    "The statistic of each joint test, test of interaction, test of proportional hazards and "
+    "log-rank test.",
+    Rule(
+        "Rounded to three digits. A test takes in no hidden term, and one on times needs k outside "
+        "events.",
+        hides=True,
+        rounds=True,
+    ),
+)
+CURVE_ERRORS = Opening(
+    "curve errors",
+    "For a spline, the standard error of its curve at about 25 values.",
+    Rule(
+        "Rounded to two digits. Never opened if a column of it is hidden.", hides=True, rounds=True
+    ),
 )
 UNVARIED_LEVELS = Opening(
     "unvaried levels",
@@ -114,6 +134,9 @@ def linear_openings(study: LinearStudy) -> list[Opening]:
         OUTSTANDING_ROWS: study.checks_disclosure and study.has_leverage_checked,
         GAP_BOUND: study.model in ("svm", "svr"),
         STANDARD_ERRORS: study.intervals,
+        TESTS_MADE: study.intervals,
+        TEST_STATISTICS: study.intervals,
+        CURVE_ERRORS: study.intervals and study.has_splines,
         UNVARIED_LEVELS: study.sets_levels_aside,
         WHOLE_WEIGHTS: study.errors is None,
         CLUSTER_COUNT: study.cluster is not None,

@@ -3,13 +3,21 @@
 from typing import Annotated, Any, Literal
 
 from unpooled.arrays import Floats
+from unpooled.formula.nodes import Spline, Variable
+from unpooled.formula.terms import Factor, Formula
 from unpooled.study.base import EXACT_ROWS, NO_NOISE, Study
 from unpooled.study.options import ABOVE_ZERO, FROM_ZERO, About, Rule
+from unpooled.study.privacy import Privacy
+from unpooled.tables.spelling import name_key
 from unpooled.tables.table import Table
 
 MAX_COMPONENTS = 65_536
 
 _RBF: Rule = (lambda study: study.kernel == "rbf", "--kernel rbf")
+_OPEN_MODELS: Rule = (
+    lambda study: study.privacy in (Privacy.MPC, Privacy.BASIC) and not study.vertical,
+    "--privacy mpc or basic, and no --vertical",
+)
 
 
 class LinearStudy(Study, frozen=True, kw_only=True):
@@ -71,9 +79,39 @@ class LinearStudy(Study, frozen=True, kw_only=True):
         "text", "Robust errors for rows that share a value of this column within a party.",
         selective=True, only=EXACT_ROWS, metavar="COLUMN",
     )] = None
+    subgroups: Annotated[tuple[str, ...], About(
+        "names", "Columns, or party, within whose levels the first term's effect is estimated.",
+        selective=True, only=_OPEN_MODELS,
+    )] = ()
     # fmt: on
 
+    within: str | None = None  # the one of `subgroups` for whose sake this model is fitted
     alphas: tuple[float, ...] = ()  # the list that `alpha` was given as; `alpha` is its first
+
+    @property
+    def parsed_formula(self) -> Formula | None:
+        """For a subgroup, the first term comes last instead, with an effect `within` each level."""
+        formula = super().parsed_formula
+        if formula is None or self.within is None:
+            return formula
+        (first, *others), key = formula.terms, name_key(self.within)
+        group = Factor(self.within, (Variable(self.within),))
+        others = [term for term in others if [name_key(own.name) for own in term] != [key]]
+        return formula._replace(terms=((group,), *others, (group, *first)))
+
+    @property
+    def absorbed_terms(self) -> list[str]:
+        """The terms that the model allows for without a coefficient."""
+        return []
+
+    @property
+    def has_splines(self) -> bool:
+        factors = self.parsed_formula.factors if self.parsed_formula else ()
+        return any(isinstance(factor.expressions[0], Spline) for factor in factors)
+
+    @property
+    def used_columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*super().used_columns, *self.subgroups]))
 
     @property
     def hessian_option(self) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from unpooled.models.linear.base import Solver
+from unpooled.models.linear.hypotheses import hypotheses
 from unpooled.models.linear.objective import Objective
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.model import Model
@@ -11,6 +12,16 @@ from unpooled.text import counted, listed, quoted
 
 
 def releases(study: LinearStudy, solver: Solver, holds_rows: bool) -> Iterator[str]:
+    yield from _releases_of_one_fit(study, solver, holds_rows)
+    if study.subgroups:
+        yield (
+            f"For --subgroups: the same once more for each of {listed(study.subgroups)}, without "
+            f"the rows that lack it; and its levels that {study.min_count} rows hold, unless they "
+            "are declared."
+        )
+
+
+def _releases_of_one_fit(study: LinearStudy, solver: Solver, holds_rows: bool) -> Iterator[str]:
     if study.privacy.uses_engine:
         yield from _secure_releases(study, holds_rows)
         return
@@ -95,6 +106,20 @@ def details(
     yield from solver.details(model)
     if model.evidence.intervals:
         yield _intervals(model, study, objective)
+    if subgroups := model.evidence.subgroups:
+        yield (
+            f"For subgroups by {listed((own.column for own in subgroups), quote=False)}, the model "
+            "was fitted again with the effect of its first term free to differ between the levels "
+            "of one column, and the interaction was judged by a Wald test."
+        )
+    if any(own.heterogeneity for own in subgroups):
+        yield "The parties' effects were also combined by DerSimonian and Laird's method."
+
+
+def notes_on_tests(model: Model, study: LinearStudy) -> Iterator[str]:
+    if hypotheses(study, model.schema).keys() & {test.name for test in model.evidence.tests or ()}:
+        shown = " that are shown" * bool(model.evidence.rare or model.training.unvaried)
+        yield f"A term's Wald test asks whether all its coefficients{shown} are 0."
 
 
 def _intervals(model: Model, study: LinearStudy, objective: Objective) -> str:

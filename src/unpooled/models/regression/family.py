@@ -23,6 +23,7 @@ from unpooled.models.penalised.solvers import LBFGS, PenalisedFamily
 from unpooled.models.regression.baselines import NewtonBaselines
 from unpooled.models.regression.secure.counts import CountTraining
 from unpooled.models.regression.solver import NEWTON, NewtonSolver
+from unpooled.models.regression.subgroups import check_subgroups, subgroup_conflicts, with_subgroups
 from unpooled.mpc.opened import Opening
 from unpooled.privacy.releases import ColumnTotals
 from unpooled.protocols.agreement import AgreedTable
@@ -36,7 +37,7 @@ from unpooled.study.base import PARTY
 from unpooled.study.privacy import Privacy
 
 STATISTICAL = {"alpha": 0.0, "missing": "drop", "solver": "newton", "intervals": True}
-BY_NEWTON = INTERVALS | {"weights", "offset", "errors", "cluster"}
+BY_NEWTON = INTERVALS | {"weights", "offset", "errors", "cluster", "subgroups"}
 
 
 class NewtonFamily(PenalisedFamily):
@@ -52,6 +53,11 @@ class NewtonFamily(PenalisedFamily):
         return penalised if study.alpha else f"unpenalised {self.what}"
 
     async def fit(self, party: Party[LinearStudy], table: AgreedTable) -> FittedModel:
+        if party.study.subgroups:
+            return await with_subgroups(self._fit_once, party, table)
+        return await self._fit_once(party, table)
+
+    async def _fit_once(self, party: Party[LinearStudy], table: AgreedTable) -> FittedModel:
         if self.link is not IDENTITY:
             refuse_far_offsets(table.local, table.schema)
         if party.study.cluster == PARTY and table.local.named_party:
@@ -85,7 +91,11 @@ class NewtonFamily(PenalisedFamily):
             yield "Robust errors are for intervals. Leave out --no-intervals."
         if study.weights and (study.cv or study.holdout or study.class_weight):
             yield "--weights does not go with --cv, --holdout or --class-weight. Leave one out."
+        yield from subgroup_conflicts(study)
         yield from super().conflicts(study)
+
+    def check_rows(self, party_table: PartyTable, study: LinearStudy) -> None:
+        check_subgroups(party_table, study)
 
     def baselines(
         self, model: Model, tables: Mapping[str, PartyTable], earlier: Baselines | None
@@ -148,6 +158,7 @@ class Regression(NewtonFamily):
         return [*super().openings(study), *[DISPERSION] * self.likelihood.has_parameter]
 
     def check_rows(self, party_table: PartyTable, study: LinearStudy) -> None:
+        super().check_rows(party_table, study)
         if not study.regresses or (column := party_table.label) is None or not len(column):
             return
         labels = label_numbers(column, own_label(study), study, lambda text: None)

@@ -8,13 +8,14 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.arrays.rows import Rows
 from unpooled.errors import InputError
+from unpooled.evidence import Evidence
 from unpooled.models.linear.base import Conclusion, Solver
 from unpooled.models.linear.design import Design
 from unpooled.models.linear.estimates import (
     MOST_COLUMNS,
+    Inference,
     check_classes,
     check_clusters,
-    estimates_at,
 )
 from unpooled.models.linear.likelihood import RowLikelihood, TableLikelihood
 from unpooled.models.linear.messages import column_names, why_no_intervals
@@ -94,14 +95,22 @@ class NewtonSolver(Solver):
         return design
 
     async def conclude(self, party: Party[LinearStudy], design: Design, fit: Fit) -> Conclusion:
-        estimates, optimum = None, fit.optimum
-        if optimum is not None and design.task.total_rows > len(optimum.free):
-            assert fit.weights is not None
-            check_clusters(optimum.clusters)
-            estimates = estimates_at(design, fit.weights[0], optimum, fit.aside)
-        elif party.study.intervals:
-            party.listener.warn(f"There are no intervals. {_why_not(design, fit)}")
-        return Conclusion(fit, estimates, fit.diverging, fit.collinear)
+        optimum, found = fit.optimum, Conclusion(fit, None, fit.diverging, fit.collinear)
+        if optimum is None or design.task.total_rows <= len(optimum.free):
+            if party.study.intervals:
+                party.listener.warn(f"There are no intervals. {_why_not(design, fit)}")
+            return found
+        assert fit.weights is not None
+        check_clusters(optimum.clusters)
+        inference = Inference(design, fit.weights[0], optimum, fit.aside)
+        evidence = await self.evidence(party, design, fit, inference)
+        return found._replace(estimates=inference.estimates(), evidence=evidence)
+
+    async def evidence(
+        self, party: Party[LinearStudy], design: Design, fit: Fit, inference: Inference
+    ) -> Evidence:
+        """Return the tests and curves of a model that has intervals."""
+        return Evidence(tests=tuple(inference.tests()), splines=tuple(inference.splines()))
 
 
 def _why_not(design: Design, fit: Fit) -> str:

@@ -10,51 +10,42 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.errors import InputError
 from unpooled.evidence import Local, Metrics, Validation
+from unpooled.models.family import FittedModel
 from unpooled.models.linear.design import Design
 from unpooled.models.linear.family import ITERATIVE, VALIDATED
-from unpooled.models.linear.likelihood import TableLikelihood
-from unpooled.models.linear.messages import few_events
+from unpooled.models.linear.hypotheses import hazard_test_name
 from unpooled.models.linear.objective import Objective
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.predictor import LinearPredictor
 from unpooled.models.linear.secure.settings import Settings
-from unpooled.models.linear.task import Fit, Task
 from unpooled.models.model import Model
 from unpooled.models.regression.family import BY_NEWTON, NewtonFamily
-from unpooled.models.regression.solver import NewtonSolver
-from unpooled.models.survival.likelihood import LocalPartialLikelihood
-from unpooled.models.survival.openings import COX_OPENINGS
+from unpooled.models.survival import timed
+from unpooled.models.survival.openings import COX_OPENINGS, CURVE_POINTS, CURVE_TIMES
 from unpooled.models.survival.options import CoxStudy
 from unpooled.models.survival.partial_likelihood import PartialLoss
+from unpooled.models.survival.points import times_left_out
 from unpooled.models.survival.risk_sets import rounded_times
 from unpooled.models.survival.secure import CoxTraining
+from unpooled.models.survival.solver import CoxSolver
 from unpooled.models.survival.validation import joint_concordance
 from unpooled.mpc.opened import Opening
-from unpooled.privacy.releases import Budget, ColumnTotals
-from unpooled.protocols.masked_sum import masked_sum
+from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
 from unpooled.schema.party_table import PartyTable, among
-from unpooled.schema.targets import check_events, label_numbers, own_label, times_in
+from unpooled.schema.targets import times_in
 from unpooled.schema.types import Schema
 from unpooled.stats.concordance import concordance
 from unpooled.stats.links import LOG
-from unpooled.study.base import PARTY
+from unpooled.stats.terms import term_columns
+from unpooled.study.base import PARTY, Study
 from unpooled.text import counted, listed, quoted
 
-
-class _CoxSolver(NewtonSolver):
-    def likelihood(self, task: Task) -> TableLikelihood:
-        return LocalPartialLikelihood(task.rows, task.extras["time"], task.extras["stratum"])
-
-    async def train(self, party: Party[LinearStudy], task: Task, budget: Budget | None) -> Fit:
-        here = ColumnTotals(task.rows.targets.sum(axis=1))
-        total = await masked_sum(party.opening, "events", lambda: here, "the number of events")
-        if (events := round(total[0])) < party.study.min_count:
-            raise InputError(few_events(party.study))
-        return msgspec.structs.replace(await super().train(party, task, budget), events=events)
-
-
-_SOLVER = _CoxSolver()
+_ONE_BASELINE = (
+    "--times opens the one baseline that all rows share, so it takes --privacy mpc and no "
+    "--strata. Make those columns terms of the model, or leave out --times."
+)
+_SOLVER = CoxSolver()
 
 
 class Cox(NewtonFamily):
@@ -62,6 +53,16 @@ class Cox(NewtonFamily):
     what = "Cox proportional hazards regression"
     takes = ITERATIVE | VALIDATED | BY_NEWTON | {"solver", "alpha", "positive"}
     solvers = MappingProxyType({"newton": _SOLVER})
+
+    async def fit(self, party: Party[LinearStudy], table: AgreedTable) -> FittedModel:
+        study = cast(CoxStudy, party.study)
+        if study.times and study.strata and party.others:
+            raise InputError(_ONE_BASELINE)
+        if study.times and not study.intervals:
+            party.listener.warn("--times gives no baseline for a model that has no intervals.")
+        for warning in timed.repeated_ids(table.local, study):
+            party.listener.warn(warning)
+        return await super().fit(party, table)
 
     def objective(self, study: LinearStudy, outputs: int) -> Objective:
         return Objective(PartialLoss(), 1, study.alpha, "absorbed")
@@ -75,6 +76,10 @@ class Cox(NewtonFamily):
             merges=merges,
             has_strata=bool(options.strata) or not merges,
             judges_strata=judges,
+            has_entries=options.entry is not None,
+            tests_hazards=options.tests_hazards,
+            times=options.times if options.opens_baseline else (),
+            other_times=options.other_times,
         )
 
     async def validate(
@@ -97,6 +102,11 @@ class Cox(NewtonFamily):
             len(held), True, self.measure(held.scores(weights).T, truth, design.schema), alone, None
         )
 
+    def why_unmeasured(self, study: Study) -> str:
+        if cast(CoxStudy, study).entry is None:
+            return ""
+        return "A model with --entry has no concordance, which takes all rows as at risk from 0."
+
     def measure(self, scores: Floats, truth: Floats, schema: Schema) -> Metrics:
         return {"concordance": concordance(scores[:, 0], *truth.T)}
 
@@ -105,7 +115,7 @@ class Cox(NewtonFamily):
         return np.column_stack([times, super().truth(party_table, schema, study)])
 
     def make_study(self, given: Mapping[str, Any], trained: bool = False) -> LinearStudy:
-        study = cast(CoxStudy, super().make_study(given, trained))
+        study = cast(CoxStudy, super().make_study(timed.with_rising_times(given), trained))
         if study.label is not None or not (study.time and study.event):
             raise InputError(
                 "--model cox takes --time COLUMN and --event COLUMN, with no --label, and only the "
@@ -130,6 +140,15 @@ class Cox(NewtonFamily):
             )
         if among(study.features, study.time or ""):
             yield f"{quoted(study.time or '')} is the time, so take it out of the terms."
+        yield from timed.timed_conflicts(study)
+        # A single party has its baseline in the clear, as its own stratum.
+        is_single = not study.privacy.uses_engine and len(study.strata) == 1
+        if study.times and study.strata and not is_single:
+            yield _ONE_BASELINE
+        if study.times and study.offset:
+            yield "--times opens no baseline for a model with an --offset. Leave one of them out."
+        if (study.holdout or study.leave_party_out) and (reason := self.why_unmeasured(study)):
+            yield f"{reason} Leave out --holdout and --leave-party-out."
         yield from super().conflicts(study)
 
     def alone(self, study: LinearStudy) -> LinearStudy:
@@ -142,21 +161,17 @@ class Cox(NewtonFamily):
 
     def check_rows(self, party_table: PartyTable, study: LinearStudy) -> None:
         study = cast(CoxStudy, study)
-        assert study.time is not None and party_table.label is not None
         if study.has_local_risk_sets and not party_table.named_party:
             raise InputError(
                 f'{party_table.table.source} has a column "party", so --strata party is unclear. '
                 "Rename the column."
             )
-        if not party_table.n_rows:
-            return
-        times_in(party_table.column(study.time))
-        events = label_numbers(party_table.label, own_label(study), study, lambda text: None)
-        check_events(party_table.label, events)
+        timed.check_follow_up(party_table, study, opens_survival=bool(study.times))
+        super().check_rows(party_table, study)
 
     def releases(self, study: LinearStudy) -> list[str]:
         if study.privacy.uses_engine:
-            said = "Secret shares of each row's time and stratum."
+            said = "Secret shares of each row's time and stratum, and of any entry."
         else:
             said = "In a masked sum: the number of events. No time leaves."
         pairs = (
@@ -165,7 +180,8 @@ class Cox(NewtonFamily):
         return [*super().releases(study), said, *[pairs] * bool(study.holdout)]
 
     def openings(self, study: LinearStudy) -> list[Opening]:
-        return [*super().openings(study), *COX_OPENINGS]
+        baseline = [CURVE_TIMES, CURVE_POINTS] * cast(CoxStudy, study).opens_baseline
+        return [*super().openings(study), *COX_OPENINGS, *baseline]
 
     def hidden_or_rounded(self, model: Model) -> Iterator[str]:
         yield from super().hidden_or_rounded(model)
@@ -175,6 +191,20 @@ class Cox(NewtonFamily):
                 "A stratum in which a party meets only a few rows of the others hides the terms "
                 "that one party alone holds. Merge such a stratum with another."
             )
+        terms = term_columns(study.parsed_formula, model.schema)
+        untested = [name for name in terms if not _has_hazard_test(model, name)]
+        if untested and model.evidence.tests is not None:
+            yield (
+                f"No test of proportional hazards takes in {listed(untested)}: such a term is "
+                "hidden, or would tell the times of a few events."
+            )
+        if (baseline := model.evidence.baseline) is not None:
+            yield from times_left_out(study, study.times, [[own.time for own in baseline.points]])
+
+    def notes_on_tests(self, model: Model) -> Iterator[str]:
+        yield from super().notes_on_tests(model)
+        if _has_hazard_test(model, None):
+            yield "A small p for proportional hazards says that a hazard ratio changes over time."
 
     def details(self, model: Model) -> Iterator[str]:
         strata = cast(CoxStudy, model.study).strata
@@ -184,7 +214,20 @@ class Cox(NewtonFamily):
             f"There were {about}{counted(model.training.events or 0, 'event')}. Ties were handled "
             f"by Efron's method, and the baseline hazard {baseline}."
         )
+        if entry := cast(CoxStudy, model.study).entry:
+            yield f"Each row came at risk after its {entry}."
+        if _has_hazard_test(model, None):
+            yield (
+                "Proportional hazards were checked by Grambsch and Therneau's score test, on the "
+                f"Kaplan-Meier scale of time{' within each stratum' * bool(strata)}."
+            )
+        if model.evidence.baseline:
+            yield "The baseline survival was that of Breslow's cumulative hazard."
         yield from super().details(model)
+
+
+def _has_hazard_test(model: Model, term: str | None) -> bool:
+    return any(test.name == hazard_test_name(term) for test in model.evidence.tests or ())
 
 
 COX = Cox()

@@ -11,7 +11,7 @@ from unpooled.errors import BeyondEngine, InputError
 from unpooled.evidence import Evidence, Training
 from unpooled.models.describe.options import By
 from unpooled.models.family import Family, FittedModel
-from unpooled.models.linear.openings import TEST_STATISTICS, WHOLE_WEIGHTS
+from unpooled.models.linear.openings import TEST_STATISTICS, TESTS_MADE, WHOLE_WEIGHTS
 from unpooled.models.model import Model
 from unpooled.models.survival import timed
 from unpooled.models.survival.curves import program
@@ -123,7 +123,7 @@ class KaplanMeier(Family[CurveStudy]):
         )
 
     def check_rows(self, party_table: PartyTable, study: CurveStudy) -> None:
-        timed.check_follow_up(party_table, study)
+        timed.check_follow_up(party_table, study, opens_survival=True)
 
     def check_size(self, study: CurveStudy, schema: Schema, rows: int) -> None:
         if program.is_too_large(rows * (1 + bool(study.entry)), 1):
@@ -153,7 +153,9 @@ class KaplanMeier(Family[CurveStudy]):
         ]
 
     def openings(self, study: CurveStudy) -> list[Opening]:
-        optional = [TEST_STATISTICS] * bool(study.by) + [WHOLE_WEIGHTS] * bool(study.weights)
+        optional = [TESTS_MADE, TEST_STATISTICS] * bool(study.by) + [WHOLE_WEIGHTS] * bool(
+            study.weights
+        )
         return [ROW_COUNTS, REFUSAL, CURVE_TIMES, CURVE_POINTS, *optional]
 
     def description(self, model: Model) -> str:
@@ -188,7 +190,7 @@ class KaplanMeier(Family[CurveStudy]):
                 f"or test. To include them, merge the rare levels of {quoted(study.by or '')}."
             )
         if len(curves.curves) > 1 and not model.evidence.tests:
-            yield "There are too few events for the log-rank test."
+            yield "There are too few events for the log-rank test, or none while a group is there."
         shown = [[point.time for point in curve.points] for curve in curves.curves]
         yield from times_left_out(study, curves.times, shown)
 

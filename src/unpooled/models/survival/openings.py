@@ -37,8 +37,8 @@ CURVE_POINTS = Opening(
     Rule(
         "A time needs k outside events since the last one shown, and k outside rows that outlast "
         "it. Survival is rounded to 0.001, or to a sixteenth of its error if that is finer, and "
-        "its variance to two digits. A median is rounded to a step of which three hold k outside "
-        "events.",
+        "its variance to two digits; a baseline's cumulative hazard to 0.2%. A median is rounded "
+        "to a step of which three hold k outside events.",
         hides=True,
     ),
 )

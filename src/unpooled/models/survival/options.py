@@ -8,11 +8,9 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.formula.nodes import columns_in
 from unpooled.models.linear.options import LinearStudy
-from unpooled.models.survival.risk_sets import rounded_times
-from unpooled.models.survival.timed import Event, Time
+from unpooled.models.survival.timed import Entry, Event, Time, Times, row_times, timed_columns
 from unpooled.schema.levels import matcher
 from unpooled.schema.party_table import among
-from unpooled.schema.terms import numbers_in
 from unpooled.study.base import PARTY
 from unpooled.study.options import About
 from unpooled.tables.spelling import yes_no
@@ -27,10 +25,14 @@ class CoxStudy(LinearStudy, frozen=True, kw_only=True):
     # fmt: off
     time: Time = None
     event: Event = None
+    entry: Entry = None
+    times: Times = ()
     strata: Annotated[tuple[str, ...], About(
         "names", "Columns, or party, within whose levels the baseline hazard is shared.",
     )] = ()
     # fmt: on
+
+    other_times: tuple[float, ...] = ()  # at which the study's other analyses open survival
 
     @property
     def duration(self) -> str | None:
@@ -61,15 +63,19 @@ class CoxStudy(LinearStudy, frozen=True, kw_only=True):
 
     @property
     def named_columns(self) -> dict[str, tuple[str, ...]]:
-        named = {"--time": self.time, "--event": self.event}
-        columns = {flag: tuple(filter(None, [name])) for flag, name in named.items()}
-        return super().named_columns | columns | {"--strata": self.strata}
+        return super().named_columns | timed_columns(self) | {"--strata": self.strata}
+
+    @property
+    def opens_baseline(self) -> bool:
+        return bool(self.times) and self.intervals and self.within is None
+
+    @property
+    def tests_hazards(self) -> bool:
+        return self.intervals and self.within is None
 
     def row_keys(self, table: Table) -> dict[str, Floats]:
-        assert self.time is not None
-        given = numbers_in(table.require(self.time, "--time"), "--time")
-        times = rounded_times(np.abs(given))  # not -0
-        return super().row_keys(table) | {"time": times, "stratum": self._strata_of(table)}
+        stratum = {"stratum": self._strata_of(table)}
+        return super().row_keys(table) | row_times(table, self) | stratum
 
     def settings(self) -> dict[str, Any]:
         return {name: value for name, value in super().settings().items() if name != "label"}

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, cast
+from typing import cast
 
-import msgspec
 import numpy as np
 
 from unpooled.arrays import Flags, Floats
@@ -20,37 +19,43 @@ from unpooled.study.base import Study
 from unpooled.text import listed
 
 _COARSEST_STEP, _STEPS_IN_ERROR = 2.0**-10, 16  # to which survival is rounded
-_VARIANCE_DIGITS, _ALL_DIGITS = 8, 24  # binary ones
+_VARIANCE_DIGITS, _HAZARD_DIGITS, _ALL_DIGITS = 8, 9, 24  # binary ones
+_PLACES = 8  # decimal ones, to which figures are stored
 _NORMAL = 1.959964  # leaves 2.5% of the normal distribution on either side
 
 
 def curve_figures(
-    follow_up: FollowUp, times: Floats, shown: Flags, hazards: Secret, variances: Floating
+    follow_up: FollowUp,
+    times: Floats,
+    shown: Flags,
+    hazards: Secret,
+    variances: Floating,
+    is_baseline: bool,
 ) -> dict[str, Figure]:
     """Declare the figures of the `shown` points, by time and group.
 
-    `variances` are those of the cumulative `hazards`.
+    `variances` are those of the cumulative `hazards`. A baseline is raised to each row's relative
+    hazard, which would magnify the rounding of its survival. So its hazard is opened instead.
     """
-    survival, hidden = exp(-hazards.unbounded).rounded(), ~shown
-    at_risk, is_few = follow_up.at_risk(times, shown)
-    figures = {"at risk": Figure(CURVE_POINTS, at_risk, hidden=hidden)}
-    if not follow_up.is_checked:
-        return figures | {
-            "survival": Figure(CURVE_POINTS, survival, _ALL_DIGITS, hidden),
-            "variance": Figure(CURVE_POINTS, variances, _ALL_DIGITS, hidden),
-        }
-    squared_errors = (survival * survival) * variances.fixed(0).rounded()
-    steps = minimum(squared_errors * (1 / _STEPS_IN_ERROR**2), _COARSEST_STEP**2)
-    return {
-        "at risk": figures["at risk"]._replace(hidden=hidden | decide(CURVE_TIMES, is_few * shown)),
-        "survival": Figure(CURVE_POINTS, survival, hidden=hidden, squared_step=steps),
-        "variance": Figure(CURVE_POINTS, variances, _VARIANCE_DIGITS, hidden),
-    }
+    hidden, (at_risk, is_few) = ~shown, follow_up.at_risk(times, shown)
+    digits = _VARIANCE_DIGITS if follow_up.is_checked else _ALL_DIGITS
+    figures = {"variance": Figure(CURVE_POINTS, variances, digits, hidden)}
+    if is_baseline or not follow_up.is_checked:
+        figures["hazard"] = Figure(CURVE_POINTS, hazards, max(digits, _HAZARD_DIGITS), hidden)
+    else:
+        survival = exp(-hazards.unbounded).rounded()
+        squared_errors = (survival * survival) * variances.fixed(0).rounded()
+        steps = minimum(squared_errors * (1 / _STEPS_IN_ERROR**2), _COARSEST_STEP**2)
+        figures["survival"] = Figure(CURVE_POINTS, survival, hidden=hidden, squared_step=steps)
+    if follow_up.is_checked:
+        hidden = hidden | decide(CURVE_TIMES, is_few * shown)
+    return figures | {"at risk": Figure(CURVE_POINTS, at_risk, hidden=hidden)}
 
 
 def opened_points(times: Floats, opened: Mapping[str, Floats], group: int) -> Iterator[CurvePoint]:
     """Yield the points of one group that `curve_figures` has opened."""
-    columns = (opened[name][:, group].tolist() for name in ("at risk", "survival", "variance"))
+    survivals = np.exp(-opened["hazard"]) if "hazard" in opened else opened["survival"]
+    columns = (own[:, group].tolist() for own in (opened["at risk"], survivals, opened["variance"]))
     for time, at_risk, survival, variance in zip(times.tolist(), *columns, strict=True):
         if not math.isnan(survival):
             yield point(time, None if math.isnan(at_risk) else round(at_risk), survival, variance)
@@ -58,22 +63,11 @@ def opened_points(times: Floats, opened: Mapping[str, Floats], group: int) -> It
 
 def point(time: float, at_risk: int | None, survival: float, variance: float) -> CurvePoint:
     """Add the interval on the scale of log(-log(survival)), from the variance of log(survival)."""
-    if not 0 < (survival := min(round(survival, 6), 1.0)) < 1:
+    if not 0 < (survival := min(round(survival, _PLACES), 1.0)) < 1:
         return CurvePoint(time, at_risk, survival, survival, survival)
     reach = _NORMAL * math.sqrt(max(variance, 0)) / -math.log(survival)
-    low, high = np.round(survival ** np.exp([min(reach, 50), -reach]), 6).tolist()
+    low, high = np.round(survival ** np.exp([min(reach, 50), -reach]), _PLACES).tolist()
     return CurvePoint(time, at_risk, survival, low, high)
-
-
-def point_records(group: str | None, points: Sequence[CurvePoint]) -> list[dict[str, Any]]:
-    return [{"group": group, **msgspec.structs.asdict(own)} for own in points]
-
-
-def point_cells(own: CurvePoint) -> list[object]:
-    """Set out a point for reading, with more decimals where its interval is narrow."""
-    places = 3 if own.high - own.low > 0.01 else 4 if own.high - own.low > 0.001 else 5
-    survival, low, high = (f"{value:.{places}f}" for value in (own.survival, own.low, own.high))
-    return [f"{own.time:,.10g}", own.at_risk, survival, f"{low} to {high}"]
 
 
 def times_left_out(

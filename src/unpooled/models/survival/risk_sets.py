@@ -82,6 +82,18 @@ class RiskSets:
         """Give each row the value of the last row that is tied with it."""
         return self.tie_totals(values - following(self._tied) * values)
 
+    def so_far(self, values: Numbers) -> Numbers:
+        """Sum the values over each row and all before it in its stratum, whose times are later."""
+        return self._strata.so_far(values)
+
+    def from_here(self, values: Numbers) -> Numbers:
+        """Sum the values over each row and all after it in its stratum, whose times are earlier."""
+        return self._strata.from_here(values)
+
+    def before(self, values: Numbers) -> Numbers:
+        """Sum the values over the times before each event."""
+        return self._strata.from_here(values) - self._ties.from_here(values)
+
     def at_risk(self, values: Numbers) -> Numbers:
         """Sum the values over the rows at risk just before each event, with all that are tied."""
         return self._strata.so_far(values) + self._ties.from_here(values) - values

@@ -88,7 +88,7 @@ def row_times(table: Table, study: Timed) -> dict[str, Floats]:
     }
 
 
-def check_follow_up(party_table: PartyTable, study: Study) -> None:
+def check_follow_up(party_table: PartyTable, study: Study, opens_survival: bool) -> None:
     """Refuse a time, an entry or an event that no model of a time to an event can take."""
     timed, table = cast(Timed, study), party_table.table
     if not party_table.n_rows:
@@ -98,7 +98,7 @@ def check_follow_up(party_table: PartyTable, study: Study) -> None:
     events = label_numbers(party_table.label, own_label(study), study, lambda text: None)
     check_events(party_table.label, events)
     keys, column = row_times(table, timed), party_table.column(timed.time)
-    if timed.times or study.model != "cox":
+    if opens_survival:
         refuse_cells(column, keys["time"] > LATEST_TIME, "a time cannot be over 1e12")
     if timed.entry is None:
         return

@@ -14,7 +14,7 @@ from unpooled.models.survival.risk_sets import RiskSets, risk_order
 from unpooled.mpc.job import Inputs
 from unpooled.mpc.secret import Secret, concatenate
 from unpooled.mpc.shares import Input
-from unpooled.mpc.sorting import merged, repeats
+from unpooled.mpc.sorting import merged, repeats, sums_below
 
 
 class Timeline(NamedTuple):
@@ -61,3 +61,8 @@ def merged_timelines(
     tied = repeats(keys) * joined
     same_stratum = repeats(rows.pop("strata")) * joined if has_strata else 0 * tied + joined
     return RiskSets(concatenate([0 * tied[:1], same_stratum[1:]]), tied, has_strata), rows
+
+
+def sums_up_to(clock: Secret, terms: Secret, times: Floats) -> Secret:
+    """Sum the records' terms up to and including each time. `clock` has their falling times."""
+    return terms.sum(axis=0) - sums_below(-clock, terms, -clock.engine.constant(times))

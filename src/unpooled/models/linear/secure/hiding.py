@@ -184,6 +184,13 @@ class Hiding:
         self.averaged |= columns
         self.singling |= columns
 
+    def shown(self, fitted: Flags) -> Flags:
+        return fitted & ~self.hidden & ~self.thin
+
+    def hide_as_thin(self, columns: Flags) -> None:
+        self.thin |= columns
+        self.hidden |= columns
+
     def hide_local_terms(self, is_needed: Secret) -> None:
         """If that is needed, hide the factors and terms in which some party has no outside row."""
         settings, rest = self._settings, ~self.hidden & ~self.absent

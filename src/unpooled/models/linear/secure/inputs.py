@@ -28,6 +28,7 @@ from unpooled.stats.secure_moments import flags
 
 SMALLER = "Use fewer rows or columns."
 FEW_CANDIDATES = 4  # of a party's rows that stand out; if none has more, only these are judged
+_ROW_PARTS = ("rows", "present")
 
 
 class SplitPart(NamedTuple):
@@ -50,6 +51,7 @@ class PartyRows(NamedTuple):
     extras: Extras = MappingProxyType({})
     cells: Floats | None = None  # marks the rows in each of the check's reference cells
     executor: Executor = LOCAL
+    repeats: Indices | None = None  # the rows that the solver takes, if it takes some twice
 
     def taken(self, rows: Indices) -> "PartyRows":
         labels = None if self.labels is None else self.labels[rows]
@@ -117,7 +119,10 @@ def _own_rows(
     cells = condensed.Cells(scale, flags(settings.columns, "gaps"))
     weights = local.extras["weights"][np.newaxis] if "weights" in local.extras else None
     rows = Rows(table, targets, weights, executor=local.executor)
-    return inputs | _row_inputs(settings, rows, cells, folds, local.labels)
+    inputs |= _row_inputs(settings, rows, cells, folds, local.labels)
+    for name in _ROW_PARTS if local.repeats is not None else ():
+        inputs[f"repeated {name}"] = Input(inputs[name].values[local.repeats], inputs[name].bits)
+    return inputs
 
 
 def _row_inputs(
@@ -175,8 +180,13 @@ def _triangle_rows(settings: Settings, size: int) -> tuple[Indices, Indices]:
 
 def candidate_tables(inputs: Inputs, most: int | None) -> list[dict[str, Secret]]:
     """Return each party's first rows of those that may be singled out, as `Moments` takes them."""
-    names = ("rows", "present")
-    return [{name: party[f"candidate {name}"][:most] for name in names} for party in inputs]
+    return [{name: party[f"candidate {name}"][:most] for name in _ROW_PARTS} for party in inputs]
+
+
+def repeated_tables(inputs: Inputs) -> list[dict[str, Secret]]:
+    """Return each party's `PartyRows.repeats` likewise, or no table if there are none."""
+    parties = [party for party in inputs if "repeated rows" in party]
+    return [{name: party[f"repeated {name}"] for name in _ROW_PARTS} for party in parties]
 
 
 def pooled_inputs(inputs: Inputs, name: str) -> Secret:

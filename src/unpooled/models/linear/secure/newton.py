@@ -68,7 +68,7 @@ class SecureNewton(Newton):
         self._moments = second_moments(problem, likelihood.stiffness, problem.ridges, weights)
         factor, flat = matrices.whitening(self._moments)
         self._collinear = self._find_collinear(flat := flat.as_factor())
-        self._factor, self._table, self._penalty = Basis.of(problem, factor, TABLE_BITS)
+        self.whitening, self._table, self._penalty = Basis.of(problem, factor, TABLE_BITS)
         if weights is None:  # no cell exceeds the length of its whitened column
             self._table.short(1.5 * math.sqrt(2.0 ** (problem.row_bits - likelihood.stiffness)))
         self._damping = None if self._collinear is None else flat.T @ flat
@@ -95,9 +95,9 @@ class SecureNewton(Newton):
         if self._loss.has_scale:
             self._check_errors(solution.weights, objective)
         if self._sum_by_cluster is None:
-            return solution._replace(covariance=self.covariance(self._factor))
+            return solution._replace(covariance=self.covariance(self.whitening))
         meat, trace = self._meat(self._sum_by_cluster)
-        covariance = self.covariance(self._factor, meat)
+        covariance = self.covariance(self.whitening, meat)
         return solution._replace(
             covariance=covariance,
             sandwich_exponent=trace.value - _MEAT_BITS,
@@ -203,7 +203,7 @@ class SecureNewton(Newton):
                 * border.is_free
             )
         return Solution(
-            self._factor @ variables[: self._problem.width],
+            self.whitening @ variables[: self._problem.width],
             self._problem.averaged(objective),
             self.steps,
             converged,
@@ -213,9 +213,15 @@ class SecureNewton(Newton):
             precision=partial(self._precision, objective),
         )
 
+    def unwhitening(self) -> Secret:
+        """Return the transposed inverse of `whitening`, which turns a gradient back."""
+        rough = self._moments.times(self.whitening, ring.matmul).rounded()
+        near_identity = (self.whitening.T @ rough).scaled(-1)
+        return (rough @ matrices.inverse(near_identity, 0.25, 1e-9).matrix).scaled(-1)
+
     def _curvatures(self) -> Secret:
         """Return the diagonal of the last Hessian, in the weights as they were before whitening."""
-        unwhitening = self._moments.times(self._factor, ring.matmul).rounded()
+        unwhitening = self._moments.times(self.whitening, ring.matmul).rounded()
         return ((unwhitening @ self._hessian) * unwhitening).sum(axis=1).reshape(-1, 1)
 
     def _precision(self, objective: Secret) -> Precision:
@@ -247,7 +253,7 @@ class SecureNewton(Newton):
 
     def _involved(self, directions: Secret) -> Flags:
         """Find the columns that have a large part in these directions of the whitened weights."""
-        moves = (self._factor @ directions).scaled(-_HEADROOM_BITS).as_factor()
+        moves = (self.whitening @ directions).scaled(-_HEADROOM_BITS).as_factor()
         squares = (moves * moves).sum(axis=1)
         share = squares.sum().scaled(-8).rounded(PRODUCT_BITS)
         return self._problem.among_all(decide(REFUSAL, squares > share))

@@ -19,7 +19,7 @@ Cause = Literal[
     "collinearity", "separation", "exact fit", "unfinished", "precision",
     "reference", "no events", "few events", "tiny weights", "huge weights", "huge counts",
     "few outside", "singled out", "lone class", "few supports", "thin strata",
-    "few updates", "scale",
+    "few updates", "scale", "one subgroup",
 ]  # fmt: skip
 
 

@@ -8,6 +8,7 @@ Who learns what: the model, and what `linear/openings.py` declares.
 Assumes: as for `protocols.secure`.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -15,7 +16,7 @@ import numpy as np
 
 from unpooled.arrays import Flags, Floats
 from unpooled.errors import BeyondEngine, InputError
-from unpooled.evidence import Estimate, Evidence, Search, Training
+from unpooled.evidence import Baseline, Estimate, Evidence, HypothesisTest, Search, Training
 from unpooled.models.linear.base import LinearModel
 from unpooled.models.linear.cross_validation import (
     check_metric,
@@ -24,6 +25,7 @@ from unpooled.models.linear.cross_validation import (
 )
 from unpooled.models.linear.design import outputs_of, with_kernel
 from unpooled.models.linear.estimates import check_classes, check_clusters, named_estimates
+from unpooled.models.linear.hypotheses import hazard_test_name, hypotheses, spline_grids
 from unpooled.models.linear.messages import column_names
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.predictor import LinearPredictor
@@ -39,8 +41,9 @@ from unpooled.schema.types import Category, Number, Schema, Term
 from unpooled.stats import moments
 from unpooled.stats.base import Loss
 from unpooled.stats.contrasts import ASIDE_SCORE
-from unpooled.stats.inference import Sampling, wald_table
+from unpooled.stats.inference import Sampling, chi_squared_test, wald_table
 from unpooled.stats.secure_moments import flags
+from unpooled.stats.terms import term_columns
 from unpooled.text import quoted
 
 _BOUNDLESS = 1e30
@@ -122,8 +125,18 @@ async def train_in_secret(
     if study.intervals:
         check_clusters(trained.clusters)
         party.study = msgspec.structs.replace(study, errors="robust" if trained.robust else "model")
-        estimates = _estimates(handed_in, settings, predictor, scaling, trained, loss)
-        evidence = msgspec.structs.replace(evidence, intervals=estimates)
+        sampling = _sampling(settings, scaling, trained, loss)
+        evidence = msgspec.structs.replace(
+            evidence,
+            intervals=_estimates(handed_in, settings, predictor, outcome, sampling, loss),
+            tests=tuple(_tests(study, handed_in, trained, sampling)),
+            splines=tuple(
+                grid.curve(trained.weights[0, :-1], trained.bands[place], sampling)
+                for place, grid in enumerate(spline_grids(study, handed_in))
+                if place in trained.bands
+            ),
+            baseline=_baseline(settings, schema, kept, outcome),
+        )
     return SecureFit(predictor, training, evidence, kept)
 
 
@@ -207,29 +220,59 @@ def _weights(settings: Settings, schema: Schema, kept: list[int], outcome: Outco
     weights = outcome.trained.weights
     if schema.fourier:
         return weights
-    centred = np.array([column.centred for column in settings.columns])
-    measured_at, (_, centre, scale) = (outcome.scaling.means * centred)[kept], schema.scaling()
     slopes, aside = weights[:, kept], ASIDE_SCORE * outcome.trained.signs[kept]
-    moved = slopes @ (centre - measured_at) * (settings.intercept != "absorbed")
-    return np.column_stack([slopes * scale + aside, weights[:, -1] + moved])
+    moved = _moves(settings, schema, kept, outcome) * (settings.intercept != "absorbed")
+    return np.column_stack([slopes * schema.scaling().scale + aside, weights[:, -1] + moved])
+
+
+def _moves(settings: Settings, schema: Schema, kept: list[int], outcome: Outcome) -> Floats:
+    """Return by how much each score rises from the opened means to the model's centres."""
+    assert outcome.trained is not None and outcome.scaling is not None
+    measured_at = (outcome.scaling.means * flags(settings.columns, "centred"))[kept]
+    return np.asarray(outcome.trained.weights[:, kept] @ (schema.scaling().centre - measured_at))
+
+
+def _sampling(settings: Settings, scaling: Scaling, trained: Trained, loss: Loss) -> Sampling:
+    assert trained.objective is not None
+    return Sampling(
+        scaling.rows - sum(trained.used) - settings.has_intercept,
+        2 * trained.objective * scaling.rows if loss.has_scale and not trained.robust else None,
+        trained.clusters,
+    )
+
+
+def _tests(
+    study: LinearStudy, schema: Schema, trained: Trained, sampling: Sampling
+) -> Iterator[HypothesisTest]:
+    names = dict[int | None, str](enumerate(hypotheses(study, schema)))
+    for own in trained.tests:
+        yield chi_squared_test(names[own.place], own.value, own.df, sampling)
+    terms = dict[int | None, str](enumerate(term_columns(study.parsed_formula, schema)))
+    for own in trained.hazard_tests:
+        yield chi_squared_test(hazard_test_name(terms.get(own.place)), own.value, own.df)
+
+
+def _baseline(
+    settings: Settings, schema: Schema, kept: list[int], outcome: Outcome
+) -> Baseline | None:
+    """Give the survival at the opened means the score that the model has there."""
+    assert outcome.trained is not None
+    if (points := outcome.trained.baseline) is None:
+        return None
+    return Baseline(-_moves(settings, schema, kept, outcome).item() + 0.0, tuple(points))
 
 
 def _estimates(
     schema: Schema,
     settings: Settings,
     predictor: LinearPredictor,
-    scaling: Scaling,
-    trained: Trained,
+    outcome: Outcome,
+    sampling: Sampling,
     loss: Loss,
 ) -> tuple[Estimate, ...]:
     """Build the table of estimates. `schema` has the columns as they were handed in."""
-    assert trained.variances is not None and trained.objective is not None
-    squared_error = 2 * trained.objective * scaling.rows
-    sampling = Sampling(
-        scaling.rows - sum(trained.used) - settings.has_intercept,
-        squared_error if loss.has_scale and not trained.robust else None,
-        trained.clusters,
-    )
+    scaling, trained = outcome.scaling, outcome.trained
+    assert scaling is not None and trained is not None and trained.variances is not None
     values = np.append(trained.weights[0, :-1], predictor.coefficients()[1])
     absent = np.logical_and(scaling.support.constant, scaling.support.few_nonzero)
     hidden = np.logical_or(scaling.verdict.thin, trained.signs)

@@ -66,6 +66,8 @@ def refusal_error(
         "thin strata": f"Where parties share a stratum, most rows meet under {fewest} of the "
         "others in it, so the estimates would tell those people's times. Add party to --strata, "
         f"or merge strata. {_SWITCH_OFF}",
+        "one subgroup": "Under two of its levels have rows enough in each group that is compared, "
+        "and a finite estimate. Merge some levels.",
         "one class": ONE_CLASS_ONLY,
         "too fine": f"The values of {named} differ by too little for the fixed point of secure "
         "computation: by under 1e-11, or by under 3e-11 of their size. Give them in smaller units, "

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from unpooled.arrays import Flags, Floats
+from unpooled.evidence import CurvePoint
 from unpooled.models.linear.openings import (
     DISPERSION,
     GAP_BOUND,
@@ -45,6 +46,12 @@ class Scaling(msgspec.Struct, frozen=True):
     verdict: Verdict
 
 
+class Statistic(msgspec.Struct, frozen=True):
+    place: int | None  # among the model's hypotheses or terms; None for all terms together
+    df: int
+    value: float
+
+
 class Trained(msgspec.Struct, frozen=True, kw_only=True):
     weights: Floats  # in original units; last, the score where each centred column has its mean
     used: list[bool]  # the columns that were fitted
@@ -63,6 +70,10 @@ class Trained(msgspec.Struct, frozen=True, kw_only=True):
     events: int | None = None
     events_rounded: int = 0  # 1 if that is not their exact number
     dispersion: float | None = None
+    tests: list[Statistic] = []  # of `Settings.hypotheses`, before any dispersion
+    bands: dict[int, Floats] = {}  # the variances along `Settings.splines`, likewise
+    hazard_tests: list[Statistic] = []  # that the hazards of `Settings.terms` are proportional
+    baseline: list[CurvePoint] | None = None  # the survival at the opened means
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -120,10 +131,12 @@ def model_findings(
     units: Units,
     further: Mapping[str, Figure],
     public: Mapping[str, Any],
+    parts: Mapping[str, Findings],
 ) -> Findings:
     """Declare the figures of a trained model to open, and how they make up its `Outcome`.
 
-    `public` has those fields of `Trained` that all roles know, and `further` other figures.
+    `public` has those fields of `Trained` that all roles know, `further` those that are a
+    figure, and `parts` those that follow from findings of their own.
     """
     (hiding, score, costs), used = units, problem.used
     rounded = hiding.moments.rounded_means(bool(settings.check) and not settings.intervals)
@@ -143,6 +156,9 @@ def model_findings(
     if solution.covariance is not None:
         figures["variances"] = _variances_figure(settings, problem, solution, units)
 
+    for field, part in parts.items():
+        figures |= {f"{field} {key}": figure for key, figure in part.figures.items()}
+
     def among_all(opened: Floats) -> Floats:
         """Give each column and the intercept a row, with 0 for whatever has no figure."""
         whole = np.zeros((len(used) + 1, *opened.shape[1:]))
@@ -155,6 +171,8 @@ def model_findings(
         counts: dict[str, Any] = {
             name: round(opened[name].item()) for name in _COUNTS if name in opened
         }
+        for field, part in parts.items():
+            counts[field] = part.result({key: opened[f"{field} {key}"] for key in part.figures})
         trained = Trained(
             weights=among_all(opened["weights"]).T,
             used=used.tolist(),
@@ -175,6 +193,12 @@ def model_findings(
     return Findings(figures, outcome)
 
 
+def origins_of(hiding: Hiding, rounded: RoundedMeans) -> Secret:
+    """Return where each column's opened mean, or else its 0, lies on the engine's scale."""
+    is_shown = _mean_is_shown(hiding)
+    return rounded.standardised * is_shown + hiding.moments.zeros * ~is_shown
+
+
 def _weights_figure(
     settings: Settings, problem: Problem, solution: Solution, units: Units, rounded: RoundedMeans
 ) -> Figure:
@@ -183,8 +207,7 @@ def _weights_figure(
     That score takes a column with no opened mean at 0, or if it is `averaged` at its secret mean.
     """
     hiding, places = units.hiding, np.flatnonzero(problem.used)
-    moments, is_shown = hiding.moments, _mean_is_shown(hiding)
-    origins = rounded.standardised * is_shown + moments.zeros * ~is_shown
+    moments, origins = hiding.moments, origins_of(hiding, rounded)
     slopes = solution.weights[: len(places)].rounded()
     at_means = (origins[places] * ~hiding.averaged[places]).reshape(1, -1) @ slopes
     at_means += solution.weights[len(places) :].sum(axis=0)
@@ -196,7 +219,8 @@ def _weights_figure(
     factors, exponents = per_unit.at((slice(None), np.newaxis))
     factors = factors.as_factor()
     weights = Floating(concatenate([slopes, at_means.rounded()]) * factors, exponents)
-    hidden = np.append(hiding.hidden[places], False)[:, np.newaxis]
+    hidden = np.append(hiding.hidden[places], False) | settings.unopened[[*places, -1]]
+    hidden = hidden[:, np.newaxis]
     if settings.check is None:
         return Figure(WEIGHTS, weights, _WEIGHT_BITS, hidden)
     steps = weight_steps(settings, problem, solution)
@@ -207,20 +231,29 @@ def _weights_figure(
 def _variances_figure(
     settings: Settings, problem: Problem, solution: Solution, units: Units
 ) -> Figure:
-    (hiding, score, costs), places = units, np.flatnonzero(problem.used)
+    hiding, places = units.hiding, np.flatnonzero(problem.used)
     assert solution.covariance is not None
     per_unit, zeros = hiding.moments.inverse_units.at(places), hiding.moments.zeros[places]
     variances = _variances(solution.covariance, per_unit, zeros)
+    variances = in_true_units(variances, settings, problem, solution, units)
+    has_intercept = settings.has_intercept and not hiding.averaged[places].any()
+    hidden = np.append(hiding.hidden[places], not has_intercept) | settings.unopened[[*places, -1]]
+    digits = VARIANCE_DIGITS if settings.check else _FIGURE_BITS
+    return Figure(STANDARD_ERRORS, variances, digits, hidden)
+
+
+def in_true_units(
+    variances: Floating, settings: Settings, problem: Problem, solution: Solution, units: Units
+) -> Floating:
+    """Give variances from the solution's covariance the factors that it lacks."""
+    hiding, score, costs = units
     if solution.sandwich_exponent is not None:
         variances = variances.times(score.times(score)).shifted(solution.sandwich_exponent)
     elif settings.regresses:
         variances = _with_true_freedom(costs.to_engine(variances), problem, hiding)
     else:
         variances = variances.shifted(-costs.exponent)
-    has_intercept = settings.has_intercept and not hiding.averaged[places].any()
-    hidden = np.append(hiding.hidden[places], not has_intercept)
-    digits = VARIANCE_DIGITS if settings.check else _FIGURE_BITS
-    return Figure(STANDARD_ERRORS, variances.shifted(-problem.row_bits), digits, hidden)
+    return variances.shifted(-problem.row_bits)
 
 
 def _with_true_freedom(variances: Floating, problem: Problem, hiding: Hiding) -> Floating:

@@ -6,8 +6,10 @@ from typing import Self
 import msgspec
 import numpy as np
 
+from unpooled.arrays import Flags, Floats
 from unpooled.errors import BeyondEngine
 from unpooled.models.linear.design import centres_label, outputs_of
+from unpooled.models.linear.hypotheses import Hypothesis, hypotheses, spline_grids, subgroup_columns
 from unpooled.models.linear.objective import Intercept, ObjectiveOf, goes_by_loss
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.secure.check_settings import CheckSettings, column_traits
@@ -18,6 +20,7 @@ from unpooled.stats.base import LOSSES, Likelihood, Loss
 from unpooled.stats.contrasts import Contrasts
 from unpooled.stats.links import IDENTITY
 from unpooled.stats.secure_moments import Column
+from unpooled.stats.terms import term_columns
 from unpooled.wire.codec import MalformedError
 
 MAX_ROWS = 500_000
@@ -69,6 +72,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     streams: bool  # whether the study lets Newton's method take the rows a chunk at a time
     starts_at_own_fits: bool
     owners: list[int] = []  # with split columns, the place in the plan of the party that has each
+    terms: list[list[int]] = []  # with intervals, the encoded columns of each
+    hypotheses: list[Hypothesis] = []
+    splines: list[Floats] = []  # for each, the combinations of coefficients that make its curve
+    focus: list[int] | None = None  # for a subgroup, the only columns that get any figure
 
     @classmethod
     def of(cls, study: LinearStudy, schema: Schema, form: str, objective_of: ObjectiveOf) -> Self:
@@ -102,6 +109,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         if regresses:
             centred = centres_label(study, objective)
             columns.append(Column(False, False, centred, scaled=False, shows_mean=centred))
+        if study.within is not None:
+            columns = [msgspec.structs.replace(own, shows_mean=False) for own in columns]
         is_plain = isinstance(objective.loss, Likelihood) and not (
             penalties[0].lasso or study.cv or study.vertical
         )
@@ -141,7 +150,17 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             and outputs == 1
             and schema.inputs <= MAX_NEWTON_WIDTH
             and not (study.offset or study.class_weight or study.kernel == "rbf"),
+            terms=[*term_columns(study.parsed_formula, schema).values()] if study.intervals else [],
+            hypotheses=[*hypotheses(study, schema).values()],
+            splines=[grid.contrasts for grid in spline_grids(study, schema)],
+            focus=None if study.within is None else [*subgroup_columns(study, schema)],
         )
+
+    @property
+    def unopened(self) -> Flags:
+        """Flag the columns, and then the intercept, whose figures nobody has asked for."""
+        places = range(self.width + 1)
+        return ~np.isin(places, places if self.focus is None else self.focus)
 
     @property
     def smooth_loss(self) -> Loss | None:

@@ -17,12 +17,14 @@ import numpy as np
 from unpooled.arrays import Flags, Floats, Indices
 from unpooled.models.linear.openings import BEST_ALPHA, FOLD_SCORES
 from unpooled.models.linear.secure import costs
+from unpooled.models.linear.secure.combinations import Combinations
 from unpooled.models.linear.secure.fold_scores import fold_score
 from unpooled.models.linear.secure.hiding import Hiding, Tables
 from unpooled.models.linear.secure.inputs import (
     SMALLER,
     PartyRows,
     pooled_inputs,
+    repeated_tables,
     row_folds,
     sizes_of,
 )
@@ -146,6 +148,8 @@ class Trainer(ABC):
         self._targets, self._sample_weights = self._labels(labels, inputs)
         # A subclass may put the rows of `_table` in another order.
         self._table = self._by_party = self._encoded()
+        if repeated := repeated_tables(inputs):
+            self._table = self._encoded(repeated)
         loss = cast(Likelihood, settings.smooth_loss)
         self._own_start = pooled_start(loss, inputs) if settings.starts_at_own_fits else None
         self._score_unit = self._find_score_unit()
@@ -181,13 +185,26 @@ class Trainer(ABC):
         problems, best = list(map(self._problem, settings.penalties)), 0
         if settings.folds:
             best, figures["fold_scores"] = self._cross_validate(problems)
-        solution = self._solve(problems[best], settings.intervals)
+        problems[best], solution = self._final_fit(problems[best])
         units = Units(self._hiding, self._score_unit, self._costs)
         public = {"signs": self._signs, "penalty": best, "robust": settings.errors == "robust"}
-        findings = model_findings(settings, problems[best], solution, units, figures, public)
+        parts = self._further_findings(problems[best], solution, units)
+        findings = model_findings(settings, problems[best], solution, units, figures, public, parts)
         if solution.support:  # last, so that the figures are worked out in its turns
             self._hiding.judge_support(solution.support)
         return findings
+
+    def _final_fit(self, problem: Problem) -> tuple[Problem, Solution]:
+        """Return the problem that was solved in the end, and its solution."""
+        return problem, self._solve(problem, self._settings.intervals)
+
+    def _further_findings(
+        self, problem: Problem, solution: Solution, units: Units
+    ) -> dict[str, Findings]:
+        """Declare what else follows from the secret fit, by its field in `Trained`."""
+        if solution.covariance is None:
+            return {}
+        return Combinations(self._settings, problem, solution, units).findings()
 
     def _labels(self, numbers: Secret, inputs: Inputs) -> tuple[Secret, Secret | None]:
         settings, rows = self._settings, len(numbers)

@@ -24,7 +24,7 @@ from unpooled.mpc.exit import Figure, decide
 from unpooled.mpc.floating import Exponent, Floating
 from unpooled.mpc.job import Inputs
 from unpooled.mpc.opened import REFUSAL
-from unpooled.mpc.secret import Secret
+from unpooled.mpc.secret import RangeTests, Secret
 from unpooled.mpc.shares import Input, RowInput
 from unpooled.mpc.tall import stacked
 from unpooled.stats.base import Likelihood
@@ -33,7 +33,7 @@ WIDE_BITS, _LOWEST, HIGHEST_MEAN = 60, -30, 36  # of weights and counts, and of 
 MOST_INFORMATION = 33  # bits of total weight, at which an error of 1e-7 would show
 
 
-def column(values: Floats, bits: int = 40) -> Input:
+def column(values: Floats | Indices, bits: int = 40) -> Input:
     return RowInput(np.asarray(values, np.float64).reshape(-1, 1), bits)
 
 
@@ -150,11 +150,35 @@ class RegressionTrainer(Trainer):
     def _problem(self, penalty: Penalty) -> Problem:
         return replace(super()._problem(penalty), extras=self._extras)
 
+    def _final_fit(self, problem: Problem) -> tuple[Problem, Solution]:
+        """For subgroups, treat an effect that has no estimate as a thin one, and fit the others."""
+        while True:
+            self._check_subgroups(problem)
+            try:
+                return super()._final_fit(problem)
+            except Refusal as refusal:
+                is_local = refusal.cause in ("separation", "collinearity")
+                if self._settings.focus is None or not is_local or refusal.columns is None:
+                    raise
+                if not (refusal.columns & ~self._rare).any():
+                    raise
+                self._hiding.hide_as_thin(refusal.columns)
+            self._engine.range_tests = RangeTests()  # no figure rests on them
+            problem = self._problem(self._settings.penalties[0])
+
+    def _check_subgroups(self, problem: Problem) -> None:
+        """Refuse a lone subgroup's effect, whose gap from the whole would show the other rows."""
+        settings, shown = self._settings, self._hiding.shown(problem.used)
+        can_compare = any(len(own.contrasts(shown)) for own in settings.hypotheses)
+        if settings.focus is not None and not can_compare:
+            raise Refusal("one subgroup")
+
     def _solve(self, problem: Problem, intervals: bool = False) -> Solution:
         robust = intervals and self._settings.errors != "model"
         unit = None if robust or self._settings.regresses else self._unit
         sum_by_cluster = self._sum_by_cluster if robust else None
-        return SecureNewton(self._likelihood(problem), intervals, unit, sum_by_cluster).solve()
+        self._newton = SecureNewton(self._likelihood(problem), intervals, unit, sum_by_cluster)
+        return self._newton.solve()
 
     def _likelihood(self, problem: Problem) -> SecureLikelihood:
         return SecureRowLikelihood(problem, cast(Likelihood, self._settings.smooth_loss))

@@ -27,20 +27,28 @@ class Records(NamedTuple):
         return divisors(*(within(own, 0, 4 * len(self.ended)) for own in sums), least=_LEAST)
 
 
-def product_limit(sets: RiskSets, records: Records) -> tuple[Numbers, Numbers]:
-    """Return what each record adds to minus the log of survival, and to Greenwood's variance.
+class ProductLimit:
+    """Takes tied events one after another, which gives the same products and sums."""
 
-    Tied events are taken one after another, which gives the same products and sums.
-    """
-    ended = reused(records.ended)
-    at_risk = _of_own_group(ended, np.cumsum(records.present, axis=0))
-    before, after = records.divisors(at_risk, at_risk - records.observed)
-    variances = 1 / after - 1 / before
-    if records.squares is not None:
-        squares = _of_own_group(ended, sets.at_risk(records.squares))
-        (weight,) = records.divisors(_of_own_group(ended, sets.at_risk(records.present)))
-        variances = variances * (squares / weight)
-    return ended * (np.log(before) - np.log(after)), ended * variances
+    def __init__(self, sets: RiskSets, records: Records) -> None:
+        self._sets, self._records, self._ended = sets, records, reused(records.ended)
+        at_risk = self._of_own_group(sets.so_far(records.present))
+        self._before, self._after = records.divisors(at_risk, at_risk - records.observed)
+
+    def falls(self) -> Numbers:
+        """Return what each record takes from the logarithm of survival."""
+        return self._ended * (np.log(self._before) - np.log(self._after))
+
+    def variances(self) -> Numbers:
+        """Return what each record adds to Greenwood's variance of that logarithm."""
+        sets, records, terms = self._sets, self._records, 1 / self._after - 1 / self._before
+        if records.squares is not None:
+            (weight,) = records.divisors(self._of_own_group(sets.at_risk(records.present)))
+            terms = terms * (self._of_own_group(sets.at_risk(records.squares)) / weight)
+        return self._ended * terms
+
+    def _of_own_group(self, values: Numbers) -> Numbers:
+        return (self._ended * values).sum(axis=1)[:, np.newaxis]
 
 
 def log_rank(sets: RiskSets, records: Records) -> tuple[Numbers, Numbers]:
@@ -60,7 +68,3 @@ def log_rank(sets: RiskSets, records: Records) -> tuple[Numbers, Numbers]:
     half = (counted * (square_shares - 0.5 * (mean_weight * shares))).T @ shares
     covariance = (counted.T @ square_shares) * np.eye(len(half)) - half - half.T
     return (observed.T @ (records.ended - shares))[0, 1:], covariance[1:, 1:]
-
-
-def _of_own_group(ended: Numbers, values: Numbers) -> Numbers:
-    return (ended * values).sum(axis=1)[:, np.newaxis]

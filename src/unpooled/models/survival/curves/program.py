@@ -15,28 +15,27 @@ import numpy as np
 
 from unpooled.arrays import Flags, Floats
 from unpooled.models.linear.extras import has_fractions
-from unpooled.models.linear.openings import TEST_STATISTICS, WHOLE_WEIGHTS
+from unpooled.models.linear.openings import TEST_STATISTICS, TESTS_MADE, WHOLE_WEIGHTS
 from unpooled.models.linear.secure.inputs import pooled_inputs
 from unpooled.models.survival.curves import grids
-from unpooled.models.survival.curves.estimator import Records, log_rank, product_limit
+from unpooled.models.survival.curves.estimator import ProductLimit, Records, log_rank
 from unpooled.models.survival.curves.result import Curve
 from unpooled.models.survival.openings import CURVE_POINTS, CURVE_TIMES
 from unpooled.models.survival.points import curve_figures, opened_points
 from unpooled.models.survival.risk_sets import RiskSets
-from unpooled.models.survival.timeline import Timeline, merged_timelines
+from unpooled.models.survival.timeline import Timeline, merged_timelines, sums_up_to
 from unpooled.mpc.engine import Engine
 from unpooled.mpc.exit import Figure, Findings, decide
 from unpooled.mpc.floating import Exponent, Floating
 from unpooled.mpc.functions import cumsum, where
 from unpooled.mpc.job import Inputs, Program
 from unpooled.mpc.opened import ROW_COUNTS
+from unpooled.mpc.quadratic import quadratic_form
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input, Layout
-from unpooled.mpc.sorting import sums_below
 from unpooled.privacy.disclosure.curves import WEIGHT_BITS, FollowUp, follow_up_inputs
 from unpooled.privacy.disclosure.outside import coarse_count, is_thin, outside, safe_counts
 from unpooled.stats.inference import STATISTIC_DIGITS
-from unpooled.stats.numbers import quadratic_form
 
 MOST_CELLS, _CELLS_A_RECORD = 30_000_000, 56  # and four more for each group
 _LIGHTEST, _HEAVIEST = -40, 40  # the exponents of a mean weight
@@ -126,16 +125,14 @@ class _Estimation:
         asked, times, shown = times, times[shown.any(axis=1)], shown[shown.any(axis=1)]
 
         sets, clock, records, unit = self._merged()
-        falls, variances = (terms.unbounded[::-1] for terms in product_limit(sets, records))
+        estimate = ProductLimit(sets, records)
+        falls = estimate.falls().unbounded
         figures = self._sizes(follow_up) | self._log_rank(follow_up, sets, records, unit)
-        figures["median"], steps = self._medians(spanning, clock[::-1], cumsum(falls))
+        figures["median"], steps = self._medians(spanning, clock[::-1], cumsum(falls[::-1]))
         if len(times):
-            terms = stack([falls, variances], axis=1)
-            sums = terms.sum(axis=0) - sums_below(
-                -clock, terms[::-1], -clock.engine.constant(times)
-            )
+            sums = sums_up_to(clock, stack([falls, estimate.variances().unbounded], axis=1), times)
             errors = Floating.plain(sums[:, 1]).shifted(-unit)
-            figures |= curve_figures(follow_up, times, shown, sums[:, 0], errors)
+            figures |= curve_figures(follow_up, times, shown, sums[:, 0], errors, False)
         return Findings(figures, lambda opened: self._result(opened, asked, times, steps))
 
     def _merged(self) -> tuple[RiskSets, Secret, Records, Secret | int]:
@@ -190,8 +187,9 @@ class _Estimation:
         events = stack([own["events"][0, self._groups].sum() for own in self._inputs])
         needed = self._program.min_count * (outside(follow_up.rows.sum(axis=1)) > 0)
         is_few = outside(events) < needed if follow_up.is_checked else events.sum() < 1
-        statistic = quadratic_form(*log_rank(sets, records)).shifted(unit)
-        hidden = bool(decide(CURVE_TIMES, is_few.sum() > 0))
+        statistic, is_singular = quadratic_form(*log_rank(sets, records))
+        statistic = statistic.shifted(unit)
+        hidden = bool(decide(TESTS_MADE, is_few.sum() + is_singular > 0))
         return {"statistic": Figure(TEST_STATISTICS, statistic, STATISTIC_DIGITS, hidden)}
 
     def _medians(self, spanning: int, clock: Secret, hazards: Secret) -> tuple[Figure, Floats]:

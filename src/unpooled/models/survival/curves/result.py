@@ -7,6 +7,7 @@ import msgspec
 from unpooled.arrays import Floats
 from unpooled.errors import InputError
 from unpooled.evidence import CurvePoint
+from unpooled.models.points import POINT_HEADS, point_cells
 from unpooled.models.predictor import (
     NO_PREDICTIONS,
     ModelRecord,
@@ -14,7 +15,6 @@ from unpooled.models.predictor import (
     ResultTable,
     SurvivalPlot,
 )
-from unpooled.models.survival.points import point_cells, point_records
 from unpooled.schema.encode import Warn
 from unpooled.study.base import Study
 from unpooled.tables.table import Matrix, Table
@@ -56,7 +56,7 @@ class Curves(Predictor, frozen=True, kw_only=True):
         raise InputError(NO_PREDICTIONS)
 
     def figures(self, model: ModelRecord) -> dict[str, Any]:
-        points = [line for own in self.curves for line in point_records(own.group, own.points)]
+        points = [point.plain(own.group) for own in self.curves for point in own.points]
         return {"curves": points, "medians": list(map(_median_record, self.curves))}
 
     def tables(self, model: ModelRecord) -> list[ResultTable]:
@@ -67,7 +67,7 @@ class Curves(Predictor, frozen=True, kw_only=True):
             legend += " A median is missing if it is not reached, or too few events lie near it."
         medians = list(map(_median_cells, self.curves))
         rows = [[own.name, *point_cells(point)] for own in self.curves for point in own.points]
-        curve_heads = ["group", str(time), "at risk", "survival", "95% interval"] if rows else []
+        curve_heads = ["group", str(time), *POINT_HEADS] if rows else []
         return [
             ResultTable("Median survival", heads, medians, legend, records=figures["medians"]),
             ResultTable(
