@@ -27,8 +27,20 @@ class Channel(Protocol):
         """
 
 
+class Checkpoints:
+    """Where the leader of a long job keeps what it has finished. This one forgets it."""
+
+    def keep(self, content: bytes) -> None:
+        """Add to what a later attempt at the same job will recall."""
+
+    def recall(self) -> list[bytes]:
+        return []
+
+
 @runtime_checkable
 class Logged(Protocol):
     """A channel that keeps a log, and so is told before anything is shown in the clear."""
+
+    checkpoints: Checkpoints
 
     def opening(self, name: str) -> None: ...

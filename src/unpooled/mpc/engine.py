@@ -1,4 +1,4 @@
-"""One role's side of a secure computation, and the two ways to show a secret.
+"""One role's side of a secure computation, and the ways to show a secret.
 
 Only `mpc.exit` uses those.
 """
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from unpooled.arrays import Flags, Floats
 from unpooled.errors import PeerError
 from unpooled.mpc import functions, piecewise, ring  # noqa: F401  (they answer NumPy's calls)
-from unpooled.mpc.channel import Channel
+from unpooled.mpc.channel import Channel, Checkpoints
 from unpooled.mpc.opened import OpenedValues, Opening
 from unpooled.mpc.ring import Ring
 from unpooled.mpc.schedule import Message, awaited
@@ -32,6 +32,7 @@ class Engine(Operations):
         self.holds, self.leads = channel.name in self.holders, channel.name == channel.names[0]
         self.opened, self.range_tests = OpenedValues(), RangeTests()
         self.progress: Callable[[int], None] = lambda steps: None
+        self.checkpoints = Checkpoints()
 
     def flush(self) -> None:
         """Send whatever this role has held back in order to make fewer messages."""
@@ -87,6 +88,16 @@ class Engine(Operations):
         for other in self.channel.names[len(self.holders) :] if self.leads else ():
             self._send(other, parity)
         return np.asarray(parity > 0)
+
+    def announce(self, opening: Opening, content: bytes) -> bytes:
+        """Show every role something that the leader has been shown. Only its `content` counts."""
+        self.opened.enter(opening)
+        self.flush()
+        if not self.leads:
+            return bytes(self.channel.receive(self.holders[0]))
+        for other in self.channel.names[1:]:
+            self.channel.send(other, content)
+        return content
 
     def _exchange(self, sent: Message) -> Message:
         """Take one turn: send the other holder some arrays, and return its like ones."""

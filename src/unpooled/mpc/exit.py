@@ -75,6 +75,11 @@ def release(engine: Engine, findings: Findings) -> object:
     return findings.result(opened) if engine.leads else None
 
 
+def release_early(engine: Engine, findings: Findings) -> object:
+    """Do as `release` does, in the middle of a program. Other roles get the result of zeros."""
+    return findings.result(_open(engine, findings.figures))
+
+
 def release_in_clear(findings: Findings) -> object:
     """Return the result of findings whose figures are floats."""
     figures = findings.figures
@@ -95,8 +100,7 @@ def decide(opening: Opening, flags: Secret | Floats) -> Flags:
     Range tests stay pending, since a method may try a step that fails them and then take it back.
     Those that it has not looked at by the time a figure is opened stop the run there.
     """
-    if not opening.steers:
-        raise AssertionError(f"{opening!r} has not been declared as something that a helper sees")
+    _check_steers(opening)
     if isinstance(flags, Secret):
         return _engine_of(flags).decide(opening, flags)
     return np.asarray(flags > 0.5)
@@ -109,6 +113,17 @@ def decide_integers(opening: Opening, integers: Secret | Floats) -> Indices:
         return np.asarray(seen)
     bits = integers.engine.constant(seen[..., np.newaxis] // _PLACES % 2, 0)
     return np.asarray(decide(opening, bits) @ _PLACES, np.intp)
+
+
+def announce(engine: Engine, opening: Opening, content: bytes) -> bytes:
+    """Show every role the leader's `content`, which follows from figures that it has been shown."""
+    _check_steers(opening)
+    return engine.announce(opening, content)
+
+
+def _check_steers(opening: Opening) -> None:
+    if not opening.steers:
+        raise AssertionError(f"{opening!r} has not been declared as something that a helper sees")
 
 
 def _engine_of(secret: Secret) -> Engine:

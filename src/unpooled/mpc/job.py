@@ -54,6 +54,13 @@ class Program(msgspec.Struct, frozen=True, kw_only=True):
         return 0.0
 
 
+def program_from(name: str, settings: bytes) -> Program:
+    """Look a program's class up by its name, and give it these encoded settings."""
+    if name not in _PROGRAMS:
+        raise MalformedError
+    return decode(settings, _PROGRAMS[name])
+
+
 class Job(msgspec.Struct, frozen=True, kw_only=True):
     name: str  # of the program's class
     settings: bytes
@@ -79,9 +86,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def program(self) -> Program:
-        if self.name not in _PROGRAMS:
-            raise MalformedError
-        return decode(self.settings, _PROGRAMS[self.name])
+        return program_from(self.name, self.settings)
 
     def run_on(self, engine: Engine) -> bytes:
         """Run the program on this role's shares, and return its answer.

@@ -20,7 +20,7 @@ def run_job(channel: Channel, job: Job, progress: Callable[[int], None]) -> byte
     engine = _built_in(channel)
     engine.progress = progress
     if isinstance(channel, Logged):
-        engine.opened.log = channel.opening
+        engine.opened.log, engine.checkpoints = channel.opening, channel.checkpoints
     return job.run_on(engine)
 
 

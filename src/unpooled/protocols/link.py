@@ -6,8 +6,8 @@ must wait yields the slot that it waits for, and the host resumes it once that s
 
 import types
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Coroutine, Generator, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
 
 from unpooled.errors import PeerError
 from unpooled.wire import codec
@@ -92,6 +92,15 @@ class Unlinked(Link):
 
     def _fetch(self, slot: Slot) -> bytes:
         raise AssertionError("there is nobody to receive from")
+
+
+def run_alone(protocol: Coroutine[Any, Any, T]) -> T:
+    """Run the protocol of a party that is `Unlinked`, and return its result."""
+    try:
+        protocol.send(None)
+    except StopIteration as end:
+        return cast(T, end.value)
+    raise AssertionError("a party that is alone waits for nobody")
 
 
 def malformed(sender: str) -> PeerError:

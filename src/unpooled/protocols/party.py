@@ -5,13 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import msgspec
+
 from unpooled.arrays.rows import LOCAL, Executor
 from unpooled.errors import InputError
 from unpooled.listener import Listener, Progress
-from unpooled.protocols.link import Link
+from unpooled.protocols.link import Link, Unlinked
 from unpooled.protocols.member import Member
 from unpooled.protocols.scope import Scope
 from unpooled.study.base import Study
+from unpooled.study.privacy import Privacy
 
 S = TypeVar("S", bound=Study)
 
@@ -66,3 +69,9 @@ class Party(Member[S]):
     def report(self, progress: Progress) -> None:
         self.history.append(progress)
         self.listener.progress(progress)
+
+
+def party_alone(study: S) -> Party[S]:
+    """Return a party that runs a protocol on its own rows, in the clear, and says nothing."""
+    study = msgspec.structs.replace(study, privacy=Privacy.BASIC, engine=None, compute=())
+    return Party(["alone"], study, Unlinked("alone"), Listener())

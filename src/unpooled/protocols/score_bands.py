@@ -36,7 +36,8 @@ from unpooled.mpc.shares import Input, RowInput
 from unpooled.mpc.sorting import merged
 from unpooled.protocols import split_scores
 from unpooled.protocols.party import Party
-from unpooled.protocols.secure import Matched, securely_for
+from unpooled.protocols.secure import securely_for
+from unpooled.protocols.split_scores import Part, Work
 from unpooled.study.base import Study
 
 _SAMPLE_ROWS = 4096  # of training, which places a decile to within about half a percent of the rows
@@ -124,43 +125,40 @@ def sample_size(study: Study) -> int:
     return max(_SAMPLE_ROWS, 2 * study.band_count * study.min_count)
 
 
-async def find_bands(
-    party: Party[Any], holder: str, part: Floats, matched: Matched | None
-) -> Bands | None:
+async def find_bands(party: Party[Any], holder: str, part: Part) -> Bands | None:
     """Find the bands from this party's part of some training scores. Only the holder gets them."""
     study = party.study
     program = BandEdges(
         bands=study.band_count, min_count=study.min_count, signed=not study.regresses
     )
     about = "secret shares of its part of the training scores, for their bands"
-    return await securely_for(party, holder, program, edge_inputs(part), Bands, about, matched)
+    return await securely_for(party, holder, *edge_work(program, part), Bands, about, part.matched)
 
 
 async def place_in_bands(
-    party: Party[Any], holder: str, part: Floats, bands: Bands | None, matched: Matched | None
+    party: Party[Any], holder: str, part: Part, bands: Bands | None
 ) -> Indices | None:
     """Tell the holder, which has the `bands`, each row's band. The lowest is 0."""
-    inputs, about = placing_inputs(part, bands), "secret shares of its part of the scores"
-    found = await securely_for(party, holder, BandOfEachRow(), inputs, np.ndarray, about, matched)
+    work, about = placing_work(part, bands), "secret shares of its part of the scores"
+    found = await securely_for(party, holder, *work, np.ndarray, about, part.matched)
     return None if found is None else np.rint(found).astype(np.intp)
 
 
-def edge_inputs(part: Floats) -> dict[str, Input]:
-    split_scores.check_scores(part)
-    unit, inputs = local_units(np.abs(part).max()[np.newaxis])
-    return inputs | {"scores": RowInput(part / unit)}
+def edge_work(program: BandEdges, part: Part) -> Work:
+    (unit,), inputs = local_units(np.array([min(part.size, split_scores.LARGEST_SCORE)]))
+    return part.work(program, inputs | {"scores": RowInput(part.scores / unit)}, "scores", 1 / unit)
 
 
-def placing_inputs(part: Floats, bands: Bands | None) -> dict[str, Input]:
-    """Return a party's part, and at the holder the lead by which each class passes each edge."""
-    inputs = split_scores.partial_scores(part)
+def placing_work(part: Part, bands: Bands | None) -> Work:
+    """The holder adds to its part the lead by which each class passes each edge."""
+    edges, outputs = {}, part.scores.shape[1]
     if bands is not None:
         # The last edge is passed by no row, so that there is one even for a single band.
-        classes, leads = np.array([*bands.edges, (part.shape[1], 0.0)]).T
-        ahead = np.sign(np.arange(part.shape[1])[:, np.newaxis] - classes)
+        classes, leads = np.array([*bands.edges, (outputs, 0.0)]).T
+        ahead = np.sign(np.arange(outputs)[:, np.newaxis] - classes)
         limits = np.where(ahead == 0, leads.clip(-_BEYOND, _BEYOND), -ahead * _BEYOND)
-        inputs["edges"] = Input(limits, split_scores.SCORE_BITS)
-    return inputs
+        edges["edges"] = Input(limits, split_scores.SCORE_BITS)
+    return part.as_scores(BandOfEachRow(), edges)
 
 
 def _rising_on_grid(scores: Secret, shares: int) -> tuple[Secret, Secret]:

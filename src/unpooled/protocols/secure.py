@@ -196,11 +196,13 @@ async def _selections(
     holders, (_, masked, shapes) = party.online, split(inputs, row_key(matched.seed, scope.round))
     for holder in (name for name in holders if name != party.name):
         is_taker = holder == taker_of(party.name, holders)
-        _hand_in(scope, holder, "rows", masked if is_taker else shapes, about)
+        _hand_in(scope, holder, "row-shares", masked if is_taker else shapes, about)
     selections = []
     for owner in party.names if party.name in holders else ():
         place = 1 if party.name == taker_of(owner, holders) else 2
-        shares = shapes if owner == party.name else await _take_in(scope, owner, "rows", place)
+        shares = (
+            shapes if owner == party.name else await _take_in(scope, owner, "row-shares", place)
+        )
         positions = matched.positions.get(owner, b"")
         selections.append(Selection(shares, matched.use, matched.size, positions))
     return selections

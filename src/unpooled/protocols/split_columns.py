@@ -39,6 +39,7 @@ from unpooled.schema.expansion import expanded
 from unpooled.schema.keyed import KeyedTable, format_hint, named_columns
 from unpooled.schema.party_table import PartyTable
 from unpooled.schema.types import Block, Feature, Schema, Term
+from unpooled.study.base import Study
 from unpooled.tables.spelling import name_key
 from unpooled.text import counted, listed, quoted
 
@@ -73,6 +74,7 @@ class SharedRows(NamedTuple):
 class Joined(NamedTuple):
     """One party's part of the joined table."""
 
+    own_study: Study  # as it bears on this party's own columns
     holder: str  # of the label
     schema: Schema  # of all parties' columns, and of any terms
     owners: dict[str, str]  # of each column, by its name's key
@@ -110,9 +112,11 @@ class Joined(NamedTuple):
         return part, np.array([k for _, at in own for k in range(at.start, at.stop)], np.intp)
 
 
-async def join_columns(party: Party[Any], keyed: KeyedTable) -> Joined:
+async def join_columns(party: Party[Any], keyed: KeyedTable, holder_leads: bool = False) -> Joined:
+    """Join the tables. `holder_leads` says that the label's holder alone is to get the model."""
     holder, smallest = await _agree_on_columns(party, keyed)
-    _check_holder(party, holder)
+    if holder_leads or party.study.joint_scoring or party.study.gives_exact_scores:
+        _check_holder(party, holder)
     ids = [id_.encode("utf-8", "surrogatepass") for id_ in keyed.ids]
     match = _match_in_secret if party.study.hides_matches else _match_openly
     shared, rows, scored = await match(party, keyed, ids, holder)
@@ -121,7 +125,8 @@ async def join_columns(party: Party[Any], keyed: KeyedTable) -> Joined:
     local = await agree(alone, rows[TRAINED].table)
     schema, owners = await _agree_on_schema(party, local.schema, holder)
     by_use = rows[TRAINED], rows[HELD_OUT], rows[SCORED]
-    return Joined(holder, schema, owners, *by_use, [keyed.ids[row] for row in scored.tolist()])
+    scored_ids = [keyed.ids[row] for row in scored.tolist()]
+    return Joined(keyed.study, holder, schema, owners, *by_use, scored_ids)
 
 
 class _Matching(NamedTuple):
@@ -207,12 +212,11 @@ async def _agree_on_columns(party: Party[Any], keyed: KeyedTable) -> tuple[str, 
 
 
 def _check_holder(party: Party[Any], holder: str) -> None:
-    study = party.study
-    if (study.joint_scoring or study.gives_exact_scores) and holder not in party.online:
+    if holder not in party.online:
         chosen = ",".join([holder, *party.online[:-1]])
         raise InputError(
-            f"The scores go to {holder}, which holds the label, so it must be among those who "
-            f"compute. Write the plan with --compute {chosen}."
+            f"Only {holder}, which holds the label, gets the scores or the leaves, so it must be "
+            f"among those who compute. Write the plan with --compute {chosen}."
         )
 
 

@@ -1,6 +1,7 @@
 """The scores of split columns, of which each party knows only its own part."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from unpooled.mpc.opened import Opening, Rule
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input, RowInput
 from unpooled.mpc.sorting import merged
+from unpooled.protocols.secure import Matched
+
+Work: TypeAlias = tuple[Program, dict[str, Input]]  # with one party's inputs
 
 LARGEST_SCORE, SCORE_BITS = 1e18, 60
 
@@ -36,10 +40,44 @@ class Leads(NamedTuple):
     leads: Secret
 
 
-def partial_scores(scores: Floats) -> dict[str, Input]:
-    """Return what a party hands in of its part, which has a column for each output."""
-    check_scores(scores)
-    return {"scores": RowInput(scores, SCORE_BITS)}
+class SecretPart(Protocol):
+    """A part of the scores that only the engine can work out, from inputs of every party."""
+
+    @property
+    def size(self) -> float:
+        """A bound on it, as far as this party knows it."""
+
+    def added(
+        self, program: Program, inputs: Mapping[str, Input], name: str, factor: float
+    ) -> Work:
+        """Have the engine first add so many times this part to the last columns of an input."""
+
+
+class Part(NamedTuple):
+    """What one party adds to the scores of some shared rows."""
+
+    scores: Floats  # what it can work out alone, with a column for each output
+    matched: Matched | None
+    secret: SecretPart | None = None
+
+    @property
+    def size(self) -> float:
+        return float(np.abs(self.scores).max(initial=0.0)) + (
+            self.secret.size if self.secret else 0
+        )
+
+    def work(self, program: Program, inputs: Mapping[str, Input], name: str, factor: float) -> Work:
+        """Complete a program whose input of this name has `scores` times the factor in it."""
+        check_scores(np.array(self.size))
+        if self.secret is None:
+            return program, dict(inputs)
+        return self.secret.added(program, inputs, name, factor)
+
+    def as_scores(self, program: Program, further: Mapping[str, Input]) -> Work:
+        """Complete a program that takes the `joint_scores`."""
+        return self.work(
+            program, {"scores": RowInput(self.scores, SCORE_BITS), **further}, "scores", 1.0
+        )
 
 
 def check_scores(scores: Floats) -> None:
@@ -51,7 +89,7 @@ def check_scores(scores: Floats) -> None:
 
 
 def joint_scores(inputs: Inputs) -> Secret:
-    """Add up the parties' `partial_scores`."""
+    """Add up the parties' parts."""
     return stack([party["scores"] for party in inputs]).sum(axis=0)
 
 

@@ -21,20 +21,21 @@ from unpooled.mpc.functions import clip
 from unpooled.mpc.job import Inputs, Program
 from unpooled.mpc.opened import ROW_COUNTS
 from unpooled.mpc.secret import Secret, concatenate, stack
-from unpooled.mpc.shares import Input, RowInput
+from unpooled.mpc.shares import RowInput
 from unpooled.privacy.disclosure.dominance import DOMINANT_SHARE
 from unpooled.protocols.party import Party
-from unpooled.protocols.secure import Matched, securely
+from unpooled.protocols.secure import securely
 from unpooled.protocols.secure_calibration import LARGEST_SCORE, secret_score_equations
 from unpooled.protocols.secure_class_metrics import UNSEEN_LOSS, ClassMetrics
 from unpooled.protocols.secure_error_metrics import Squares, error_findings
 from unpooled.protocols.secure_validation import warn_of_hidden
 from unpooled.protocols.split_scores import (
+    Part,
+    Work,
     check_scores,
     joint_scores,
     leads_of,
     marked,
-    partial_scores,
 )
 from unpooled.stats import numbers
 from unpooled.stats.links import LOGIT, LinkFunction
@@ -82,39 +83,36 @@ class SplitErrorMetrics(Program, frozen=True, kw_only=True):
 
 
 async def validate_split_columns(
-    party: Party[Any],
-    part: Floats,
-    truth: Floats | None,
-    classes: int,
-    link: LinkFunction,
-    matched: Matched | None,
+    party: Party[Any], part: Part, truth: Floats | None, classes: int, link: LinkFunction
 ) -> Validation:
     """Return the metrics from this party's `part` of the scores. One party has the `truth`."""
-    program: Program
     fewest, about = party.study.min_count, "secret shares of its part of each held-out row's score"
     if classes:
-        losses = loss_names(classes, link) if link is LOGIT else ()
-        program, inputs = SplitClassMetrics(min_count=fewest, losses=losses), partial_scores(part)
+        losses, labels = loss_names(classes, link) if link is LOGIT else (), {}
         if truth is not None:
-            inputs["classes"] = RowInput(1.0 * (truth[:, np.newaxis] == np.arange(classes)), 0)
+            labels["classes"] = RowInput(1.0 * (truth[:, np.newaxis] == np.arange(classes)), 0)
+        work = part.as_scores(SplitClassMetrics(min_count=fewest, losses=losses), labels)
     else:
-        program, inputs = SplitErrorMetrics(min_count=fewest), _error_parts(part[:, 0], truth)
+        work = _error_work(SplitErrorMetrics(min_count=fewest), part, truth)
     about += "" if truth is None else ", and of the labels"
-    validation = await securely(party, program, inputs, Validation, about, matched)
+    validation = await securely(party, *work, Validation, about, part.matched)
     warn_of_hidden(party, validation.metrics)
     return validation
 
 
-def _error_parts(part: Floats, truth: Floats | None) -> dict[str, Input]:
-    """Return a party's part of each label and of each error. Only one party has the labels."""
-    labels = np.zeros(len(part)) if truth is None else truth
-    values = np.column_stack([labels - labels.mean(), labels - part])
+def _error_work(program: Program, part: Part, truth: Floats | None) -> Work:
+    """Hand in a party's part of each label and of each error. Only one party has the labels."""
+    labels = np.zeros(len(part.scores)) if truth is None else truth
+    values = np.column_stack([labels - labels.mean(), labels - part.scores[:, 0]])
     check_scores(values)
-    units, inputs = local_units(np.sqrt(np.square(values).mean(axis=0)))
+    sizes = np.sqrt(np.square(values).mean(axis=0))
+    units, inputs = local_units(sizes + np.array([0, part.secret.size if part.secret else 0]))
     if truth is not None:
         codes = np.unique_inverse(truth).inverse_indices.astype(np.float64)
         inputs["label codes"] = RowInput(codes[:, None], 0)
-    return inputs | {"errors": RowInput(values / units)}
+    return part.work(
+        program, inputs | {"errors": RowInput(values / units)}, "errors", -1 / units[1]
+    )
 
 
 def _varies(codes: Secret, min_count: int) -> Secret:

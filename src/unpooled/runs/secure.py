@@ -12,6 +12,7 @@ from pathlib import Path
 from unpooled.errors import InputError, PeerError
 from unpooled.listener import Listener, Progress
 from unpooled.models.registry import offer_for, offering_other_levels
+from unpooled.mpc.channel import Checkpoints
 from unpooled.mpc.roles import run_job
 from unpooled.mpc.spu.host import require_spu
 from unpooled.protocols.link import Slot, malformed
@@ -44,8 +45,24 @@ def check_can_compute(plan: Plan, name: str, waits: bool) -> None:
             require_spu(plan.study)
 
 
+class _JournalCheckpoints(Checkpoints):
+    def __init__(self, journal: Journal, round_: int) -> None:
+        self._journal, self._round, self._kept = journal, round_, list[bytes]()
+        while (content := journal.recorded(round_, f"checkpoint-{len(self._kept)}")) is not None:
+            self._kept.append(content)
+
+    def keep(self, content: bytes) -> None:
+        self._journal.record(self._round, f"checkpoint-{len(self._kept)}", content)
+        self._journal.commit()
+        self._kept.append(content)
+
+    def recall(self) -> list[bytes]:
+        return list(self._kept)
+
+
 class _LoggedChannel:
-    def __init__(self, stream: Stream, log: StreamLog) -> None:
+    def __init__(self, stream: Stream, log: StreamLog, checkpoints: Checkpoints) -> None:
+        self.checkpoints = checkpoints
         self.name, self.names, self.opening = stream.name, stream.names, log.opening
         self.send, self.receive, stream.leaving = stream.send, stream.receive, log.leaving
 
@@ -70,7 +87,7 @@ class _Attempt:
             with closing(Journal(path)) as journal:
                 log = StreamLog(journal, self.session, peers, step.round, step.about)
                 try:
-                    channel = _LoggedChannel(stream, log)
+                    channel = _LoggedChannel(stream, log, _JournalCheckpoints(journal, step.round))
                     result = run_job(channel, step.job, lambda n: listener.progress(Progress(n)))
                     stream.finish()
                 finally:

@@ -64,6 +64,11 @@ class Option:
             raise InputError(f"{self.flag} must be {self.about.valid[1]}, not {value}.")
         return value
 
+    def each_checked(self, values: Any, any_size: bool = False) -> tuple[Any, ...]:
+        """Check one value or a list of them, and return the different ones."""
+        several = (values or [None]) if isinstance(values, list | tuple) else [values]
+        return tuple(dict.fromkeys(self.checked(value, any_size) for value in several))
+
 
 @cache
 def options_of(study: type[msgspec.Struct]) -> dict[str, Option]:

@@ -41,6 +41,12 @@ class Bins:
     def slots(self) -> Segments:
         return Segments(self.counts + 1)
 
+    @cached_property
+    def ordered(self) -> Flags:
+        """Whether each slot is a number's bin, and so no level and not the missing cells."""
+        owners = self.slots.owners
+        return np.asarray(~self.categorical[owners] & (self.slots.places < self.counts[owners]))
+
     @property
     def width(self) -> int:
         return len(self.slots.owners)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from unpooled.arrays import Floats
+from unpooled.arrays import Flags, Floats
 from unpooled.arrays.storage import MEMORY, Storage, storage_of
 from unpooled.errors import InputError
 from unpooled.models.trees.openings import (
@@ -45,6 +45,14 @@ class Examples(NamedTuple):
             weights = None if weights is None else weights[kept]
         values = ordinal(table.table, schema, warn)
         return cls(values, labels, weights, storage_of(values))
+
+    def keep(self, rows: Flags) -> "Examples":
+        kept = np.flatnonzero(rows)
+        values = self.storage.array((len(kept), self.values.shape[1]))
+        for chunk in self.storage.chunks(*values.shape):
+            values[chunk] = self.values[kept[chunk]]
+        weights = None if self.weights is None else self.weights[kept]
+        return Examples(values, self.labels[kept], weights, self.storage)
 
     @classmethod
     def pooled(cls, parts: Sequence["Examples"]) -> "Examples":

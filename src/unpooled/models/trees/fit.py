@@ -8,20 +8,20 @@ from typing import NamedTuple
 import msgspec
 
 from unpooled.errors import InputError
-from unpooled.evidence import Evidence, Local, Training
-from unpooled.listener import Listener
+from unpooled.evidence import Evidence, Local, Metrics, Search, Training
 from unpooled.models.family import FittedModel
 from unpooled.models.trees.binning import Bins, find_bins
-from unpooled.models.trees.boosting.learner import boost
+from unpooled.models.trees.boosting.learner import Boosted, boost_own_rows
 from unpooled.models.trees.c45.learner import learn_tree
+from unpooled.models.trees.c45.own_rows import OwnRowsGrower
 from unpooled.models.trees.examples import Examples, for_trees, take_census
 from unpooled.models.trees.forecast import PAIR_BYTES_A_COLUMN, forecast, pair_traffic
 from unpooled.models.trees.options import TreeStudy
 from unpooled.models.trees.predictor import TreePredictor
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.decisions.joint import in_secret
-from unpooled.protocols.link import Unlinked
-from unpooled.protocols.party import Party
+from unpooled.protocols.link import run_alone
+from unpooled.protocols.party import Party, party_alone
 from unpooled.protocols.secure_validation import validate_in_secret
 from unpooled.protocols.traffic import allow
 from unpooled.protocols.validation import validate
@@ -30,7 +30,6 @@ from unpooled.stats.binning import Binning
 from unpooled.stats.links import IDENTITY, LOGIT
 from unpooled.stats.scoring import exact_metrics
 from unpooled.stats.tallies import Scored
-from unpooled.study.privacy import Privacy
 
 _SPREAD_OF_LOG_ODDS = 2.0
 
@@ -40,6 +39,7 @@ class Trained(NamedTuple):
     training: Training
     binning: Binning  # of its scores
     bins: Bins  # of the columns
+    search: Search | None = None
 
 
 async def fit_trees(party: Party[TreeStudy], table: AgreedTable) -> tuple[FittedModel, Bins]:
@@ -56,9 +56,8 @@ async def fit_trees(party: Party[TreeStudy], table: AgreedTable) -> tuple[Fitted
         else:
             validation = await validate(party, trained.binning, scored, scored.scores[:, :0])
     local = _look_locally(study, trained, examples, held_out) if party.looks_locally else None
-    advice = _advice(study, trained.predictor)
-    fitted = FittedModel(trained.predictor, trained.training, Evidence(validation), advice, local)
-    return fitted, trained.bins
+    advice, evidence = advice_on(study, trained.predictor), Evidence(validation, trained.search)
+    return FittedModel(trained.predictor, trained.training, evidence, advice, local), trained.bins
 
 
 async def train(
@@ -75,35 +74,47 @@ async def train(
     if speaks:
         party.listener.note(forecast(party.study, *sizes, party.computes_as_pair))
     if not party.study.fits("trees"):
-        tree = await learn_tree(party, examples, bins, classes, census.rows)
+        tree = await learn_tree(
+            party, OwnRowsGrower(party, bins, classes, examples), bins, census.rows
+        )
         training = Training(rows=census.rows, rounds=max(len(party.history), 1))
         binning = Binning(0.0, _SPREAD_OF_LOG_ODDS, classes, 0.0, 1.0, LOGIT)
         return Trained(TreePredictor(schema=schema, trees=(tree,)), training, binning, bins)
-    start, trees, rounds = await boost(party, examples, held_out, schema, bins, census)
-    stalled = len(trees) < party.study.trees * len(start.scores)
+    boosted = await boost_own_rows(party, examples, held_out, schema, bins, census)
     return Trained(
-        TreePredictor(schema=schema, trees=tuple(trees), start=tuple(start.scores)),
-        Training(rows=census.rows, rounds=rounds, stopped="converged" if stalled else "max_rounds"),
-        Binning(start.scores[0], _SPREAD_OF_LOG_ODDS, classes, 0.0, 1.0, LOGIT)
+        TreePredictor(schema=schema, trees=tuple(boosted.trees), start=tuple(boosted.start)),
+        training_of(party.study, boosted, census.rows),
+        Binning(boosted.start[0], _SPREAD_OF_LOG_ODDS, classes, 0.0, 1.0, LOGIT)
         if classes
-        else Binning(0.0, start.unit, 0, start.scores[0], start.unit, IDENTITY),
+        else Binning(0.0, boosted.unit, 0, boosted.start[0], boosted.unit, IDENTITY),
         bins,
+        boosted.search,
+    )
+
+
+def training_of(study: TreeStudy, grown: Boosted, rows: int) -> Training:
+    ran_out = len(grown.trees) == study.trees * len(grown.start)
+    return Training(
+        rows=rows, rounds=grown.rounds, stopped="max_rounds" if ran_out else "converged"
     )
 
 
 def train_alone(study: TreeStudy, schema: Schema, examples: Examples) -> Trained | None:
     """Train on these rows alone, or return None if they are too few. Boosting never stops early."""
-    study = msgspec.structs.replace(study, privacy=Privacy.BASIC, patience=None)
+    party = party_alone(msgspec.structs.replace(study, patience=None))
     try:
-        train(Party(["alone"], study, Unlinked("alone"), Listener()), schema, examples, None).send(
-            None
-        )
-    except StopIteration as end:
-        trained: Trained = end.value
-        return trained
+        return run_alone(train(party, schema, examples, None))
     except InputError:
         return None
-    raise AssertionError("a party that is alone waits for nobody")
+
+
+def metrics_alone(
+    study: TreeStudy, schema: Schema, examples: Examples, held_out: Examples
+) -> Metrics | None:
+    """Train on some rows alone, and measure on others."""
+    if (trained := train_alone(study, schema, examples)) is None:
+        return None
+    return exact_metrics(_scored(trained, held_out), trained.binning.classes, trained.binning.link)
 
 
 def _scored(trained: Trained, examples: Examples) -> Scored:
@@ -124,15 +135,14 @@ def _look_locally(
     held_out = held_out if held_out and len(held_out.labels) else None
     if not len((held_out or examples).labels):
         return None
-    scored, binning, alone = _scored(trained, held_out or examples), trained.binning, None
-    if held_out and (solo := train_alone(study, trained.predictor.schema, examples)):
-        alone = exact_metrics(_scored(solo, held_out), binning.classes, binning.link)
+    scored, binning = _scored(trained, held_out or examples), trained.binning
+    alone = metrics_alone(study, trained.predictor.schema, examples, held_out) if held_out else None
     joint = exact_metrics(scored, binning.classes, binning.link) if held_out else {}
     bins = binning.local_bins(scored, study.min_count)
     return Local(len(scored.truth), bool(held_out), joint, alone, bins)
 
 
-def _advice(study: TreeStudy, predictor: TreePredictor) -> tuple[str, ...]:
+def advice_on(study: TreeStudy, predictor: TreePredictor) -> tuple[str, ...]:
     """Say why a model predicts the same for every row, if it does."""
     if all(len(tree) == 1 for tree in predictor.trees):
         prunes = ", or a higher --confidence" if study.fits("confidence") else ""

@@ -21,20 +21,25 @@ class Work(NamedTuple):
     bytes: float  # sent by the role that sends most
     turns: int
     pair_bytes: float  # sent by each of two parties alone
+    seconds: float = 0.0  # of computing that sends nothing
 
 
 def forecast(study: TreeStudy, rows: int, bins: int, classes: int, as_pair: bool) -> str:
     """Say how long the trees will take. `bins` counts those of all columns together."""
-    work = _work(study, rows, bins, classes)
+    work = work_on_sums(study, rows, bins, classes)
     start = f"The trees are grown now, in about {counted(work.jobs, 'secure computation')}."
+    return f"{start} {in_words(study, work, as_pair)}".strip()
+
+
+def in_words(study: TreeStudy, work: Work, as_pair: bool) -> str:
     if study.engine == "spu":  # for which no prices were measured
-        return start
+        return ""
     megabytes = work.bytes / 1e6
-    seconds = work.jobs * _SECONDS_A_JOB + megabytes * _SECONDS_A_MEGABYTE
+    seconds = work.jobs * _SECONDS_A_JOB + megabytes * _SECONDS_A_MEGABYTE + work.seconds
     if as_pair:
         megabytes, seconds = work.pair_bytes / 1e6, work.pair_bytes * SECONDS_A_BYTE
     return (
-        f"{start} Expect about {duration(seconds)} and {max(megabytes, 1):,.0f} MB sent by each "
+        f"Expect about {duration(seconds)} and {max(megabytes, 1):,.0f} MB sent by each "
         f"party that computes, and {roughly(work.turns / 1000)} s more for each millisecond that a "
         "message takes. Every party must stay online."
     )
@@ -42,17 +47,23 @@ def forecast(study: TreeStudy, rows: int, bins: int, classes: int, as_pair: bool
 
 def pair_traffic(study: TreeStudy, rows: int, bins: int, classes: int) -> float:
     """Return the bytes that each of two parties alone sends to grow the trees."""
-    return _work(study, rows, bins, classes).pair_bytes
+    return work_on_sums(study, rows, bins, classes).pair_bytes
 
 
-def _work(study: TreeStudy, rows: int, bins: int, classes: int) -> Work:
+def work_on_sums(study: TreeStudy, rows: int, bins: int, classes: int) -> Work:
     return (_boosting if study.fits("trees") else _c45)(study, rows, bins, classes)
+
+
+def nodes_to_split(study: TreeStudy, rows: int) -> int:
+    """Count one for each five times `min_leaf` rows, as C4.5 gave on public tables."""
+    return int(min(max(rows // (5 * study.min_leaf), 1), 3**study.depth // 2))
 
 
 def _boosting(study: TreeStudy, rows: int, bins: int, classes: int) -> Work:
     """Count a job for each depth of each round, and one for its leaves."""
     nodes = sum(min(2**depth, max(rows // (2 * study.min_leaf), 1)) for depth in range(study.depth))
-    trees, jobs = study.trees * (classes if classes > 2 else 1), study.trees * (study.depth + 1)
+    rounds = study.trees * study.trainings
+    trees, jobs = rounds * (classes if classes > 2 else 1), rounds * (study.depth + 1)
     size = trees * nodes * bins
     pair_bytes = jobs * _PAIR_BYTES_A_JOB + size * _BOOSTED_PAIR
     return Work(
@@ -61,8 +72,7 @@ def _boosting(study: TreeStudy, rows: int, bins: int, classes: int) -> Work:
 
 
 def _c45(study: TreeStudy, rows: int, bins: int, classes: int) -> Work:
-    """Count a node to split for each five times `min_leaf` rows, as public tables gave."""
-    nodes = min(max(rows // (5 * study.min_leaf), 1), 3**study.depth // 2)
+    nodes = nodes_to_split(study, rows)
     jobs = min(round(2 * math.log2(nodes)) + 1, study.depth) + 2
     size = nodes * bins * (classes + 1)
     pair_bytes = jobs * _PAIR_BYTES_A_JOB + size * _C45_PAIR

@@ -192,13 +192,14 @@ def best_splits(
     A node gets two numbers. The first is 0 for no split, or else 1 + twice the slot at which to
     cut + whether the rest is then on the left. The second is the side that has fewer rows.
     """
-    min_leaf, min_count, support, ridge, smoothing, least_gain = rule
+    min_leaf, min_count, support, ridge, penalty, smoothing, least_gain = rule
+    ridge += penalty
     found = np.zeros((len(histograms), 2), np.int64)
     for node in range(len(histograms)):
         slopes, curvatures, rows = histograms[node, 0], histograms[node, 1], histograms[node, 2]
         slope, total = slopes[: counts[0] + 1].sum(), rows[: counts[0] + 1].sum()
         curvature = curvatures[: counts[0] + 1].sum() + 2 * ridge
-        best = least_gain * slope**2
+        best = (least_gain + penalty / (curvature - penalty)) * slope**2
         for column in range(len(starts) if total >= 2 * min_leaf else 0):
             order = np.arange(starts[column], starts[column] + counts[column])
             gap = order[-1] + 1

@@ -97,19 +97,41 @@ LEAVES = Opening(
         rounds=True,
     ),
 )
+BEST_ROUND = Opening(
+    "best round",
+    "For boosting with `--cv`, the alpha and the number of rounds that did best on the folds. The "
+    "trees of each fold are opened as the final ones are.",
+    Rule(f"One choice among all. {_FEW_ARE_ABSENT}"),
+    steers=True,
+)
+FOLD_LOSSES = Opening(
+    "fold losses",
+    "For boosting with `--cv`, each alpha's least mean loss over the folds.",
+    Rule(f"Rounded to 10 binary digits. {_FEW_ARE_ABSENT}", rounds=True),
+)
+TREE_SHAPES = Opening(
+    "tree shapes",
+    "For trees on split columns, all who compute see the sides, branches and growth. Only the "
+    "label's holder sees the start, the leaves and the fold losses.",
+    Rule("They are the figures that were opened under those names."),
+    steers=True,
+)
 
 
 def tree_openings(study: TreeStudy) -> list[Opening]:
     """List what growing the trees of this study can open."""
-    boosts = study.fits("trees")
+    boosts, by_rows = study.fits("trees"), not study.vertical
     optional = {
         BRANCHES: not boosts,
         GROWTH: not boosts,
         PRUNING: not boosts,
-        MAGNITUDES: boosts and (study.regresses or study.weights is not None),
+        MAGNITUDES: boosts and (study.regresses or study.weights is not None) and by_rows,
         START: boosts,
         SIDES: boosts,
         FINISHED: bool(study.patience),
+        BEST_ROUND: bool(study.cv),
+        FOLD_LOSSES: bool(study.cv),
     }
     asked_for = [opening for opening, applies in optional.items() if applies]
-    return [TOTAL_ROWS, GAPS, THRESHOLDS, SIZES, SPLITS, LEAVES, *asked_for]
+    first = [TOTAL_ROWS, GAPS, THRESHOLDS] if by_rows else [TREE_SHAPES]
+    return [*first, SIZES, SPLITS, LEAVES, *asked_for]

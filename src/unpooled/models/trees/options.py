@@ -1,11 +1,11 @@
 """The options of trees, and their limits."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from unpooled.study.base import Study
 from unpooled.study.options import About
 
-MAX_BINS = 255
+MAX_BINS, SPLIT_COLUMN_BINS = 255, 32
 MAX_DEPTH, MAX_BOOSTED_DEPTH = 100, 12
 MAX_TREES = 10_000
 MAX_COLUMNS = 2_000
@@ -24,7 +24,7 @@ class TreeStudy(Study, frozen=True, kw_only=True):
         valid=(lambda value: 1 <= value <= MAX_DEPTH, f"between 1 and {MAX_DEPTH}"),
     )] = None
     bins: Annotated[int, About(
-        "integer", "Most ranges into which a number is cut for a tree.",
+        "integer", "Most ranges into which a number is cut for a tree; 32 with --vertical.",
         valid=(lambda value: 2 <= value <= MAX_BINS, f"between 2 and {MAX_BINS}"),
     )] = MAX_BINS
     confidence: Annotated[float, About(
@@ -45,7 +45,25 @@ class TreeStudy(Study, frozen=True, kw_only=True):
         selective=True, metavar="ROUNDS",
         valid=(lambda value: 1 <= value <= MAX_TREES, f"between 1 and {MAX_TREES}"),
     )] = None
+    alpha: Annotated[float, About(
+        "numbers", "The L2 penalty on a boosted leaf's value; with --cv, a list.", selective=True,
+        valid=(lambda value: 0 <= value <= 1e6, "between 0 and 1e6"),
+    )] = 0.0
     # fmt: on
+
+    alphas: tuple[float, ...] = ()  # the list that `alpha` was given as; `alpha` is its first
+
+    @property
+    def candidates(self) -> tuple[float, ...]:
+        return self.alphas or (self.alpha,)
+
+    @property
+    def trainings(self) -> int:
+        """One for each fold and alpha of `cv`, and the final one."""
+        return 1 + (self.cv or 0) * len(self.candidates)
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | ({"alpha": self.alphas} if self.alphas else {})
 
     @property
     def depth(self) -> int:

@@ -1,7 +1,8 @@
 """Trained trees: predicting with them, and checking those that come from a file."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import msgspec
@@ -10,6 +11,7 @@ import numpy as np
 from unpooled.arrays import Floats, Indices
 from unpooled.arrays.storage import MEMORY, Storage
 from unpooled.arrays.threads import shared
+from unpooled.errors import InputError
 from unpooled.models.expression import RAREST, Forest, Node, Tree
 from unpooled.models.predictor import Bars, Branch, ModelRecord, Predictor, ResultTable
 from unpooled.models.trees import rules
@@ -31,6 +33,11 @@ class TreePredictor(Predictor, frozen=True, kw_only=True):
 
     trees: tuple[Tree, ...]
     start: tuple[float, ...] = ()
+
+    @property
+    def outputs(self) -> int:
+        """How many outputs boosted trees have, or 0 for one tree of probabilities."""
+        return len(self.start)
 
     def scores(self, table: Table | Matrix, study: Study, warn: Warn) -> Floats:
         return self.scores_of(ordinal(table, self.schema, warn))
@@ -88,7 +95,9 @@ class TreePredictor(Predictor, frozen=True, kw_only=True):
 
     @classmethod
     def load(cls, content: Mapping[str, Any]) -> Self:
-        (loaded := super().load(content))._check()
+        kind: Any = TreeShapes if "holder" in content else cls
+        loaded: Self = msgspec.convert(content, kind)
+        loaded._check()
         return loaded
 
     def _check(self) -> None:
@@ -106,18 +115,78 @@ class TreePredictor(Predictor, frozen=True, kw_only=True):
         if not features or any(odd) or self.schema.sources or self.schema.offset:
             raise ValueError("its columns are not those of a tree")
         outputs = classes if classes > 2 else 1
-        whole = len(self.start) == outputs and self.trees and not len(self.trees) % outputs
-        if not (whole if self.start else classes > 1 and len(self.trees) == 1):
+        whole = self.outputs == outputs and self.trees and not len(self.trees) % outputs
+        if not (whole if self.outputs else classes > 1 and len(self.trees) == 1):
             raise ValueError("its trees do not match its classes")
         if not all(map(math.isfinite, self.start)):
             raise ValueError("it holds numbers that are not finite")
         columns = columns_of(self.schema)
         for number, tree in enumerate(self.trees, 1):
-            if fault := _fault(tree, columns, 0 if self.start else classes):
+            if fault := _fault(tree, columns, 0 if self.outputs else classes, self._is_leaf):
                 raise ValueError(f"tree {number} {fault}")
 
+    def _is_leaf(self, value: tuple[float, ...]) -> bool:
+        """Tell whether a leaf of this model can have this value."""
+        if self.start:
+            return len(value) == 1
+        is_chances = min(value, default=0) >= 0 and abs(sum(value) - 1) < 1e-6
+        return is_chances and len(value) == len(self.schema.label.classes)
 
-def _fault(tree: Tree, columns: list[Number | Category], classes: int) -> str | None:
+
+class TreeShapes(TreePredictor, frozen=True, kw_only=True):
+    """Trees on split columns, as a party has them that does not hold the label: with no values."""
+
+    holder: str  # of the label, and so of the leaves
+    boosted: int  # the number of outputs
+
+    @property
+    def outputs(self) -> int:
+        return self.boosted
+
+    def scores(self, table: Table | Matrix, study: Study, warn: Warn) -> Floats:
+        raise self._lacks_leaves()
+
+    def graph(self) -> Forest:
+        raise self._lacks_leaves()
+
+    def tables(self, model: ModelRecord) -> list[ResultTable]:
+        legend = f"Only {self.holder}, which holds the label, has the values of the leaves."
+        return [ResultTable("Splits by column", ["column", "splits"], self._splits(), legend)]
+
+    def figures(self, model: ModelRecord) -> dict[str, Any]:
+        leaves = sum(node.column is None for tree in self.trees for node in tree)
+        found = {"trees": len(self.trees), "leaves": leaves, "importances": {}}
+        return found | {"splits": dict(self._splits())}
+
+    def bars(self, model: ModelRecord) -> Bars | None:
+        return None
+
+    def outline(self) -> list[Branch]:
+        return []
+
+    def reordered(self, order: Indices) -> Self:
+        return self
+
+    def _splits(self) -> list[tuple[str, int]]:
+        places = (node.column for tree in self.trees for node in tree if node.column is not None)
+        return Counter(self.schema.columns[place].name for place in places).most_common()
+
+    def _is_leaf(self, value: tuple[float, ...]) -> bool:
+        return not value
+
+    def _lacks_leaves(self) -> InputError:
+        return InputError(
+            f"This copy of the model predicts nothing: only {self.holder}, which holds the label, "
+            "has the values of its leaves. Keep it for scoring with --vertical --score."
+        )
+
+
+def _fault(
+    tree: Tree,
+    columns: list[Number | Category],
+    classes: int,
+    is_leaf: Callable[[tuple[float, ...]], bool],
+) -> str | None:
     """Say what is wrong with a tree, if anything.
 
     `classes` is 0 for a boosted tree. Nodes must come in the order of their parents.
@@ -129,8 +198,7 @@ def _fault(tree: Tree, columns: list[Number | Category], classes: int) -> str | 
         if not all(map(math.isfinite, (*node.value, node.threshold or 0.0))):
             return "holds a number that is not finite"
         if node.column is None:
-            chances = min(node.value, default=0) >= 0 and abs(sum(node.value) - 1) < 1e-6
-            if node.children or len(node.value) != (classes or 1) or (classes and not chances):
+            if node.children or not is_leaf(node.value):
                 return "has a leaf without a fitting value"
             continue
         count, first = len(node.children), len(depths)

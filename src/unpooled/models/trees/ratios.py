@@ -47,7 +47,7 @@ class Ratios(Step, frozen=True, kw_only=True):
 
 
 async def joint_ratios(
-    party: Party[TreeStudy], step: Ratios, above: Floats, below: Floats, about: str
+    party: Party[TreeStudy], step: Ratios, above: Numbers, below: Numbers, about: str
 ) -> Floats:
     """Divide all parties' sum of `above` by their sum of `below`."""
     terms = {"above": Input(above, BITS), "below": Input(below, BITS)}

@@ -17,8 +17,9 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.mpc.secret import Secret, together
 from unpooled.mpc.shares import Input
-from unpooled.stats.numbers import below_zero
+from unpooled.stats.numbers import Numbers, below_zero
 
+UNCUT = 2.0**32  # more rows than any group has
 _ROW_BITS, _MARGIN = 30, 1e-6  # a row that lacks a value can be in a group in part
 _SURPLUS, _IF_SHORT = " surplus", " if short"
 _RIGHT_SURPLUS, _IF_RIGHT_SHORT = " surplus on the right", " if short on the right"
@@ -27,19 +28,19 @@ _RIGHT_SURPLUS, _IF_RIGHT_SHORT = " surplus on the right", " if short on the rig
 class Groups(NamedTuple):
     """How many of this party's rows are behind each of its sums. It broadcasts against them."""
 
-    rows: Floats
+    rows: Numbers
 
 
 class Cuts(NamedTuple):
     """Says that each of this party's sums is over the left side of a group that is cut in two.
 
     The few rows on a short side count as being on the other, so the sides still add up to the
-    group. Infinite `right_rows` mark a sum that is over a whole group.
+    group. `right_rows` of `UNCUT` mark a sum that is over a whole group.
     """
 
-    left_rows: Floats
-    right_rows: Floats
-    right: Floats  # the same sums over the right side
+    left_rows: Numbers
+    right_rows: Numbers
+    right: Numbers  # the same sums over the right side
 
 
 def corrections(
@@ -61,6 +62,19 @@ def corrections(
             found[name + _RIGHT_SURPLUS] = surplus(rows.right_rows)
             found[name + _IF_RIGHT_SHORT] = Input(strays, bits)
         found[name + _SURPLUS], found[name + _IF_SHORT] = surplus(rows[0]), Input(change, bits)
+    return found
+
+
+def outside_corrections(
+    sums: Mapping[str, Secret], behind: Mapping[str, Groups | Cuts], min_count: int
+) -> dict[str, Secret]:
+    """Do as `corrections` does where every row is outside, so that a group of under k is short."""
+    found: dict[str, Secret] = {}
+    for name, rows in behind.items():
+        found |= {name + _SURPLUS: rows[0] - min_count, name + _IF_SHORT: -sums[name]}
+        if isinstance(rows, Cuts):
+            found[name + _RIGHT_SURPLUS] = rows.right_rows - min_count
+            found[name + _IF_RIGHT_SHORT] = rows.right
     return found
 
 

@@ -10,15 +10,22 @@ Assumes: as for `protocols.secure` and `protocols.masked_sum`.
 """
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from unpooled.mpc.engine import Engine
-from unpooled.mpc.exit import Findings, release_in_clear
+from unpooled.mpc.exit import Findings, release_early, release_in_clear
 from unpooled.mpc.job import Inputs, Program
 from unpooled.mpc.shares import Input
-from unpooled.protocols.decisions.few_rows import Cuts, Groups, corrections, without_few
+from unpooled.protocols.decisions.few_rows import (
+    Cuts,
+    Groups,
+    corrections,
+    outside_corrections,
+    without_few,
+)
+from unpooled.protocols.decisions.within_job import WithinJob
 from unpooled.protocols.masked_sum import gather_integers
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import securely
@@ -49,7 +56,7 @@ def summed(inputs: Inputs) -> Sums:
 
 def in_secret(party: Party[Any]) -> bool:
     """Tell whether the engine takes this party's decisions. A party that is alone needs none."""
-    return party.study.privacy.uses_engine and bool(party.others)
+    return isinstance(party, WithinJob) or (party.study.privacy.uses_engine and bool(party.others))
 
 
 def is_checked(party: Party[Any]) -> bool:
@@ -70,6 +77,11 @@ async def jointly(
     Under the disclosure check, a few outside rows do not count in the terms whose rows are given
     in `behind`; see `few_rows`.
     """
+    if isinstance(party, WithinJob):
+        secrets = party.secrets(terms)
+        if behind and is_checked(party):
+            secrets |= outside_corrections(secrets, behind, party.study.min_count)
+        return cast(T, release_early(party.engine, step.decide(without_few(secrets))))
     if behind and is_checked(party):
         terms = {**terms, **corrections(terms, behind, party.study.min_count, party.leads)}
     if in_secret(party):

@@ -6,7 +6,8 @@ level that is rare there, go together to whichever side is better. If they are u
 that would tell of their labels, so they go to the larger side.
 
 Under the disclosure check, a classifier's split must gain more than one row can give it. Otherwise
-the trees would close in on a row whose label is unlike all those around it.
+the trees would close in on a row whose label is unlike all those around it. So must a regression's
+on split columns, where no party knows which rows stand out.
 """
 
 from collections.abc import Mapping
@@ -25,16 +26,16 @@ from unpooled.mpc.floating import Exponent
 from unpooled.mpc.fractions import precise, precise_product
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input
-from unpooled.protocols.decisions.few_rows import Cuts
+from unpooled.protocols.decisions.few_rows import UNCUT, Cuts
 from unpooled.protocols.decisions.joint import BITS, Step, Sums
 from unpooled.protocols.decisions.segments import Segments
 from unpooled.protocols.decisions.tournament import by_fraction, thinned, winners
-from unpooled.stats.numbers import below_zero, reused
+from unpooled.stats.numbers import Numbers, below_zero, reused
 
 RIDGE = 1e-3  # added to a leaf's curvature, which can be 0
 _SMOOTHING = 10  # added to a level's curvature for its rank; and the rows that it needs to have one
 _LEAST_GAIN = 1e-6  # as a share of that of the node's own step
-_WIDE_RIDGE, _TWO_ROWS_GAIN = 1.0, 2.0  # with that ridge, a row of weight 1 gains at most 1
+_WIDE_RIDGE = 1.0  # in its place, where a split must gain more than one row can give
 _LEVELS_FOR_A_MATRIX = 12  # from which a matrix product saves enough bytes to be worth its call
 
 
@@ -57,6 +58,15 @@ class Rule(NamedTuple):
     def support(self) -> int:
         return max(self.min_count, min(self.min_leaf, _SMOOTHING))
 
+    def two_rows_gain(self, study: TreeStudy) -> float:
+        """Return what a split must gain under the disclosure check: twice what one row can give.
+
+        With the wide ridge, a row gives at most 1 over the least curvature of a leaf.
+        """
+        if study.classifies:
+            return 2 / _WIDE_RIDGE
+        return 2 / (_WIDE_RIDGE + self.min_leaf) if study.vertical else 0.0
+
 
 def handicaps(width: int) -> Floats:
     """Return a factor for each slot and side that breaks ties for the first, despite rounding."""
@@ -64,11 +74,11 @@ def handicaps(width: int) -> Floats:
 
 
 def best_splits(
-    histograms: NDArray[np.int64], bins: Bins, rule: Rule, curvature_bits: int
+    histograms: NDArray[np.int64], bins: Bins, rule: Rule, penalty: float, curvature_bits: int
 ) -> list[Split | None]:
     """Choose each node's split from histograms that are in the clear."""
     unit, slots = 2.0**curvature_bits, bins.slots
-    settings = (*rule, rule.support, RIDGE * unit, _SMOOTHING * unit, _LEAST_GAIN)
+    settings = (*rule, rule.support, RIDGE * unit, penalty * unit, _SMOOTHING * unit, _LEAST_GAIN)
     found = kernels().best_splits(
         histograms, slots.starts, bins.counts, bins.categorical, handicaps(bins.width), settings
     )
@@ -89,21 +99,13 @@ def best_splits(
 
 
 def split_inputs(
-    histograms: NDArray[np.int64], bins: Bins, curvature_bits: int
+    lefts: Numbers, bounds: Numbers, bins: Bins
 ) -> tuple[dict[str, Input], dict[str, Cuts]]:
-    """Turn one party's histograms into its terms for `BestSplits`, and the rows behind them."""
-    slots, sums = bins.slots, histograms.swapaxes(0, 1)
-    upto = sums.cumsum(axis=2)
-    upto -= (upto - sums)[..., slots.starts[slots.owners]]
-    running = ~bins.categorical[slots.owners] & (slots.places < bins.counts[slots.owners])
-    units = 2.0 ** -np.array([BITS, curvature_bits, 0])[:, np.newaxis]
-    reach = np.add.reduceat(np.abs(sums[0]), slots.starts, axis=1).max(axis=1)
-    lefts = np.where(running, upto, sums) * units[..., np.newaxis]
-    last = (slots.starts + bins.counts - 1)[slots.owners]
-    rights, is_cut = lefts[..., last] - lefts, running & (np.arange(bins.width) < last)
-    bounds = np.array([reach, upto[1, :, bins.counts[0]]]) * units[:2]
+    """Return the terms for `BestSplits`, and the rows behind them."""
+    last = (bins.slots.starts + bins.counts - 1)[bins.slots.owners]
+    rights, is_cut = lefts[..., last] - lefts, bins.ordered & (np.arange(bins.width) < last)
     terms = {"slots": Input(lefts, BITS), "bounds": Input(bounds, BITS)}
-    return terms, {"slots": Cuts(lefts[2], np.where(is_cut, rights[2], np.inf), rights)}
+    return terms, {"slots": Cuts(lefts[2], rights[2] * is_cut + UNCUT * ~is_cut, rights)}
 
 
 class _Ranked(NamedTuple):
@@ -137,7 +139,8 @@ class _Nodes(NamedTuple):
     totals: Secret  # by column, since the rows that count as absent differ by column
     units: Secret  # powers of two that bring any gradient under 1, and any curvature under 2
     wholes: Secret  # the totals of those two, with their ridges and in those units
-    least: Secret  # the score that a split must exceed
+    ridge: Numbers  # with any penalty
+    least: Secret  # the two parts of the score that a split must exceed
 
 
 class BestSplits(Step, frozen=True, kw_only=True):
@@ -145,14 +148,15 @@ class BestSplits(Step, frozen=True, kw_only=True):
 
     The sums are of gradients, curvatures and rows. Those of a number run up to each bin. No sum of
     gradients or curvatures in a node exceeds its `bounds`. The rest of a node's rows are either
-    none or `min_count`, since the disclosure check has dropped a few.
+    none or `min_count`, since the disclosure check has dropped a few. Any L2 `penalty` comes as
+    a sum too.
     """
 
     counts: list[int]  # of each column's bins
     categorical: list[bool]
     gaps: list[bool]
     rule: Rule
-    is_wary: bool  # whether a split must gain more than one row can give
+    least_gain: float
 
     def candidates(self) -> tuple[Indices, Indices]:
         """Return the slot of each candidate, and whether the rest is on its left."""
@@ -166,10 +170,6 @@ class BestSplits(Step, frozen=True, kw_only=True):
     def size(self) -> int:
         """How much work one node takes, in candidates."""
         return len(self.candidates()[0]) + int(np.square(self.counts) @ self.categorical) // 2
-
-    @property
-    def ridge(self) -> float:
-        return _WIDE_RIDGE if self.is_wary else RIDGE
 
     def decide(self, sums: Sums) -> Findings:
         slots, categorical = Segments(np.add(self.counts, 1)), np.array(self.categorical)
@@ -192,8 +192,8 @@ class BestSplits(Step, frozen=True, kw_only=True):
         has_rest = below_zero(0.5 - rests[2])
         larger = concatenate(leads, 1)[:, np.argsort(np.argsort(levels[slot], kind="stable"))]
 
-        ones = np.ones(shared.least.shape)
-        fields = concatenate([stack([shared.least, ones, 0 * ones]), *entries], 2)
+        no_split = concatenate([shared.least, np.zeros((1, *shared.least.shape[1:]))])
+        fields = concatenate([no_split, *entries], 2)
         best = winners(Segments([fields.shape[2]]), fields, by_fraction)
         chosen = decide_integers(SPLITS, best[2, :, 0]) - 1
         if not len(nodes := np.flatnonzero(chosen >= 0)):
@@ -226,16 +226,21 @@ class BestSplits(Step, frozen=True, kw_only=True):
             slots.places >= counts[slots.owners] - 1
         )
         totals = Segments(np.bincount(slots.owners[parts])).sums(sums["slots"][..., parts])
-        reach, curvature = sums["bounds"][0], sums["bounds"][1] + 2 * self.ridge
-        bounds = stack([2 * (reach + curvature if self.is_wary else reach), curvature])
+        ridge = (_WIDE_RIDGE if self.least_gain else RIDGE) + sums.get("penalty", 0.0)
+        reach, curvature = sums["bounds"][0], sums["bounds"][1] + 2 * ridge
+        bounds = stack([2 * (reach + curvature if self.least_gain else reach), curvature])
         units = reused(Exponent.of(bounds, -BITS, 33).inverse_power[..., np.newaxis])
-        wholes = reused(stack([totals[0], totals[1] + 2 * self.ridge]).times(units))
-        own_step = wholes[0, :, :1]
-        least = own_step * own_step * _LEAST_GAIN + 2.0**-56
-        if self.is_wary:
-            gain = _TWO_ROWS_GAIN * (totals[1, :, :1] + 2 * self.ridge)
-            least += gain.times(units[0]).rounded().times(units[0])
-        return _Nodes(totals, units, wholes, precise(least))
+        wholes = reused(stack([totals[0], totals[1] + 2 * ridge]).times(units))
+        squared_slope = wholes[0, :, :1] * wholes[0, :, :1]
+        above, below = squared_slope * _LEAST_GAIN + 2.0**-56, np.ones(squared_slope.shape)
+        if self.least_gain:
+            gain = self.least_gain * (totals[1, :, :1] + 2 * ridge)
+            above += gain.rounded().times(units[0]).rounded().times(units[0])
+        if "penalty" in sums:  # a node that stays whole bears it once, and its two sides twice
+            penalty = reused(sums["penalty"].times(units[1]))
+            below = wholes[1, :, :1] - penalty
+            above = precise_product(above, below) + precise_product(squared_slope, penalty)
+        return _Nodes(totals, units, wholes, ridge, stack([precise(above), below]))
 
     def _ranked(self, sums: Secret) -> _Ranked:
         categories = Segments(np.compress(self.categorical, self.counts))
@@ -270,7 +275,7 @@ class BestSplits(Step, frozen=True, kw_only=True):
         holds = below_zero(
             stack([fewest - left[2], fewest - right_rows, right_rows - left[2] + 0.5])
         )
-        parts = reused(stack([left[0], left[1] + self.ridge]).times(nodes.units))
+        parts = reused(stack([left[0], left[1] + nodes.ridge]).times(nodes.units))
         wholes = nodes.wholes[..., columns]
         crossed = parts * wholes[::-1]
         handicap = handicaps(sum(self.counts) + len(self.counts))[slot, side]

@@ -23,7 +23,7 @@ from unpooled.mpc.shares import Input
 from unpooled.protocols.decisions.few_rows import Groups
 from unpooled.protocols.decisions.joint import Step, Sums, is_checked, jointly, whole
 from unpooled.protocols.party import Party
-from unpooled.stats.numbers import below_zero, inverse, times_inverse, wide_quotient
+from unpooled.stats.numbers import Numbers, below_zero, inverse, times_inverse, wide_quotient
 
 LARGEST_LABEL = 1e30
 _POWERS = 2.0 ** np.arange(-160, 104)
@@ -36,6 +36,31 @@ _DISTANCES = "the labels' distances from their mean"
 class Start(NamedTuple):
     scores: list[float]
     unit: float = 1.0  # a power of two above the mean size of a gradient, or else its limit
+    class_weights: Floats | None = None  # of which the largest is 1
+    weight_of_a_row: float = 1.0  # what a weight of 1 has become, now that weights are scaled
+    heaviest: float = 1.0  # of the rows' weights
+
+    def weighed(self, examples: Examples) -> Examples:
+        if self.class_weights is None:
+            return examples
+        weights = self.class_weights[examples.labels.astype(np.intp)]
+        return examples._replace(
+            weights=weights * (1 if examples.weights is None else examples.weights)
+        )
+
+
+class ClassSums(NamedTuple):
+    """Sums over the rows of each class."""
+
+    weights: Numbers
+    squared_weights: Numbers
+    rows: Numbers
+
+    @classmethod
+    def of(cls, examples: Examples, classes: int) -> "ClassSums":
+        labels, weights = examples.labels.astype(np.intp), examples.weights
+        terms = [None] * 3 if weights is None else [weights, weights**2, None]
+        return cls(*(np.bincount(labels, each, classes).astype(float) for each in terms))
 
 
 class WeightScale(NamedTuple):
@@ -95,12 +120,25 @@ async def scale_weights(party: Party[TreeStudy], weights: Floats, rows: int) -> 
     return WeightScale(await _magnitude(party, total, rows, "the weights"), limit)
 
 
-async def find_start(party: Party[TreeStudy], examples: Examples, classes: int, rows: int) -> Start:
-    """Find the best constant scores. `classes` is 0 for a number; weights average about 1."""
-    if classes:
-        logs = np.log(await _class_shares(party, examples, classes, rows))
-        scores = np.diff(logs) if classes == 2 else logs - logs.mean()
-        return Start((np.rint(scores * 2**20) / 2**20).tolist())  # alike on every machine
+async def class_start(
+    party: Party[TreeStudy], sums: ClassSums, rows: int, given: Floats | None
+) -> Start:
+    """Find the best constant scores for classes. Any weights of classes are `given`, or balance."""
+    least = party.study.min_count / (2 * rows) if is_checked(party) else _RAREST
+    shares = np.maximum(await _class_shares(party, sums), least)
+    if party.study.class_weight == "balanced":  # a class that seems empty must not outweigh all
+        rarest = shares[shares > least].min(initial=1.0)
+        given = 1 / (len(shares) * np.maximum(shares, rarest))
+    logs = np.log(shares if given is None else np.maximum(shares * given / given.max(), _RAREST))
+    scores = np.diff(logs) if len(logs) == 2 else logs - logs.mean()
+    start = Start((np.rint(scores * 2**20) / 2**20).tolist())  # alike on every machine
+    if given is None:
+        return start
+    return start._replace(class_weights=given / given.max(), weight_of_a_row=1 / given.max())
+
+
+async def mean_start(party: Party[TreeStudy], examples: Examples, rows: int) -> Start:
+    """Find the best constant score for a number. The weights average about 1."""
     mean, unit = 0.0, 1.0
     for _ in range(_MOST_REFINEMENTS):  # each gives a few more bits, however large the mean is
         if is_checked(party):
@@ -113,21 +151,16 @@ async def find_start(party: Party[TreeStudy], examples: Examples, classes: int, 
     return Start([mean], unit)
 
 
-async def recentred(
-    party: Party[TreeStudy], examples: Examples, scores: Floats, start: Start, scale: WeightScale
-) -> Start:
+async def recentred(party: Party[TreeStudy], residuals: Numbers, start: Start) -> Start:
     """Move a regression's start by the mean residual that is left after the last tree.
 
     Rounding to 0 mostly hits the leaves of large labels, since those vary most. So a skewed label
     would be predicted too low. One more sum gives no label away, so its step is only twice the most
     that a row can add.
     """
-    moments, heaviest = np.zeros(2), 1.0 if examples.weights is None else scale.limit / scale.unit
-    for residuals, weights in _residuals(examples, scores):
-        moments += weights @ (residuals / start.unit).clip(-1, 1), weights.sum()
-    squared_step = np.array([(2 * heaviest) ** 2 * party.leads])  # a helper is not to know it
-    terms = {"moments": Input(moments), "squared step": Input(squared_step)}
-    behind = {"moments": Groups(np.array([len(examples.labels)], np.float64))}
+    squared_step = np.array([(2 * start.heaviest) ** 2 * party.leads])  # a helper is not to know it
+    terms = {"moments": Input(residuals[:2]), "squared step": Input(squared_step)}
+    behind = {"moments": Groups(residuals[2:])}
     about = "the sum of the residuals"
     (step,) = await jointly(party, MeanResidual(), terms, np.ndarray, about, behind)
     return start._replace(scores=[start.scores[0] + float(step) * start.unit])
@@ -140,19 +173,25 @@ def check_labels(labels: Floats, source: str) -> None:
         )
 
 
-async def _class_shares(
-    party: Party[TreeStudy], examples: Examples, classes: int, rows: int
-) -> Floats:
-    labels, weights = examples.labels.astype(np.intp), examples.weights
-    about, sizes = "the size of each class", np.bincount(labels, weights, classes).astype(float)
+async def mean_of(party: Party[TreeStudy], moments: Numbers, rows: Numbers) -> float:
+    """Return a rounded mean, from the sums that `_coarse_means` takes and the rows behind them."""
     if not is_checked(party):
-        shares = await joint_ratios(party, StartRatios(), sizes, _weight(examples), about)
-        return np.maximum(shares, _RAREST)
-    squares = sizes if weights is None else np.bincount(labels, weights**2, classes)
-    terms = {"classes": Input(np.array([sizes, squares]))}
-    behind = {"classes": Groups(np.bincount(labels, minlength=classes).astype(float))}
-    shares = await jointly(party, CoarseShares(), terms, np.ndarray, about, behind)
-    return np.asarray(np.maximum(shares, party.study.min_count / (2 * rows)))
+        about = "the sum of the labels"
+        return float(
+            (await joint_ratios(party, StartRatios(), moments[:1], moments[1:2], about))[0]
+        )
+    terms, behind = {"moments": Input(moments)}, {"moments": Groups(rows)}
+    about = "sums of the labels and of their squares"
+    return float((await jointly(party, CoarseMean(), terms, np.ndarray, about, behind))[0])
+
+
+async def _class_shares(party: Party[TreeStudy], sums: ClassSums) -> Floats:
+    about = "the size of each class"
+    if not is_checked(party):
+        total = sums.weights.sum().reshape(1)
+        return await joint_ratios(party, StartRatios(), sums.weights, total, about)
+    terms, behind = {"classes": Input(np.stack(sums[:2]))}, {"classes": Groups(sums.rows)}
+    return await jointly(party, CoarseShares(), terms, np.ndarray, about, behind)
 
 
 async def _exact_step(
@@ -160,28 +199,24 @@ async def _exact_step(
 ) -> tuple[float, float]:
     """Return the mean residual in some unit, and that unit."""
     total = size = 0.0
-    for residuals, weights in _residuals(examples, mean):
+    for residuals, weights in residuals_of(examples, mean):
         weighted = residuals * weights
         total, size = total + float(weighted.sum()), size + float(np.abs(weighted).sum())
     unit = await _magnitude(party, size, rows, _DISTANCES)
-    above, about = np.array([total / unit]), "the sum of the labels"
-    (step,) = await joint_ratios(party, StartRatios(), above, _weight(examples), about)
-    return float(step), unit
+    weight = len(examples.labels) if examples.weights is None else examples.weights.sum()
+    return await mean_of(party, np.array([total / unit, weight]), None), unit
 
 
 async def _coarse_step(
     party: Party[TreeStudy], examples: Examples, mean: float
 ) -> tuple[float, float]:
     """Return the rounded mean residual as a share of the residuals' limit, and that limit."""
-    sizes = (np.abs(residuals) for residuals, _ in _residuals(examples, mean))
+    sizes = (np.abs(residuals) for residuals, _ in residuals_of(examples, mean))
     limit, moments = await _limit(party, sizes, _DISTANCES), np.zeros(5)
-    for residuals, w in _residuals(examples, mean):
+    for residuals, w in residuals_of(examples, mean):
         wy = w * residuals.clip(-limit, limit) / limit
         moments += wy.sum(), w.sum(), wy @ wy, w @ wy, w @ w
-    terms, about = {"moments": Input(moments)}, "sums of the labels and of their squares"
-    behind = {"moments": Groups(np.array([len(examples.labels)], np.float64))}
-    (step,) = await jointly(party, CoarseMean(), terms, np.ndarray, about, behind)
-    return float(step), limit
+    return await mean_of(party, moments, np.array([len(examples.labels)], np.float64)), limit
 
 
 async def _magnitude(party: Party[TreeStudy], total: float, rows: int, of: str) -> float:
@@ -202,12 +237,7 @@ async def _limit(party: Party[TreeStudy], chunks: Iterable[Floats], of: str) -> 
     return await jointly(party, Magnitude(), terms, float, about, behind)
 
 
-def _weight(examples: Examples) -> Floats:
-    weights = examples.weights
-    return np.array([len(examples.labels) if weights is None else weights.sum()], np.float64)
-
-
-def _residuals(examples: Examples, scores: Floats | float) -> Iterator[tuple[Floats, Floats]]:
+def residuals_of(examples: Examples, scores: Floats | float) -> Iterator[tuple[Floats, Floats]]:
     """Yield the residuals and the weights of each chunk of rows."""
     fitted = np.broadcast_to(scores, examples.labels.shape)
     for chunk in examples.storage.chunks(len(examples.labels), 4):

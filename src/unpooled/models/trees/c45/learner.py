@@ -1,4 +1,4 @@
-"""One party's part in C4.5: grow, prune, and give the leaves their values.
+"""C4.5: grow, prune, and give the leaves their values.
 
 Who sends what, who learns what, and what is assumed: see `decisions.joint`.
 """
@@ -10,7 +10,6 @@ from unpooled.models.trees.binning import Bins
 from unpooled.models.trees.c45.grower import Grower, Grown
 from unpooled.models.trees.c45.leaves import ABOUT, leaf_values
 from unpooled.models.trees.c45.pruning import Prune
-from unpooled.models.trees.examples import Examples
 from unpooled.models.trees.options import TreeStudy
 from unpooled.mpc.shares import Input
 from unpooled.protocols.decisions.few_rows import Groups
@@ -18,10 +17,7 @@ from unpooled.protocols.decisions.joint import BITS, is_checked, jointly
 from unpooled.protocols.party import Party
 
 
-async def learn_tree(
-    party: Party[TreeStudy], examples: Examples, bins: Bins, classes: int, rows: int
-) -> Tree:
-    grower = Grower(party, examples, bins, classes)
+async def learn_tree(party: Party[TreeStudy], grower: Grower, bins: Bins, rows: int) -> Tree:
     await grower.grow(rows)
     nodes, weights = grower.nodes, grower.class_weights
     step = Prune(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from unpooled.arrays import Floats
-from unpooled.models.expression import Node
+from unpooled.models.expression import RAREST, Node
 from unpooled.models.trees.openings import LEAVES
 from unpooled.models.trees.options import TreeStudy
 from unpooled.models.trees.ratios import Ratios, joint_ratios, share_figure
@@ -12,7 +12,7 @@ from unpooled.mpc.shares import Input
 from unpooled.protocols.decisions.few_rows import Groups
 from unpooled.protocols.decisions.joint import BITS, Step, Sums, in_secret, is_checked, jointly
 from unpooled.protocols.party import Party
-from unpooled.stats.numbers import inverse, times_inverse
+from unpooled.stats.numbers import Numbers, inverse, times_inverse
 
 ABOUT = "the weight of each class at the tree's nodes"
 
@@ -28,8 +28,8 @@ class CoarseClasses(Step, frozen=True, kw_only=True):
         return Findings.of(share_figure(LEAVES, shares, inverses[1], self.min_count))
 
 
-async def leaf_values(party: Party[TreeStudy], tree: list[Node], weights: Floats) -> Floats:
-    """Return the probabilities by leaf and class, from this party's weights by class and leaf.
+async def leaf_values(party: Party[TreeStudy], tree: list[Node], weights: Numbers) -> Floats:
+    """Return the probabilities by leaf and class, from the weights by class and leaf.
 
     A leaf with no share of the rows comes with its parent's weights. Under the disclosure check
     those are not used, since the parent less its other leaves would be that leaf's few rows.
@@ -37,9 +37,9 @@ async def leaf_values(party: Party[TreeStudy], tree: list[Node], weights: Floats
     if not is_checked(party):
         exact = Ratios(exact=not in_secret(party))
         found = await joint_ratios(party, exact, weights, weights.sum(axis=0), ABOUT)
-        return np.asarray((found / found.sum(axis=0)).T)
+        return np.asarray((found / found.sum(axis=0).clip(min=RAREST)).T)
     leaves = np.flatnonzero([node.column is None for node in tree])
-    weights = weights * [tree[leaf].share > 0 for leaf in leaves]
+    weights = weights * np.array([tree[leaf].share > 0 for leaf in leaves])
     step, terms = CoarseClasses(min_count=party.study.min_count), {"classes": Input(weights, BITS)}
     behind = {"classes": Groups(weights.sum(axis=0))}
     values = np.zeros((len(tree), len(weights)))

@@ -1,0 +1,1 @@
+"""Trees on split columns, whose rows exist only as secret shares."""
