@@ -12,7 +12,7 @@ _MATRIX = types.Array(types.uint64, 3, "A", readonly=True)
 _ROWS = types.Array(types.uint64, 2, "C", readonly=True)
 _OUT = types.uint64[::1]
 _LOOP: dict[str, Any] = {"nogil": True, "cache": True}
-_BLOCK = 128  # terms of a matrix product whose factors stay in the cache
+_BLOCK = 512  # terms of a matrix product whose factors stay in the cache
 
 
 @intrinsic
@@ -72,15 +72,17 @@ def shift_right(values: Any, bits: Any, out: Any) -> None:
 
 @njit(types.void(_MATRIX, _MATRIX, types.uint64[:, :, ::1], types.boolean), **_LOOP)
 def add_matrix_product(left: Any, right: Any, out: Any, upper: bool) -> None:
+    """The products of a low and a high word need no carry, so they are added up apart."""
+    zero = np.uint64(0)
     for start in range(0, len(right), _BLOCK):
         rows, columns = left[:, start : start + _BLOCK], right[start : start + _BLOCK]
         for i in range(out.shape[0]):
             for j in range(i if upper else 0, out.shape[1]):
-                total = out[i, j, 0], out[i, j, 1]
-                for k in range(len(columns)):
-                    factor = rows[i, k, 0], rows[i, k, 1]
-                    total = multiply_add(total, factor, (columns[k, j, 0], columns[k, j, 1]))
-                out[i, j, 0], out[i, j, 1] = total
+                row, column, total, crossed = rows[i], columns[:, j], (out[i, j, 0], zero), zero
+                for k in range(np.uint64(len(column))):
+                    total = multiply_add(total, (row[k, 0], zero), (column[k, 0], zero))
+                    crossed += row[k, 0] * column[k, 1] + row[k, 1] * column[k, 0]
+                out[i, j, 0], out[i, j, 1] = total[0], out[i, j, 1] + total[1] + crossed
 
 
 @njit(types.void(types.uint64[:, ::1]), **_LOOP)

@@ -19,7 +19,7 @@ from unpooled.mpc.shares import Input, RowInput
 from unpooled.protocols.decisions.segments import Segments
 
 _SHARE_BITS = 24  # of the share of a row that takes a branch
-_ROWS_AT_ONCE = 2**13  # in one product with the table
+_SLOTS_AT_ONCE = 32  # in one product with the table, of which only those need be in memory
 
 
 def digit_inputs(codes: Codes, bins: Bins) -> dict[str, Input]:
@@ -54,11 +54,9 @@ class BinTable:
         found = []
         for some in chunks(len(weights), values.size):
             terms = stack(weights[some]).times(values[:, np.newaxis]).reshape(-1, self.rows)
-            terms = terms.as_factor(terms.bits)
-            sums = tall.summed(
-                (self.rows, 2**20 // _ROWS_AT_ONCE),
-                lambda rows, terms=terms: self._up_to[:, rows] @ terms[:, rows].T,  # type: ignore[misc]
-            )
+            terms = terms.as_factor(terms.bits).T
+            firsts = range(0, self.bins.width, _SLOTS_AT_ONCE)
+            sums = concatenate([self._up_to[k : k + _SLOTS_AT_ONCE] @ terms for k in firsts])
             found.append(sums.T.reshape(len(values), -1, self.bins.width))
         return concatenate(found, axis=1)
 
