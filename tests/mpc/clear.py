@@ -76,6 +76,10 @@ class ClearEngine(Engine):
         assert np.isin(value, (0, 1)).all()
         return value > 0
 
+    def announce(self, opening, content):
+        self.opened.enter(opening)
+        return content
+
     def _check(self, shares, what):
         largest = np.abs(ring.decode(shares, 0)).max(initial=1.0)
         assert not self.checks or largest <= 2.0**125, f"2**{np.log2(largest):.1f} was {what}"

@@ -9,6 +9,7 @@ import support
 import unpooled
 from consortium import Consortium, transport_for
 from support import clinic, error_of, result_of, saved, slow
+from unpooled.schema.id_forms import IdForm, refuse_different_forms
 
 VERTICAL = ["--label", "y", "--vertical", "--id", "id"]
 QUICK = [("abch", "hub"), ("abc", "folder")]
@@ -86,10 +87,40 @@ def test_split_columns_in_python():
 
 def test_few_matches_stop_the_run_with_a_hint(tmp_path):
     frame = clinic(100).assign(id=range(100))
-    files = saved(tmp_path, frame[["id", "age", "y"]], frame[["id", "bmi"]].astype(float))
-    message = error_of("simulate", *files, *VERTICAL)
+    others = frame[["id", "bmi"]].assign(id=frame.id + 95)
+    message = error_of("simulate", *saved(tmp_path, frame[["id", "age", "y"]], others), *VERTICAL)
     assert "under 10 of its 100 ids are shared" in message
     assert "7 is not 7.0" in message
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ("{:03}", "{}", "a fills them up with zeros to 3 digits, and b does not"),
+        ("K-{}", "K-{:06}", "b fills them up with zeros to 6 digits, and a does not"),
+        ("{}", "{}.0", 'those of b end in ".0"'),
+        ("ch{}x", "CH{}X", "b has capital letters, and a small ones"),
+    ],
+)
+def test_ids_that_are_written_differently_are_refused_even_if_most_match(
+    tmp_path, first, second, message
+):
+    frame = clinic(900)
+    parts = zip((["age", "y"], ["bmi"]), (first, second), strict=True)
+    tables = [frame[own].assign(id=frame.index.map(form.format)) for own, form in parts]
+    assert message in error_of("simulate", *saved(tmp_path, *tables), *VERTICAL)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_samples_of_the_same_ids_never_seem_to_be_written_differently(seed):
+    random = np.random.default_rng(seed)
+    form = ["{}", "{:04}", "{:x}", "{:08X}", "P{}"][seed % 5]
+    forms = {
+        name: IdForm.of([form.format(k) for k in random.integers(*sorted(ends), size=rows)], 5)
+        for name, rows in zip("abc", (3, 12, 400), strict=True)
+        for ends in [10 ** random.choice(7, 2, replace=False)]
+    }
+    assert refuse_different_forms(forms) is None
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from unpooled.evaluation.predictions import joint_predictions
 from unpooled.evidence import Validation
 from unpooled.mpc.shares import Input
 from unpooled.protocols import score_bands, secure_calibration
-from unpooled.protocols.split_scores import partial_scores
+from unpooled.protocols.split_scores import Part
 from unpooled.protocols.split_validation import SplitClassMetrics
 from unpooled.tables.frames import from_frame
 
@@ -112,7 +112,7 @@ def test_the_calibration_of_secret_scores(engine, extreme):
     parts = random.normal(size=(2, 150, 1))
     labels = 1 * (random.logistic(size=150) < 0.7 * parts.sum(axis=0)[:, 0] + 0.4)
     parts[0, labels.argmin()] = extreme
-    inputs = [partial_scores(part) for part in parts]
+    inputs = [Part(part, None).as_scores(None, {})[1] for part in parts]
     inputs[1]["classes"] = Input(np.eye(2)[labels], 0)
     program = SplitClassMetrics(min_count=1, losses=("log_loss", "brier"))
     found = run_program(engine, program, inputs, Validation).metrics
@@ -186,9 +186,12 @@ def test_every_band_holds_enough_training_rows_and_no_edge_is_a_score(seed):
     parts = parts[seed % 3] * 10.0 ** random.integers(-6, 12)
     engine, wanted = "builtin" if seed == 0 else "clear", int(random.choice([2, 10, 100]))
     program = score_bands.BandEdges(bands=wanted, min_count=5, signed=seed % 2 == 0)
-    inputs = [score_bands.edge_inputs(part) for part in parts]
+    inputs = [score_bands.edge_work(program, Part(part, None))[1] for part in parts]
     bands = run_program(engine, program, inputs, score_bands.Bands)
-    inputs = [score_bands.placing_inputs(*own) for own in zip(parts, (bands, None), strict=True)]
+    inputs = [
+        score_bands.placing_work(Part(part, None), own)[1]
+        for part, own in zip(parts, (bands, None), strict=True)
+    ]
     places = run_program(engine, score_bands.BandOfEachRow(), inputs, np.ndarray).astype(int)
     assert np.bincount(places, minlength=len(bands.medians)).min() >= 5
     assert len(bands.medians) <= max(wanted, outputs)

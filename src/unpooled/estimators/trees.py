@@ -1,5 +1,6 @@
 """The estimators of trees."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -40,6 +41,8 @@ class _Boosting(_Trees, Weighted):
     trees: int = _DEFAULTS.trees
     learning_rate: float = _DEFAULTS.learning_rate
     patience: int | None = None
+    alpha: float | Sequence[float] = _DEFAULTS.alpha
+    cv: int | None = None
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -64,6 +67,8 @@ class GradientBoostingClassifier(Probabilistic, _Boosting):
     >>> GradientBoostingClassifier(trees=20).fit(X, y).predict([[5], [45], [85]]).tolist()
     [False, True, False]
     """
+
+    class_weight: str | Mapping[Any, float] | None = None
 
     _family = trees.BOOSTED_CLASSIFIER
 

@@ -36,6 +36,7 @@ from unpooled.protocols.matching.uses import (
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import Matched
 from unpooled.schema.expansion import expanded
+from unpooled.schema.id_forms import IdForm, refuse_different_forms
 from unpooled.schema.keyed import KeyedTable, format_hint, named_columns
 from unpooled.schema.party_table import PartyTable
 from unpooled.schema.types import Block, Feature, Schema, Term
@@ -49,6 +50,7 @@ class _Offer(msgspec.Struct, frozen=True):
     has_label: bool
     ids: int
     found: tuple[str, ...]
+    form: IdForm
 
 
 class SharedRows(NamedTuple):
@@ -180,9 +182,10 @@ def _taken(table: PartyTable, rows: Indices) -> PartyTable:
 async def _agree_on_columns(party: Party[Any], keyed: KeyedTable) -> tuple[str, int]:
     """Return the label's holder, and the fewest ids that a party has."""
     study, names = party.study, keyed.party_table.names
-    offer = _Offer(names, keyed.study.label is not None, len(keyed.ids), keyed.found)
+    form = IdForm.of(keyed.ids, study.min_count)
+    offer = _Offer(names, keyed.study.label is not None, len(keyed.ids), keyed.found, form)
     released = party.opening.release("header", _Offer, lambda: ColumnNames(offer))
-    about = f"the number of ids, and the columns: {', '.join(names)}"
+    about = f"the number of ids and how they are written, and the columns: {', '.join(names)}"
     told = dict(
         zip(
             party.names,
@@ -208,6 +211,7 @@ async def _agree_on_columns(party: Party[Any], keyed: KeyedTable) -> tuple[str, 
         raise InputError(
             f"The options name {listed(absent)}, which no party has. Check the spelling."
         )
+    refuse_different_forms({name: theirs.form for name, theirs in told.items()})
     return (holders or party.names)[0], min(theirs.ids for theirs in told.values())
 
 

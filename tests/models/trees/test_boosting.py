@@ -65,6 +65,65 @@ def test_on_short_scales_it_is_scikit_learns(privacy, classes):
     np.testing.assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=0.01)
 
 
+@pytest.mark.parametrize("class_weight", ["balanced", {0: 0.5, 1: 3.0}, None])
+@pytest.mark.parametrize("privacy", ["basic", "mpc"])
+def test_class_weights_and_a_penalty_are_scikit_learns(privacy, class_weight):
+    X, y = short_scales(2)
+    options = {"max_depth": 3, "class_weight": class_weight}
+    ours = boosted(X, y, y, privacy=privacy, trees=3, alpha=30, min_count=1, **options)
+    theirs = peer(X, y, max_iter=3, l2_regularization=30, **options)
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=0.003)
+
+
+def short_scales(classes, rows=900):
+    """Three columns of six values, one with gaps, so that every learner has the same bins."""
+    random = np.random.default_rng(classes)
+    X = pd.DataFrame(random.integers(6, size=(rows, 3)).astype(float), columns=[*"uvw"])
+    y = (X.u - (X.v - 2) ** 2 / 3 + random.normal(size=rows)).to_numpy()
+    X.loc[::7, "v"] = np.nan
+    return X, np.digitize(y, [2.5, 0.5][: classes - 1][::-1]) if classes else y
+
+
+def losses_by_round(X, y, folds, regresses, **options):
+    """Scikit-learn's mean loss on the held-out folds after each round."""
+    total = 0.0
+    for fold in np.unique(folds):
+        fit, out = peer(X[folds != fold], y[folds != fold], regresses, **options), folds == fold
+        stages = fit.staged_predict(X[out]) if regresses else fit.staged_predict_proba(X[out])
+        loss = metrics.mean_squared_error if regresses else metrics.log_loss
+        total += np.array([loss(y[out], stage) for stage in stages]) * out.mean()
+    return total
+
+
+@pytest.mark.parametrize(("privacy", "classes"), [("basic", 0), ("basic", 3), ("mpc", 2)])
+def test_cross_validation_picks_the_alpha_and_the_rounds_that_scikit_learn_would(privacy, classes):
+    (X, y), alphas = short_scales(classes, 400), [0.0, 8.0]
+    options = {"learning_rate": 1.0 if privacy == "basic" else 0.5, "max_depth": 2}
+    options["learning_rate"] /= 1 + (classes > 2)
+    rounds = 4 if privacy == "mpc" else 25
+    ours = boosted(
+        *(X, y, support.blocks(400, 2), not classes),
+        privacy=privacy,
+        cv=2,
+        alpha=alphas,
+        trees=rounds,
+        **options | exact(privacy),
+    )
+    folds = np.tile(np.random.RandomState(0).permutation(200) % 2, 2)
+    expected = np.array(
+        [
+            losses_by_round(
+                X, y, folds, not classes, max_iter=rounds, l2_regularization=a, **options
+            )
+            for a in alphas
+        ]
+    )
+    search = ours._model.evidence.search
+    np.testing.assert_allclose(np.negative(search.scores), expected.min(axis=1), rtol=0.03)
+    assert expected[alphas.index(search.alpha), ours.n_rounds_ - 1] < 1.02 * expected.min()
+    assert privacy == "mpc" or ours.n_rounds_ < rounds
+
+
 @pytest.mark.parametrize("privacy", ["basic", "mpc"])
 def test_a_party_of_three_rows_or_one_class_changes_nothing(privacy):
     frame = support.clinic(300)

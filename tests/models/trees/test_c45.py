@@ -76,12 +76,8 @@ def test_it_predicts_as_weka(table, tmp_path, request):
     assert np.mean(ours == by_weka(X, y, tmp_path)) >= 0.99
 
 
-@pytest.mark.parametrize(
-    "seed", [1, 2, *(pytest.param(k, marks=support.slow) for k in range(3, 12))]
-)
-def test_each_secret_split_is_within_a_thousandth_of_the_best(seed):
-    X, y = mixed(seed)
-    predictor = study(X.assign(y=y), 3, False, model="tree", min_count=1).model.predictor
+def checked_splits(predictor, X, y):
+    """Hold each split against the slow learner's best at its node, and count them."""
     (nodes,), slow, checked = predictor.trees, SlowC45(X, y), 0
     pending = [(nodes[0], np.ones(len(y)))]
     while pending:
@@ -101,7 +97,16 @@ def test_each_secret_split_is_within_a_thousandth_of_the_best(seed):
             pending.append(
                 (child, weights * np.where(np.isnan(sides), child.share, sides == branch))
             )
-    assert checked > 3
+    return checked
+
+
+@pytest.mark.parametrize(
+    "seed", [1, 2, *(pytest.param(k, marks=support.slow) for k in range(3, 12))]
+)
+def test_each_secret_split_is_within_a_thousandth_of_the_best(seed):
+    X, y = mixed(seed)
+    predictor = study(X.assign(y=y), 3, False, model="tree", min_count=1).model.predictor
+    assert checked_splits(predictor, X, y) > 3
 
 
 @pytest.mark.parametrize("privacy", ["basic", pytest.param("mpc", marks=support.slow)])

@@ -199,7 +199,7 @@ def best_splits(
         slopes, curvatures, rows = histograms[node, 0], histograms[node, 1], histograms[node, 2]
         slope, total = slopes[: counts[0] + 1].sum(), rows[: counts[0] + 1].sum()
         curvature = curvatures[: counts[0] + 1].sum() + 2 * ridge
-        best = (least_gain + penalty / (curvature - penalty)) * slope**2
+        best = (least_gain + penalty / (curvature - penalty)) * float(slope) ** 2
         for column in range(len(starts) if total >= 2 * min_leaf else 0):
             order = np.arange(starts[column], starts[column] + counts[column])
             gap = order[-1] + 1

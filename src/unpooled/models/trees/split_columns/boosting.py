@@ -96,7 +96,7 @@ class _MatchedRowsGrower(Grower):
         if start.class_weights is not None:
             weights = self._engine.constant(start.class_weights[np.newaxis], BITS)
             self._weights = (weights @ rows.labels).as_factor()
-        self._root = self._engine.constant(~is_held, 0).within(0, 1).unbounded.as_factor()
+        self._root = self._engine.constant(np.ones(len(is_held)), 0).as_factor()
         self._lanes = Lanes([0, _CURVATURE_BITS, BITS], len(is_held))
         # By output and node: its rows; its packed sums; and its parent and earlier sibling.
         self._members: dict[tuple[int, int], Secret] = {}
@@ -152,12 +152,14 @@ class _MatchedRowsGrower(Grower):
         vars(self).pop("_fit", None)
 
     def _weighted(self, values: Secret) -> Secret:
+        """Weigh each row by its class. One that is held out goes down the trees with no weight."""
+        values = values * ~self._is_held if self._is_held.any() else values
         return values if self._weights is None else values.rounded(BITS) * self._weights
 
     def _begin(self) -> None:
         self._gradients = self._weighted(self._fit.gradients).as_factor(BITS)
         self._curvatures = self._weighted(self._fit.curvatures).rounded(_CURVATURE_BITS)
-        ones = self._engine.constant(np.ones(self._scores.shape), 0)
+        ones = self._engine.constant(np.ones(self._scores.shape) * ~self._is_held, 0)
         self._packed = self._lanes.packed([ones, self._curvatures, self._gradients]).as_factor()
         self._members = {(output, 0): self._root for output in range(len(self._scores))}
         self._sums, self._kin = {}, {}
