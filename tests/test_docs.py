@@ -32,7 +32,8 @@ SAID = {
     "regression": ["rate ratio", "Dispersion", "p, interaction"],
     "running": ["north.json", "south.json"],
     "scale": ["2 (visits, west)"],
-    "secure": ["on split columns"],
+    "secure": ["built-in engine"],
+    "split-columns": ["on split columns", "Scored  240 shared ids"],
     "study": ["results/survival.json", "Baseline table, by party"],
     "survival": ["log-rank", "Kaplan-Meier estimates", "hazard ratio", "Baseline survival"],
     "trees": ["leaves", "AUC"],
@@ -113,7 +114,7 @@ def test_no_command_stands_where_it_would_not_be_run():
     ]
     assert indented == ["    unpooled demo"]
     with_commands = {page.stem for page in PAGES if examples(page, "sh")}
-    assert with_commands == {"README", "tutorial", "export", "hub", "flower", *SAID}
+    assert with_commands == {"README", "tutorial", "scoring", "export", "hub", "flower", *SAID}
 
 
 def test_the_readmes_commands(tmp_path):
@@ -136,6 +137,18 @@ def test_the_tutorial(tmp_path):
     found = pd.read_csv(tmp_path / "estimates.csv", index_col="name").estimate
     assert dict(found) == pytest.approx(dict(expected.estimate), abs=1e-3)
     assert "Baseline table" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_bank_and_an_insurer_get_from_two_files_to_scored_customers(tmp_path):
+    said = run_shell(examples("docs/scoring.md", "sh"), tmp_path)
+    assert "bank alone" in said and "Beside the label's holder alone" in said
+    applicants, insured, scored = (
+        pd.read_csv(tmp_path / f"{name}.csv") for name in ("applicants", "insurer", "scored")
+    )
+    joined = applicants.merge(insured).sort_values("customer")
+    assert scored.id.tolist() == joined.customer.tolist()
+    exact = unpooled.load(tmp_path / "bank/model.json").predict_proba(joined)[:, 1]
+    assert scored.band[np.argsort(exact)].is_monotonic_increasing and scored.band.nunique() > 4
 
 
 @pytest.mark.parametrize("page", SAID)

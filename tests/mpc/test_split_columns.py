@@ -145,7 +145,6 @@ def test_samples_of_the_same_ids_never_seem_to_be_written_differently(seed):
         (lambda a, b: (a[["id", "y"]], b[["id"]]), [], "b.csv has no columns left"),
         (lambda a, b: (a, b), ["--compute", "a,b,c"], "--compute must name two"),
         (lambda a, b: (a, b), ["--privacy", "basic"], "--privacy mpc"),
-        (lambda a, b: (a, b), ["--bands", "5"], "goes with --vertical and --joint-scoring"),
         (lambda a, b: (a, b), ["--joint-scoring", "--bands", "101"], "between 2 and 100"),
         (lambda a, b: (a, b), ["--kernel", "rbf"], "--kernel linear"),
     ],

@@ -78,6 +78,27 @@ def test_a_band_still_tells_much_of_a_party_that_has_one_yes_or_no_column(bands,
     assert (guesses == rows.x0).sum() == pytest.approx(told, abs=10)
 
 
+@pytest.mark.parametrize("size", [0.3, 3000])
+def test_held_out_metrics_of_counts_are_scikit_learns(size):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(400, 2)), columns=["x0", "x1"])
+    frame["y"] = random.poisson(
+        size * np.exp(0.4 * frame.x0 - 0.3 * frame.x1 + random.normal(0, 0.2, 400))
+    )
+    held = frame[is_held(400, 0.5)]
+    for fewest, limit in ((1, 3e-4), (5, 0.03)):
+        run = split(frame, model="poisson", holdout=0.5, min_count=fewest)
+        means = np.exp(scores_of(run, held))
+        expected = {
+            "rmse": oracle.root_mean_squared_error(held.y, means),
+            "deviance": oracle.mean_poisson_deviance(held.y, means),
+            "r2": oracle.r2_score(held.y, means),
+        }
+        assert run.model.evidence.validation.metrics == pytest.approx(
+            expected, rel=limit, abs=limit
+        )
+
+
 @pytest.mark.parametrize(
     ("model", "classes", "unit"),
     [("logistic", 2, 1), ("logistic", 3, 1), ("svm", 2, 1), ("elastic-net", 0, 1e9)],

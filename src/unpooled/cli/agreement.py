@@ -7,6 +7,7 @@ import click
 
 from unpooled.cli import options as shared
 from unpooled.cli.console import Console, fields, paragraph
+from unpooled.errors import InputError
 from unpooled.text import listed
 
 
@@ -39,6 +40,7 @@ def keygen(name: str, folder: Path, console: Console) -> None:
 @click.argument("keys", metavar="NAME.pub...", nargs=-1, required=True, type=shared.FILE)
 @shared.path_option("--out", default=Path("plan.toml"))
 @shared.path_option("--helper", help="The NAME.pub of a helper, which brings no table.")
+@shared.score_option
 @shared.study_file_option
 @shared.study_options
 @shared.json_option
@@ -46,6 +48,7 @@ def plan(
     keys: tuple[Path, ...],
     out: Path,
     helper: Path | None,
+    score: Path | None,
     study_path: Path | None,
     options: dict[str, Any],
     console: Console,
@@ -56,19 +59,27 @@ def plan(
     from unpooled.models.registry import make_study
     from unpooled.runs.consent import trips_in_words
     from unpooled.runs.pair_forecast import pair_forecast
+    from unpooled.runs.scoring import load_frozen, scoring_study
     from unpooled.schema.identifiers_in_use import refuse_identifier_names
     from unpooled.study.plan import plan_text
     from unpooled.system.files import save_file
     from unpooled.wire.keys import load_member
 
+    if score and study_path:
+        raise InputError("--score trains nothing, so leave --study out.")
+    dealer, members = load_member(helper) if helper else None, list(map(load_member, keys))
     study_file = load_study_file(study_path, options) if study_path else None
-    study = study_file.overall if study_file else make_study(options)
+    if score:
+        model, names = load_frozen(score), [member.name for member in members]
+        chosen = sorted(names, key=lambda name: name != model.scoring.owners.holder)
+        roles = {"compute": chosen[: 2 if helper else 3]} if len(names) + bool(helper) > 3 else {}
+        study = scoring_study(model, score, roles | options)
+    else:
+        study = study_file.overall if study_file else make_study(options)
     refuse_identifier_names(study_file or study)
-    shared.check_outputs([out], [*keys, *filter(None, [helper, study_path])])
+    shared.check_outputs([out], [*keys, *filter(None, [helper, study_path, score])])
     if study.label is None and study.supervised and not study_file:
         console.warn("The plan has no --label, so it serves only LIBSVM files.")
-    dealer = load_member(helper) if helper else None
-    members = [load_member(path) for path in keys]
     save_file(out, plan_text(members, study_file or study, dealer).encode())
     written = load_plan(out)
     forecast = None
@@ -89,7 +100,7 @@ def plan(
     if study_file is None:
         console.result(result | more, text)
         return
-    one_trip = study.privacy.uses_engine and not further_trips(study_file)
+    one_trip = study.privacy.uses_engine and not study.vertical and not further_trips(study_file)
     if written.input_parties:
         computing = listed(written.roles, quote=False)
         text += "\n\n" + paragraph(f"{computing} compute. Trips: {trips_in_words(written)}")

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 @shared.split_option
 @shared.study_file_option
 @shared.study_options
+@shared.mappings_option
 @shared.reading_options
 @shared.json_option
 def audit(
@@ -69,6 +70,7 @@ def _audit_study(
     console: Console,
     options: dict[str, Any],
     split_by: str | None,
+    mappings: tuple[str, ...],
     reading: ReadOptions,
 ) -> None:
     from unpooled.audit.studies import audit_study
@@ -80,7 +82,7 @@ def _audit_study(
     from unpooled.system.files import save_file
 
     tables, study_file = read_study_parties(
-        files, split_by, load_study_file(path, options), reading
+        files, split_by, load_study_file(path, options), reading, mappings=mappings
     )
     with console.bar(None):
         found = audit_study(tables, study_file, console)

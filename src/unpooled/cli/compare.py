@@ -25,6 +25,7 @@ _FIGURES = ("gap", "distance", "rounds", "bytes", "note")
 @shared.report_option
 @shared.split_option
 @shared.study_options
+@shared.mappings_option
 @shared.reading_options
 @shared.json_option
 def compare(

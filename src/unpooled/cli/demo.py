@@ -6,6 +6,7 @@ import click
 
 from unpooled.cli import options as shared
 from unpooled.cli.console import Console, paragraph, table
+from unpooled.errors import InputError
 from unpooled.listener import Progress
 
 _INTRODUCTION = (
@@ -30,14 +31,19 @@ _GRADED = (
 
 @click.command(short_help="See the whole product on a public table.")
 @shared.path_option("--tables", metavar="DIR", help="Only write its tables there, to practise on.")
+@click.option("--vertical", is_flag=True, help="With --tables: those of a bank and an insurer.")
 @shared.json_option
-def demo(tables: Path | None, console: Console) -> None:
+def demo(tables: Path | None, vertical: bool, console: Console) -> None:
     """Train across three parties on data that scikit-learn ships, beside the pooled model."""
     from unpooled.cli import showcase
+    from unpooled.cli.customers import customer_tables
 
+    if vertical and tables is None:
+        raise InputError("--vertical chooses the tables to write. Pass --tables DIR too.")
     if tables is not None:
-        written = list(map(str, showcase.write_tables(tables).values()))
-        console.result({"tables": written}, f'Wrote {", ".join(written)}. The label is "benign".')
+        paths = showcase.write_tables(tables, customer_tables() if vertical else None)
+        written, label = list(map(str, paths.values())), "default" if vertical else "benign"
+        console.result({"tables": written}, f'Wrote {", ".join(written)}. The label is "{label}".')
         return
     console.note(paragraph(_INTRODUCTION) + "\n")
     with console.bar(3):

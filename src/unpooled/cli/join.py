@@ -43,6 +43,9 @@ if TYPE_CHECKING:
 )
 @shared.report_option
 @shared.predictions_option
+@shared.path_option(
+    "--score", metavar="MODEL", help="This party's copy of the model that the plan scores with."
+)
 @shared.memory_option
 @shared.scratch_option
 @shared.scheduler_option
@@ -56,6 +59,7 @@ def join(
     yes: bool,
     report: Path | None,
     predictions: Path | None,
+    score: Path | None,
     mapping: Path | None,
     reading: ReadOptions,
     console: Console,
@@ -65,13 +69,17 @@ def join(
     from unpooled.cli.study_summary import exit_for
     from unpooled.models.plan_file import load_plan
     from unpooled.runs import join as joining
+    from unpooled.runs.scoring import model_places
     from unpooled.runs.source import Source
     from unpooled.study.mapping import read_mapping
 
     if mapping and data is None:
         raise InputError("--mapping goes with a table. Pass --data, or leave --mapping out.")
     inputs = [*filter(None, [data, mapping]), given["plan"], given["key"]]
-    places = places_for(load_plan(given["plan"]), out, report, predictions, inputs)
+    models = model_places(
+        plan := load_plan(given["plan"]), score, out, [given["key"], given["plan"]]
+    )
+    places = places_for(plan, out, report, predictions, [*inputs, *models])
 
     def consent(terms: str) -> None:
         console.note(terms)
@@ -81,7 +89,7 @@ def join(
             )
 
     source = None if data is None else Source(data, reading, mapping=read_mapping(mapping))
-    wanted = joining.Joining(source=source, wait=not no_wait, **given)
+    wanted = joining.Joining(source=source, wait=not no_wait, models=models, **given)
     try:
         with console.bar(None):
             joined = joining.join(wanted, console, consent)
@@ -112,6 +120,10 @@ def places_for(
     places = Places(
         out or Path("results" if plan.study_file else "model.json"), report, predictions
     )
+    if plan.study.frozen:
+        if report:
+            raise InputError("This plan only scores, so there is no report. Leave --report out.")
+        places = Places(None, None, predictions)
     if plan.study_file:
         check_study_outputs(places, plan.study_file, inputs)
     else:
@@ -123,6 +135,7 @@ def deliver_joined(
     console: Console, joined: "Joined", places: "Places", extra: dict[str, Any]
 ) -> dict[str, "Failed"]:
     """Gives the analyses that have failed."""
+    from unpooled.cli.scoring import deliver_scores
     from unpooled.cli.study_summary import deliver_study
     from unpooled.cli.summary import deliver
     from unpooled.runs.result import StudyResult
@@ -131,7 +144,10 @@ def deliver_joined(
     if isinstance(result, StudyResult):
         return deliver_study(console, {name: result}, {name: joined.log}, places, extra, to_carry)
     assert result is not None
-    deliver(console, {name: result}, {name: joined.log}, places, extra, to_carry)
+    if result.scored is None:
+        deliver(console, {name: result}, {name: joined.log}, places, extra, to_carry)
+    else:
+        deliver_scores(console, {name: result}, places.predictions, extra, to_carry)
     return {}
 
 

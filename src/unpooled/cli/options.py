@@ -26,7 +26,7 @@ _GROUPS = {
     "Validation": "holdout cv metric leave_party_out",
     "Training": "",  # any option of a study that is not named here
     "Trees": "min_leaf max_depth bins confidence trees learning_rate patience",
-    "Split columns": "vertical id reveal_matches joint_scoring bands predictions",
+    "Split columns": "vertical id reveal_matches joint_scoring score bands predictions",
     "Large tables": "memory scratch scheduler",
     "Reading files": " ".join(["mapping mappings", *(field.name for field in fields(ReadOptions))]),
 }
@@ -61,7 +61,12 @@ report_option = path_option(
     help="Also write a self-contained report.",
 )
 predictions_option = path_option(
-    "--predictions", metavar="FILE.csv", help="Where to write what --joint-scoring gives."
+    "--predictions",
+    metavar="FILE.csv",
+    help="Where to write what --score or --joint-scoring gives.",
+)
+score_option = path_option(
+    "--score", metavar="MODEL", help="With --vertical: score the shared ids with this saved model."
 )
 memory_option = click.option(
     "--memory", metavar="LIMIT", help="Keep the table on disk, and stay within this, such as 2GB."

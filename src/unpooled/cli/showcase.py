@@ -70,19 +70,27 @@ def _rows() -> tuple[list[str], Floats, Floats]:
     return [*names, "benign"], np.delete(table, np.s_[::4], axis=0), table[::4]
 
 
-def write_tables(folder: Path) -> dict[str, Path]:
-    names, training, test = _rows()
-    parts = {name: training[place :: len(_PARTIES)] for place, name in enumerate(_PARTIES)}
-    parts["test"] = test
-    paths = {name: folder / f"{name}.csv" for name in parts}
+def write_tables(folder: Path, tables: dict[str, str] | None = None) -> dict[str, Path]:
+    """Write some CSV texts, or else the clinics' tables."""
+    tables = tables or _clinic_tables()
+    paths = {name: folder / f"{name}.csv" for name in tables}
     if taken := [path for path in paths.values() if path.exists()]:
         raise InputError(f"{taken[0]} exists. Name a new folder.")
     with suppress(OSError):  # saving says what is wrong
         folder.mkdir(parents=True, exist_ok=True)
-    for name, rows in parts.items():
-        lines = [",".join(names), *(",".join(f"{value:.10g}" for value in row) for row in rows)]
-        save_file(paths[name], "\n".join([*lines, ""]).encode())
+    for name, text in tables.items():
+        save_file(paths[name], text.encode())
     return paths
+
+
+def _clinic_tables() -> dict[str, str]:
+    names, training, test = _rows()
+    parts = {name: training[place :: len(_PARTIES)] for place, name in enumerate(_PARTIES)}
+    tables = {}
+    for name, rows in (parts | {"test": test}).items():
+        lines = [",".join(names), *(",".join(f"{value:.10g}" for value in row) for row in rows)]
+        tables[name] = "\n".join([*lines, ""])
+    return tables
 
 
 def secure_estimates() -> list[DemoEstimate]:

@@ -7,6 +7,7 @@ import click
 
 from unpooled.cli import options as shared
 from unpooled.cli.console import Console
+from unpooled.errors import InputError
 from unpooled.tables.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ _ALONE = "There is one party, so nothing is released. Did you mean --split-by?"
 @shared.path_option("--out", help="Where to write the model; with --study, a folder.")
 @shared.report_option
 @shared.predictions_option
+@shared.score_option
 @shared.split_option
 @click.option("--no-helper", is_flag=True, help="Have two parties compute alone.")
 @shared.study_file_option
@@ -36,6 +38,7 @@ def simulate(
     out: Path | None,
     report: Path | None,
     predictions: Path | None,
+    score: Path | None,
     split_by: str | None,
     no_helper: bool,
     study_path: Path | None,
@@ -51,12 +54,16 @@ def simulate(
     each reaches only its own rows. For two parties or split columns, this machine plays a helper.
     """
     from unpooled.cli.parties import mapping_paths, read_parties
+    from unpooled.cli.scoring import deliver_scores
     from unpooled.cli.summary import Places, deliver
     from unpooled.models.registry import make_study
     from unpooled.runs.capacity import Capacity
+    from unpooled.runs.scoring import load_frozen, scoring_study
     from unpooled.runs.simulation import Simulation
 
     places, capacity = Places(out, report, predictions), Capacity(**given)
+    if score is not None and (out or report or study_path):
+        raise InputError("--score trains nothing, so leave --out, --report and --study out.")
     if study_path is not None:
         _simulate_study(
             files,
@@ -71,19 +78,29 @@ def simulate(
             no_helper,
         )
         return
-    shared.check_outputs(places, [*files, *mapping_paths(mappings).values()])
+    inputs = [*files, *mapping_paths(mappings).values(), *filter(None, [score])]
+    shared.check_outputs(places, inputs)
     if predictions is not None:
         options["joint_scoring"] = True
-    study = make_study(options, alone=len(files) == 1 and split_by is None)
+    frozen = load_frozen(score) if score else None
+    if score and frozen:
+        study = scoring_study(frozen, score, options)
+    else:
+        study = make_study(options, alone=len(files) == 1 and split_by is None)
     with capacity.executor(study, console) as executor:
         storage = capacity.storage(study)
         tables, study = read_parties(files, split_by, study, reading, storage, mappings)
         if len(tables) == 1:
             console.warn(_ALONE)
         with console.bar(study.max_rounds):
-            simulation = Simulation(tables, study, console, plays_helper=not no_helper)
+            simulation = Simulation(
+                tables, study, console, plays_helper=not no_helper, frozen=frozen
+            )
             results = simulation.run(executor)
-    deliver(console, results, simulation.logs, places)
+    if frozen:
+        deliver_scores(console, results, predictions, {})
+    else:
+        deliver(console, results, simulation.logs, places)
 
 
 def _simulate_study(

@@ -102,8 +102,9 @@ def score(
 ) -> None:
     """Measure MODEL on the labelled rows of FILE."""
     from unpooled.evaluation.metrics import label_column, labelled, metrics_of, truth_of
-    from unpooled.evaluation.predict import as_in_training, read_for, scores_of
+    from unpooled.evaluation.predict import read_for, scores_of
     from unpooled.models.model_file import load_model
+    from unpooled.schema.conformance import as_in_training
     from unpooled.study.mapping import read_mapping
 
     model = load_model(model_file)
@@ -111,7 +112,7 @@ def score(
         raise InputError("--positive is for one-class models; this one keeps its own classes.")
     table = read_for(model, file, reading, columns, mapping=read_mapping(mapping))
     scores = scores_of(model, table, console.warn)
-    table = as_in_training(model, table)
+    table = as_in_training(table, model.study)
     column = label_column(model, table, label, console.warn)
     truth = truth_of(model, table, column, console.warn, positive)
     result = {"rows": int(labelled(truth).sum()), **metrics_of(model, scores, truth)}

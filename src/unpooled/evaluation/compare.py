@@ -8,6 +8,7 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.errors import InputError, PrivacyError
+from unpooled.evaluation.compare_split_columns import Trial, split_column_trials
 from unpooled.evaluation.metrics import label_column, metrics_of, truth_of
 from unpooled.evaluation.predict import inliers
 from unpooled.evidence import Metrics
@@ -62,29 +63,40 @@ def compare(
         raise InputError(
             "A comparison needs two parties or more. Give a file for each, or --split-by."
         )
-    if study.cv or study.vertical:
-        raise InputError("compare does not take --cv or --vertical. Use simulate.")
+    if study.cv:
+        raise InputError("compare does not take --cv. Use simulate.")
     if not family_of(study).Predictor.predicts:
         raise InputError(f"--model {study.model} predicts nothing to compare. Use simulate.")
-    own = {name: checked_table(table, study, listener.warn, name) for name, table in tables.items()}
-    party_tables = cast(dict[str, PartyTable], own)
-    share, trials, baselines = study.holdout or DEFAULT_HOLDOUT, [], None
-    for number in range(seeds):
-        trial = _Trial(party_tables, study, (study.seed + number) % 2**32, share, baselines)
-        trials.append({name: (one, trial.judge(one)) for name, one in trial.contenders()})
-        baselines = trial.baselines
-        if number == 0:
-            first = trial
-            _warn_of_clipping(trial.model, party_tables, listener.warn)
-        listener.progress(Progress(number + 1))
-    methods = [_summarised(name, [trial[name] for trial in trials]) for name in trials[0]]
+    share, trials = study.holdout or DEFAULT_HOLDOUT, []
+    each = [(study.seed + number) % 2**32 for number in range(seeds)]
+    divide = split_column_trials if study.vertical else _row_trials
+    for trial in divide(tables, study, each, share, listener.warn):
+        trials.append(trial)
+        listener.progress(Progress(len(trials)))
+    first = trials[0]
+    methods = [_summarised(name, [own.judged[name] for own in trials]) for name in first.judged]
     order = _SUPERVISED_METRICS if study.supervised else ("auc", "flagged")
     metrics = [name for name in order if methods[0].means.get(name) is not None]
-    return Comparison(methods, metrics, seeds, share, first.model, first.results, first.logs)
+    model = next(iter(first.results.values())).model
+    return Comparison(methods, metrics, seeds, share, model, first.results, first.logs)
 
 
-class _Trial:
-    """One division into training and held-out rows."""
+def _row_trials(
+    tables: Mapping[str, Table | Matrix], study: Study, seeds: list[int], share: float, warn: Warn
+) -> Iterator[Trial]:
+    own = {name: checked_table(table, study, warn, name) for name, table in tables.items()}
+    party_tables, baselines = cast(dict[str, PartyTable], own), None
+    for seed in seeds:
+        division = _Division(party_tables, study, seed, share, baselines)
+        if baselines is None:
+            _warn_of_clipping(division.model, party_tables, warn)
+        judged = {name: (one, division.judge(one)) for name, one in division.contenders()}
+        baselines = division.baselines
+        yield Trial(judged, division.results, division.logs)
+
+
+class _Division:
+    """One division of each party's rows into those to train on and those held out."""
 
     def __init__(
         self,

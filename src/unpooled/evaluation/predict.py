@@ -9,9 +9,8 @@ from unpooled.arrays import Floats, Indices
 from unpooled.errors import InputError
 from unpooled.models.model import Model
 from unpooled.models.predictor import NO_PREDICTIONS
-from unpooled.schema.conformance import as_declared
+from unpooled.schema.conformance import as_in_training
 from unpooled.schema.definitions import Definitions
-from unpooled.schema.derived import with_derived_factors
 from unpooled.schema.encode import Warn
 from unpooled.schema.mapping import mapped, names_in_file, verbatim_in_file
 from unpooled.schema.types import Category
@@ -49,18 +48,9 @@ def read_for(
     return mapped(table, mapping, model.study.dictionary, required=names)
 
 
-def as_in_training(model: Model, table: Table | Matrix) -> Table | Matrix:
-    """Return a raw table with the study's codes, missing codes and derived columns."""
-    if isinstance(table, Matrix):
-        return table
-    table = as_declared(table, model.study.dictionary, for_prediction=True)
-    assert isinstance(table, Table)
-    return with_derived_factors(table, model.study, for_prediction=True)
-
-
 def scores_of(model: Model, table: Table | Matrix, warn: Warn) -> Floats:
     """The predictor's scores, with the warnings and errors that a user should get."""
-    table = as_in_training(model, table)
+    table = as_in_training(table, model.study)
     for warning in (*model.caveats(), *table.warnings):
         warn(warning)
     if not table.n_rows:

@@ -64,7 +64,7 @@ def singled_out(party_table: PartyTable, study: Study) -> list[Finding]:
         return [Finding([], cause, cure, refuses=True)]
     is_regression = family_of(study).has_terms and bool(study.formula or study.intervals)
     found = [*_in_columns(party_table, study), *_in_outcome(party_table, study, is_regression)]
-    if is_regression:
+    if is_regression and party_table.names:  # with split columns, a party may have none
         with suppress(InputError):  # with a column for every rare level there may be too many
             found += _by_leverage(party_table, study, ~_any_of(found, table.n_rows))
     if 2 * (count := int(_any_of(found, table.n_rows).sum())) > table.n_rows:

@@ -6,7 +6,7 @@ from unpooled.evaluation.inspection import ColumnReport, Inspection, inspect
 from unpooled.evaluation.singled_out import between_filters
 from unpooled.listener import Listener
 from unpooled.protocols.analyses import TitledListener
-from unpooled.schema.conformance import Mismatch, as_declared, mismatches
+from unpooled.schema.conformance import Mismatch, as_declared, declared_for, mismatches
 from unpooled.schema.definitions import Definitions
 from unpooled.schema.party_table import among, declared
 from unpooled.study.base import Study
@@ -25,8 +25,8 @@ class StudyInspection:
 def inspect_study(
     table: Table | Matrix, study_file: StudyFile, listener: Listener, party: str
 ) -> StudyInspection:
-    table = as_declared(table, study_file.dictionary)
-    found = mismatches(table, study_file.dictionary)
+    table = as_declared(table, dictionary := declared_for(table, study_file))
+    found = mismatches(table, dictionary)
     if study_file.overall.privacy.adds_noise:
         for mismatch in (mismatch for mismatch in found if mismatch.rows):
             listener.warn(f"{mismatch.message} Under dp, a number is clipped to its range instead.")

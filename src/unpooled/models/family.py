@@ -13,6 +13,7 @@ from unpooled.formula.nodes import columns_in
 from unpooled.formula.terms import parse_formula
 from unpooled.models.model import Model, ModelKind
 from unpooled.models.predictor import Predictor
+from unpooled.models.split_model import Scoring
 from unpooled.mpc.opened import Opening
 from unpooled.privacy.guard.exposure import Exposure
 from unpooled.protocols.agreement import AgreedTable
@@ -49,6 +50,7 @@ class FittedModel(NamedTuple):
     advice: tuple[str, ...] = ()
     local: Local | None = None
     scores: JointScores | None = None
+    scoring: Scoring | None = None  # with split columns
 
 
 class Contender(NamedTuple):

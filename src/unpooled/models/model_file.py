@@ -13,6 +13,7 @@ from unpooled.evidence import Evidence, Training
 from unpooled.models.migrations import without_residual
 from unpooled.models.model import Model
 from unpooled.models.registry import family_of, make_older_study, make_study
+from unpooled.models.split_model import Scoring, SplitModel, with_scoring
 from unpooled.schema.definitions import Definitions
 from unpooled.schema.dictionary import check_dictionary
 from unpooled.schema.types import Block, Category
@@ -30,6 +31,7 @@ class _Provenance(msgspec.Struct, omit_defaults=True):
     evidence: Evidence
     title: str = ""
     dictionary: dict[str, Entry] = {}
+    scoring: Scoring | None = None
 
 
 def model_bytes(model: Model) -> bytes:
@@ -39,12 +41,20 @@ def model_bytes(model: Model) -> bytes:
     except ValueError as fault:
         raise InputError(f"The model was not saved: {fault}.") from None
     study, dictionary = model.study, _entries_in_use(model)
+    scoring = model.scoring if isinstance(model, SplitModel) else None
     provenance = _Provenance(
-        study.settings(), model.training, model.evidence, study.title, dictionary
+        study.settings(), model.training, model.evidence, study.title, dictionary, scoring
     )
     plain = {"format": FORMAT, "version": VERSION, **msgspec.to_builtins(provenance), **predictor}
     encoded = msgspec.json.encode({**plain, "checksum": _checksum(plain)})
     return msgspec.json.format(encoded, indent=1) + b"\n"
+
+
+def common_bytes(model: Model) -> bytes:
+    """Return what every party's copy of a model must agree on, as JSON."""
+    if not isinstance(model, SplitModel):
+        return model_bytes(model)
+    return msgspec.json.encode([model.scoring.seal, model.training, model.evidence])
 
 
 def _entries_in_use(model: Model) -> dict[str, Entry]:
@@ -97,7 +107,7 @@ def parse_model(text: bytes, path: str) -> Model:
             training=stored.training,
             evidence=stored.evidence,
         )
-        _check(model)
+        _check(model := with_scoring(model, stored.scoring))
     except (msgspec.ValidationError, ValueError) as error:
         raise damaged(str(error).rstrip(".")) from None
     return model
@@ -115,6 +125,8 @@ def _check(model: Model) -> None:
 
 def _fault(model: Model) -> str | None:
     schema = model.schema
+    if isinstance(model, SplitModel) and not model.is_as_sealed:
+        return "it is not the model that was sealed at the end of its training"
     if model.study.classifies and len(schema.label.classes) < 2:
         return "it lacks its classes"
     if not all(0 <= column < schema.width for column in model.evidence.rare):

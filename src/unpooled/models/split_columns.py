@@ -1,15 +1,17 @@
-"""What follows the training of any model on split columns: its metrics, and joint scores.
+"""What follows the training of any model on split columns: its metrics, bands and scores.
 
 Who sends what: each party hands in its part of the scores, to `protocols.split_validation` for the
-held-out rows, and to `protocols.score_bands` for the rest.
+held-out rows, and to `protocols.score_bands` for a sample of the training rows and for those to
+score.
 
-Who learns what: all learn the metrics. The label's holder also learns the bands of the ids that
-have no label.
+Who learns what: all learn the metrics. For the bands, see `protocols.score_bands`.
 
 Assumes: as for `protocols.secure`.
 """
 
+import secrets
 from collections.abc import Callable
+from functools import partial, singledispatch
 from typing import Any, TypeAlias
 
 import msgspec
@@ -19,6 +21,8 @@ from unpooled.arrays import Floats, Indices
 from unpooled.errors import InputError
 from unpooled.evidence import Local, Metrics, Validation
 from unpooled.models.family import Family, FittedModel, JointScores
+from unpooled.models.predictor import Predictor
+from unpooled.models.split_model import Scoring
 from unpooled.protocols.agreement import agree
 from unpooled.protocols.masked_sum import share_masks
 from unpooled.protocols.party import Party, party_alone
@@ -36,26 +40,63 @@ from unpooled.text import counted, listed
 PartOf: TypeAlias = Callable[[SharedRows, Warn], Part]  # this party's, of those rows' scores
 
 
+@singledispatch
+def part_of_scores(
+    predictor: Predictor, party: Party[Any], joined: Joined, rows: SharedRows, warn: Warn
+) -> Part:
+    """Return what this party's columns add to some rows' scores. Each family registers its way."""
+    raise NotImplementedError
+
+
 async def conclude(
-    party: Party[Any], joined: Joined, fitted: FittedModel, family: Family[Any], part_of: PartOf
+    party: Party[Any],
+    joined: Joined,
+    fitted: FittedModel,
+    family: Family[Any],
+    is_private: bool = False,
 ) -> FittedModel:
-    """Validate a model, and score with it."""
-    study, label, link = party.study, fitted.predictor.schema.label, family.link
-    if study.holdout and (validation := await _validated(party, joined, label, link, part_of)):
+    """Validate a model, freeze it, and score with it. One that `is_private` is the holder's."""
+    study, predictor = party.study, fitted.predictor
+    part_of, label = (
+        partial(part_of_scores, predictor, party, joined),
+        predictor.schema.label,
+    )
+    if study.holdout and (
+        validation := await _validated(party, joined, label, family.link, part_of)
+    ):
         evidence = msgspec.structs.replace(fitted.evidence, validation=validation)
         fitted = fitted._replace(evidence=evidence)
         if party.name == joined.holder and party.looks_locally:
             rows, own = joined.held_out.table.n_rows, await _measured_alone(joined, family)
             fitted = fitted._replace(local=Local(rows, True, validation.metrics, own, None))
-    if not joined.to_score.size:
-        if study.joint_scoring:
-            party.listener.warn("Every shared id has a label, so none was left to score.")
-        return fitted
-    bands = None
-    if not study.gives_exact_scores:
-        sample = joined.training.sample(sample_size(study))
-        bands = await find_bands(party, joined.holder, part_of(sample, lambda text: None))
-    return fitted._replace(scores=await joint_scores(party, joined, label, part_of, bands))
+    scoring = Scoring(joined.owners)
+    if study.has_bands:
+        sample = part_of(joined.training.sample(sample_size(party)), lambda text: None)
+        bands = await find_bands(party, sample, joined.holder if is_private else None)
+        scoring = Scoring(joined.owners, bands=bands)
+    scoring = (
+        await _sealed_by_holder(party, scoring, predictor)
+        if is_private
+        else scoring.sealed(predictor)
+    )
+    fitted = fitted._replace(scoring=scoring)
+    if joined.to_score.size:
+        return fitted._replace(
+            scores=await joint_scores(party, joined, label, part_of, scoring.bands)
+        )
+    if study.joint_scoring:
+        party.listener.warn("Every shared id has a label, so none was left to score.")
+    return fitted
+
+
+async def _sealed_by_holder(party: Party[Any], scoring: Scoring, predictor: Predictor) -> Scoring:
+    scope, holder = party.next_round(), scoring.owners.holder
+    if party.name != holder:
+        return Scoring(scoring.owners, await scope.receive(holder, "seal", str), is_whole=False)
+    salt = scope.record("salt", str, secrets.token_hex)
+    scoring = msgspec.structs.replace(scoring, salt=salt).sealed(predictor)
+    scope.send(party.others, "seal", scoring.seal, "a salted hash of the model")
+    return scoring
 
 
 async def joint_scores(
@@ -103,7 +144,7 @@ async def _measured_alone(joined: Joined, family: Family[Any]) -> Metrics | None
 
     Metrics on just the shared ones, of scores that the holder knows, would tell it which they are.
     """
-    if joined.holder not in joined.owners.values():
+    if joined.holder not in joined.owners.columns.values():
         return None
     study = family.alone(msgspec.structs.replace(joined.own_study, vertical=False))
     alone, held = party_alone(study), joined.held_out.table

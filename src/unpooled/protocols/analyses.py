@@ -123,5 +123,6 @@ def party_for(party: Party[Any], name: str, study: Study) -> Party[Any]:
 
 def give_up(party: Party[Any], origin: str) -> None:
     assert isinstance(party.link, AnalysisLink)
-    told = party.others if party.leads else [name for name in party.online if name != party.name]
+    hearers = party.names if party.leads or party.study.vertical else party.online
+    told = [name for name in hearers if name != party.name]
     party.link.give_up(told, origin, f"{party.title}that it has no result, with no reason given")

@@ -10,12 +10,13 @@ run through one class after another.
 Who sends what: each party hands in shares of its part of the scores: first of a sample of the
 training rows, and then of the rows to be scored. The label's holder hands in shares of the edges.
 
-Who learns what: the label's holder learns the rounded edges and medians, and each row's band. Those
-who compute learn which bands were merged.
+Who learns what: those who get the whole model learn the rounded edges and medians, and the label's
+holder each row's band. Those who compute learn which bands were merged.
 
 Assumes: as for `protocols.secure`.
 """
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,11 +37,12 @@ from unpooled.mpc.shares import Input, RowInput
 from unpooled.mpc.sorting import merged
 from unpooled.protocols import split_scores
 from unpooled.protocols.party import Party
-from unpooled.protocols.secure import securely_for
+from unpooled.protocols.secure import securely, securely_for
 from unpooled.protocols.split_scores import Part, Work
 from unpooled.study.base import Study
 
 _SAMPLE_ROWS = 4096  # of training, which places a decile to within about half a percent of the rows
+_SAMPLE_ROWS_OF_A_PAIR = 1024  # for whom each comparison is dear
 _STEPS_PER_BAND = 4  # of the grid, in a band of the mean width; up to twice as many
 _CLASS_APART = 2**44  # in steps of the grid; no score has half as many
 _LEADS_APART = 8  # in the common unit; no lead is as large
@@ -48,14 +50,14 @@ _BEYOND = 2.0**63  # any lead
 
 MERGED_BANDS = Opening(
     "merged bands",
-    "With `--joint-scoring`, which bands of the training scores are merged with a neighbour.",
+    "With split columns, which bands of the training scores are merged with a neighbour.",
     Rule("A band of under k training rows is merged, so that none and a few look alike."),
     steers=True,
 )
 SCORE_BANDS = Opening(
     "score bands",
-    "With `--joint-scoring`, at the label's holder only: the edges and the median of each band of "
-    "the training scores, rounded.",
+    "With split columns, the edges and the median of each band of the training scores, rounded. "
+    "For trees, at the label's holder only.",
     Rule(
         "Each band holds k training rows. Edges and medians lie on a grid of four to eight steps "
         "to a band of the mean width."
@@ -63,9 +65,8 @@ SCORE_BANDS = Opening(
 )
 ROW_BANDS = Opening(
     "row bands",
-    "With `--joint-scoring`, at the label's holder only: the band of each shared id that has no "
-    "label, which for `one-class` is every one. Less the holder's own part of the score, that is a "
-    "range for the others' part.",
+    "With `--score` or `--joint-scoring`, at the label's holder only: the band of each shared id "
+    "that is scored. With the holder's own columns, that narrows down the others' cells.",
     Rule("One of at most `--bands` answers for each id, or one for each class if that is more."),
 )
 
@@ -75,6 +76,25 @@ class Bands(msgspec.Struct, frozen=True):
 
     edges: list[tuple[int, float]]  # the predicted class, which is 0 for one output, and the score
     medians: list[tuple[int, float]]
+
+    def merged(self, most: int, signed: bool) -> "Bands":
+        """Merge neighbours until there are at most so many, but none that predict differently.
+
+        A merged band takes the median of its middle part. `signed` is as for `BandEdges`.
+        """
+        predictions = [(code, signed and score > 0) for code, score in self.medians]
+        groups = [[place] for place in range(len(self.medians))]
+        while len(groups) > most:
+            pairs = enumerate(itertools.pairwise(groups))
+            alike = [
+                (len(a + b), k) for k, (a, b) in pairs if predictions[a[0]] == predictions[b[0]]
+            ]
+            if not alike:
+                break
+            first = min(alike)[1]
+            groups[first] += groups.pop(first + 1)
+        edges = [self.edges[group[-1]] for group in groups[:-1]]
+        return Bands(edges, [self.medians[group[len(group) // 2]] for group in groups])
 
 
 class BandEdges(Program, frozen=True, kw_only=True):
@@ -114,25 +134,28 @@ class BandOfEachRow(Program, frozen=True):
 
 
 def scoring_openings(study: Study) -> list[Opening]:
-    """List what this study of split columns can open of its scores."""
-    if study.gives_exact_scores:
-        return [split_scores.EXACT_SCORES]
-    return [MERGED_BANDS, SCORE_BANDS, ROW_BANDS] if study.joint_scoring else []
+    """List what a study can open of the scores of split columns."""
+    if not study.has_bands:
+        return [split_scores.EXACT_SCORES] * study.gives_exact_scores
+    return [MERGED_BANDS, SCORE_BANDS] * (not study.frozen) + [ROW_BANDS] * study.joint_scoring
 
 
-def sample_size(study: Study) -> int:
+def sample_size(party: Party[Any]) -> int:
     """Return how many training rows settle the bands."""
-    return max(_SAMPLE_ROWS, 2 * study.band_count * study.min_count)
+    rows = _SAMPLE_ROWS_OF_A_PAIR if len(party.roles) == 2 else _SAMPLE_ROWS
+    return max(rows, 2 * party.study.band_count * party.study.min_count)
 
 
-async def find_bands(party: Party[Any], holder: str, part: Part) -> Bands | None:
-    """Find the bands from this party's part of some training scores. Only the holder gets them."""
+async def find_bands(party: Party[Any], part: Part, recipient: str | None) -> Bands | None:
+    """Find the bands from this party's part of some training scores, for one party or for all."""
     study = party.study
     program = BandEdges(
         bands=study.band_count, min_count=study.min_count, signed=not study.regresses
     )
-    about = "secret shares of its part of the training scores, for their bands"
-    return await securely_for(party, holder, *edge_work(program, part), Bands, about, part.matched)
+    work, about = edge_work(program, part), "secret shares of its part of the training scores"
+    if recipient is None:
+        return await securely(party, *work, Bands, about, part.matched)
+    return await securely_for(party, recipient, *work, Bands, about, part.matched)
 
 
 async def place_in_bands(

@@ -11,7 +11,7 @@ Assumes: the roles follow the engine's protocol, and of three, no two collude.
 
 import itertools
 import types
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import AsyncIterator, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -29,6 +29,7 @@ from unpooled.text import listed
 from unpooled.wire import codec
 
 T = TypeVar("T")
+_Call = list[Job | int]  # to a helper; an empty one ends its part
 
 _SHAPES = "the shapes of this party's inputs, and so its number of rows"
 _MASKED = "masked values, which the secure engine exchanges"
@@ -112,20 +113,31 @@ def row_key(seed: bytes, round_: int) -> bytes:
     return key_for(seed, f"rows of round {round_}")
 
 
-async def help_out(link: Link, first: str, completed: Callable[[Job], Job]) -> None:
-    """Deal for each job that the first party names, once it is `completed` with any matches."""
+async def calls_from(link: Link, first: str) -> AsyncIterator[tuple[Job | int, Slot]]:
+    """Yield what the first party asks of a helper, with the slot of its next call.
+
+    That is to deal for a job, or to match the ids that the parties send in some round.
+    """
     for number in itertools.count(1):
-        (call,) = await link.receive([_call_slot(first, number)], list[Job])
+        (call,) = await link.receive([_call_slot(first, number)], _Call)
         if not call:
             return
-        try:
-            [job.program for job in call[0].parts]
-        except codec.MalformedError:
-            raise malformed(first) from None
-        if (call[0].engine, call[0].roles[2:]) != ("builtin", (link.name,)):
-            raise malformed(first)
-        about = "random masks for the secure engine"
-        await _hand_over(SecureStep(completed(call[0]), about, _call_slot(first, number + 1)))
+        yield call[0], _call_slot(first, number + 1)
+
+
+async def deal_for(link: Link, job: Job, until: Slot) -> None:
+    """Play the helper's role in a job."""
+    try:
+        [part.program for part in job.parts]
+    except codec.MalformedError:
+        raise malformed(until.sender) from None
+    if (job.engine, job.roles[2:]) != ("builtin", (link.name,)):
+        raise malformed(until.sender)
+    await _hand_over(SecureStep(job, "random masks for the secure engine", until))
+
+
+def ask_helper_to_match(party: Party[Any]) -> None:
+    _tell_helper(party, [party.opening.round], party.title + "that the ids' tags are coming")
 
 
 async def compute_together(party: Party[Any], steps: Sequence[SecureStep]) -> list[bytes]:
@@ -273,7 +285,7 @@ async def _take_in(scope: Scope, sender: str, tag: str, place: int) -> Shares:
     return shares
 
 
-def _tell_helper(party: Party[Any], calls: list[Job], about: str) -> None:
+def _tell_helper(party: Party[Any], calls: _Call, about: str) -> None:
     if party.helper and party.leads:
         party.calls.count += 1
         slot = _call_slot(party.name, party.calls.count)

@@ -3,7 +3,7 @@
 Who sends what: each party tells the others its column names and how many ids it holds. Then the ids
 are matched, by `matching.hidden` or `matching.revealed`; after the latter, the label's holder says
 what each shared row is used for. Each party tells the others the levels of its columns, which a
-model needs.
+model needs. For scoring with a frozen model, each says only whose columns of it it has.
 
 Who learns what: what `matching.openings` declares, and each party's levels.
 
@@ -18,7 +18,6 @@ import numpy as np
 
 from unpooled.arrays import Indices
 from unpooled.errors import InputError
-from unpooled.formula.nodes import Expression, Level, Variable, leaves
 from unpooled.privacy.releases import ColumnNames, SplitColumns
 from unpooled.protocols.agreement import agree
 from unpooled.protocols.link import Unlinked, malformed
@@ -38,8 +37,9 @@ from unpooled.protocols.secure import Matched
 from unpooled.schema.expansion import expanded
 from unpooled.schema.id_forms import IdForm, refuse_different_forms
 from unpooled.schema.keyed import KeyedTable, format_hint, named_columns
+from unpooled.schema.owners import Owners
 from unpooled.schema.party_table import PartyTable
-from unpooled.schema.types import Block, Feature, Schema, Term
+from unpooled.schema.types import Schema
 from unpooled.study.base import Study
 from unpooled.tables.spelling import name_key
 from unpooled.text import counted, listed, quoted
@@ -50,6 +50,12 @@ class _Offer(msgspec.Struct, frozen=True):
     has_label: bool
     ids: int
     found: tuple[str, ...]
+    form: IdForm
+
+
+class _Standing(msgspec.Struct, frozen=True):
+    party: str  # the one that had these columns in training
+    ids: int
     form: IdForm
 
 
@@ -77,41 +83,16 @@ class Joined(NamedTuple):
     """One party's part of the joined table."""
 
     own_study: Study  # as it bears on this party's own columns
-    holder: str  # of the label
     schema: Schema  # of all parties' columns, and of any terms
-    owners: dict[str, str]  # of each column, by its name's key
+    owners: Owners
     training: SharedRows
     held_out: SharedRows
     to_score: SharedRows  # the rows whose scores or bands the label's holder gets
     ids_to_score: list[str]  # at the label's holder
 
-    def owner_of(self, part: Feature | Expression) -> str:
-        """Return the party that holds the columns of a feature or an expression."""
-        assert not isinstance(part, Block)
-        if isinstance(part, Feature) and not isinstance(part, Term):
-            return self.owners[name_key(part.name)]
-        found = leaves(part.expression if isinstance(part, Term) else part)
-        names = [leaf.name for leaf in found if isinstance(leaf, Variable | Level)]
-        if len(owners := dict.fromkeys(self.owners[name_key(name)] for name in names)) > 1:
-            raise InputError(
-                f"--formula has a term of {listed(dict.fromkeys(names))}, which are at "
-                f"{listed(owners, quote=False)}. With --vertical, the columns of a term must be "
-                "one party's. Take that term out."
-            )
-        return next(iter(owners), self.holder)
-
-    def part_of(self, schema: Schema, party: str) -> tuple[Schema, Indices]:
-        """Return the features that one party can encode, and their places among all."""
-        own = [(feature, at) for feature, at in schema.spans() if self.owner_of(feature) == party]
-        sources = tuple(column for column in schema.sources or () if self.owner_of(column) == party)
-        has_terms = any(isinstance(feature, Term) for feature, _ in own)
-        part = Schema(
-            features=tuple(feature for feature, _ in own),
-            label=schema.label,
-            sources=sources if has_terms else msgspec.UNSET,
-            offset=schema.offset if party == self.holder else msgspec.UNSET,
-        )
-        return part, np.array([k for _, at in own for k in range(at.start, at.stop)], np.intp)
+    @property
+    def holder(self) -> str:
+        return self.owners.holder
 
 
 async def join_columns(party: Party[Any], keyed: KeyedTable, holder_leads: bool = False) -> Joined:
@@ -119,16 +100,55 @@ async def join_columns(party: Party[Any], keyed: KeyedTable, holder_leads: bool 
     holder, smallest = await _agree_on_columns(party, keyed)
     if holder_leads or party.study.joint_scoring or party.study.gives_exact_scores:
         _check_holder(party, holder)
-    ids = [id_.encode("utf-8", "surrogatepass") for id_ in keyed.ids]
-    match = _match_in_secret if party.study.hides_matches else _match_openly
-    shared, rows, scored = await match(party, keyed, ids, holder)
-    _check_matches(party, keyed, shared, least_matches(smallest), rows[TRAINED].size)
+    rows, scored_ids = await _matched(party, keyed, holder, smallest)
+    if (trained := rows[TRAINED].size) < FEWEST_MATCHES:
+        raise InputError(f"Only {trained} shared ids have a label to train on.")
     alone = Party([party.name], keyed.study, Unlinked(party.name), party.listener)
     local = await agree(alone, rows[TRAINED].table)
     schema, owners = await _agree_on_schema(party, local.schema, holder)
     by_use = rows[TRAINED], rows[HELD_OUT], rows[SCORED]
-    scored_ids = [keyed.ids[row] for row in scored.tolist()]
-    return Joined(keyed.study, holder, schema, owners, *by_use, scored_ids)
+    return Joined(keyed.study, schema, owners, *by_use, scored_ids)
+
+
+async def join_for_scoring(
+    party: Party[Any], keyed: KeyedTable, schema: Schema, owners: Owners, stands_for: str
+) -> Joined:
+    """Join new tables of a model's columns. Each stands for that of a party which trained it."""
+    offer = _Standing(stands_for, len(keyed.ids), IdForm.of(keyed.ids, party.study.min_count))
+    released = party.opening.release("header", _Standing, lambda: ColumnNames(offer))
+    about = f"the number of ids and how they are written, and that it has {stands_for}'s columns"
+    told = await party.opening.exchange("header", _Standing, released or offer, about)
+    names = {theirs.party: name for name, theirs in zip(party.names, told, strict=True)}
+    needed = dict.fromkeys([owners.holder, *owners.columns.values()])
+    if len(names) < len(told) or not names.keys() >= needed.keys():
+        pairs = (f"{name} has {own.party}'s" for name, own in zip(party.names, told, strict=True))
+        raise InputError(
+            f"The model needs the columns that {listed(needed, quote=False)} trained with, each at "
+            f"one party. But {listed(pairs, quote=False)}. Give each party its own table."
+        )
+    refuse_different_forms({name: own.form for name, own in zip(party.names, told, strict=True)})
+    _check_holder(party, (owners := owners.renamed(names)).holder)
+    rows, scored_ids = await _matched(party, keyed, owners.holder, min(own.ids for own in told))
+    by_use = rows[TRAINED], rows[HELD_OUT], rows[SCORED]
+    return Joined(keyed.study, schema, owners, *by_use, scored_ids)
+
+
+async def _matched(
+    party: Party[Any], keyed: KeyedTable, holder: str, smallest: int
+) -> tuple[dict[int, SharedRows], list[str]]:
+    """Return the shared rows by use, and at the label's holder the ids that are to be scored."""
+    ids = [id_.encode("utf-8", "surrogatepass") for id_ in keyed.ids]
+    match = _match_in_secret if party.study.hides_matches else _match_openly
+    shared, rows, scored = await match(party, keyed, ids, holder)
+    source, own = keyed.party_table.table.source, counted(len(keyed.ids), "id")
+    if shared < (least := least_matches(smallest, party.study)):
+        few = "none" if least == 1 else f"under {least:,}"
+        raise InputError(
+            f"{source}: {few} of its {own} are shared by all parties. That is too few to go on "
+            f"with. {format_hint(keyed.ids)}"
+        )
+    party.listener.note(f"{source}: {shared:,} of its {own} are shared by all parties.")
+    return rows, [keyed.ids[row] for row in scored.tolist()]
 
 
 class _Matching(NamedTuple):
@@ -183,7 +203,7 @@ async def _agree_on_columns(party: Party[Any], keyed: KeyedTable) -> tuple[str, 
     """Return the label's holder, and the fewest ids that a party has."""
     study, names = party.study, keyed.party_table.names
     form = IdForm.of(keyed.ids, study.min_count)
-    offer = _Offer(names, keyed.study.label is not None, len(keyed.ids), keyed.found, form)
+    offer = _Offer(names, keyed.holds_label, len(keyed.ids), keyed.found, form)
     released = party.opening.release("header", _Offer, lambda: ColumnNames(offer))
     about = f"the number of ids and how they are written, and the columns: {', '.join(names)}"
     told = dict(
@@ -224,23 +244,7 @@ def _check_holder(party: Party[Any], holder: str) -> None:
         )
 
 
-def _check_matches(
-    party: Party[Any], keyed: KeyedTable, shared: int, least: int, trained: int
-) -> None:
-    source, own = keyed.party_table.table.source, counted(len(keyed.ids), "id")
-    if shared < least:
-        raise InputError(
-            f"{source}: under {least:,} of its {own} are shared by all parties. That is too few to "
-            f"train on. {format_hint(keyed.ids)}"
-        )
-    party.listener.note(f"{source}: {shared:,} of its {own} are shared by all parties.")
-    if trained < FEWEST_MATCHES:
-        raise InputError(f"Only {trained} shared ids have a label to train on.")
-
-
-async def _agree_on_schema(
-    party: Party[Any], local: Schema, holder: str
-) -> tuple[Schema, dict[str, str]]:
+async def _agree_on_schema(party: Party[Any], local: Schema, holder: str) -> tuple[Schema, Owners]:
     """Return the schema of all columns with the formula's terms, and each column's owner."""
     sent = party.latest.release("schema", Schema, lambda: SplitColumns(local))
     about = "the levels of this party's columns, and any classes"
@@ -251,4 +255,4 @@ async def _agree_on_schema(
         raise InputError("No party has a column besides the id and the label.")
     schema = Schema(features=tuple(columns), label=by_party[holder].label)
     owners = {name_key(column.name): name for column, name in columns.items()}
-    return expanded(schema, party.study), owners
+    return expanded(schema, party.study), Owners(holder, owners)

@@ -8,20 +8,22 @@ Who learns what: as in `secure_validation`, with every row outside.
 Assumes: as for `protocols.secure`.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
+from scipy.special import xlogy
 
 from unpooled.arrays import Floats
 from unpooled.evidence import Validation
 from unpooled.mpc.common_unit import common_unit, local_units
 from unpooled.mpc.engine import Engine
 from unpooled.mpc.exit import Findings
-from unpooled.mpc.functions import clip
+from unpooled.mpc.functions import clip, exp
 from unpooled.mpc.job import Inputs, Program
 from unpooled.mpc.opened import ROW_COUNTS
 from unpooled.mpc.secret import Secret, concatenate, stack
-from unpooled.mpc.shares import RowInput
+from unpooled.mpc.shares import Input, RowInput
 from unpooled.privacy.disclosure.dominance import DOMINANT_SHARE
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import securely
@@ -38,8 +40,10 @@ from unpooled.protocols.split_scores import (
     marked,
 )
 from unpooled.stats import numbers
-from unpooled.stats.links import LOGIT, LinkFunction
+from unpooled.stats.links import LOG, LOGIT, LinkFunction
 from unpooled.stats.tallies import class_losses, loss_names
+
+_MOST_UNITS = 2.0**11  # of a count's error; the squares of a million can be added up
 
 
 class SplitClassMetrics(ClassMetrics, frozen=True, kw_only=True):
@@ -72,14 +76,41 @@ class SplitErrorMetrics(Program, frozen=True, kw_only=True):
         unit, parts = common_unit(inputs), stack([party["errors"] for party in inputs])
         values = (parts * unit.factors[:, np.newaxis]).sum(axis=0).rounded()
         deviations = concatenate([values[:, :1] - values[:, :1].mean(), values[:, 1:]], axis=1)
-        squares, varied, dominated = deviations * deviations, engine.constant([0], 0), None
-        if self.min_count > 1:
-            (codes,) = (party["label codes"] for party in inputs if "label codes" in party)
-            varied = self.min_count * _varies(codes, self.min_count)[np.newaxis]
-            dominated = _is_dominated(squares, 0.0)
-        sums = squares.sum(axis=0)[np.newaxis]
-        found = Squares([len(values)], sums, unit.exponents, varied, dominated)
-        return error_findings(found, (), self.min_count)
+        return _error_metrics(deviations * deviations, unit.exponents, inputs, self.min_count, ())
+
+
+class SplitCountMetrics(Program, frozen=True, kw_only=True):
+    """The holder hands in each count, with what follows from it alone, and the counts' unit."""
+
+    min_count: int
+
+    def compute(self, engine: Engine, inputs: Inputs) -> Findings:
+        engine.opened.enter(ROW_COUNTS)
+        (holder,) = (party for party in inputs if "counts" in party)
+        scores, counts = joint_scores(inputs).rounded()[:, 0], holder["counts"][:, 0]
+        means = exp(scores.bounded).unbounded.rounded()
+        deviances = 2 * (holder["counts"][:, 1] - counts * scores + means)
+        terms = stack([counts - counts.mean(), counts - means, deviances], axis=1).rounded()
+        terms = (terms * holder["per unit"]).rounded()
+        squares = terms[:, :2].checked(-_MOST_UNITS, _MOST_UNITS).unbounded ** 2
+        exponents = holder["root of unit"] * np.array([2, 2, 1])
+        losses = concatenate([squares, terms[:, 2:]], axis=1)
+        return _error_metrics(losses, exponents, inputs, self.min_count, loss_names(0, LOG))
+
+
+def _error_metrics(
+    squares: Secret, exponents: Secret, inputs: Inputs, min_count: int, losses: Sequence[str]
+) -> Findings:
+    """Return the metrics from each row's squared deviation, squared error and further losses."""
+    varied, dominated = cast(Engine, squares.engine).constant([0], 0), None
+    if min_count > 1:
+        (codes,) = (party["label codes"] for party in inputs if "label codes" in party)
+        varied, dominated = (
+            min_count * _varies(codes, min_count)[np.newaxis],
+            _is_dominated(squares, 0.0),
+        )
+    found = Squares([len(squares)], squares.sum(axis=0)[np.newaxis], exponents, varied, dominated)
+    return error_findings(found, losses, min_count)
 
 
 async def validate_split_columns(
@@ -92,6 +123,9 @@ async def validate_split_columns(
         if truth is not None:
             labels["classes"] = RowInput(1.0 * (truth[:, np.newaxis] == np.arange(classes)), 0)
         work = part.as_scores(SplitClassMetrics(min_count=fewest, losses=losses), labels)
+    elif link is LOG:
+        counts = {} if truth is None else _count_inputs(truth)
+        work = part.as_scores(SplitCountMetrics(min_count=fewest), counts)
     else:
         work = _error_work(SplitErrorMetrics(min_count=fewest), part, truth)
     about += "" if truth is None else ", and of the labels"
@@ -107,12 +141,26 @@ def _error_work(program: Program, part: Part, truth: Floats | None) -> Work:
     check_scores(values)
     sizes = np.sqrt(np.square(values).mean(axis=0))
     units, inputs = local_units(sizes + np.array([0, part.secret.size if part.secret else 0]))
-    if truth is not None:
-        codes = np.unique_inverse(truth).inverse_indices.astype(np.float64)
-        inputs["label codes"] = RowInput(codes[:, None], 0)
+    inputs |= {} if truth is None else _label_codes(truth)
     return part.work(
         program, inputs | {"errors": RowInput(values / units)}, "errors", -1 / units[1]
     )
+
+
+def _count_inputs(counts: Floats) -> dict[str, Input]:
+    """Hand in the counts, their part of Poisson's deviance, and a power of four as their unit."""
+    saturated = xlogy(counts, counts) - counts
+    root = np.ceil(np.log2(np.square(counts).mean().clip(min=1)) / 4)
+    return _label_codes(counts) | {
+        "counts": RowInput(np.column_stack([counts, saturated])),
+        "per unit": Input(np.array([4.0**-root])),
+        "root of unit": Input(np.array([root]), 0),
+    }
+
+
+def _label_codes(labels: Floats) -> dict[str, Input]:
+    codes = np.unique_inverse(labels).inverse_indices.astype(np.float64)
+    return {"label codes": RowInput(codes[:, np.newaxis], 0)}
 
 
 def _varies(codes: Secret, min_count: int) -> Secret:

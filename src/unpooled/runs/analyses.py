@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from unpooled.errors import InputError, PrivacyError
 from unpooled.listener import Listener
-from unpooled.models.model_file import model_bytes
+from unpooled.models.model_file import common_bytes
 from unpooled.models.registry import family_of
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.analyses import Abandoned, TitledListener, give_up, party_for
@@ -22,16 +22,17 @@ from unpooled.protocols.study_agreement import agree_on_all
 from unpooled.protocols.waves import in_waves, side_by_side
 from unpooled.runs.derived_filters import screenings_of
 from unpooled.runs.openings import openings_of
-from unpooled.runs.protocol import begin, checked_table, finish, fit_agreed
+from unpooled.runs.protocol import OwnTable, begin, checked_table, finish, fit_agreed
 from unpooled.runs.result import Failed, Result, StudyResult
-from unpooled.schema.conformance import as_declared, mismatch_error, mismatches
+from unpooled.schema.conformance import as_declared, declared_for, mismatch_error, mismatches
+from unpooled.schema.keyed import KeyedTable
 from unpooled.schema.party_table import PartyTable
 from unpooled.study.base import Study
 from unpooled.study.file import StudyFile
 from unpooled.system.shell import shell_word
 from unpooled.tables.table import Matrix, Table
 
-OwnTables: TypeAlias = Mapping[str, PartyTable | Failed]  # by analysis
+OwnTables: TypeAlias = Mapping[str, OwnTable | Failed]  # by analysis
 
 SKIPPED = Failed("This party left it out, with --skip.", InputError.exit_code)
 
@@ -44,19 +45,18 @@ def checked_tables(
     skip: Collection[str] = (),
 ) -> OwnTables:
     """What each analysis uses of a party's table, or why it cannot. Nothing is sent."""
-    table = as_declared(table, study_file.dictionary)
+    dictionary = declared_for(table, study_file)
+    table = as_declared(table, dictionary)
     # Under dp no one row may stop a run. A number is clipped, and a level counts as "(other)".
-    if found := mismatches(table, study_file.dictionary, not study_file.overall.privacy.adds_noise):
+    if found := mismatches(table, dictionary, not study_file.overall.privacy.adds_noise):
         raise mismatch_error(table, found)
-    own: dict[str, PartyTable | Failed] = {}
+    own: dict[str, OwnTable | Failed] = {}
     for name, study in study_file.analyses.items():
         if name in skip:
             own[name] = SKIPPED
             continue
         try:
-            checked = checked_table(table, study, _warning_of(name, table, listener), party)
-            assert isinstance(checked, PartyTable)
-            own[name] = checked
+            own[name] = checked_table(table, study, _warning_of(name, table, listener), party)
         except (InputError, PrivacyError) as error:
             own[name] = Failed.of(error)
     return own
@@ -89,14 +89,15 @@ async def take_part_in_all(
         analysis.openings = openings_of(analysis.study, len(party.names))
     usable = {name: own for name, own in tables.items() if isinstance(own, PartyTable)}
     agreed: Mapping[str, Callable[[], AgreedTable]] = {}
-    if not party.study.privacy.adds_noise:  # under dp, each pays for an agreement of its own
+    # Under dp each analysis pays for an agreement of its own, and with split columns joins anew.
+    if not (party.study.privacy.adds_noise or party.study.vertical):
         agreed = await agree_on_all(party, parties, usable, study_file.dictionary)
     screenings = screenings_of(study_file.analyses)
     parts = {
         name: partial(_analyse, parties[name], tables[name], agreed.get(name), screenings, name)
         for name in tables
     }
-    if party.name in party.online:
+    if party.name in party.online or party.study.vertical:
         outcomes: dict[str, tuple[Result | Failed, bytes | None]] = {}
         for together, names in groupby(parts, lambda name: _shares_messages(parties[name].study)):
             run = {name: parts[name] for name in names}
@@ -117,14 +118,17 @@ async def take_part_in_all(
 
 
 def _shares_messages(study: Study) -> bool:
-    """Trees run alone: a restart passes over their finished jobs, which would change the waves."""
+    """Trees run alone: a restart passes over their finished jobs, which would change the waves.
+
+    So do analyses of split columns, since a helper keeps only its latest matches.
+    """
     is_built_in = study.privacy.uses_engine and study.engine == "builtin"
-    return is_built_in and family_of(study).one_trip
+    return is_built_in and family_of(study).one_trip and not study.vertical
 
 
 async def _analyse(
     party: Party[Any],
-    table: PartyTable | Failed,
+    table: OwnTable | Failed,
     agreed: Callable[[], AgreedTable] | None,
     screenings: Screenings,
     name: str,
@@ -134,9 +138,13 @@ async def _analyse(
         give_up(party, party.name)
         return table, None
     try:
-        rows = agreed() if agreed else await begin(party, table)
-        result = await finish(party, await fit_agreed(party, rows, screenings, name))
-        return result, model_bytes(result.model)
+        if isinstance(table, KeyedTable):
+            fitted = await family_of(party.study).fit_split_columns(party, table)
+        else:
+            rows = agreed() if agreed else await begin(party, table)
+            fitted = await fit_agreed(party, rows, screenings, name)
+        result = await finish(party, fitted)
+        return result, common_bytes(result.model)
     except (InputError, PrivacyError, Abandoned) as error:
         give_up(party, error.party if isinstance(error, Abandoned) else party.name)
         return Failed.of(error), None

@@ -178,7 +178,11 @@ def _heading(plan: Plan, name: str) -> list[str]:
         marks = {"helper": member.name == plan.helper, "you": member.name == name}
         said = ", ".join(mark for mark, applies in marks.items() if applies)
         heading.append((f"  {member.name}", member.fingerprint + (f" ({said})" if said else "")))
-    if plan.study_file is None:
+    if study.frozen:
+        heading.append(
+            ("Study", f"scoring with the {study.model} model sealed {study.frozen.seal}")
+        )
+    elif plan.study_file is None:
         heading.append(("Study", f"{study.model}, by {family_of(study).method(study)}"))
         for place, factor in enumerate(Definitions.of(study).used_by(study)):
             heading.append(("" if place else "Derived", factor))
@@ -231,13 +235,15 @@ def _releases(study: Study, parties: int, settled: bool = False) -> Iterator[str
         yield "Undeclared levels and classes, if their noisy counts pass a threshold."
         yield "In a masked sum: noisy histograms of undeclared numbers."
     elif study.vertical:
-        yield f"{names}, and the number of ids."
+        which = "Which party's columns of the model are here" if study.frozen else names
+        yield f"{which}; and the number of ids, and how they are written."
         if study.reveal_matches:
             yield "Masked ids, from which all learn those that all share. The rest stay hidden."
         else:
             yield "To the helper: keyed tags of the ids, which it can match and cannot read."
         whose = "shared rows" if study.reveal_matches else "rows here, shared or not,"
-        yield f"The label's classes, and each level that {study.min_count} {whose} hold."
+        if not study.frozen:
+            yield f"The label's classes, and each level that {study.min_count} {whose} hold."
     elif settled:
         yield "That the table fits the data dictionary. No level or class is named."
         yield f"Only of a labelled column that is read by its codes: {_common_labels(study)}."
@@ -268,7 +274,8 @@ def _releases(study: Study, parties: int, settled: bool = False) -> Iterator[str
     elif not (study.privacy.adds_noise or study.vertical):
         yield f"In a masked sum: {_LEFT_OUT}. All parties learn the three exact totals."
         yield "In a masked sum: the typical size of each numeric column, to compare units."
-    yield from family_of(study).releases(study)
+    if not study.frozen:
+        yield from family_of(study).releases(study)
     if study.vertical:
         yield from _scoring(study)
     elif study.holdout and study.privacy.uses_engine:
@@ -304,11 +311,13 @@ def _scoring(study: Study) -> Iterator[str]:
             "and so the others' part of each of those rows."
         )
         return
+    if study.has_bands and not study.frozen:
+        yield f"For a sample of the training rows, {shares}, which settle the bands."
     if study.joint_scoring:
         yield (
-            f"For the ids that have no label, {shares}. The label's holder learns each one's band, "
-            f"of up to {study.band_count}, and so a range for this party's part. With few columns "
-            "here, that can tell a cell."
+            f"For the ids {'to score' if study.frozen else 'that have no label'}, {shares}. The "
+            "label's holder learns which of its own are shared, and each one's band, of up to "
+            f"{study.band_count}. With few columns here, a band can tell a cell."
         )
     if study.holdout:
         yield f"For the held-out ids, {shares} and of any labels. Only metrics are opened."

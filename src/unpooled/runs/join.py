@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from unpooled.arrays.storage import Storage
 from unpooled.errors import Diverged, InputError, PeerError, PrivacyError, Waiting
 from unpooled.listener import Listener
-from unpooled.models.model_file import model_bytes
+from unpooled.models.model_file import common_bytes
 from unpooled.models.plan_file import load_plan
 from unpooled.privacy.dp.gate import opendp
 from unpooled.privacy.dp.ledger import Ledger, repetition_warning
@@ -32,6 +34,7 @@ from unpooled.runs.presence import Presence
 from unpooled.runs.protocol import OwnTable, checked_table, take_part
 from unpooled.runs.result import Outcome, Result, StudyResult
 from unpooled.runs.routes import to_carry, to_carry_back, transport_for
+from unpooled.runs.scoring import own_copy, scoring_table
 from unpooled.runs.secure import SecureHost, check_can_compute
 from unpooled.runs.source import Source
 from unpooled.runs.state import current_journal, discard_shares, settle_earlier_run
@@ -72,6 +75,7 @@ class Joining:
     scheduler: str | None = None
     carried: Path | None = None
     skip: tuple[str, ...] = ()
+    models: tuple[Path, ...] = ()  # where to look for the model that a plan scores with
 
     @property
     def capacity(self) -> Capacity:
@@ -199,8 +203,12 @@ class _Run:
         spent = ledger.admit(self.mailbox.journal.nonce, study, charge=False)
         if warning := repetition_warning(ledger.name, spent, study):
             warn(warning)
-        table, study_file = source.read(study, storage), self.mailbox.plan.study_file
         name, skip = self.mailbox.identity.name, self.joining.skip
+        if study.frozen:
+            model = own_copy(study.frozen, self.joining.models)
+            table = source.read(replace(study, dictionary=model.study.dictionary), storage)
+            return scoring_table(table, study, model, warn, name)
+        table, study_file = source.read(study, storage), self.mailbox.plan.study_file
         if study_file is None:
             return checked_table(table, study, warn, name)
         return unless_one_fails(checked_tables(table, study_file, self.listener, name, skip))
@@ -230,7 +238,7 @@ class _Run:
 
 async def _confirmed_part(party: Party[Any], table: OwnTable) -> Result:
     result = await take_part(party, table)
-    await confirm(party, model_bytes(result.model))
+    await confirm(party, common_bytes(result.model))
     return result
 
 

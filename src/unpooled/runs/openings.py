@@ -16,7 +16,7 @@ def openings_of(study: Study, parties: int) -> list[Opening]:
         return []
     family = family_of(study)
     found = matching_openings(study, parties) if study.vertical else [ROWS_LEFT_OUT, UNIT_CHECKS]
-    found += [*family.openings(study), *validation_openings(study)]
+    found += [*(() if study.frozen else family.openings(study)), *validation_openings(study)]
     if study.leave_party_out:
         found += [*family.openings(study_for_refit(study)), PARTY_METRICS]
     return list(dict.fromkeys([*found, REFUSAL]))  # the exit itself can refuse any program

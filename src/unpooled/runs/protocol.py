@@ -14,6 +14,7 @@ from unpooled.evidence import Evidence, Training
 from unpooled.models.family import FittedModel
 from unpooled.models.model import Model
 from unpooled.models.registry import family_of, offering_other_levels
+from unpooled.models.split_model import with_scoring
 from unpooled.privacy.dp.gate import NoiseGate
 from unpooled.protocols.agreement import AgreedTable, agree
 from unpooled.protocols.left_out import count_left_out
@@ -28,6 +29,7 @@ from unpooled.protocols.waves import side_by_side
 from unpooled.runs.derived_filters import explaining_derived, screenings_of
 from unpooled.runs.leave_party_out import leave_each_out
 from unpooled.runs.result import Result
+from unpooled.runs.scoring import ScoringTable, score
 from unpooled.schema.checks import make_party_table
 from unpooled.schema.encode import Warn
 from unpooled.schema.keyed import KeyedTable, make_keyed_table
@@ -65,7 +67,18 @@ def _refuse_too_large(party_table: PartyTable, study: Study) -> None:
         family_of(study).check_size(study, Schema(features=features, label=Label()), rows)
 
 
+def rows_of(table: object) -> PartyTable:
+    """Return the rows of a table that has passed its checks."""
+    rows = table.party_table if isinstance(table, KeyedTable) else table
+    assert isinstance(rows, PartyTable)
+    return rows
+
+
 async def take_part(party: Party[Any], table: OwnTable) -> Result:
+    if isinstance(table, ScoringTable):
+        result = await score(party, table)
+        dismiss_helper(party)
+        return result
     if isinstance(table, KeyedTable):
         fitted = await family_of(party.study).fit_split_columns(party, table)
     else:
@@ -147,4 +160,4 @@ async def finish(party: Party[Any], fitted: FittedModel) -> Result:
         )
     for text in (*model.caveats(), *fitted.advice):
         warn(text)
-    return Result(model, party.history, fitted.local, fitted.scores)
+    return Result(with_scoring(model, fitted.scoring), party.history, fitted.local, fitted.scores)

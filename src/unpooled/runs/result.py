@@ -1,5 +1,6 @@
 """What one party has at the end of a run."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -11,6 +12,7 @@ from unpooled.listener import Progress
 from unpooled.models.family import JointScores
 from unpooled.models.model import Model
 from unpooled.models.model_file import model_bytes, parse_model
+from unpooled.models.split_model import SplitModel
 
 
 class _Stored(msgspec.Struct):
@@ -18,6 +20,7 @@ class _Stored(msgspec.Struct):
     history: list[Progress]
     local: Local | None
     scores: JointScores | None
+    scored: int | None = None
 
 
 @dataclass(frozen=True)
@@ -26,16 +29,25 @@ class Result:
     history: list[Progress]
     local: Local | None
     scores: JointScores | None = None
+    scored: int | None = None  # how many ids, in a run that has trained nothing
 
     def to_json(self) -> str:
-        stored = _Stored(model_bytes(self.model).decode(), self.history, self.local, self.scores)
+        model = model_bytes(self.model).decode()
+        stored = _Stored(model, self.history, self.local, self.scores, self.scored)
         return msgspec.json.encode(stored).decode()
 
     @classmethod
     def from_json(cls, text: str) -> "Result":
         stored = msgspec.json.decode(text, type=_Stored)
         model = parse_model(stored.model.encode(), "The journal's model")
-        return cls(model, stored.history, stored.local, stored.scores)
+        return cls(model, stored.history, stored.local, stored.scores, stored.scored)
+
+
+def with_whole_model(results: Iterable[Result]) -> Result:
+    """Return the first party's result, or that of the only party with the whole model."""
+    return max(
+        results, key=lambda own: not isinstance(own.model, SplitModel) or own.model.scoring.is_whole
+    )
 
 
 class Failed(msgspec.Struct, frozen=True):

@@ -12,6 +12,7 @@ from unpooled.arrays.rows import LOCAL, Executor
 from unpooled.errors import InputError, PeerError
 from unpooled.listener import Listener, Progress
 from unpooled.models.registry import family_of
+from unpooled.models.split_model import SplitModel
 from unpooled.mpc.channel import Channel
 from unpooled.mpc.local import Traffic, run_locally
 from unpooled.mpc.opened import Opening
@@ -25,7 +26,8 @@ from unpooled.runs.analyses import checked_tables, take_part_in_all
 from unpooled.runs.log import Sent
 from unpooled.runs.openings import openings_of
 from unpooled.runs.protocol import checked_table, take_part
-from unpooled.runs.result import Failed, Result, StudyResult
+from unpooled.runs.result import Failed, Result, StudyResult, with_whole_model
+from unpooled.runs.scoring import scoring_table
 from unpooled.schema.keyed import KeyedTable
 from unpooled.study.base import MAX_PARTIES, Study
 from unpooled.study.file import StudyFile
@@ -153,6 +155,7 @@ class Simulation:
     listener: Listener = field(default_factory=Listener)
     keeps: bool = False
     plays_helper: bool = True  # wherever the built-in engine can use one
+    frozen: SplitModel | None = None  # the model that the study scores with
 
     def __post_init__(self) -> None:
         names = list(self.tables)
@@ -165,10 +168,10 @@ class Simulation:
         if self.study.privacy.uses_engine:
             self.study.check_parties(names, self.helper is not None)
         require_spu(self.study)
-        if self.study.vertical and not self.study.compute:
-            self.study = self._with_label_holder_computing()
         self.network = Network([*names, *filter(None, [self.helper])], self.keeps, self.listener)
         self._held = {name: self._checked(table, name) for name, table in self.tables.items()}
+        if self.study.vertical and not self.study.compute:
+            self.study = self._with_label_holder_computing()
         self.party_tables = {
             n: own.party_table if isinstance(own, KeyedTable) else own
             for n, own in self._held.items()
@@ -182,20 +185,24 @@ class Simulation:
 
     def _with_label_holder_computing(self) -> Study:
         """Only a party that computes can be given scores."""
-
-        def lacks_label(name: str) -> bool:
-            table, label = self.tables[name], self.study.label
-            return not (label and isinstance(table, Table) and table.find(label) is not None)
-
-        chosen = sorted(self.tables, key=lacks_label)[: 2 if self.helper else 3]
+        chosen = sorted(self.tables, key=lambda name: not self._holds_label(name))[
+            : 2 if self.helper else 3
+        ]
         if set(chosen) <= set(self.study.roles(list(self.tables), self.helper)):
             return self.study
         return msgspec.structs.replace(self.study, compute=tuple(chosen))
+
+    def _holds_label(self, party: str) -> bool:
+        held = self._held[party]
+        keyed = held.values() if isinstance(held, Mapping) else [held]
+        return any(isinstance(own, KeyedTable) and own.holds_label for own in keyed)
 
     def _openings(self) -> list[Opening]:
         return openings_of(self.study, len(self.tables))
 
     def _checked(self, table: Table | Matrix, party: str) -> Any:
+        if self.frozen:
+            return scoring_table(table, self.study, self.frozen, self.listener.warn, party)
         return checked_table(table, self.study, self.listener.warn, party)
 
     def play(self, part: Callable[[Party[Any], Any], Coroutine[Any, Any, T]]) -> dict[str, T]:
@@ -211,7 +218,7 @@ class Simulation:
 
     def run(self, executor: Executor = LOCAL, looks_locally: bool = True) -> dict[str, Result]:
         self._equip(executor, looks_locally)
-        return self.play(take_part)
+        return _whole_model_first(self.play(take_part))
 
     def _equip(self, executor: Executor, looks_locally: bool) -> None:
         for party in self.parties.values():
@@ -221,6 +228,12 @@ class Simulation:
     @property
     def logs(self) -> dict[str, list[Sent]]:
         return {name: link.sent for name, link in self.network.links.items()}
+
+
+def _whole_model_first(results: dict[str, Result]) -> dict[str, Result]:
+    """Callers take the model from the first result, and with split columns some lack its leaves."""
+    whole = with_whole_model(results.values())
+    return dict(sorted(results.items(), key=lambda item: item[1] is not whole))
 
 
 def _alone(study: Study) -> Study:
@@ -244,6 +257,8 @@ class StudySimulation(Simulation):
             analyses = {name: _alone(own) for name, own in study_file.analyses.items()}
             self.study_file = replace(study_file, analyses=analyses)
         super().__init__(tables, self.study_file.overall, listener, keeps, plays_helper)
+        if self.study.vertical:
+            self.study_file = self.study_file.with_roles(self.study)
 
     def run_all(
         self, executor: Executor = LOCAL, looks_locally: bool = True

@@ -4,23 +4,27 @@ import datetime
 import difflib
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from unpooled.arrays import Indices
 from unpooled.errors import InputError
 from unpooled.schema.definitions import Definitions
-from unpooled.schema.derived import with_derived
+from unpooled.schema.derived import with_derived, with_derived_factors
 from unpooled.schema.dictionary import Dictionary, category_of
 from unpooled.schema.levels import matcher
+from unpooled.study.base import Study
 from unpooled.study.dictionary import EPOCH, Entry
+from unpooled.study.file import StudyFile
 from unpooled.tables.codebook import Codebook
 from unpooled.tables.column import Column
 from unpooled.tables.column_format import Target
 from unpooled.tables.spelling import is_number, level_key, name_key
 from unpooled.tables.table import Matrix, Table
 from unpooled.text import counted, listed, quoted
+
+T = TypeVar("T", bound=Table | Matrix)
 
 _MOST_SHOWN, _MOST_LOOKED_AT = 10, 2000
 _CURE = "Correct it, or list it under missing in the dictionary."
@@ -48,6 +52,28 @@ def as_declared(
         table = with_derived(table, name, definitions, for_prediction)
         table = table.with_columns([_declared(table.require(name, name), dictionary[name])])
     return table
+
+
+def as_in_training(table: T, study: Study) -> T:
+    """Return a raw table with a trained study's codes, missing codes and derived columns."""
+    if isinstance(table, Matrix):
+        return table
+    declared = cast(Table, as_declared(table, study.dictionary, for_prediction=True))
+    return cast(T, with_derived_factors(declared, study, for_prediction=True))
+
+
+def declared_for(table: Table | Matrix, study_file: StudyFile) -> Dictionary:
+    """Return the entries that one party's table must fit: with split columns, those that it has."""
+    dictionary, definitions = study_file.dictionary, Definitions(study_file.dictionary)
+    if not study_file.overall.vertical or isinstance(table, Matrix):
+        return dictionary
+    return {
+        name: entry
+        for name, entry in dictionary.items()
+        if all(
+            table.find(source) is not None for source in definitions.sources([name], table.names)
+        )
+    }
 
 
 def _declared(column: Column, entry: Entry) -> Column:

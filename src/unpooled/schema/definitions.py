@@ -179,8 +179,11 @@ class Definitions:
         used = self.used_by(study)
         for name, derivation in used.items():
             yield from (f"In {quoted(name)}: {fault}" for fault in self._faults_of(derivation))
-            if study.vertical:
-                yield f"--vertical does not serve {quoted(name)}. Work it out in its party's table."
+            if study.vertical and (derivation.comparisons or derivation.levels):
+                yield (
+                    f"With --vertical, a derived column can only be arithmetic, and {quoted(name)} "
+                    "is not. Work it out in its party's table."
+                )
             if study.privacy.adds_noise and derivation.comparisons:
                 yield (
                     f"--privacy dp does not take the comparison in {quoted(name)}. Write it with "

@@ -12,7 +12,6 @@ from unpooled.schema.encode import Warn
 from unpooled.schema.party_table import PartyTable, among, complete_rows, select_columns
 from unpooled.study.base import Study
 from unpooled.study.privacy import Privacy
-from unpooled.tables.column import Column
 from unpooled.tables.table import Matrix, Table
 from unpooled.text import counted, listed, quoted
 
@@ -24,12 +23,14 @@ class KeyedTable:
     study: Study  # as it bears on this party's own columns
     found: tuple[str, ...]  # the columns that the options name and this party has
 
+    @property
+    def holds_label(self) -> bool:
+        return self.study.label is not None
+
 
 def make_keyed_table(table: Table | Matrix, study: Study, warn: Warn) -> KeyedTable:
-    assert study.id is not None
-    if isinstance(table, Matrix):
-        raise InputError(f"{table.source} has no column {quoted(study.id)}, which --id names.")
-    _check_ids(table.require(study.id, "--id"))
+    ids_of(table, study)
+    assert study.id is not None and isinstance(table, Table)
     own = own_study(table, study)
     scores_unlabelled = study.scores_jointly and own.label
     party_table = make_party_table(table, own, (lambda text: None) if scores_unlabelled else warn)
@@ -55,7 +56,8 @@ def own_study(table: Table, study: Study) -> Study:
 
     assert study.id is not None
     has_no_feature = bool(study.features) and not any(map(here, study.features))
-    if has_no_feature and not here(study.label):
+    # In a study file, an analysis may need only this party's ids.
+    if has_no_feature and not (here(study.label) or study.dictionary):
         raise InputError(f"{table.source} has none of the columns that --features names.")
     if among(study.features, study.id):
         raise InputError(f"{quoted(study.id)} is the id, so take it out of --features.")
@@ -91,7 +93,14 @@ def format_hint(ids: list[str]) -> str:
     return f"Ids are matched as text, so 7 is not 7.0 and 0042 is not 42; {here}."
 
 
-def _check_ids(column: Column) -> None:
+def ids_of(table: Table | Matrix, study: Study) -> list[str]:
+    """Return a table's ids, once none is missing or repeated."""
+    assert study.id is not None
+    if isinstance(table, Matrix):
+        raise InputError(f"{table.source} has no column {quoted(study.id)}, which --id names.")
+    if not table.n_rows:
+        raise InputError(f"{table.source} has no rows. Every party needs rows to take part.")
+    column = table.require(study.id, "--id")
     if (missing := column.missing()).any():
         raise InputError(
             f"{column.where(int(missing.argmax()))}: the id is missing, as in "
@@ -104,3 +113,4 @@ def _check_ids(column: Column) -> None:
             f"{column.where(int(second))}: an id is repeated. These occur more than once: "
             f"{listed(repeated)}. Keep one row for each id."
         )
+    return ids

@@ -289,7 +289,7 @@ def _select_named(table: Table, study: Study, label: str | None, party: str) -> 
     spoken_for = [] if study.features else [n for own in study.named_columns.values() for n in own]
     unwanted = {name_key(name) for name in (*study.drop, *labels, *spoken_for)}
     names = tuple(c.name for key, c in columns.items() if c is not None and key not in unwanted)
-    if not (names or (study.is_part and label)):
+    if not (names or (study.is_part and (label or study.dictionary))):
         raise InputError(f"{table.source} has no columns left to train on. Check --drop.")
     dropped = tuple(name for name in study.drop if table.find(name) is not None)
     label = label if study.supervised else None

@@ -36,6 +36,13 @@ def _usable_weights(value: str | dict[str, float]) -> bool:
     return all(0 <= weight <= 1e12 for weight in weights) and (len(weights) < 2 or any(weights))
 
 
+class FrozenModel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The model with which a run scores, instead of training one."""
+
+    file: str  # its name where the plan was written
+    seal: str
+
+
 class Study(msgspec.Struct, frozen=True, kw_only=True):
     """Every choice that shapes a model. A family's `make_study` builds one and checks it."""
 
@@ -154,7 +161,7 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
     )] = False
     bands: Annotated[int | None, About(
         "integer", f"Joint scoring gives one of this many bands, {USUAL_BANDS} unless given.",
-        only=(lambda study: study.joint_scoring, "--vertical and --joint-scoring"), metavar="N",
+        only=_VERTICAL, metavar="N",
         valid=(lambda value: 2 <= value <= 100, "between 2 and 100"),
     )] = None
     # fmt: on
@@ -165,6 +172,7 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
     # Plans before version 3, and study files of version 1, order levels and classes by alphabet.
     by_alphabet: bool = False
     is_part: bool = False  # whether it has been cut down to one party's share of split columns
+    frozen: FrozenModel | None = None
     # These come from the study file, if there is one.
     title: str = ""
     dictionary: dict[str, Entry] = {}  # with the derived columns, and with labels and units
@@ -207,7 +215,12 @@ class Study(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def gives_exact_scores(self) -> bool:
         """Whether the label's holder gets each joint score itself, and not only its band."""
-        return self.scores_jointly and not self.checks_disclosure and self.bands is None
+        return self.scores_jointly and not self.has_bands
+
+    @property
+    def has_bands(self) -> bool:
+        """Whether training on split columns ends by dividing the scores into bands."""
+        return self.vertical and (self.checks_disclosure or self.bands is not None)
 
     @property
     def band_count(self) -> int:

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from unpooled.errors import InputError
-from unpooled.study.base import MAX_PARTIES, Study
+from unpooled.study.base import MAX_PARTIES, FrozenModel, Study
 from unpooled.study.file import StudyFile, gathered, parse_toml, toml_lines, toml_pair
 from unpooled.study.options import options_of
 from unpooled.system.files import load_file
@@ -63,7 +63,7 @@ class Plan:
     @cached_property
     def input_parties(self) -> tuple[str, ...]:
         """With a study file under `mpc`, those who do not compute. They write only to the roles."""
-        roles = self.roles if self.study_file else ()
+        roles = self.roles if self.study_file and not self.study.vertical else ()
         return tuple(name for name in self.parties if roles and name not in roles)
 
     @property
@@ -106,6 +106,13 @@ def plan_text(
     ]
     if helper:
         lines.append(f'helper = "{helper.name}"  # It brings no table, and gets no result.')
+    if frozen := study.frozen:
+        lines += [
+            "",
+            "# Nothing is trained. The label's holder gets scores from this model.",
+            "[score]",
+        ]
+        lines += map(toml_pair, frozen.__struct_fields__, msgspec.structs.astuple(frozen))
     lines += ["", "[study]"]
     if isinstance(agreed, StudyFile):
         lines += toml_lines(agreed.with_roles(study).written, "study.")
@@ -131,6 +138,7 @@ class _Stored(msgspec.Struct, forbid_unknown_fields=True):
     study: dict[str, Any]
     party: list[Member]
     helper: str | None = None
+    score: FrozenModel | None = None
 
 
 def read_plan(path: str | Path, make: Callable[[dict[str, Any], int], Study | StudyFile]) -> Plan:
@@ -142,6 +150,9 @@ def read_plan(path: str | Path, make: Callable[[dict[str, Any], int], Study | St
         agreed = make(gathered(values) if "analysis" in values else values, stored.version)
         study = agreed if isinstance(agreed, Study) else agreed.overall
         study = _checked(stored.party, study, stored.helper)
+        if stored.score and not (study.joint_scoring and isinstance(agreed, Study)):
+            raise InputError("[score] does not fit its study. Write the plan again.")
+        study = msgspec.structs.replace(study, frozen=stored.score)
     except (msgspec.ValidationError, InputError) as error:
         raise InputError(f"The plan {path} has a fault: {error}") from None
     digest = hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).digest()

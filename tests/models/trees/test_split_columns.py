@@ -17,6 +17,7 @@ from unpooled.evaluation.predictions import joint_predictions
 from unpooled.models.model_file import model_bytes, parse_model
 from unpooled.models.trees.openings import LEAVES, START
 from unpooled.mpc.builtin.role import Role
+from unpooled.mpc.channel import Checkpoints
 from unpooled.tables.frames import from_frame
 from unpooled.wire.codec import encode
 
@@ -256,3 +257,42 @@ def test_refusals(tmp_path, options, message):
     files = saved(tmp_path, *split_columns(frame, ["age", "y"], ["bmi"], ["pulse"], shared=1)[0])
     study = ["--vertical", "--id", "id", "--label", "y", "--model", REGRESSOR]
     assert message in error_of("simulate", *files, *study, *options)
+
+
+def test_a_later_attempt_grows_only_the_rounds_that_are_left(monkeypatch):
+    class Kept(Checkpoints):
+        def __init__(self, earlier):
+            self.earlier, self.new = earlier, []
+
+        def keep(self, content):
+            self.new.append(content)
+
+        def recall(self):
+            return self.earlier
+
+    def attempt(earlier):
+        kept = Kept(earlier)
+        monkeypatch.setattr("unpooled.mpc.engine.Checkpoints", lambda: kept)
+        return joint(tables, CLASSIFIER, trees=4, max_depth=2).model.predictor, kept.new
+
+    tables, _ = split_columns(with_gaps(classes=3), ["bmi", "y"], ["age", "ward"])
+    whole, rounds = attempt([])
+    assert attempt(rounds[:3]) == (whole, rounds[3:]) and len(rounds) == 4
+
+
+@pytest.mark.parametrize("model", [["tree"], [CLASSIFIER, "--trees", 3]])
+def test_the_audit_finds_no_row_in_the_model_or_the_bands(tmp_path, model):
+    frame = clinic(400).rename_axis("id").reset_index()
+    frame.loc[340:, "y"] = None
+    files = saved(tmp_path, frame[["id", "pulse", "y"]], frame[["id", "age", "bmi", "ward"]])
+    study = ["--vertical", "--id", "id", "--label", "y", "--max-depth", 3, "--joint-scoring"]
+    found = support.result_of("audit", *files, *study, "--model", *model)
+    assert (found["rows_recovered"], found["labels_recovered"]) == (0, 0)
+
+
+def test_the_audit_finds_the_one_column_that_a_band_of_trees_gives_away(tmp_path):
+    frame = clinic(400).rename_axis("id").reset_index()
+    frame["old"], frame.loc[340:, "y"] = np.where(frame.age > 55, "yes", "no"), None
+    files = saved(tmp_path, frame[["id", "y"]], frame[["id", "old"]])
+    study = ["--vertical", "--id", "id", "--label", "y", "--model", "tree", "--joint-scoring"]
+    assert support.result_of("audit", *files, *study)["rows_recovered"] == 60

@@ -11,7 +11,7 @@ import numpy as np
 
 from unpooled.arrays import Indices
 from unpooled.audit.attempt import Allowance
-from unpooled.audit.results.claims import Found, Statement
+from unpooled.audit.results.claims import Found, NotTried, Statement
 from unpooled.audit.results.run import Seen, Watched
 from unpooled.models.trees.boosting.splitting import BestSplits
 from unpooled.models.trees.c45.splitting import ChooseSplits
@@ -21,6 +21,9 @@ from unpooled.models.trees.predictor import TreePredictor
 
 def from_helper(seen: Seen, allowance: Allowance) -> Found:
     if not isinstance(predictor := seen.model.predictor, TreePredictor):
+        return
+    if seen.model.study.vertical:
+        yield NotTried("on split columns the helper is shown every split, as its consent says")
         return
     earlier = Counter[tuple[int, int, int]]()
     for split in _splits_seen(seen):

@@ -20,12 +20,12 @@ from unpooled.mpc.opened import Opening
 from unpooled.mpc.secret import Secret
 from unpooled.protocols.agreement import Names
 from unpooled.protocols.party import ROUNDS_EACH, Party
-from unpooled.protocols.score_bands import BandEdges, Bands
 from unpooled.protocols.secure import SecureStep, dismiss_helper
+from unpooled.runs.analyses import OwnTables
 from unpooled.runs.leave_party_out import study_for_refit
 from unpooled.runs.log import Sent
-from unpooled.runs.protocol import begin, finish
-from unpooled.runs.result import Failed, Result
+from unpooled.runs.protocol import begin, finish, rows_of
+from unpooled.runs.result import Failed, Result, with_whole_model
 from unpooled.runs.simulation import Simulation, StudySimulation, play_role
 from unpooled.schema.conformance import as_declared
 from unpooled.schema.folds import held_out
@@ -33,7 +33,6 @@ from unpooled.schema.party_table import PartyTable
 from unpooled.study.base import Study
 from unpooled.study.file import StudyFile
 from unpooled.tables.table import Matrix, Table
-from unpooled.wire import codec
 
 Tables = Mapping[str, Table | Matrix]
 
@@ -79,7 +78,6 @@ class Seen:
     scale: Callable[[str], Scale]
     granted: Sites  # the others' rows less their labels, for a recovery with side knowledge
     scores: JointScores | None
-    bands: Bands | None
     names: Mapping[str, Names]  # what each of the others named
     refits: Sequence["Seen"]
     watched: Sequence[Watched] = ()  # if the attacker is the helper
@@ -109,7 +107,6 @@ class StudyRun:
         self.roles: tuple[str, ...] = ()  # of the secure engine
         self._watched: dict[str, list[Watched]] = {}
         self._names: dict[str, dict[str, Names]] = {}
-        self._bands: dict[str, bytes] = {}  # by the party that got them
         self._tables = tables
         if isinstance(plan, StudyFile):
             self._tables = {k: as_declared(table, plan.dictionary) for k, table in tables.items()}
@@ -134,7 +131,6 @@ class StudyRun:
             analysis.scale,
             replace(analysis.held_by(others), withheld=label_of(analysis.model)),
             next((analysis.scores[party] for party in members if party in analysis.scores), None),
-            next((codec.decode(self._bands[k], Bands) for k in members if k in self._bands), None),
             {party: named[party] for party in others if party in named},
             [self.seen_by(members, refit) for refit in analysis.refits],
             self._watched.get(analysis.name, ()) if self.helper in members else (),
@@ -151,13 +147,13 @@ class StudyRun:
         results = simulation.run_all(looks_locally=False)
         self._note_messages(simulation)
         self.failures = results[self.parties[0]].failures
-        held = cast(dict[str, dict[str, PartyTable]], simulation.party_tables)
+        held = cast(dict[str, OwnTables], simulation.party_tables)
         for name in results[self.parties[0]].results:
             of_each = {party: own.results[name] for party, own in results.items()}
-            self._add(name, of_each, {party: own[name] for party, own in held.items()})
+            self._add(name, of_each, {party: rows_of(own[name]) for party, own in held.items()})
 
     def _add(self, name: str, results: Mapping[str, Result], held: dict[str, PartyTable]) -> None:
-        model = (first := results[self.parties[0]]).model
+        model = (first := with_whole_model(results.values())).model
         study, sites = model.study, {}
         for party, rows in held.items():
             share = 0.0 if study.vertical else study.holdout or 0.0
@@ -192,18 +188,12 @@ class StudyRun:
                 self._names.setdefault(name, {})[party] = names
 
     def _watching(self, simulation: Simulation, blocks: Sequence[str]) -> Simulation:
-        """Note what a helper is shown, and the edges of any bands, which no result keeps.
-
-        `blocks` names each block of rounds.
-        """
+        """Note what a helper is shown. `blocks` names each block of rounds."""
         self.helper = simulation.helper
 
         def play(channel: Channel, step: SecureStep, progress: Callable[[int], None]) -> bytes:
             if channel.name != self.helper:
-                answer = play_role(channel, step, progress)
-                if step.until is None and step.job.name == BandEdges.__name__:
-                    self._bands[channel.name] = answer
-                return answer
+                return play_role(channel, step, progress)
             watched = {job.round: Watched(job.program, []) for job in step.job.parts}
             for round_, seen in watched.items():
                 name = blocks[min(round_ // ROUNDS_EACH, len(blocks) - 1)]

@@ -88,8 +88,8 @@ class TreeFamily(Family[TreeStudy]):
                 f"quantiles here, with {counted(study.min_count, 'row')} or more between them. And "
                 "whether as many rows lack each column.",
                 "Secret shares of the bin or level of each cell, and of any labels.",
-                "The label's holder gets the whole model. The others get its splits, and no leaf's "
-                "value.",
+                "The label's holder gets the whole model. The others get its splits and a salted "
+                "hash of it, and no leaf's value.",
             ]
         what = (
             "counts of rows between round numbers, from which the thresholds follow; and for each "

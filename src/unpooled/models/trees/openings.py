@@ -111,8 +111,8 @@ FOLD_LOSSES = Opening(
 )
 TREE_SHAPES = Opening(
     "tree shapes",
-    "For trees on split columns, all who compute see the sides, branches and growth. Only the "
-    "label's holder sees the start, the leaves and the fold losses.",
+    "For trees on split columns, all who compute see the sides, the branches and the growth. Only "
+    "the label's holder sees the start and the leaves.",
     Rule("They are the figures that were opened under those names."),
     steers=True,
 )

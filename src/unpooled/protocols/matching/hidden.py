@@ -27,7 +27,8 @@ from unpooled.mpc.shares import Shares
 from unpooled.protocols.link import Link, Slot, malformed
 from unpooled.protocols.matching.uses import SCORED, USES, Uses, least_matches
 from unpooled.protocols.party import Party
-from unpooled.protocols.secure import Matched, row_key, taker_of
+from unpooled.protocols.secure import Matched, ask_helper_to_match, row_key, taker_of
+from unpooled.study.base import Study
 
 _TAG = np.dtype("S16")  # two of a billion ids have the same one with a chance under 1e-20
 
@@ -70,6 +71,7 @@ async def match_in_secret(
         about += "; and for each tag whether it is trained on, held out or scored"
     sent = _Tags(seed, tags, b"" if uses is None else uses[order].tobytes())
     scope.send([party.helper], "id-tags", sent, about)
+    ask_helper_to_match(party)
 
     told = await scope.receive(party.helper, "matches", _Matches)
     if not len(told.counts) == len(told.positions) == len(USES):
@@ -103,15 +105,16 @@ class Matcher(NamedTuple):
         return msgspec.structs.replace(job, selections=selections)
 
 
-async def match_as_helper(link: Link, parties: Sequence[str], holders: Sequence[str]) -> Matcher:
-    told = await link.receive([Slot(name, 0, "id-tags") for name in parties], _Tags)
+async def match_as_helper(link: Link, study: Study, parties: Sequence[str], round_: int) -> Matcher:
+    holders = study.roles(parties, link.name)[:2]
+    told = await link.receive([Slot(name, round_, "id-tags") for name in parties], _Tags)
     for name, own in zip(parties, told, strict=True):
         count, rest = divmod(len(own.tags), _TAG.itemsize)
         if rest or len(own.seed) != KEY_BYTES or len(own.uses) not in (0, count):
             raise malformed(name)
-    order_key = link.record(Slot(link.name, 0, "order"), bytes, new_key)
+    order_key = link.record(Slot(link.name, round_, "order"), bytes, new_key)
     holder = max(range(len(parties)), key=lambda place: len(told[place].uses))
-    shared, positions = _matched_positions(told, holder, order_key)
+    shared, positions = _matched_positions(told, holder, order_key, study)
     for place, name in enumerate(parties):
         taken = [k for k, owner in enumerate(parties) if taker_of(owner, holders) == name]
         matches = _Matches(
@@ -124,12 +127,12 @@ async def match_as_helper(link: Link, parties: Sequence[str], holders: Sequence[
             taken
         )
         about += "; and which of its own rows are scored" * bool(matches.scored)
-        link.send([name], Slot(link.name, 0, "matches"), matches, about)
+        link.send([name], Slot(link.name, round_, "matches"), matches, about)
     return Matcher([own.seed for own in told], positions)
 
 
 def _matched_positions(
-    told: Sequence[_Tags], holder: int, order_key: bytes
+    told: Sequence[_Tags], holder: int, order_key: bytes, study: Study
 ) -> tuple[int, dict[int, list[bytes]]]:
     """Return the number of shared ids that have a use, and each use's positions at each party.
 
@@ -140,7 +143,7 @@ def _matched_positions(
         np.frombuffer(told[holder].uses, np.uint8),
     )
     common = reduce(np.intersect1d, tags, tags[holder][uses > 0])
-    is_enough = len(common) >= least_matches(min(map(len, tags)))
+    is_enough = len(common) >= least_matches(min(map(len, tags)), study)
     common = common[shuffled(order_key, len(common) * is_enough)]
     places = [(order := own.argsort())[own.searchsorted(common, sorter=order)] for own in tags]
     positions = {}

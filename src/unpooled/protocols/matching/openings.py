@@ -7,15 +7,16 @@ _EXACT_COUNT = Rule("Exact. It counts ids, and rests on no other cell.")
 
 ID_COUNTS = Opening(
     "id counts",
-    "How many ids each party holds; with `--joint-scoring` or `--holdout`, also how many of the "
-    "label holder's have no label or are held out.",
+    "How many ids each party holds, and whether they have leading zeros, decimals or "
+    "capitals. With `--joint-scoring` or `--holdout`, also how many of the label holder's "
+    "have no label or are held out.",
     _EXACT_COUNT,
     steers=True,
 )
 MATCH_COUNTS = Opening(
     "match counts",
     "How many ids all parties share, and how many of those are held out or scored.",
-    Rule("Exact, unless they are too few to train on. Then only a helper learns their number."),
+    Rule("Exact, unless they are too few to go on with. Then only a helper learns their number."),
     steers=True,
 )
 PARTIAL_MATCHES = Opening(

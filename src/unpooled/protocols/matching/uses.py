@@ -16,14 +16,16 @@ FEWEST_MATCHES = 10
 _SMALLEST_SHARE = 0.02  # of the smallest party's ids
 
 
-def least_matches(smallest: int) -> int:
+def least_matches(smallest: int, study: Study) -> int:
     """Return the fewest shared ids that are more likely meant than a chance of spelling."""
-    return max(FEWEST_MATCHES, int(np.ceil(_SMALLEST_SHARE * smallest)))
+    return max(1 if study.frozen else FEWEST_MATCHES, int(np.ceil(_SMALLEST_SHARE * smallest)))
 
 
 def uses_of(table: PartyTable, study: Study) -> Uses:
     """Choose the uses of the label holder's rows, which are in the order of their ids."""
-    uses = np.full(table.n_rows, TRAINED, np.uint8)
+    uses = np.full(table.n_rows, SCORED if study.frozen else TRAINED, np.uint8)
+    if study.frozen:
+        return uses
     if not study.supervised:  # a model that has no label scores the rows that it was trained on
         return uses | np.uint8(SCORED * study.joint_scoring)
     if table.label is not None:

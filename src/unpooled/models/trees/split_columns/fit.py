@@ -11,7 +11,6 @@ Assumes: as for `protocols.secure`.
 """
 
 import math
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -21,7 +20,7 @@ from unpooled.arrays import Floats
 from unpooled.evidence import Evidence, Search, Training
 from unpooled.models.expression import Node, Tree
 from unpooled.models.family import Family, FittedModel
-from unpooled.models.split_columns import conclude
+from unpooled.models.split_columns import conclude, part_of_scores
 from unpooled.models.trees.binning import Bins, find_bins
 from unpooled.models.trees.boosting.learner import Boosted, check_size, given_class_weights
 from unpooled.models.trees.examples import Examples, for_trees
@@ -76,12 +75,12 @@ async def fit_split_columns(
     predictor, shapes = await _train(party, joined, values, bins, gaps)
     advice = advice_on(party.study, predictor) if party.name == joined.holder else ()
     fitted = FittedModel(predictor, shapes.training, Evidence(search=shapes.search), advice)
-    part_of = partial(part_of_scores, party, joined, predictor)
-    return await conclude(party, joined, fitted, family, part_of)
+    return await conclude(party, joined, fitted, family, is_private=True)
 
 
-def part_of_scores(
-    party: Party[Any], joined: Joined, predictor: TreePredictor, rows: SharedRows, warn: Warn
+@part_of_scores.register
+def _part_of_scores(
+    predictor: TreePredictor, party: Party[Any], joined: Joined, rows: SharedRows, warn: Warn
 ) -> Part:
     """Return this party's inputs to the scores. Its bins are those that the trees tell apart."""
     used: list[set[float]] = [set() for _ in joined.schema.features]
@@ -155,7 +154,7 @@ async def _agree_on_bins(
     party: Party[TreeStudy], joined: Joined, values: Floats
 ) -> tuple[Bins, list[bool]]:
     """Return the bins of all columns, and whether each has gaps."""
-    own, scope = joined.part_of(joined.schema, party.name)[0], party.next_round()
+    own, scope = joined.owners.part_of(joined.schema, party.name)[0], party.next_round()
 
     def find() -> SplitColumns[list[_Cuts]]:
         if not own.features:
@@ -169,7 +168,7 @@ async def _agree_on_bins(
     told = await scope.exchange(
         "bins", list[_Cuts], scope.release("bins", list[_Cuts], find) or [], about
     )
-    owners = [joined.owner_of(feature) for feature in joined.schema.features]
+    owners = [joined.owners.of(feature) for feature in joined.schema.features]
     for name, theirs in zip(party.names, told, strict=True):
         if len(theirs) != owners.count(name):
             raise malformed(name)
@@ -190,19 +189,19 @@ def _bins_of(schema: Schema, thresholds: list[list[float]]) -> Bins:
 
 
 def _columns(party: Party[Any], joined: Joined, bins: Bins) -> Columns:
-    owners = [party.names.index(joined.owner_of(feature)) for feature in joined.schema.features]
+    owners = [party.names.index(joined.owners.of(feature)) for feature in joined.schema.features]
     return Columns(bins.counts.tolist(), bins.categorical.tolist(), owners)
 
 
 def _own_values(party: Party[Any], joined: Joined, rows: SharedRows, warn: Warn) -> Floats:
-    own = joined.part_of(joined.schema, party.name)[0]
+    own = joined.owners.part_of(joined.schema, party.name)[0]
     return (
         ordinal(rows.table.table, own, warn) if own.features else np.empty((rows.table.n_rows, 0))
     )
 
 
 def _digits(party: Party[Any], joined: Joined, values: Floats, bins: Bins) -> dict[str, Input]:
-    is_own = [joined.owner_of(feature) == party.name for feature in joined.schema.features]
+    is_own = [joined.owners.of(feature) == party.name for feature in joined.schema.features]
     own = Bins([bins.thresholds[k] for k in np.flatnonzero(is_own)], bins.categorical[is_own])
     if not any(is_own):
         return {"digits": RowInput(values, 0)}
