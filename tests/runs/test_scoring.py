@@ -119,6 +119,13 @@ def test_a_model_that_was_changed_or_has_no_split_columns_is_refused(trained, tm
     assert "Use `unpooled predict`" in error_of("simulate", *files, "--score", path)
 
 
+def test_a_plan_that_was_edited_to_give_exact_scores_is_refused(trained, tmp_path):
+    score = ["--score", trained / "logistic.json"]
+    group = Consortium(tmp_path, later_tables(tmp_path)[0], *score, helper=True)
+    group.plan.write_text(group.plan.read_text("utf-8").replace("min_count = 5", "min_count = 1"))
+    assert "not those that its model was trained with" in error_of(*group.arguments("b", *score))
+
+
 def test_the_stored_samples_score(tmp_path):
     stored, (files, joined) = (
         Path(__file__).parents[1] / "samples/split-columns",

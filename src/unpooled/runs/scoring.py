@@ -118,6 +118,7 @@ def scoring_table(
     table: Table | Matrix, study: Study, model: SplitModel, warn: Warn, party: str
 ) -> ScoringTable:
     """Hold a party's new table against the columns that it trained with. Nothing is sent."""
+    _check_options(study, model)
     ids, owners = ids_of(table, study), model.scoring.owners
     assert isinstance(table, Table)
     stands_for = _whose_columns(table, model, party)
@@ -149,6 +150,17 @@ async def score(party: Party[Any], table: ScoringTable) -> Result:
         )
     scores = await joint_scores(party, joined, model.schema.label, part_of, bands)
     return Result(model, [], None, scores, scored=joined.to_score.size)
+
+
+def _check_options(study: Study, model: SplitModel) -> None:
+    """Refuse a plan that has the model's seal but other options, such as a lower `min_count`."""
+    assert study.frozen is not None
+    chosen = {name: study.settings().get(name) for name in (*_OF_THE_RUN, "bands")}
+    if scoring_study(model, study.frozen.file, chosen).settings() != study.settings():
+        raise InputError(
+            "The plan's options are not those that its model was trained with. Have the plan "
+            "written again with --score, and do not edit it."
+        )
 
 
 def _whose_columns(table: Table, model: SplitModel, party: str) -> str:
