@@ -139,6 +139,13 @@ class Estimate(msgspec.Struct, frozen=True):
     hazard_low: float | UnsetType | None = UNSET
     hazard_high: float | UnsetType | None = UNSET
     at: str | UnsetType = UNSET  # the values of other columns at which it holds, if not at all
+    # Of a level and of its reference, where the disclosure check allows.
+    events: int | UnsetType = UNSET
+    rows: int | UnsetType = UNSET
+    person_time: float | UnsetType = UNSET
+    reference_events: int | UnsetType = UNSET
+    reference_rows: int | UnsetType = UNSET
+    reference_person_time: float | UnsetType = UNSET
 
     @property
     def caption(self) -> str:

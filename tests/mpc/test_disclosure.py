@@ -98,9 +98,9 @@ def test_a_helper_is_told_no_name_and_no_result():
         support.clinic(), 2, clear=False, model="logistic", positive=["ill"], intervals=True
     )
     received = run.simulation.network.links["helper"].inbox
-    assert [slot.tag for slot in received] == ["job-1", "job-2", "job-3"]
+    assert [slot.tag for slot in received] == ["job-1", "job-2", "job-3", "job-4"]
     everything = b"".join(received.values())
-    assert len(everything) < 2000
+    assert len(everything) < 2600
     assert not any(word in everything for word in (b"pulse", b"ward", b"west", b"well"))
 
 

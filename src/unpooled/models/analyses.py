@@ -80,7 +80,7 @@ def make_study_file(values: dict[str, Any]) -> StudyFile:
                 raise InputError("Two analyses have this name. Give each its own.")
             given = {key: value for key, value in block.items() if key != "name"}
             analyses[name] = _analysis(given, shared, dictionary, version)
-    analyses = _with_other_times(analyses)
+    analyses = _with_other_curves(_with_other_times(analyses))
     return StudyFile(_overall(list(analyses.values()), dictionary), dictionary, analyses, values)
 
 
@@ -150,18 +150,35 @@ def _analysis(
 
 
 def _with_other_times(analyses: dict[str, Study]) -> dict[str, Study]:
-    """Tell each analysis that opens survival at which times the study's others do.
+    """Tell each analysis that opens survival at which times the others on its time column do.
 
     Two curves at slightly different times would show the few events in between. So an analysis
     gives way to the stated times of those before it, and one that picks its own to all.
     """
-    stated = {name: study.times for name, study in analyses.items() if hasattr(study, "times")}
+    timed = {name: study for name, study in analyses.items() if hasattr(study, "times")}
+    stated = [
+        (name_key(own.duration or ""), own.settings().get("times", ())) for own in timed.values()
+    ]
     changed = {}
-    for place, (name, own) in enumerate(stated.items()):
-        others = list(stated.values())[: place if own else None]
+    for place, (name, (column, own)) in enumerate(zip(timed, stated, strict=True)):
+        others = [times for same, times in stated[: place if own else None] if same == column]
         times = sorted({time for other in others if other != own for time in other})
         changed[name] = msgspec.structs.replace(analyses[name], other_times=tuple(times))
     return analyses | changed
+
+
+def _with_other_curves(analyses: dict[str, Study]) -> dict[str, Study]:
+    """Tell each analysis of curves whether another divides the same times into other groups."""
+    groupings = {
+        name: (name_key(study.duration or ""), [*map(name_key, study.grouping)])
+        for name, study in analyses.items()
+        if hasattr(study, "is_regrouped")
+    }
+    return analyses | {
+        name: msgspec.structs.replace(analyses[name], is_regrouped=True)
+        for name, (time, by) in groupings.items()
+        if any(time == same and by != other for same, other in groupings.values())
+    }
 
 
 def _typed(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The points of a survival curve, set out for reading."""
+"""Counts and the points of a survival curve, set out for reading."""
 
 from unpooled.evidence import CurvePoint
 
@@ -10,3 +10,10 @@ def point_cells(own: CurvePoint) -> list[object]:
     places = 3 if own.high - own.low > 0.01 else 4 if own.high - own.low > 0.001 else 5
     survival, low, high = (f"{value:.{places}f}" for value in (own.survival, own.low, own.high))
     return [f"{own.time:,.10g}", own.at_risk, survival, f"{low} to {high}"]
+
+
+def count_in_words(count: int, is_rounded: bool) -> str:
+    """Write a count that the disclosure check may have rounded."""
+    if not is_rounded:
+        return f"{count:,}"
+    return f"about {count:,}" if count else "none or a few"

@@ -1,10 +1,11 @@
 """A model's estimates, tests, subgroups and curves, as tables and as plain values for JSON."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from unpooled.evidence import Estimate, HypothesisTest, Subgroups
 from unpooled.models.model import Model
@@ -41,10 +42,15 @@ def _estimates(model: Model) -> Iterator[ResultTable]:
     if estimates := model.evidence.intervals:
         heads = ["column", "against", "estimate", "std. error", "95% interval", "p"]
         heads += [ratio_name(model), "95% interval"] if ratio_name(model) else []
+        counts = _count_columns(estimates)
+        rows = [
+            [*_estimate(own)[: len(heads)], *(cells[place] for cells in counts.values())]
+            for place, own in enumerate(estimates)
+        ]
         yield ResultTable(
             "Estimates, in original units",
-            heads,
-            [_estimate(own)[: len(heads)] for own in estimates],
+            [*heads, *counts],
+            rows,
             " ".join(_notes_on_estimates(model)),
             left=2,
             records=msgspec.to_builtins(estimates),
@@ -61,6 +67,8 @@ def _notes_on_estimates(model: Model) -> Iterator[str]:
         yield 'An estimate with "at" holds only at those values of the other columns.'
     if ratio_name(model) and not all(own.ratio for own in estimates):
         yield "A spline's columns mean nothing one by one, so they have no ratio."
+    if model.training.checked and any(own.events and not own.rows for own in estimates):
+        yield "Person-time, and any sum of counts, is rounded by a few rows' worth."
     if model.training.unvaried:
         yield f"A comparison with {listed(model.training.unvaried)} has no finite estimate."
     yield from filter(None, [model.suppression()])
@@ -80,6 +88,29 @@ def _estimate(e: Estimate) -> list[str]:
     ]
 
 
+def _count_columns(estimates: Sequence[Estimate]) -> dict[str, list[str]]:
+    """Set each level's events and person-time against those of its reference, under their heads."""
+
+    def events(count: int | UnsetType, rows: int | UnsetType) -> str:
+        return "/".join(f"{own:,}" for own in (count, rows) if own is not UNSET)
+
+    def against(*texts: str) -> str:
+        return " vs ".join(filter(None, texts))
+
+    has_rows = any(own.rows for own in estimates)
+    columns = {
+        "events/rows" if has_rows else "events": [
+            against(events(own.events, own.rows), events(own.reference_events, own.reference_rows))
+            for own in estimates
+        ],
+        "person-time": [
+            against(*(f"{t:,.10g}" for t in (own.person_time, own.reference_person_time) if t))
+            for own in estimates
+        ],
+    }
+    return {head: cells for head, cells in columns.items() if any(cells)}
+
+
 def _tests(model: Model) -> Iterator[ResultTable]:
     if tests := model.evidence.tests:
         lines = [[own.name, _statistic(own), own.df, p_value(own.p_value)] for own in tests]
@@ -96,16 +127,16 @@ def _subgroups(model: Model) -> Iterator[ResultTable]:
     if not (found := model.evidence.subgroups):
         return
     heads = ["subgroup", "effect", ratio_name(model) or "estimate", "95% interval", "p"]
-    rows: list[list[object]] = []
+    counts = _count_columns([effect for own in found for _, effect in _lines_of(own)])
+    cells, rows = zip(*counts.values(), strict=True), list[list[object]]()
     for own in found:
         test = p_value(own.interaction.p_value) if own.interaction else None
-        rows.append([own.column, *[""] * 4, test])
-        rows += [
-            [f"  {level}", effect.name, *_effect(effect), ""] for level, effect in _lines_of(own)
-        ]
+        rows.append([own.column, *[""] * 4, test, *[""] * len(counts)])
+        for level, effect in _lines_of(own):
+            rows.append([f"  {level}", effect.name, *_effect(effect), "", *next(cells, ())])
     yield ResultTable(
         "Subgroups",
-        [*heads, "p, interaction"],
+        [*heads, "p, interaction", *counts],
         rows,
         " ".join(note for own in found for note in _notes_on_subgroups(own)),
         left=2,

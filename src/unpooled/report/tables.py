@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from unpooled.evidence import Local, Metrics
 from unpooled.models.model import Model
+from unpooled.models.points import count_in_words
 from unpooled.models.predictor import ResultTable
 from unpooled.report.inference import inference_tables, short
 from unpooled.report.inference import ratio_name as ratio_name
@@ -93,13 +94,6 @@ def _rounds(model: Model) -> str:
         what = "classes" if model.study.classifies else "events"
         ending += f", but {listed(training.separating)} can separate the {what}"
     return f"{training.rounds}, {ending}"
-
-
-def count_in_words(count: int, is_rounded: bool) -> str:
-    """Write a count that the disclosure check may have rounded."""
-    if not is_rounded:
-        return f"{count:,}"
-    return f"about {count:,}" if count else "none or a few"
 
 
 def may_lack_classes(model: Model) -> bool:

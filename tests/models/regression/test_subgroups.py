@@ -17,7 +17,7 @@ from survival_tables import OUTCOME, trial
 
 
 def visits(rows=450, seed=0):
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(seed + 100)
     frame = trial(rows, seed).assign(
         sex=random.integers(1, 3, rows),
         ward=random.choice(["east", "north", "west"], rows),

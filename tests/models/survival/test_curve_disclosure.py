@@ -124,6 +124,12 @@ def test_a_heavy_row_hides_the_steps_that_it_could_dominate_wherever_its_event_i
     assert patterns == [[500], [500]]
 
 
+def test_a_median_that_one_early_entrant_decides_is_not_shown():
+    frame = trial().assign(entry=50, time=lambda f: f.time + 50)
+    frame.loc[7, ["entry", "time", "event"]] = 0, 45, 1
+    assert figures(curves(divided(frame, 3), entry="entry"))["medians"][0]["median"] is None
+
+
 def test_only_rounded_figures_and_bits_are_opened():
     run = curves(divided(trial(), 3), by="arm")
     for name, values in run.shown:
@@ -164,3 +170,39 @@ def test_analyses_of_one_study_open_no_times_that_are_a_few_events_apart(tmp_pat
         assert all(
             events.between(a, b, "right").sum() >= FEWEST for a, b in itertools.pairwise(cuts)
         )
+
+
+def run_study(folder, frame, *blocks, columns=""):
+    (path := folder / "study.toml").write_text(STUDY + columns + "".join(blocks), encoding="utf-8")
+    return unpooled.simulate(dict(zip("abc", divided(frame, 3), strict=True)), study=path)
+
+
+@pytest.mark.parametrize("rows", [1, 12])
+def test_all_rows_less_the_groups_do_not_give_a_group_that_is_not_shown(tmp_path, rows):
+    frame = trial(450).assign(arm=lambda f: f.arm.replace("c", "b"))
+    frame.loc[np.arange(rows) * 37, ["arm", "event"]] = "c", 0
+    frame.loc[0, "event"] = 1
+    by_arm = analysis("arms", by="arm", times=[100, 300])
+    alone = run_study(tmp_path, frame, by_arm)["arms"]
+    assert {point["group"] for point in alone.curves_} == {"a", "b"}
+    both = run_study(tmp_path, frame, analysis("all", times=[100, 300]), by_arm)
+    assert {point["group"] for point in both["arms"].curves_} == {"a"} and both["all"].curves_
+    assert (both["arms"].medians_[1]["events"] is None) == (rows == 1)
+
+
+def test_a_filter_that_is_a_group_but_for_one_row_is_refused(tmp_path):
+    frame = trial()
+    frame.loc[frame.index[frame.arm == "a"][40], "age"] = 99
+    blocks = [
+        analysis("arms", by="arm"),
+        analysis("aimed", where="arm == 'a' and age < 99"),
+        analysis("other", where="arm == 'b'"),
+    ]
+    found = run_study(tmp_path, frame, *blocks, columns='age = { kind = "number" }\n')
+    assert list(found.failed) == ["aimed"] and "subtraction" in str(found.failed["aimed"])
+
+
+def test_rows_that_only_lack_a_time_are_no_reason_to_refuse(tmp_path):
+    frame = trial().assign(time=lambda f: f.time.mask(f.index == 150))
+    table = '\n[[analysis]]\nname = "table"\nmodel = "describe"\nby = "arm"\nfeatures = ["event"]\n'
+    assert not run_study(tmp_path, frame, table, analysis("arms", by="arm"), analysis("all")).failed

@@ -11,12 +11,13 @@ from unpooled.arrays import Floats
 from unpooled.errors import InputError
 from unpooled.models.predictor import NO_PREDICTIONS, ModelRecord, Predictor, ResultTable
 from unpooled.schema.encode import Warn
-from unpooled.schema.types import OTHER_LEVEL, Number
+from unpooled.schema.types import MISSING_LEVEL, OTHER_LEVEL, Number
 from unpooled.study.base import Study
 from unpooled.tables.table import Matrix, Table
 from unpooled.text import counted
 
 _HIDDEN = "*"
+_NO_GROUP = (None, OTHER_LEVEL, MISSING_LEVEL)
 
 
 class Group(msgspec.Struct, frozen=True):
@@ -59,11 +60,29 @@ class Description(Predictor, frozen=True, kw_only=True):
         raise InputError(NO_PREDICTIONS)
 
     def figures(self, model: ModelRecord) -> dict[str, Any]:
-        return dict(msgspec.to_builtins({"groups": self.groups, "table": self.table}))
+        found = dict(msgspec.to_builtins({"groups": self.groups, "table": self.table}))
+        for line in found["table"] if (differences := self._differences()) else ():
+            line["smd"] = differences[line["column"], line["level"]]
+        return found
+
+    def _differences(self) -> dict[tuple[str, str | None], float | None]:
+        """Return the standardised difference of each number and level, if there are two groups."""
+        places = [k for k, own in enumerate(self.groups) if own.group not in _NO_GROUP]
+        if len(places) != 2:
+            return {}
+        starts, sizes = (
+            range(0, len(self.table), len(self.groups)),
+            [self.groups[k].n for k in places],
+        )
+        pairs = ([self.table[start + place] for place in places] for start in starts)
+        return {(pair[0].column, pair[0].level): _difference(pair, sizes) for pair in pairs}
 
     def tables(self, model: ModelRecord) -> list[ResultTable]:
         heads = ["", *("All" if group.group is None else group.group for group in self.groups)]
         rows = [["Rows", *(_count(group.n) for group in self.groups)], *self._rows()]
+        if differences := self._differences():
+            heads.append("SMD")
+            rows = [[*row, ""][: len(heads)] for row in rows]
         steps: dict[str, list[float]] = {}
         for line in self.table:
             if line.grid:
@@ -74,7 +93,10 @@ class Description(Predictor, frozen=True, kw_only=True):
             legend += f"Quartiles are rounded to these steps: {grids}. "
         if any(line.mean_grid for line in self.table):
             legend += "Means and standard deviations are rounded to about their last digit. "
-        if any(_HIDDEN in cell for row in rows for cell in row[1:]):
+        if differences:
+            first, second = (own.group for own in self.groups if own.group not in _NO_GROUP)
+            legend += f"SMD: the standardised difference, {second} less {first}. "
+        if any(_HIDDEN in cell for row in rows for cell in row[1 : 1 + len(self.groups)]):
             legend += _why_suppressed(model)
         by = getattr(model.study, "by", None)
         records = self.figures(model)["table"]
@@ -86,6 +108,7 @@ class Description(Predictor, frozen=True, kw_only=True):
             len(self.groups),
             {n.name for n in self.schema.columns if isinstance(n, Number) and n.date},
         )
+        differences = self._differences()
         across = [self.table[k : k + count] for k in range(0, len(self.table), count)]
         for column in dict.fromkeys(line.column for line in self.table):
             of_column = [lines for lines in across if lines[0].column == column]
@@ -94,10 +117,13 @@ class Description(Predictor, frozen=True, kw_only=True):
             is_joined = last.level == OTHER_LEVEL and last.n is None and last.missing is None
             of_column = of_column[:-1] if is_joined else of_column
             for lines in of_column:
-                if lines[0].level is None:
-                    yield from _number_rows(lines, column in dates)
+                difference = differences.get((column, level := lines[0].level))
+                smd = ["-" if difference is None else f"{difference:z.2f}"] * bool(differences)
+                if level is None:
+                    means, medians = _number_rows(lines, column in dates)
+                    yield from ([*means, *smd], medians)
                 else:
-                    yield [f"  {lines[0].level}", *map(_share, (n.n for n in lines), self.groups)]
+                    yield [f"  {level}", *map(_share, (n.n for n in lines), self.groups), *smd]
             if is_joined:
                 yield ["  other or missing", *map(_share, self._unnamed(of_column), self.groups)]
             elif any(
@@ -116,6 +142,23 @@ class Description(Predictor, frozen=True, kw_only=True):
 def is_checked(model: ModelRecord) -> bool:
     """Tell whether the table was judged on outside rows. A party that is alone has none."""
     return model.training.checked and len(model.training.parties) > 1
+
+
+def _difference(lines: list[Line], sizes: list[int | None]) -> float | None:
+    """Divide the second mean or share less the first by the root of their mean variance.
+
+    That is Austin's (2009) standardised difference. It follows from figures that are shown.
+    """
+    moments: list[tuple[float, float]] = []
+    for line, size in zip(lines, sizes, strict=True):
+        if line.level is None and line.mean is not None:
+            moments.append((line.mean, (line.sd or 0.0) ** 2))
+        elif line.level is not None and line.n is not None and size:
+            moments.append((share := line.n / size, share * (1 - share)))
+    if len(moments) < 2:
+        return None
+    gap, variance = moments[1][0] - moments[0][0], (moments[0][1] + moments[1][1]) / 2
+    return round(gap / math.sqrt(variance), 4) if variance else None if gap else 0.0
 
 
 def _why_suppressed(model: ModelRecord) -> str:

@@ -1,6 +1,7 @@
 """A regression as statisticians fit it: unpenalised, on complete rows, and with intervals."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from types import MappingProxyType
 from typing import Any, cast
 
@@ -8,6 +9,7 @@ import msgspec
 import numpy as np
 
 from unpooled.errors import InputError
+from unpooled.evidence import Subgroups
 from unpooled.models.family import Baselines, FittedModel
 from unpooled.models.linear.design import outputs_of
 from unpooled.models.linear.estimates import check_clusters
@@ -21,14 +23,22 @@ from unpooled.models.linear.secure.training import LinearTraining
 from unpooled.models.model import Model
 from unpooled.models.penalised.solvers import LBFGS, PenalisedFamily
 from unpooled.models.regression.baselines import NewtonBaselines
+from unpooled.models.regression.level_events import LevelEvents, counts_events
 from unpooled.models.regression.secure.counts import CountTraining
+from unpooled.models.regression.secure.level_events import LEVEL_EVENTS, LEVELS_COUNTED
 from unpooled.models.regression.solver import NEWTON, NewtonSolver
-from unpooled.models.regression.subgroups import check_subgroups, subgroup_conflicts, with_subgroups
+from unpooled.models.regression.subgroups import (
+    agree_on_subgroups,
+    check_subgroups,
+    fit_within,
+    subgroup_conflicts,
+)
 from unpooled.mpc.opened import Opening
 from unpooled.privacy.releases import ColumnTotals
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.masked_sum import masked_sum
 from unpooled.protocols.party import Party
+from unpooled.protocols.waves import side_by_side
 from unpooled.schema.party_table import PartyTable
 from unpooled.schema.targets import label_numbers, own_label
 from unpooled.stats.base import Likelihood
@@ -53,9 +63,24 @@ class NewtonFamily(PenalisedFamily):
         return penalised if study.alpha else f"unpenalised {self.what}"
 
     async def fit(self, party: Party[LinearStudy], table: AgreedTable) -> FittedModel:
-        if party.study.subgroups:
-            return await with_subgroups(self._fit_once, party, table)
-        return await self._fit_once(party, table)
+        """Fit the model, fit it again for any subgroups, and count the events in its levels."""
+        study, groups = party.study, await agree_on_subgroups(party, table)
+        within = partial(fit_within, self._fit_once, party, study, table)
+        counts = LevelEvents(study, table, groups, self.ratio(study))
+        if party.name in party.online or study.holdout:
+            fitted = await self._fit_once(party, table)
+            fitted = _with_subgroups(fitted, [await within(group) for group in groups])
+            return counts.beside(fitted, await counts.open(party, fitted.evidence))
+        # This party hands in for all of that before it waits, so that one trip is enough.
+        parts: list[Any] = [
+            self._fit_once(party, table),
+            *map(within, groups),
+            counts.open(party, None),
+        ]
+        fitted, *found, cells = (
+            await side_by_side({str(k): p for k, p in enumerate(parts)})
+        ).values()
+        return counts.beside(_with_subgroups(fitted, found), cells)
 
     async def _fit_once(self, party: Party[LinearStudy], table: AgreedTable) -> FittedModel:
         if self.link is not IDENTITY:
@@ -96,6 +121,14 @@ class NewtonFamily(PenalisedFamily):
 
     def check_rows(self, party_table: PartyTable, study: LinearStudy) -> None:
         check_subgroups(party_table, study)
+
+    def releases(self, study: LinearStudy) -> list[str]:
+        counts = "Secret shares of each level's rows, events and any person-time."
+        return [*super().releases(study), *[counts] * counts_events(study, self.ratio(study))]
+
+    def openings(self, study: LinearStudy) -> list[Opening]:
+        counts = [LEVELS_COUNTED, LEVEL_EVENTS] * counts_events(study, self.ratio(study))
+        return [*super().openings(study), *counts]
 
     def baselines(
         self, model: Model, tables: Mapping[str, PartyTable], earlier: Baselines | None
@@ -173,6 +206,11 @@ class Regression(NewtonFamily):
         if (dispersion := model.training.dispersion) is not None:
             yield f"The dispersion was estimated with the coefficients, as {dispersion:.4g}."
         yield from super().details(model)
+
+
+def _with_subgroups(fitted: FittedModel, found: list[Subgroups]) -> FittedModel:
+    evidence = msgspec.structs.replace(fitted.evidence, subgroups=tuple(found))
+    return fitted._replace(evidence=evidence)
 
 
 async def _settle_errors(party: Party[LinearStudy], table: PartyTable) -> LinearStudy:

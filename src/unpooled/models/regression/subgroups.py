@@ -14,7 +14,6 @@ Assumes: as for the family's own protocols.
 
 import copy
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -27,9 +26,9 @@ from unpooled.models.family import FittedModel
 from unpooled.models.linear.estimates import estimate_of
 from unpooled.models.linear.hypotheses import subgroup_columns
 from unpooled.models.linear.options import LinearStudy
+from unpooled.models.linear.secure.refusals import NO_MODEL
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
-from unpooled.protocols.waves import side_by_side
 from unpooled.schema.expansion import expanded
 from unpooled.schema.levels import NamedLevels, join_levels, name_levels
 from unpooled.schema.naming import column_to_name
@@ -96,23 +95,8 @@ def check_subgroups(party_table: PartyTable, study: LinearStudy) -> None:
             )
 
 
-async def with_subgroups(
-    fit: Fitting, party: Party[LinearStudy], table: AgreedTable
-) -> FittedModel:
-    """Fit the model, and then again for each column of `--subgroups`."""
-    study, groups = party.study, await _agree_on_levels(party, table)
-    if party.name in party.online:
-        fitted = await fit(party, table)
-        found = [await _within(fit, party, study, table, group) for group in groups]
-    else:  # it hands in for all fits before it waits, so that one trip is enough
-        parts: dict[str, Any] = {"": fit(party, table)}
-        parts |= {own.name: _within(fit, party, study, table, own) for own in groups}
-        fitted, *found = (await side_by_side(parts)).values()
-    evidence = msgspec.structs.replace(fitted.evidence, subgroups=tuple(found))
-    return fitted._replace(evidence=evidence)
-
-
-async def _agree_on_levels(party: Party[LinearStudy], table: AgreedTable) -> list[Category]:
+async def agree_on_subgroups(party: Party[LinearStudy], table: AgreedTable) -> list[Category]:
+    """Return the levels of each column of `--subgroups`."""
     study, local = party.study, table.local
     agreed = {own.name: own for own in table.schema.columns if isinstance(own, Category)}
     levels = study.levels | ({PARTY: party.names} if local.named_party else {})
@@ -134,7 +118,7 @@ async def _agree_on_levels(party: Party[LinearStudy], table: AgreedTable) -> lis
     return list(found.values())
 
 
-async def _within(
+async def fit_within(
     fit: Fitting, party: Party[LinearStudy], main: LinearStudy, table: AgreedTable, group: Category
 ) -> Subgroups:
     """Fit the model with an effect for each level. All parties agree on any failure."""
@@ -158,7 +142,7 @@ async def _within(
     except InputError as error:
         if view.latest is start:  # this party alone has found it
             raise
-        return Subgroups(column=group.name, failure=str(error))
+        return Subgroups(column=group.name, failure=str(error).removesuffix(NO_MODEL))
     finally:
         while party.latest.round < view.latest.round:
             party.next_round()

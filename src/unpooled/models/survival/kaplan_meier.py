@@ -48,6 +48,7 @@ class CurveStudy(Study, frozen=True, kw_only=True):
     by: By = None
 
     other_times: tuple[float, ...] = ()  # at which the study's other analyses open survival
+    is_regrouped: bool = False  # whether one of those has curves of this time by another column
 
     @property
     def duration(self) -> str | None:
@@ -85,7 +86,10 @@ class KaplanMeier(Family[CurveStudy]):
             timeline, groups, local.weights, study.entry is not None, study.min_count
         )
         work = program.KaplanMeierCurves(
-            min_count=study.min_count, times=study.times, other_times=study.other_times
+            min_count=study.min_count,
+            times=study.times,
+            other_times=study.other_times,
+            is_regrouped=study.is_regrouped and study.checks_disclosure,
         )
         about = "secret shares of each row's time and event, and of any entry, group and weight"
         found = await securely(party, work, inputs, program.Opened, about)
@@ -191,6 +195,11 @@ class KaplanMeier(Family[CurveStudy]):
             )
         if len(curves.curves) > 1 and not model.evidence.tests:
             yield "There are too few events for the log-rank test, or none while a group is there."
+        if curves.withheld:
+            yield (
+                "Another analysis has curves of the same times. So wherever some rows' curve is "
+                "not shown, one more group's is left out, lest a subtraction give it."
+            )
         shown = [[point.time for point in curve.points] for curve in curves.curves]
         yield from times_left_out(study, curves.times, shown)
 
@@ -223,11 +232,13 @@ def _fitted(found: program.Opened, names: list[str | None], schema: Schema) -> F
         times=tuple(found.times),
         unshown=tuple(str(name) for k, name in enumerate(names[:-1]) if k not in found.curves),
         has_rest=found.has_rest,
+        withheld=found.withheld,
         counts_rows=found.counts_rows,
     )
+    events = [curve.events for curve in curves]
     training = Training(
         rows=found.rows,
-        events=sum(curve.events for curve in curves),
+        events=None if None in events else sum(filter(None, events)),
         rounded=("events",) * any(curve.events_rounded for curve in curves),
     )
     if found.statistic is None:

@@ -164,6 +164,15 @@ class FollowUp:
         return Counts(events, exits, entries, weight)
 
 
+def spare_points(shown: Flags, has_rest: bool) -> Flags:
+    """Flag the last group that is shown at each time at which some rows are not.
+
+    Curves of the same rows in other groups, less all that are shown here, would give those rows'.
+    """
+    is_last = shown & (shown[:, ::-1].cumsum(axis=1)[:, ::-1] == 1)
+    return np.asarray(is_last & (has_rest | ~shown.all(axis=1, keepdims=True)))
+
+
 def _stretches(times: Floats) -> Iterator[tuple[int, int]]:
     """Yield, for each start of a step and each later time, the bounds that need enough events."""
     bounds = [0.0, *times.tolist()]

@@ -1,8 +1,9 @@
 """The rows that a subtraction of one analysis from others would leave.
 
 A party finds these in its own table, for every pair of analyses and for every two that may add up
-to a third. The groups of a baseline table count as filters too. A party need not know which
-analyses have opened anything. All list the same differences, so the engine can add them up.
+to a third. The groups of a baseline table or of curves count as filters too. A party need not
+know which analyses have opened anything. All list the same differences, so the engine can add
+them up.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -28,15 +29,18 @@ class Selection(NamedTuple):
     weights: str | None
     columns: frozenset[str]  # that the filter or the weights choose by
     counts_exactly: bool  # whether it opens exact counts of its rows' cells
-    by: str | None  # the column by which such counts are grouped
+    has_groups: bool  # whether it opens figures of each group, or of all its rows as one
+    by: str | None  # the column of those groups
 
     @classmethod
     def of(cls, study: Study) -> "Selection":
         conditions = conjuncts(parse_condition(study.where)) if study.where is not None else ()
         columns = map(name_key, filter(None, (*study.tested_columns, study.weights)))
-        is_table = study.estimator_type == "description"
-        by = name_key(study.grouping[0]) if is_table and study.grouping else None
-        return cls(frozenset(conditions), study.weights, frozenset(columns), is_table, by)
+        is_table, has_groups = study.estimator_type == "description", hasattr(study, "by")
+        by = name_key(study.grouping[0]) if has_groups and study.grouping else None
+        return cls(
+            frozenset(conditions), study.weights, frozenset(columns), is_table, has_groups, by
+        )
 
     def differs_from(self, other: "Selection") -> bool:
         return (self.conditions, self.weights) != (other.conditions, other.weights)
@@ -109,7 +113,7 @@ class Filters:
         earlier = self.names[: self.names.index(name)]
         for other in earlier:
             yield from self._from_one(name, other)
-            if self._count_exactly(name, other):
+            if self._selections[name].has_groups and self._selections[other].has_groups:
                 yield from self._from_groups(name, other)
         for first, second in combinations(earlier, 2):
             for members in ((first, second, name), (first, name, second), (second, name, first)):
@@ -135,7 +139,8 @@ class Filters:
         """Set each table against the other's groups, and a group against the same in the other."""
 
         def difference(rows: int, beside: int) -> Difference:
-            return Difference((other,), rows, rows.bit_count(), beside.bit_count())
+            found = Difference.of((other,), rows, self._excused(name, other))
+            return found._replace(beside=beside.bit_count())
 
         for grouped, whole in ((name, other), (other, name)):
             used, theirs = self._rows[grouped].used, self._rows[whole].used

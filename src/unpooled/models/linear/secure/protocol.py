@@ -30,7 +30,7 @@ from unpooled.models.linear.messages import column_names
 from unpooled.models.linear.options import LinearStudy
 from unpooled.models.linear.predictor import LinearPredictor
 from unpooled.models.linear.secure.inputs import PartyRows, training_inputs
-from unpooled.models.linear.secure.refusals import refusal_error
+from unpooled.models.linear.secure.refusals import NO_MODEL, refusal_error
 from unpooled.models.linear.secure.results import Outcome, Scaling, Trained
 from unpooled.models.linear.secure.settings import Settings
 from unpooled.models.linear.secure.training import LinearTraining, Standardisation
@@ -173,7 +173,7 @@ async def _call(
     matched = local.split.matched if local.split else None
     outcome = await securely(party, program, inputs, Outcome, about, matched)
     if outcome.cause == "size" and isinstance(program, LinearTraining):
-        raise BeyondEngine(f"{program.too_large(outcome.rows)} No model was opened.")
+        raise BeyondEngine(f"{program.too_large(outcome.rows)}{NO_MODEL}")
     if outcome.cause is not None:
         raise refusal_error(outcome, party.study, schema, settings)
     return outcome

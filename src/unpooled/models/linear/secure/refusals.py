@@ -12,6 +12,7 @@ from unpooled.schema.types import Schema
 from unpooled.stats.contrasts import reference_error
 from unpooled.text import counted, listed, quoted
 
+NO_MODEL = " No model was opened."
 _SWITCH_OFF = "--min-count 1 switches this check off, and lets such rows out."
 # Other levels have no such limits.
 _ONLY_IN_SECRET = ("size", "too fine", "penalty", "precision", "huge counts", "scale")
@@ -103,7 +104,7 @@ def refusal_error(
     }
     assert outcome.cause is not None
     kind = BeyondEngine if outcome.cause in _ONLY_IN_SECRET else InputError
-    return kind(f"{said[outcome.cause]} No model was opened.")
+    return kind(f"{said[outcome.cause]}{NO_MODEL}")
 
 
 def _few_outside(study: LinearStudy, settings: Settings) -> str:

@@ -10,7 +10,7 @@ from unpooled.models.survival.openings import CURVE_TIMES
 from unpooled.mpc.arithmetic import nearest
 from unpooled.mpc.exit import decide
 from unpooled.mpc.functions import all_of, any_of, cumsum
-from unpooled.mpc.secret import Secret, concatenate, stack
+from unpooled.mpc.secret import ULP, Secret, concatenate, stack
 from unpooled.mpc.sorting import sums_below
 from unpooled.privacy.disclosure.curves import STEP_PARTS, FollowUp
 from unpooled.stats.cross_validation import is_beaten
@@ -64,15 +64,20 @@ def rounded_median(
     """Return one group's median as a multiple of each of the `median_steps`, and flag one step.
 
     That is the finest, down to three digits, at which the median's step and its neighbours hold
-    events enough. `times` rise, and `hazards` is the group's cumulative hazard at each.
+    events enough. There is none if few rows are at risk at the median. `times` rise, and `hazards`
+    is the group's cumulative hazard at each.
     """
     half, steps = times.engine.constant([_HALF]), median_steps(spanning)
     median = times[0] + sums_below(hazards[:-1], times[1:] - times[:-1], half)
     counts = nearest(concatenate([median / step for step in steps.tolist()]) - _HAIR)
     sides = -STEP_PARTS / 2, STEP_PARTS / 2
-    beyond = follow_up.beyond(concatenate([counts * steps + (s + _HAIR) * steps for s in sides]))
-    start, end = beyond.at(slice(len(steps))), beyond.at(slice(len(steps), None))
-    is_safe = follow_up.hold_events(start, end)[:, 0] & ((hazards[-1:] >= half) & (counts < 1000))
+    edges = [counts * steps + (side + _HAIR) * steps for side in sides]
+    beyond = follow_up.beyond(concatenate([*edges, median - 2 * ULP]))
+    start, end, before = (
+        beyond.at(part) for part in (slice(len(steps)), slice(len(steps), -1), slice(-1, None))
+    )
+    is_founded = follow_up.are_enough(before.exits - before.entries)[0] & (hazards[-1:] >= half)
+    is_safe = follow_up.hold_events(start, end)[:, 0] & (is_founded & (counts < 1000))
     return counts, is_safe & (cumsum(is_safe) < 2)
 
 

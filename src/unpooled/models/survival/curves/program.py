@@ -33,7 +33,7 @@ from unpooled.mpc.opened import ROW_COUNTS
 from unpooled.mpc.quadratic import quadratic_form
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input, Layout
-from unpooled.privacy.disclosure.curves import WEIGHT_BITS, FollowUp, follow_up_inputs
+from unpooled.privacy.disclosure.curves import WEIGHT_BITS, FollowUp, follow_up_inputs, spare_points
 from unpooled.privacy.disclosure.outside import coarse_count, is_thin, outside, safe_counts
 from unpooled.stats.inference import STATISTIC_DIGITS
 
@@ -50,6 +50,7 @@ class Opened(msgspec.Struct, frozen=True):
     times: list[float] = []  # at which the curves were judged
     statistic: float | None = None
     has_rest: bool = False  # whether some rows are in no curve
+    withheld: bool = False  # whether points were left out for the sake of another analysis
     counts_rows: bool = True  # whether any weights were taken as numbers of rows
 
 
@@ -84,6 +85,7 @@ class KaplanMeierCurves(Program, frozen=True, kw_only=True):
     min_count: int
     times: tuple[float, ...]  # none: round times are chosen
     other_times: tuple[float, ...]
+    is_regrouped: bool = False
 
     def compute(self, engine: Engine, inputs: Inputs) -> Findings:
         engine.opened.enter(ROW_COUNTS)  # the shapes of the shares show them
@@ -122,6 +124,8 @@ class _Estimation:
             shown = decide(CURVE_TIMES, follow_up.may_show([times], program.other_times)[0])
         else:
             times, shown = grids.round_times(follow_up, spanning, program.other_times)
+        spares = spare_points(shown, self._has_rest) & program.is_regrouped
+        self._withheld, shown = bool(spares.any()), shown & ~spares
         asked, times, shown = times, times[shown.any(axis=1)], shown[shown.any(axis=1)]
 
         sets, clock, records, unit = self._merged()
@@ -164,7 +168,7 @@ class _Estimation:
         return sets, clock, records._replace(squares=squares), 0
 
     def _sizes(self, follow_up: FollowUp) -> dict[str, Figure]:
-        """Declare each group's rows and events. One size is hidden if the rest are a few rows."""
+        """Declare each group's rows and events. If the rest are a few rows, one has neither."""
         counts = stack([own["events"][:, self._groups] for own in self._inputs], axis=1)
         events, is_rounded = safe_counts(counts[0], counts[1], self._program.min_count)
         is_enough = follow_up.are_enough(counts[0][:, np.newaxis])[0]
@@ -172,11 +176,10 @@ class _Estimation:
             where(is_enough, counts[0].sum(axis=0), events),
             is_rounded & ~is_enough,
         )
-        is_last = np.arange(len(events)) == len(events) - 1
-        rows = follow_up.rows.sum(axis=0)
+        hidden = (np.arange(len(events)) == len(events) - 1) & self._rest_is_thin
         return {
-            "rows": Figure(CURVE_POINTS, rows, hidden=is_last & self._rest_is_thin),
-            "events": Figure(CURVE_POINTS, stack([events, is_rounded]), hidden=False),
+            "rows": Figure(CURVE_POINTS, follow_up.rows.sum(axis=0), hidden=hidden),
+            "events": Figure(CURVE_POINTS, stack([events, is_rounded]), hidden=hidden),
         }
 
     def _log_rank(
@@ -214,12 +217,13 @@ class _Estimation:
             has_median, step = not np.isnan(median[0]), float(steps[column])
             curves[place] = Curve(
                 rows=None if np.isnan(rows) else round(rows),
-                events=round(opened["events"][0, column]),
-                events_rounded=bool(opened["events"][1, column]),
+                events=None if np.isnan(rows) else round(opened["events"][0, column]),
+                events_rounded=bool(opened["events"][1, column] == 1),
                 points=tuple(opened_points(times, opened, column)) if len(times) else (),
                 median=grids.multiples(median, step).item() if has_median else None,
                 grid=step if has_median else None,
             )
         statistic = float(opened.get("statistic", np.nan))
         tested = None if math.isnan(statistic) else statistic
-        return Opened(self._rows, curves, asked.tolist(), tested, self._has_rest, self._counts_rows)
+        notes = self._has_rest, self._withheld, self._counts_rows
+        return Opened(self._rows, curves, asked.tolist(), tested, *notes)

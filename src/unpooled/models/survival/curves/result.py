@@ -7,7 +7,7 @@ import msgspec
 from unpooled.arrays import Floats
 from unpooled.errors import InputError
 from unpooled.evidence import CurvePoint
-from unpooled.models.points import POINT_HEADS, point_cells
+from unpooled.models.points import POINT_HEADS, count_in_words, point_cells
 from unpooled.models.predictor import (
     NO_PREDICTIONS,
     ModelRecord,
@@ -26,7 +26,7 @@ class Curve(msgspec.Struct, frozen=True, kw_only=True):
 
     group: str | None = None  # None: all rows
     rows: int | None
-    events: int
+    events: int | None
     events_rounded: bool
     points: tuple[CurvePoint, ...]
     median: float | None  # also None if the curve does not fall to a half
@@ -49,6 +49,7 @@ class Curves(Predictor, frozen=True, kw_only=True):
     times: tuple[float, ...]  # at which they were judged
     unshown: tuple[str, ...] = ()  # the named groups that have no curve
     has_rest: bool = False  # whether some rows are in no curve
+    withheld: bool = False  # whether points were left out for the sake of another analysis
     counts_rows: bool = True  # whether any weights were taken as numbers of rows
     predicts: ClassVar[bool] = False
 
@@ -115,12 +116,12 @@ def _median_record(curve: Curve) -> dict[str, Any]:
 
 def _median_cells(curve: Curve) -> list[object]:
     low, high = curve.median_interval
-    events = f"{'about ' * curve.events_rounded}{curve.events:,}"
+    events = None if curve.events is None else count_in_words(curve.events, curve.events_rounded)
     interval = f"{low:,.10g} to {high:,.10g}" if high else f"over {low:,.10g}" if low else None
     return [
         curve.name,
         curve.rows,
-        events if curve.events or not curve.events_rounded else "none or a few",
+        events,
         *(None if value is None else f"{value:,.10g}" for value in (curve.median, curve.grid)),
         interval,
     ]
