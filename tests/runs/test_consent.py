@@ -37,7 +37,9 @@ def test_check_and_consent_count_the_rows_in_rare_levels(tmp_path):
     two = Consortium(tmp_path, saved(tmp_path, frame, frame[14:]), *LOGISTIC)
     assert result_of("check", two.files["a"], "--plan", two.plan)["at_risk"] == 14
     assert result_of("check", two.files["b"], "--plan", two.plan)["at_risk"] == 0
-    asked = command(*[a for a in two.arguments("a") if a != "--yes"], answer="n\n", code=2).stderr
+    asked = command(
+        *[a for a in two.arguments("a") if a != "--yes"], answer="list\nn\n", code=2
+    ).stderr
     assert not list(two.via.iterdir())
     assert asked.index("14 of the 300 rows") < asked.index("Take part?")
     for said in map(flat, [asked, command("check", two.files["a"], *LOGISTIC).stdout]):
@@ -211,7 +213,7 @@ def test_consent_under_mpc_names_what_is_opened_and_no_sum(tmp_path):
     study = [*LOGISTIC, "--privacy", "mpc", "--intervals", "--holdout", 0.2]
     two = Consortium(tmp_path, saved(tmp_path, *divided(clinic(), 2)), *study, helper=True)
     arguments = [a for a in two.arguments("a") if a != "--yes"]
-    asked = flat(command(*arguments, answer="n\n", code=2).stderr)
+    asked = flat(command(*arguments, answer="list\nn\n", code=2).stderr)
     for words in (
         "number of rows here",
         "rounded",

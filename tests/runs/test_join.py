@@ -148,7 +148,7 @@ def test_join_in_python_takes_a_frame(three):
 
 def test_it_shows_what_will_leave_and_asks_once(three):
     arguments = [a for a in three.arguments("a", "--no-wait") if a != "--yes"]
-    refused = command(*arguments, answer="n\n", code=2).stderr
+    refused = command(*arguments, answer="list\nn\n", code=2).stderr
     assert "the loss and its gradient" in refused
     assert all(member.fingerprint in refused for member in load_plan(three.plan).members)
     assert not list(three.via.iterdir())

@@ -152,7 +152,7 @@ def test_a_result_holds_the_title_labels_and_units(run):
 def test_the_plan_and_the_consent_hold_each_definition_and_one_trip_is_enough(tmp_path):
     sites = Consortium(tmp_path, saved(tmp_path, *divided(trial(), 4)), "--study", STUDY)
     assert load_plan(sites.plan).study_file.dictionary == load_study_file(STUDY, {}).dictionary
-    said = " ".join(sites.step("d").stderr.split())
+    said = " ".join(sites.step("d", "--terms", code=0).stdout.split())
     assert "Interferon and serious infection" in said
     assert "Trips One." in said
     definitions = DECLARED.split("[derived]")[1].strip().splitlines()

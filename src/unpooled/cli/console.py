@@ -112,14 +112,19 @@ class Console(Listener):
             self.note(f"Still {said}.")
             self._last_wait = said
 
-    def agrees(self, question: str) -> bool:
+    def agrees(self, question: str, exact_list: str) -> bool:
+        """Ask for a yes, and show the exact list first if the person asks for it."""
         if self._bar is not None:
             self._bar.stop()
-        click.echo(f"{question} [y/N] ", nl=False, err=True)
-        answer = sys.stdin.readline() if sys.stdin else ""
+        while True:
+            click.echo(f"{question} [y/N, or list for the exact list] ", nl=False, err=True)
+            answer = sys.stdin.readline().strip().lower() if sys.stdin else ""
+            if answer not in ("l", "list"):
+                break
+            click.echo(f"\n{printable(exact_list)}\n", err=True)
         if self._bar is not None:
             self._bar.start()
-        return answer.strip().lower() in ("y", "yes")
+        return answer in ("y", "yes")
 
 
 def fields(values: Mapping[str, object]) -> str:

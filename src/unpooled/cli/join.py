@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 @shared.timeout_option
 @click.option("--no-wait", is_flag=True, help="Do what can be done now; exit 75 if more must come.")
 @click.option("--yes", is_flag=True, help="Do not ask before taking part.")
+@click.option("--terms", is_flag=True, help="Only show the consent, with its exact list.")
 @shared.path_option("--ca", help="Trust this certificate authority for the hub.")
 @shared.path_option("--ledger", help="The ledger of runs.  [default: NAME.ledger, beside the key]")
 @click.option(
@@ -57,6 +58,7 @@ def join(
     out: Path | None,
     no_wait: bool,
     yes: bool,
+    terms: bool,
     report: Path | None,
     predictions: Path | None,
     score: Path | None,
@@ -69,6 +71,7 @@ def join(
     from unpooled.cli.study_summary import exit_for
     from unpooled.models.plan_file import load_plan
     from unpooled.runs import join as joining
+    from unpooled.runs.consent_page import page_and_list
     from unpooled.runs.scoring import model_places
     from unpooled.runs.source import Source
     from unpooled.study.mapping import read_mapping
@@ -81,15 +84,22 @@ def join(
     )
     places = places_for(plan, out, report, predictions, [*inputs, *models])
 
-    def consent(terms: str) -> None:
-        console.note(terms)
-        if not yes and not console.agrees("Take part?"):
+    def consent(text: str) -> None:
+        page, exact_list = page_and_list(text)
+        console.note(f"{page}\n")
+        if yes:
+            console.note("For the exact list, add --terms to this command.")
+        elif not console.agrees("Take part?", exact_list):
             raise InputError(
                 "You did not agree, so nothing was sent. To agree in a script, pass --yes."
             )
 
     source = None if data is None else Source(data, reading, mapping=read_mapping(mapping))
     wanted = joining.Joining(source=source, wait=not no_wait, models=models, **given)
+    if terms:
+        consent_text = joining.consent_for(wanted, console).text()
+        console.result({"terms": consent_text}, consent_text)
+        return
     try:
         with console.bar(None):
             joined = joining.join(wanted, console, consent)

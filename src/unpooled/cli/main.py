@@ -12,6 +12,7 @@ import click
 from unpooled import __version__
 from unpooled.cli import (
     agreement,
+    app,
     audit,
     check,
     compare,
@@ -75,6 +76,7 @@ for command in (
     agreement.keygen,
     agreement.plan,
     join.join,
+    app.app,
     hub.hub,
     flower.flower,
     log.log,

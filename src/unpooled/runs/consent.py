@@ -1,4 +1,4 @@
-"""What a party is shown before it agrees to take part."""
+"""The exact list of what leaves a party and what can be opened, behind the page of consent."""
 
 import textwrap
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -62,7 +62,7 @@ def terms_of(plan: Plan, name: str, source: str, table: PartyTable | OwnTables |
     if plan.study_file is None:
         lines = [leaving, *_items([*_releases(plan.study, len(plan.parties)), _HASH])]
         lines += _under(_OPENED, _opened(plan.study, len(plan.parties)))
-        lines += _exposure(plan.study, table, source)
+        lines += map(wrapped, _exposure(plan.study, table, source))
     else:
         tables = table if isinstance(table, Mapping) else {}
         lines = [leaving, *_study_terms(plan, plan.study_file, tables, source)]
@@ -98,17 +98,16 @@ def _study_terms(plan: Plan, study_file: StudyFile, tables: OwnTables, source: s
         added = [
             *_items(text for text in texts if text not in shared),
             *_under(_ALSO_OPENED, [text for text in openings[name] if text not in always_opened]),
-            *_exposure(study, table, source),
-            *_few_rows(study, table),
+            *map(wrapped, own_risks(study, table, source)),
         ]
         lines += [f"For {name}:", *added] if added else []
     if skipped := [name for name in study_file.analyses if name not in each]:
-        lines.append(_wrapped(f"Nothing for {listed(skipped, quote=False)}, which is skipped."))
+        lines.append(wrapped(f"Nothing for {listed(skipped, quote=False)}, which is skipped."))
     if overall.privacy.adds_noise:
         cost = f"epsilon {overall.dp_epsilon:g} and delta {overall.dp_delta:g}"
         lines.append(f"Together the analyses cost {cost}.")
     elif len(each) > 1:
-        lines.append(_wrapped(_SEVERAL + _FILTERS_COMPARED * overall.checks_disclosure))
+        lines.append(wrapped(_SEVERAL + _FILTERS_COMPARED * overall.checks_disclosure))
     return lines
 
 
@@ -124,14 +123,19 @@ def _opened(study: Study, parties: int, to_helper: bool = False) -> list[str]:
 
 
 def _under(heading: str, texts: list[str]) -> list[str]:
-    return [_wrapped(heading), *_items(texts)] if texts else []
+    return [wrapped(heading), *_items(texts)] if texts else []
+
+
+def own_risks(study: Study, table: object, source: str) -> list[str]:
+    """Say what this party's own rows risk in an analysis, beyond what the plan shows."""
+    return [*_exposure(study, table, source), *_few_rows(study, table)]
 
 
 def _exposure(study: Study, table: object, source: str) -> Iterator[str]:
     if study.privacy.has_guard and isinstance(table, PartyTable):
         with suppress(InputError, PrivacyError):  # the run itself will say why it refuses
             if exposure := family_of(study).exposure(table, study, lambda _: None):
-                yield _wrapped(exposure.in_words(source))
+                yield exposure.in_words(source)
 
 
 def _few_rows(study: Study, table: object) -> Iterator[str]:
@@ -140,14 +144,14 @@ def _few_rows(study: Study, table: object) -> Iterator[str]:
     if study.where is not None and seen and isinstance(table, PartyTable):
         kept, left = table.n_rows, table.left_out.where + table.left_out.weight
         if 0 < min(kept, left) < study.min_count:
-            yield _wrapped(
+            yield (
                 f"Its filter keeps {counted(kept, 'row')} here and leaves out {left:,}, which "
                 "those who compute can tell from the numbers of rows."
             )
 
 
 def _items(texts: Iterable[str]) -> list[str]:
-    return [_wrapped(f"- {text}", 2) for text in texts]
+    return [wrapped(f"- {text}", 2) for text in texts]
 
 
 def helper_terms(plan: Plan) -> str:
@@ -205,7 +209,7 @@ def _heading(plan: Plan, name: str) -> list[str]:
     if plan.input_parties:
         heading.append(("Trips", trips_in_words(plan)))
     width = max(len(title) for title, _ in heading) + 2
-    return [_wrapped(f"{title:<{width}}{text}", width) for title, text in heading]
+    return [wrapped(f"{title:<{width}}{text}", width) for title, text in heading]
 
 
 def _roles(plan: Plan) -> str:
@@ -323,7 +327,7 @@ def _scoring(study: Study) -> Iterator[str]:
         yield f"For the held-out ids, {shares} and of any labels. Only metrics are opened."
 
 
-def _wrapped(text: str, hang: int = 0) -> str:
+def wrapped(text: str, hang: int = 0) -> str:
     return textwrap.fill(
         text, 100, subsequent_indent=" " * hang, break_on_hyphens=False, break_long_words=False
     )

@@ -8,38 +8,35 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
 from unpooled.arrays.storage import Storage
 from unpooled.errors import Diverged, InputError, PeerError, PrivacyError, Waiting
 from unpooled.listener import Listener
 from unpooled.models.model_file import common_bytes
 from unpooled.models.plan_file import load_plan
 from unpooled.privacy.dp.gate import opendp
-from unpooled.privacy.dp.ledger import Ledger, repetition_warning
+from unpooled.privacy.dp.ledger import Ledger
 from unpooled.protocols.confirm import confirm
 from unpooled.protocols.helper import take_part_as_helper
 from unpooled.protocols.party import Party
-from unpooled.runs.analyses import OwnTables, checked_tables, take_part_in_all, unless_one_fails
+from unpooled.runs.analyses import OwnTables, take_part_in_all
 from unpooled.runs.capacity import Capacity
-from unpooled.runs.consent import helper_terms, terms_of
+from unpooled.runs.consent_page import Consent, consent_of
 from unpooled.runs.delivery import Delivery
 from unpooled.runs.journal import locked
 from unpooled.runs.log import Sent
 from unpooled.runs.loop import Loop
 from unpooled.runs.mailbox import JournalLink, Mailbox
 from unpooled.runs.openings import openings_of
+from unpooled.runs.own_table import earlier_use, ledger_of, read_own, usable_table
 from unpooled.runs.participant import Participant
 from unpooled.runs.presence import Presence
-from unpooled.runs.protocol import OwnTable, checked_table, take_part
+from unpooled.runs.protocol import OwnTable, take_part
 from unpooled.runs.result import Outcome, Result, StudyResult
 from unpooled.runs.routes import to_carry, to_carry_back, transport_for
-from unpooled.runs.scoring import own_copy, scoring_table
 from unpooled.runs.secure import SecureHost, check_can_compute
 from unpooled.runs.source import Source
 from unpooled.runs.state import current_journal, discard_shares, settle_earlier_run
 from unpooled.runs.watermark import Watermark
-from unpooled.schema.party_table import PartyTable
 from unpooled.study.dictionary import refuse_unknown
 from unpooled.study.plan import Plan
 from unpooled.system.files import exposure_warning
@@ -132,6 +129,17 @@ def join(
         return Joined(identity.name, result, journal.log(), _outgoing(joining, mailbox), state)
 
 
+def consent_for(joining: Joining, listener: Listener) -> Consent:
+    """Return the consent that `join` would ask for, without beginning a run."""
+    plan, identity = _plan_and_identity(joining, listener)
+    if (source := joining.source) is None:
+        return consent_of(plan, identity.name)
+    storage = joining.capacity.storage(plan.study_file or plan.study)
+    table = read_own(source, plan, joining.models, storage)
+    own = usable_table(table, plan, identity.name, listener, joining.skip, joining.models)
+    return consent_of(plan, identity.name, source.name, own)
+
+
 @dataclass(frozen=True)
 class _Run:
     joining: Joining
@@ -148,8 +156,7 @@ class _Run:
             self.listener,
             self.mailbox.plan,
         )
-        is_frame = source.path is None
-        ledger = Ledger(joining.ledger_path, source.name, source.digest, is_frame=is_frame)
+        ledger = ledger_of(source, joining.ledger_path)
         storage = joining.capacity.storage(plan.study_file or plan.study)
         if joining.scheduler is not None:
             listener.note(
@@ -161,8 +168,8 @@ class _Run:
             table = self._read(source, ledger, storage)
         except (InputError, PrivacyError) as error:
             table = error  # even to say that this party cannot start needs its consent
-        own = table if isinstance(table, PartyTable | Mapping) else None
-        self._ask(lambda: terms_of(plan, mailbox.identity.name, source.name, own))
+        own = None if isinstance(table, Exception) else table
+        self._ask(lambda: consent_of(plan, mailbox.identity.name, source.name, own))
         party = Party(plan.parties, plan.study, JournalLink(mailbox), listener, plan.helper)
         if plan.study_file is None:  # else each analysis has its own
             party.openings = openings_of(plan.study, len(plan.parties))
@@ -190,33 +197,25 @@ class _Run:
 
     def as_helper(self) -> Outcome:
         mailbox = self.mailbox
-        self._ask(lambda: helper_terms(mailbox.plan))
+        self._ask(lambda: consent_of(mailbox.plan, mailbox.identity.name))
         with _telling_others_of_failure(mailbox, self.delivery, self.joining, self.listener):
             mailbox.journal.note(data="", helper="yes")
             plan, link = mailbox.plan, JournalLink(mailbox)
             return self._drive(take_part_as_helper(link, plan.study, plan.parties), lambda: True)
 
     def _read(self, source: Source, ledger: Ledger, storage: Storage) -> OwnTable | OwnTables:
-        study, warn = self.mailbox.plan.study, self.listener.warn
-        if self.joining.dp_cap is not None:
-            ledger.set_cap(self.joining.dp_cap)
-        spent = ledger.admit(self.mailbox.journal.nonce, study, charge=False)
-        if warning := repetition_warning(ledger.name, spent, study):
-            warn(warning)
-        name, skip = self.mailbox.identity.name, self.joining.skip
-        if study.frozen:
-            model = own_copy(study.frozen, self.joining.models)
-            table = source.read(replace(study, dictionary=model.study.dictionary), storage)
-            return scoring_table(table, study, model, warn, name)
-        table, study_file = source.read(study, storage), self.mailbox.plan.study_file
-        if study_file is None:
-            return checked_table(table, study, warn, name)
-        return unless_one_fails(checked_tables(table, study_file, self.listener, name, skip))
+        joining, plan, name = self.joining, self.mailbox.plan, self.mailbox.identity.name
+        if joining.dp_cap is not None:
+            ledger.set_cap(joining.dp_cap)
+        if warning := earlier_use(ledger, self.mailbox.journal.nonce, plan.study):
+            self.listener.warn(warning)
+        table = read_own(source, plan, joining.models, storage)
+        return usable_table(table, plan, name, self.listener, joining.skip, joining.models)
 
-    def _ask(self, terms: Callable[[], str]) -> None:
+    def _ask(self, terms: Callable[[], Consent]) -> None:
         journal, plan = self.mailbox.journal, self.mailbox.plan
         if journal.fact("plan") is None:
-            self.consent(terms())
+            self.consent(terms().text())
             journal.note(plan=plan.digest.hex(), party=self.mailbox.identity.name)
             journal.note(privacy=plan.study.privacy, parties=",".join(plan.parties))
         journal.note(nonce=journal.nonce)
