@@ -68,8 +68,11 @@ def test_simulate_show_predict_score_and_report(registered, tmp_path, classes):
 def test_join_in_separate_processes(registered, tmp_path):
     frame = rings()
     three = Consortium(tmp_path, saved(tmp_path, *divided(frame, 3)), *STUDY, "--smoothing", 0.5)
-    printed = three.run(program=[sys.executable, "-c", PROGRAM])
-    assert "each class's size, sums and sums of squares" in printed["b"]
+    three.run(program=[sys.executable, "-c", PROGRAM])
+    assert (
+        "each class's size, sums and sums of squares"
+        in command(*three.arguments("b", "--terms")).stdout
+    )
     np.testing.assert_allclose(json.loads(three.model())["variances"], pooled(frame).var_ + 0.5)
     assert "each class's sums, masked" in command("log", three.state("b")).stdout
 

@@ -32,7 +32,7 @@ def test_the_same_command_at_a_killed_party_gives_the_pooled_model(tmp_path, vic
         assert not (tmp_path / victim / "model.json").exists()
         processes[victim] = pair.start(victim)
         said = [" ".join(finish(process).split()) for process in processes.values()]
-    assert any("compute on shares alone, by oblivious transfer" in own for own in said)
+    assert any("Two sites compute alone" in own for own in said)
     path = tmp_path / "a/model.json"
     assert pair.model()
     assert oracles.true_gap(path, "logistic", frame.drop(columns="y"), frame.y) < 1e-3

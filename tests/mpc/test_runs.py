@@ -71,7 +71,7 @@ def test_a_first_party_of_three_rows_has_no_role_and_carries_its_files(tmp_path)
     roles = [four.start(name) for name in "bcd"]
     last = by_hand(four, "a", roles)
     for process in roles:
-        assert "b and c hold the shares. d deals" in finish(process)
+        assert "b, c and d compute" in finish(process)
     assert last.exit_code == 0 and "b sends the result" in last.stderr
     assert four.model()
     assert gap_of(tmp_path, "logistic", frame) < 1e-3

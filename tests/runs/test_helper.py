@@ -36,7 +36,7 @@ def test_the_parties_get_the_pooled_model_and_the_helper_nothing(
         said = [flat(finish(process)) for process in parties]
         again = command(*helped.arguments("h", "--json"))
     assert "You are the helper" in caplog.text and "work is done" in caplog.text
-    assert all("a and b hold the shares. The helper h" in text for text in said)
+    assert all("a, b and h compute" in text and "h, the helper," in text for text in said)
     assert json.loads(again.stdout)["helper"] == "h"
     assert helped.model() and not (tmp_path / "h/model.json").exists()
     frame = clinic()

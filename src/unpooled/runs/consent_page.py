@@ -132,7 +132,8 @@ def _unusual(plan: Plan, studies: list[Study]) -> Iterator[str]:
             "others know those people, and can give their cells away."
         )
     if len(plan.roles) == 2:
-        yield "Two sites compute alone, with no helper."
+        means = ", and with SPU, a separate program" * (study.engine == "spu")
+        yield f"Two sites compute alone, with no helper{means}."
     if len(plan.parties) == 2 and not (study.vertical or privacy.adds_noise):
         yield "With only two sites, each can take its own rows off a total, and get the other's."
     if not study.vertical and any(map(_tells_sites_apart, studies)):
@@ -169,9 +170,9 @@ def _learnt(plan: Plan, studies: list[Study], name: str) -> Iterator[str]:
     if study.checks_disclosure and not study.frozen:
         rows = "rows" if study.vertical else "of the others' rows"
         yield (
-            f"A check hides figures that would tell a site about under {study.min_count} {rows}. "
-            "Even so, hiding shows that such rows are few; whoever knows people's other columns "
-            "can learn of their outcomes; and combined results tell more."
+            f"A check hides figures that would tell a site about fewer than {study.min_count} "
+            f"{rows}. Even so, hiding shows that such rows are few; whoever knows people's other "
+            "columns can learn of their outcomes; and combined results tell more."
         )
     yield (
         "Whoever runs the hub or shared folder sees who sends how much and when, but no content. "
