@@ -234,6 +234,23 @@ class Subgroups(msgspec.Struct, frozen=True, kw_only=True):
     failure: str = ""  # why there is no effect at all
 
 
+class Balance(msgspec.Struct, frozen=True):
+    """A covariate's standardised difference between the treated and the others."""
+
+    column: str
+    level: str | None
+    smd_before: float | None  # None: suppressed
+    smd_after: float | None
+
+
+class Weighting(msgspec.Struct, frozen=True):
+    """How the rows were weighted by the inverse probability of treatment."""
+
+    treated: str  # the column and the level, in words
+    balance: tuple[Balance, ...]
+    omitted: tuple[str, ...] = ()  # the thin columns that the propensity model went without
+
+
 class Evidence(msgspec.Struct, frozen=True):
     validation: Validation | None = None
     search: Search | None = None
@@ -247,6 +264,7 @@ class Evidence(msgspec.Struct, frozen=True):
     splines: tuple[SplineCurve, ...] = ()
     subgroups: tuple[Subgroups, ...] = ()
     baseline: Baseline | None = None
+    weighting: Weighting | None = None
 
     def plain(self) -> dict[str, list[dict[str, Any]]]:
         """Return the tests, subgroups and curves as flat records, by their keys in JSON."""
@@ -270,6 +288,8 @@ class Evidence(msgspec.Struct, frozen=True):
                 for point in own.points
             ],
         }
+        if self.weighting is not None:
+            found["balance"] = plain(list(self.weighting.balance))
         if self.baseline is not None:
             found["curves"] = [point.plain() for point in self.baseline.points]
         return found

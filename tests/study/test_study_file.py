@@ -219,10 +219,14 @@ time = "time"
 event = "event"
 times = [200]
 subgroups = ["sex", "party"]
+[[analysis]]
+name = "weighted"
+model = "describe"
+propensity = "sex ~ age"
 """
 
 
-def test_curves_a_baseline_and_subgroups_take_one_trip(tmp_path):
+def test_curves_subgroups_and_weights_take_one_trip(tmp_path):
     frame = trial().assign(sex=lambda f: 1 + f.index % 2)
     text = LUNG[: LUNG.index('name = "baseline"')].replace('"j"', '"b"') + SURVIVAL
     files = saved(tmp_path, *divided(frame, 4))
@@ -232,6 +236,7 @@ def test_curves_a_baseline_and_subgroups_take_one_trip(tmp_path):
     pooled = [pooled_curve(frame[frame.sex == int(p["group"])]).predict(p["time"]) for p in points]
     assert len(points) > 8 and [p["survival"] for p in points] == pytest.approx(pooled, abs=0.001)
     assert [own["level"] for own in hazards.subgroups_] == list("12abcd") and hazards.curves_
+    assert abs(results["weighted"].balance_[0]["smd_after"]) < 0.05
 
 
 @slow

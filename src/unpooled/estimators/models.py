@@ -63,6 +63,8 @@ class Terms(Estimator):
     errors: str | None = None
     cluster: str | None = None
     subgroups: Sequence[str] | None = None
+    propensity: str | None = None
+    estimand: str | None = None
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

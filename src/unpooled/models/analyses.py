@@ -16,6 +16,7 @@ from unpooled.models.registry import (
     make_older_study,
     make_study,
 )
+from unpooled.models.weighting import propensity_of, treatment_of
 from unpooled.schema.dictionary import check_dictionary, declared_options, undeclared
 from unpooled.schema.identifiers_in_use import refuse_declared_identifiers
 from unpooled.schema.party_table import among
@@ -103,11 +104,11 @@ def further_trips(study_file: StudyFile) -> list[str]:
         ]
         if family_of(study).uses_ranges and open_ended:
             reasons.append(f"{quoted(name)} needs a finite range for {listed(open_ended)}")
-        subgroups = study.settings().get("subgroups", ())
-        if unnamed := [k for k in subgroups if not among((*study.levels, *lacking, PARTY), k)]:
-            reasons.append(
-                f"{quoted(name)} needs the levels of {listed(unnamed)} for its subgroups"
-            )
+        coded = [*study.settings().get("subgroups", ())]
+        if formula := propensity_of(study):
+            coded += [str(treatment_of(study)), *formula.categorical]
+        if unnamed := [k for k in coded if not among((*study.levels, *lacking, PARTY), k)]:
+            reasons.append(f"{quoted(name)} needs the levels of {listed(unnamed)}")
         if study.leave_party_out:
             reasons.append(f"{quoted(name)} trains again without each party")
         if study.holdout:

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from unpooled.arrays import Floats
-from unpooled.evidence import Metrics, RatioKind, Training
+from unpooled.evidence import Metrics, RatioKind, Training, Weighting
 from unpooled.models.predictor import ModelRecord
 from unpooled.protocols.validation import metric_notes
 from unpooled.schema.types import Schema
@@ -21,6 +21,7 @@ from unpooled.text import counted, listed
 S = TypeVar("S", bound=Study)
 
 _MANY_CLUSTERS = 30
+_MOST_IMBALANCE = 0.1
 _LARGEST_SCORE = 700.0  # whose exponential a float holds
 
 
@@ -189,6 +190,8 @@ class Model(ModelRecord):
                 "The counts show no overdispersion, so the dispersion is 0 and this is Poisson's "
                 "fit."
             )
+        if weighting := self.evidence.weighting:
+            said += _weighting_caveats(weighting)
         if training.collinear:
             said.append(
                 f"There is collinearity among {listed(training.collinear)}, so their coefficients "
@@ -197,3 +200,18 @@ class Model(ModelRecord):
                 "an --alpha above 0."
             )
         return said
+
+
+def _weighting_caveats(weighting: Weighting) -> Iterator[str]:
+    uneven = (own.column for own in weighting.balance if abs(own.smd_after or 0) > _MOST_IMBALANCE)
+    if columns := dict.fromkeys(uneven):
+        yield (
+            f"After weighting, the groups still differ by over {_MOST_IMBALANCE} standard "
+            f"deviations in {listed(columns)}. Add terms to --propensity, or try "
+            "--estimand overlap."
+        )
+    if weighting.omitted:
+        yield (
+            f"The propensity model went without {listed(weighting.omitted)}, which too few rows "
+            "hold. Those rows are weighted as if they did not."
+        )

@@ -22,6 +22,7 @@ def inference_tables(model: Model) -> Iterator[ResultTable]:
     yield from _subgroups(model)
     yield from _splines(model)
     yield from _baseline(model)
+    yield from _balance(model)
 
 
 def ratio_name(model: Model) -> str:
@@ -204,3 +205,20 @@ def _baseline(model: Model) -> Iterator[ResultTable]:
         records=model.evidence.plain()["curves"],
         is_supplement=True,
     )
+
+
+def _balance(model: Model) -> Iterator[ResultTable]:
+    if (weighting := model.evidence.weighting) is None:
+        return
+    rows = [
+        [
+            own.column + ("" if own.level is None else f"={own.level}"),
+            *(None if smd is None else f"{smd:z.3f}" for smd in (own.smd_before, own.smd_after)),
+        ]
+        for own in weighting.balance
+    ]
+    legend = f"Standardised differences: the rows with {weighting.treated}, less the others."
+    if any(own.smd_before is None for own in weighting.balance):
+        legend += " One is missing where a group has too few rows with that value."
+    heads, records = ["column", "before", "after"], model.evidence.plain()["balance"]
+    yield ResultTable("Balance", heads, rows, legend, records=records, is_supplement=True)

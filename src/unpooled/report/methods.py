@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from unpooled import __version__
 from unpooled.evidence import LeftOut
 from unpooled.models.model import Model
+from unpooled.models.weighting import weighting_in_words
 from unpooled.report.tables import metric_name
 from unpooled.study.privacy import ENGINES
 from unpooled.text import counted, listed, percent_above
@@ -108,6 +109,8 @@ def _ending(model: Model) -> Iterator[str]:
 
 def _evidence(model: Model) -> Iterator[str]:
     study, evidence, search = model.study, model.evidence, model.evidence.search
+    if evidence.weighting:
+        yield weighting_in_words(study, evidence.weighting.treated)
     if search and search.complete:
         alphas = ", ".join(f"{alpha:g}" for alpha in sorted(search.alphas))
         yield (
@@ -154,7 +157,7 @@ def _privacy(model: Model) -> Iterator[str]:
         elif study.engine:
             shared = (
                 "row counts and secret shares"
-                if model.family.shares_rows
+                if model.family.shares_rows or model.evidence.weighting
                 else "and secret shares of sums"
             )
             yield f"Parties exchanged any undeclared column names and levels, {shared}."

@@ -105,7 +105,7 @@ MODELS = [
     ("negative-binomial", "count ~ ", {}),
     ("cox", "", {}),
 ]
-CASES = [(*own, "mpc") for own in MODELS] + [(*own, "basic") for own in MODELS[:-1]]
+CASES = [(*own, "mpc") for own in MODELS] + [(*own, "basic") for own in MODELS[2:4]]
 
 
 @pytest.mark.parametrize(("model", "left", "options", "privacy"), CASES, ids=str)

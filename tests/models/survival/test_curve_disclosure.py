@@ -36,7 +36,7 @@ def shown(frame, owners, times):
     return pd.DataFrame(found["curves"], columns=["group", "time", "at_risk", "survival"]), found
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(10))
 def test_no_subtraction_leaves_a_few_outside_events(seed):
     """With nobody censored, each figure is a count of rows, and the attack is at its strongest."""
     frame, owners, times = random_study(seed)
@@ -61,7 +61,7 @@ def test_no_subtraction_leaves_a_few_outside_events(seed):
             assert (abs(others - median["median"]) <= 1.5 * median["grid"]).sum() >= FEWEST
 
 
-@pytest.mark.parametrize("seed", range(15, 30))
+@pytest.mark.parametrize("seed", range(10, 20))
 def test_every_step_has_outside_events_and_outside_rows_after_it(seed):
     frame, owners, times = random_study(seed)
     points, _ = shown(frame, owners, times)

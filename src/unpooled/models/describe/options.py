@@ -2,6 +2,7 @@
 
 from typing import Annotated, TypeAlias
 
+from unpooled.models.weighting import Estimand, Propensity, propensity_columns
 from unpooled.study.base import Study
 from unpooled.study.options import About
 
@@ -18,6 +19,12 @@ By: TypeAlias = Annotated[
 
 class DescribeStudy(Study, frozen=True, kw_only=True):
     by: By = None
+    propensity: Propensity = None
+    estimand: Estimand = "ate"
+
+    @property
+    def named_columns(self) -> dict[str, tuple[str, ...]]:
+        return super().named_columns | {"--propensity": propensity_columns(self)}
 
     @property
     def grouping(self) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from unpooled.study.base import Study
 from unpooled.tables.table import Matrix, Table
 from unpooled.text import counted
 
-_HIDDEN = "*"
+_HIDDEN, _MEDIANS = "*", "  median [Q1; Q3]"
 _NO_GROUP = (None, OTHER_LEVEL, MISSING_LEVEL)
 
 
@@ -80,6 +80,8 @@ class Description(Predictor, frozen=True, kw_only=True):
     def tables(self, model: ModelRecord) -> list[ResultTable]:
         heads = ["", *("All" if group.group is None else group.group for group in self.groups)]
         rows = [["Rows", *(_count(group.n) for group in self.groups)], *self._rows()]
+        if is_weighted := model.evidence.weighting is not None:
+            rows = [row for row in rows if row[0] != _MEDIANS]
         if differences := self._differences():
             heads.append("SMD")
             rows = [[*row, ""][: len(heads)] for row in rows]
@@ -88,6 +90,10 @@ class Description(Predictor, frozen=True, kw_only=True):
             if line.grid:
                 steps.setdefault(line.column, []).append(line.grid)
         legend = "Percentages are of all rows in the group. " * any(n.level for n in self.table)
+        if is_weighted:
+            legend += (
+                "All is weighted but the rows and missing cells; a count is a share of the rows. "
+            )
         if steps:
             grids = ", ".join(f"{name} {_span(sizes)}" for name, sizes in steps.items())
             legend += f"Quartiles are rounded to these steps: {grids}. "
@@ -208,7 +214,7 @@ def _number_rows(lines: tuple[Line, ...], date: bool) -> Iterator[list[str]]:
         _HIDDEN if n.median is None else f"{figure(n.median)} [{figure(n.q1)}; {figure(n.q3)}]"
         for n in lines
     )
-    yield ["  median [Q1; Q3]", *medians]
+    yield [_MEDIANS, *medians]
 
 
 def _span(steps: list[float]) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from unpooled.arrays import Floats
 from unpooled.formula.nodes import Spline, Variable
 from unpooled.formula.terms import Factor, Formula
+from unpooled.models.weighting import Estimand, Propensity, propensity_columns
 from unpooled.study.base import EXACT_ROWS, NO_NOISE, Study
 from unpooled.study.options import ABOVE_ZERO, FROM_ZERO, About, Rule
 from unpooled.study.privacy import Privacy
@@ -83,6 +84,8 @@ class LinearStudy(Study, frozen=True, kw_only=True):
         "names", "Columns, or party, within whose levels the first term's effect is estimated.",
         selective=True, only=_OPEN_MODELS,
     )] = ()
+    propensity: Propensity = None
+    estimand: Estimand = "ate"
     # fmt: on
 
     within: str | None = None  # the one of `subgroups` for whose sake this model is fitted
@@ -169,7 +172,11 @@ class LinearStudy(Study, frozen=True, kw_only=True):
 
     @property
     def named_columns(self) -> dict[str, tuple[str, ...]]:
-        return super().named_columns | {"--cluster": tuple(filter(None, [self.cluster]))}
+        cluster = tuple(filter(None, [self.cluster]))
+        return super().named_columns | {
+            "--cluster": cluster,
+            "--propensity": propensity_columns(self),
+        }
 
     def row_keys(self, table: Table) -> dict[str, Floats]:
         """Return the numbers by which rows are grouped or ordered, keyed by option name."""

@@ -18,12 +18,20 @@ from unpooled.models.linear.family import INTERVALS, PENALISED, SUPERVISED, inte
 from unpooled.models.linear.objective import Objective
 from unpooled.models.linear.openings import DISPERSION
 from unpooled.models.linear.options import LinearStudy
+from unpooled.models.linear.secure.fit import fit_in_secret
 from unpooled.models.linear.secure.settings import Settings
 from unpooled.models.linear.secure.training import LinearTraining
 from unpooled.models.model import Model
 from unpooled.models.penalised.solvers import LBFGS, PenalisedFamily
 from unpooled.models.regression.baselines import NewtonBaselines
 from unpooled.models.regression.level_events import LevelEvents, counts_events
+from unpooled.models.regression.propensity.weighting import (
+    Propensities,
+    WeightedRun,
+    check_weighting,
+    weighting_openings,
+    weighting_releases,
+)
 from unpooled.models.regression.secure.counts import CountTraining
 from unpooled.models.regression.secure.level_events import LEVEL_EVENTS, LEVELS_COUNTED
 from unpooled.models.regression.solver import NEWTON, NewtonSolver
@@ -33,6 +41,7 @@ from unpooled.models.regression.subgroups import (
     fit_within,
     subgroup_conflicts,
 )
+from unpooled.models.weighting import WEIGHTING, refuse_alone, weighting_conflicts
 from unpooled.mpc.opened import Opening
 from unpooled.privacy.releases import ColumnTotals
 from unpooled.protocols.agreement import AgreedTable
@@ -47,7 +56,7 @@ from unpooled.study.base import PARTY
 from unpooled.study.privacy import Privacy
 
 STATISTICAL = {"alpha": 0.0, "missing": "drop", "solver": "newton", "intervals": True}
-BY_NEWTON = INTERVALS | {"weights", "offset", "errors", "cluster", "subgroups"}
+BY_NEWTON = INTERVALS | WEIGHTING | {"weights", "offset", "errors", "cluster", "subgroups"}
 
 
 class NewtonFamily(PenalisedFamily):
@@ -65,15 +74,16 @@ class NewtonFamily(PenalisedFamily):
     async def fit(self, party: Party[LinearStudy], table: AgreedTable) -> FittedModel:
         """Fit the model, fit it again for any subgroups, and count the events in its levels."""
         study, groups = party.study, await agree_on_subgroups(party, table)
-        within = partial(fit_within, self._fit_once, party, study, table)
+        fit_once = partial(self._fit_once, await Propensities.agree(party, table))
+        within = partial(fit_within, fit_once, party, study, table)
         counts = LevelEvents(study, table, groups, self.ratio(study))
         if party.name in party.online or study.holdout:
-            fitted = await self._fit_once(party, table)
+            fitted = await fit_once(party, table)
             fitted = _with_subgroups(fitted, [await within(group) for group in groups])
             return counts.beside(fitted, await counts.open(party, fitted.evidence))
         # This party hands in for all of that before it waits, so that one trip is enough.
         parts: list[Any] = [
-            self._fit_once(party, table),
+            fit_once(party, table),
             *map(within, groups),
             counts.open(party, None),
         ]
@@ -82,17 +92,22 @@ class NewtonFamily(PenalisedFamily):
         ).values()
         return counts.beside(_with_subgroups(fitted, found), cells)
 
-    async def _fit_once(self, party: Party[LinearStudy], table: AgreedTable) -> FittedModel:
+    async def _fit_once(
+        self, propensities: Propensities | None, party: Party[LinearStudy], table: AgreedTable
+    ) -> FittedModel:
         if self.link is not IDENTITY:
             refuse_far_offsets(table.local, table.schema)
         if party.study.cluster == PARTY and table.local.named_party:
             check_clusters(len(party.names))
         if party.study.errors is None and not party.study.privacy.uses_engine:
             party.study = await _settle_errors(party, table.local)
-        return await super().fit(party, table)
+        if propensities is None:
+            return await super().fit(party, table)
+        run = WeightedRun(party, table.local, propensities)
+        return run.with_balance(await fit_in_secret(party, self, table, run))
 
     def with_defaults(self, given: dict[str, Any]) -> dict[str, Any]:
-        if given.get("cluster"):
+        if given.get("cluster") or given.get("propensity"):
             given.setdefault("errors", "robust")
         if robust := given.get("errors") == "robust":
             given.setdefault("intervals", True)
@@ -116,19 +131,31 @@ class NewtonFamily(PenalisedFamily):
             yield "Robust errors are for intervals. Leave out --no-intervals."
         if study.weights and (study.cv or study.holdout or study.class_weight):
             yield "--weights does not go with --cv, --holdout or --class-weight. Leave one out."
+        if study.propensity and study.errors == "model":
+            yield "--propensity gives robust errors. Leave out --errors model."
+        yield from weighting_conflicts(study)
         yield from subgroup_conflicts(study)
         yield from super().conflicts(study)
 
+    def alone(self, study: LinearStudy) -> LinearStudy:
+        refuse_alone(study)
+        return super().alone(study)
+
     def check_rows(self, party_table: PartyTable, study: LinearStudy) -> None:
         check_subgroups(party_table, study)
+        check_weighting(party_table, study)
 
     def releases(self, study: LinearStudy) -> list[str]:
         counts = "Secret shares of each level's rows, events and any person-time."
-        return [*super().releases(study), *[counts] * counts_events(study, self.ratio(study))]
+        return [
+            *super().releases(study),
+            *[counts] * counts_events(study, self.ratio(study)),
+            *weighting_releases(study),
+        ]
 
     def openings(self, study: LinearStudy) -> list[Opening]:
         counts = [LEVELS_COUNTED, LEVEL_EVENTS] * counts_events(study, self.ratio(study))
-        return [*super().openings(study), *counts]
+        return [*super().openings(study), *counts, *weighting_openings(study)]
 
     def baselines(
         self, model: Model, tables: Mapping[str, PartyTable], earlier: Baselines | None

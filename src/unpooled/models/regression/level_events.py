@@ -37,7 +37,7 @@ class _Table(NamedTuple):
 
 def counts_events(study: LinearStudy, ratio: RatioKind | None) -> bool:
     """Whether the estimates get their events. Rows with weights would not add up to them."""
-    is_plain = study.intervals and not (study.weights or study.vertical)
+    is_plain = study.intervals and not (study.weights or study.propensity or study.vertical)
     return ratio is not None and is_plain and study.privacy.uses_engine
 
 

@@ -14,6 +14,7 @@ Assumes: as for the family's own protocols.
 
 import copy
 from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -37,6 +38,7 @@ from unpooled.schema.types import OTHER_LEVEL, Category, Schema
 from unpooled.stats.inference import Sampling, wald_table
 from unpooled.stats.meta_analysis import random_effects
 from unpooled.study.base import PARTY
+from unpooled.tables.spelling import name_key
 from unpooled.tables.table import Table
 from unpooled.text import quoted
 
@@ -97,25 +99,24 @@ def check_subgroups(party_table: PartyTable, study: LinearStudy) -> None:
 
 async def agree_on_subgroups(party: Party[LinearStudy], table: AgreedTable) -> list[Category]:
     """Return the levels of each column of `--subgroups`."""
+    names = {name_key(name): name for name in party.study.subgroups}
+    return [await agree_on_levels(party, table, name) for name in names.values()]
+
+
+async def agree_on_levels(party: Party[Any], table: AgreedTable, name: str) -> Category:
+    """Return the levels of a column that the analysis may not have agreed on as a category."""
     study, local = party.study, table.local
     agreed = {own.name: own for own in table.schema.columns if isinstance(own, Category)}
-    levels = study.levels | ({PARTY: party.names} if local.named_party else {})
-    found: dict[str, Category] = {}
-    for name in study.subgroups:
-        if (group := declared(agreed, name)) is None:
-            if given := declared(levels, name):
-                told = [NamedLevels.declared(given, study)]
-            else:
-                named = name_levels(column_to_name(local, name, study), study.min_count)
-                about = f"the names of {name}: {', '.join(named.spellings) or 'none'}"
-                told = await party.next_round().exchange("levels", NamedLevels, named, about)
-            group = join_levels(
-                name, dict(zip(party.names, told, strict=False)), party.listener.warn
-            )
-        if not among(found, name):
-            has_others = group.other and not _is_party(local, name)
-            found[name] = msgspec.structs.replace(group, missing=False, other=has_others)
-    return list(found.values())
+    if (group := declared(agreed, name)) is None:
+        if given := party.names if _is_party(local, name) else declared(study.levels, name):
+            told = [NamedLevels.declared(given, study)]
+        else:
+            named = name_levels(column_to_name(local, name, study), study.min_count)
+            about = f"the names of {name}: {', '.join(named.spellings) or 'none'}"
+            told = await party.next_round().exchange("levels", NamedLevels, named, about)
+        group = join_levels(name, dict(zip(party.names, told, strict=False)), party.listener.warn)
+    has_others = group.other and not _is_party(local, name)
+    return msgspec.structs.replace(group, missing=False, other=has_others)
 
 
 async def fit_within(

@@ -13,12 +13,27 @@ from unpooled.models.describe.options import By
 from unpooled.models.family import Family, FittedModel
 from unpooled.models.linear.openings import TEST_STATISTICS, TESTS_MADE, WHOLE_WEIGHTS
 from unpooled.models.model import Model
+from unpooled.models.regression.propensity.weighting import (
+    Propensities,
+    WeightedRun,
+    check_weighting,
+    weighting_openings,
+    weighting_releases,
+)
 from unpooled.models.survival import timed
 from unpooled.models.survival.curves import program
 from unpooled.models.survival.curves.result import Curves
 from unpooled.models.survival.openings import CURVE_POINTS, CURVE_TIMES
 from unpooled.models.survival.points import times_left_out
 from unpooled.models.survival.timeline import Timeline
+from unpooled.models.weighting import (
+    WEIGHTING,
+    Estimand,
+    Propensity,
+    by_treatment,
+    propensity_columns,
+    weighting_conflicts,
+)
 from unpooled.mpc.opened import REFUSAL, ROW_COUNTS, Opening
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
@@ -46,6 +61,8 @@ class CurveStudy(Study, frozen=True, kw_only=True):
     entry: timed.Entry = None
     times: timed.Times = ()
     by: By = None
+    propensity: Propensity = None
+    estimand: Estimand = "ate"
 
     other_times: tuple[float, ...] = ()  # at which the study's other analyses open survival
     is_regrouped: bool = False  # whether one of those has curves of this time by another column
@@ -64,7 +81,8 @@ class CurveStudy(Study, frozen=True, kw_only=True):
 
     @property
     def named_columns(self) -> dict[str, tuple[str, ...]]:
-        return super().named_columns | timed.timed_columns(self) | {"--by": self.grouping}
+        groups = {"--by": self.grouping, "--propensity": propensity_columns(self)}
+        return super().named_columns | timed.timed_columns(self) | groups
 
     def settings(self) -> dict[str, Any]:
         return {name: value for name, value in super().settings().items() if name not in _NOT_TAKEN}
@@ -72,7 +90,7 @@ class CurveStudy(Study, frozen=True, kw_only=True):
 
 class KaplanMeier(Family[CurveStudy]):
     name, estimator_type, Options, Predictor = "kaplan-meier", "survival", CurveStudy, Curves
-    takes, levels = frozenset({"weights", "positive"}), (Privacy.MPC,)
+    takes, levels = WEIGHTING | {"weights", "positive"}, (Privacy.MPC,)
 
     async def fit(self, party: Party[CurveStudy], table: AgreedTable) -> FittedModel:
         study, local, warn = party.study, table.local, party.listener.warn
@@ -92,14 +110,23 @@ class KaplanMeier(Family[CurveStudy]):
             is_regrouped=study.is_regrouped and study.checks_disclosure,
         )
         about = "secret shares of each row's time and event, and of any entry, group and weight"
-        found = await securely(party, work, inputs, program.Opened, about)
+        run = None
+        if (propensities := await Propensities.agree(party, table)) is None:
+            found = await securely(party, work, inputs, program.Opened, about)
+        else:
+            run = WeightedRun(party, local, propensities)
+            rows = (
+                (np.arange(local.n_rows), timeline.rows) if study.entry else (timeline.rows, None)
+            )
+            found = await run.securely(work, inputs, program.Opened, about, *rows)
         if not found.curves:
             raise _no_group(study) if found.has_rest else _too_large(found.rows)
-        return _fitted(found, names, table.schema)
+        fitted = _fitted(found, names, table.schema)
+        return run.with_balance(fitted) if run else fitted
 
     def make_study(self, given: Mapping[str, Any], trained: bool = False) -> CurveStudy:
         """Make the study, whose one feature is the column of --by, or else that of --time."""
-        study = super().make_study(timed.with_rising_times(given), trained)
+        study = super().make_study(by_treatment(timed.with_rising_times(given)), trained)
         if any(given.get(name) for name in _NOT_TAKEN) or not (study.time and study.event):
             raise InputError(
                 "--model kaplan-meier takes --time COLUMN and --event COLUMN, and --by COLUMN for "
@@ -118,6 +145,7 @@ class KaplanMeier(Family[CurveStudy]):
         yield from timed.timed_conflicts(study)
         if study.by and any(among(own, study.by) for own in timed.timed_columns(study).values()):
             yield f"{quoted(study.by)} is part of the outcome, so --by needs another column."
+        yield from weighting_conflicts(study)
         yield from super().conflicts(study)
 
     def alone(self, study: CurveStudy) -> CurveStudy:
@@ -128,6 +156,7 @@ class KaplanMeier(Family[CurveStudy]):
 
     def check_rows(self, party_table: PartyTable, study: CurveStudy) -> None:
         timed.check_follow_up(party_table, study, opens_survival=True)
+        check_weighting(party_table, study)
 
     def check_size(self, study: CurveStudy, schema: Schema, rows: int) -> None:
         if program.is_too_large(rows * (1 + bool(study.entry)), 1):
@@ -154,13 +183,21 @@ class KaplanMeier(Family[CurveStudy]):
         return [
             "Secret shares of each row's time and event, and of any entry, group and weight.",
             f"The curves are opened only at {where}. {protection}",
+            *weighting_releases(study),
         ]
 
     def openings(self, study: CurveStudy) -> list[Opening]:
         optional = [TESTS_MADE, TEST_STATISTICS] * bool(study.by) + [WHOLE_WEIGHTS] * bool(
             study.weights
         )
-        return [ROW_COUNTS, REFUSAL, CURVE_TIMES, CURVE_POINTS, *optional]
+        return [
+            ROW_COUNTS,
+            REFUSAL,
+            CURVE_TIMES,
+            CURVE_POINTS,
+            *optional,
+            *weighting_openings(study),
+        ]
 
     def description(self, model: Model) -> str:
         by = cast(CurveStudy, model.study).by

@@ -10,6 +10,7 @@ from unpooled.arrays import Flags, Floats
 from unpooled.evidence import CurvePoint
 from unpooled.models.survival.openings import CURVE_POINTS, CURVE_TIMES
 from unpooled.models.survival.timed import Timed
+from unpooled.models.weighting import propensity_of
 from unpooled.mpc.exit import Figure, decide
 from unpooled.mpc.floating import Floating
 from unpooled.mpc.functions import exp, minimum
@@ -81,7 +82,7 @@ def times_left_out(
         f"A time is shown only if {fewest} events since the last one shown, and {fewest} rows "
         "that outlast it, lie outside any one party."
     )
-    if study.weights:
+    if study.weights or propensity_of(study):
         rule += " Those events must weigh twice as much as the heaviest row."
     if getattr(study, "other_times", ()):
         rule += " As many events must part it from the times that the study's other analyses state."

@@ -35,7 +35,7 @@ from unpooled.mpc.opened import REFUSAL
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input
 from unpooled.mpc.sorting import merged, repeats
-from unpooled.privacy.disclosure.curves import FollowUp, follow_up_inputs
+from unpooled.privacy.disclosure.curves import FollowUp, follow_up_inputs, with_event_weights
 from unpooled.privacy.disclosure.outside import coarse_count, is_thin, safe_counts
 
 
@@ -104,7 +104,7 @@ class _CoxTrainer(RegressionTrainer):
             self._counts["events"] = Figure(EVENT_COUNT, total)
             self._counts["events_rounded"] = Figure(EVENT_COUNT, is_rounded)
         if program.times:
-            self._follow_up = FollowUp(inputs, fewest)
+            self._follow_up = FollowUp(with_event_weights(inputs), fewest)
             grid = np.array(program.times)
             self._may_show = self._follow_up.may_show([grid], program.other_times)[0]
         self._merge(inputs)

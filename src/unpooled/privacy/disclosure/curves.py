@@ -59,6 +59,21 @@ def follow_up_inputs(
     return inputs
 
 
+def with_event_weights(inputs: Inputs) -> Inputs:
+    """Add what `follow_up_inputs` would have, if the engine itself has made the `weights`."""
+    if "weights" not in inputs[0] or "heaviest" in inputs[0]:
+        return inputs
+    weighed = [own["marks"][:, :2] * own["weights"][:, np.newaxis] for own in inputs]
+    return [
+        own
+        | {
+            "event weights": both[:, 0],
+            "heaviest": largest(both[:, 1]) if len(both) else both.sum(axis=0)[1],
+        }
+        for own, both in zip(inputs, weighed, strict=True)
+    ]
+
+
 class FollowUp:
     """Counts each party's records between times, and judges them on every party's outside rows."""
 

@@ -56,6 +56,39 @@ class Columns(NamedTuple):
     beside: Flags  # it is the label, the offset or the weights
 
 
+class _OutsideRows:
+    """Each party's Gram matrix, and the rows whose leverage is to be found among the others'."""
+
+    def __init__(self, tables: Sequence[Secret], candidates: Sequence[Secret], size: int) -> None:
+        half_bits = math.ceil(math.log2(size) / 2)
+        grams = stack([matrices.gram(table) for table in tables]).scaled(-2 * half_bits)
+        self._grams = grams.rounded(PRODUCT_BITS)
+        self.pooled = self._grams.sum(axis=0).as_factor(PRODUCT_BITS)
+        self._rows = concatenate(candidates).as_factor().scaled(-half_bits)
+        self._owners = np.repeat(range(len(tables)), list(map(len, candidates)))
+
+    def leverages(self, bases: Secret) -> tuple[Secret, Secret, Secret]:
+        """Return, for each basis, the rows in it; and by party their directions and leverages."""
+        parties, rows = len(self._grams), self._rows[np.newaxis][[0] * len(bases)]
+        whitened = rows.times(bases, ring.matmul).as_factor()
+        directions = by_party = whitened[:, np.newaxis][:, [0] * parties]
+        is_outside = np.ones((1, len(self._owners)))
+        if parties > 1:
+            is_outside = 1.0 * (self._owners != np.arange(parties)[:, np.newaxis])
+            directions = (by_party @ _outside_inverses(self._grams, bases)).as_factor()
+        return whitened, directions, (by_party * directions).sum(axis=-1) * is_outside
+
+
+def some_row_stands_out(tables: Sequence[Secret], size: int) -> Secret:
+    """Return 1 if a row has a high leverage in all these columns, at half the cost of `Leverages`.
+
+    Leverage only falls as columns are left out, so with a 0 no set of them singles a row out.
+    """
+    rows = _OutsideRows(tables, tables, size)
+    basis = matrices.whitening(rows.pooled).factor[np.newaxis].as_factor()
+    return (rows.leverages(basis)[2] > DOMINANT_SHARE).sum() > 0
+
+
 class Leverages:
     """The leverage of each candidate among each other party's outside rows.
 
@@ -68,22 +101,10 @@ class Leverages:
         self, tables: Sequence[Secret], candidates: Sequence[Secret], columns: Columns, size: int
     ) -> None:
         """Take each party's rows and candidates, in columns whose squares sum to about `size`."""
-        half_bits = math.ceil(math.log2(size) / 2)
-        grams = stack([matrices.gram(table) for table in tables]).scaled(-2 * half_bits)
-        grams = grams.rounded(PRODUCT_BITS)
-        self._pooled = grams.sum(axis=0).as_factor(PRODUCT_BITS)
-        self._bases = bases = _bases(self._pooled, columns)
-        self._columns, self._parties = columns, len(tables)
-        rows = concatenate(candidates).as_factor().scaled(-half_bits)
-        self._whitened = rows[np.newaxis][[0, 0]].times(bases, ring.matmul).as_factor()
-        whitened = self._whitened[:, np.newaxis][:, [0] * len(tables)]
-        is_outside = np.ones((1, len(rows)))
-        self._directions = whitened
-        if len(tables) > 1:
-            owners = np.repeat(range(len(tables)), list(map(len, candidates)))
-            is_outside = 1.0 * (owners != np.arange(len(tables))[:, np.newaxis])
-            self._directions = (whitened @ _outside_inverses(grams, bases)).as_factor()
-        leverages = (whitened * self._directions).sum(axis=-1) * is_outside
+        rows = _OutsideRows(tables, candidates, size)
+        self._pooled, self._columns, self._parties = rows.pooled, columns, len(tables)
+        self._bases = _bases(self._pooled, columns)
+        self._whitened, self._directions, leverages = rows.leverages(self._bases)
         limits = [DOMINANT_SHARE, DOMINANT_SHARE / 2, DOMINANT_SHARE]
         over = leverages[[0, 0, 1]] > np.reshape(limits, (3, 1, 1))
         mostly_terms = over[1] * over[2]
@@ -126,7 +147,7 @@ def _bases(pooled: Secret, columns: Columns) -> Secret:
 
 def _outside_inverses(grams: Secret, bases: Secret) -> Secret:
     """Invert each party's outside Gram matrix in each of the bases."""
-    others = outside(grams).as_factor(PRODUCT_BITS)[np.newaxis][[0, 0]]
+    others = outside(grams).as_factor(PRODUCT_BITS)[np.newaxis][[0] * len(bases)]
     bases = bases[:, np.newaxis][:, [0] * len(grams)]
     damped = _products(bases, others, bases) + _INVISIBLE * np.eye(grams.shape[-1])
     return matrices.inverse(damped.scaled(-1), _INVISIBLE / 2, 1e-3).matrix.scaled(-1)

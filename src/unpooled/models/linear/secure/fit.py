@@ -16,7 +16,7 @@ from unpooled.models.linear.base import LinearModel
 from unpooled.models.linear.design import Design, PooledStatistics
 from unpooled.models.linear.extras import Extras
 from unpooled.models.linear.options import LinearStudy
-from unpooled.models.linear.secure.inputs import PartyRows
+from unpooled.models.linear.secure.inputs import PartyRows, Reweighting
 from unpooled.models.linear.secure.protocol import SecureFit, train_in_secret
 from unpooled.models.linear.secure.structure import reference_cells, sharp_parts
 from unpooled.models.linear.task import Fit
@@ -35,7 +35,10 @@ from unpooled.text import quoted
 
 
 async def fit_in_secret(
-    party: Party[LinearStudy], family: LinearModel, table: AgreedTable
+    party: Party[LinearStudy],
+    family: LinearModel,
+    table: AgreedTable,
+    reweighting: Reweighting | None = None,
 ) -> FittedModel:
     study, warn = party.study, party.listener.warn
     rows = UnscaledRows.of(table, study, warn)
@@ -48,6 +51,9 @@ async def fit_in_secret(
     part = PartyRows(
         rows.table.source, rows.features, rows.labels, None, extras, cells, party.executor
     )
+    if reweighting is not None:
+        places = np.flatnonzero(taking_part).astype(np.float64)
+        part = part._replace(extras=extras | {"place": places}, reweighting=reweighting)
     fit = await train_in_secret(party, family, table.schema, table.form, part)
     _warn_of_own_extremes(party, rows := rows.only_columns(fit.kept), fit)
     if search := fit.evidence.search:

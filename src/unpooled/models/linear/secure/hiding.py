@@ -16,6 +16,7 @@ from unpooled.models.linear.secure.check_settings import CheckSettings
 from unpooled.models.linear.secure.inputs import (
     FEW_CANDIDATES,
     candidate_tables,
+    pooled_inputs,
     row_counts,
     sizes_of,
 )
@@ -30,7 +31,7 @@ from unpooled.mpc.job import Inputs
 from unpooled.mpc.opened import REFUSAL
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.tall import stacked
-from unpooled.privacy.disclosure.leverage import Columns, Leverages
+from unpooled.privacy.disclosure.leverage import Columns, Leverages, some_row_stands_out
 from unpooled.privacy.disclosure.outside import is_short, is_thin, outside_sizes
 from unpooled.stats.secure_moments import Moments, flags, ones_of
 
@@ -246,12 +247,18 @@ class Hiding:
         beside = np.arange(len(settings.columns)) >= settings.width
         for place, columns in enumerate(check.parts, settings.width):
             beside[place] = not np.append(self.hidden, False)[columns].all()
-        samples = None if settings.by_columns else self._candidates()
+        # No party can tell which of its rows stand out under weights that the engine has made.
+        is_reweighted = "row weights" in self._inputs[0]
+        samples = None if settings.by_columns or is_reweighted else self._candidates()
         if samples is not None and not samples:
             return
-        parts = [(table, moments.standardised(beside), self._counts)]
+        further = moments.standardised(beside)
         is_weight = np.array([name == "weights" for name in (*settings.beside, "label")])
         is_weight = is_weight[np.flatnonzero(beside) - settings.width]
+        if is_reweighted:
+            further = concatenate([further, pooled_inputs(self._inputs, "row weights")], axis=1)
+            is_weight = np.append(is_weight, True)
+        parts = [(table, further, self._counts)]
         if samples:
             counts = self.row_counts(samples)
             parts.append((encoded(samples), moments.standardised(beside, samples), counts))
@@ -260,6 +267,10 @@ class Hiding:
             fitted = judged & ~(self.hidden & check.penalised)
             order = np.concatenate([np.flatnonzero(fitted & flag) for flag in self._by_origin()])
             tables = [self._to_judge(*part, is_weight, needed, order) for part in parts]
+            if is_reweighted and not decide(
+                HIDDEN_TERMS, some_row_stands_out(tables[0], moments.rows)
+            ):
+                return
             roles = self._roles(order, int((~is_weight).sum()))
             leverages = Leverages(tables[0], tables[-1], roles, moments.rows)
             by_terms, by_label = decide(HIDDEN_TERMS, leverages.verdict())

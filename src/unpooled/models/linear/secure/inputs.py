@@ -1,8 +1,8 @@
 """What a party hands in for training, and how the engine puts the parties' parts together."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple, cast
+from typing import NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from unpooled.models.linear.secure import condensed
 from unpooled.models.linear.secure.matched import column_inputs
 from unpooled.models.linear.secure.own_start import own_start
 from unpooled.models.linear.secure.settings import Settings
-from unpooled.mpc.job import Inputs
+from unpooled.mpc.job import Inputs, Program
 from unpooled.mpc.secret import Secret, concatenate
 from unpooled.mpc.shares import Input, RowInput
 from unpooled.privacy.disclosure.leverage import candidates_of
@@ -25,6 +25,8 @@ from unpooled.schema.folds import folds_of
 from unpooled.stats.base import Likelihood
 from unpooled.stats.own_columns import OwnScale, check_range, column_figures
 from unpooled.stats.secure_moments import flags
+
+T = TypeVar("T")
 
 SMALLER = "Use fewer rows or columns."
 FEW_CANDIDATES = 4  # of a party's rows that stand out; if none has more, only these are judged
@@ -41,6 +43,20 @@ class SplitPart(NamedTuple):
     matched: Matched | None
 
 
+class Reweighting(Protocol):
+    """Runs a program with weights that the engine works out for its rows."""
+
+    async def securely(
+        self,
+        program: Program,
+        inputs: Mapping[str, Input],
+        kind: type[T],
+        about: str,
+        order: Indices,
+        repeats: Indices | None = None,
+    ) -> T: ...
+
+
 class PartyRows(NamedTuple):
     """What one party holds of the unscaled table."""
 
@@ -52,6 +68,7 @@ class PartyRows(NamedTuple):
     cells: Floats | None = None  # marks the rows in each of the check's reference cells
     executor: Executor = LOCAL
     repeats: Indices | None = None  # the rows that the solver takes, if it takes some twice
+    reweighting: Reweighting | None = None  # then the extra "place" has where each row stood
 
     def taken(self, rows: Indices) -> "PartyRows":
         labels = None if self.labels is None else self.labels[rows]

@@ -213,6 +213,11 @@ class SecureNewton(Newton):
             precision=partial(self._precision, objective),
         )
 
+    @property
+    def residuals(self) -> Secret:
+        """Each row's derivative in its score, at the last trial."""
+        return self._evaluation.residuals
+
     def unwhitening(self) -> Secret:
         """Return the transposed inverse of `whitening`, which turns a gradient back."""
         rough = self._moments.times(self.whitening, ring.matmul).rounded()

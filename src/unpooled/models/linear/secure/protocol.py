@@ -171,7 +171,13 @@ async def _call(
     local, further = program.arranged(local) if isinstance(program, LinearTraining) else (local, {})
     inputs = training_inputs(settings := program.settings, local, names) | further
     matched = local.split.matched if local.split else None
-    outcome = await securely(party, program, inputs, Outcome, about, matched)
+    if local.reweighting is None:
+        outcome = await securely(party, program, inputs, Outcome, about, matched)
+    else:
+        order = local.extras["place"].astype(np.intp)
+        outcome = await local.reweighting.securely(
+            program, inputs, Outcome, about, order, local.repeats
+        )
     if outcome.cause == "size" and isinstance(program, LinearTraining):
         raise BeyondEngine(f"{program.too_large(outcome.rows)}{NO_MODEL}")
     if outcome.cause is not None:

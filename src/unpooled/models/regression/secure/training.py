@@ -7,7 +7,7 @@ from typing import cast
 import msgspec
 import numpy as np
 
-from unpooled.arrays import Floats, Indices
+from unpooled.arrays import Flags, Floats, Indices
 from unpooled.arrays.scan import Segments
 from unpooled.models.linear.extras import has_fractions
 from unpooled.models.linear.openings import CLUSTER_COUNT, UNVARIED_LEVELS, WHOLE_WEIGHTS
@@ -128,10 +128,20 @@ class RegressionTrainer(Trainer):
         most = MOST_INFORMATION - round(math.log2(len(values)))
         if exact and decide(REFUSAL, unit.reaches[most - _LOWEST]):
             raise Refusal("huge weights")
-        self._costs = self._costs._replace(exponent=unit.value)
+        self._costs = self._costs._replace(exponent=self._costs.exponent + unit.value)
 
     def _set_aside(self, outcomes: Secret) -> None:
         """Give no weight to the rows of a level in which the outcome never varies."""
+        if (aside := self._find_unvaried(outcomes)).any():
+            places = np.flatnonzero(aside[~self._needless])
+
+            def is_kept(rows: slice) -> Secret:
+                return (self._table[rows][:, places] > 2.0**-12).sum(axis=1).reshape(-1, 1) < 1
+
+            self._weigh_again(stacked(self._table.shape, is_kept))
+
+    def _find_unvaried(self, outcomes: Secret) -> Flags:
+        """Flag those levels, and note the signs of their infinite weights."""
         settings, contrasts = self._settings, self._settings.contrasts
         levels = contrasts.levels(settings.width)
         lacking = np.zeros((2, settings.width), bool)
@@ -139,13 +149,7 @@ class RegressionTrainer(Trainer):
         lacking[:, levels] = decide(UNVARIED_LEVELS, (outcomes < 1) * asked)
         aside = contrasts.aside(lacking[0] | lacking[1], self._absent | self._rare)
         self._signs = np.where(lacking[0], -1.0, 1.0) * aside
-        if aside.any():
-            places = np.flatnonzero(aside[~self._needless])
-
-            def is_kept(rows: slice) -> Secret:
-                return (self._table[rows][:, places] > 2.0**-12).sum(axis=1).reshape(-1, 1) < 1
-
-            self._weigh_again(stacked(self._table.shape, is_kept))
+        return aside
 
     def _problem(self, penalty: Penalty) -> Problem:
         return replace(super()._problem(penalty), extras=self._extras)

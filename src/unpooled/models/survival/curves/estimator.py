@@ -57,7 +57,9 @@ def log_rank(sets: RiskSets, records: Records) -> tuple[Numbers, Numbers]:
     Where weights count rows, the covariance is in units of `one_row`.
     """
     by_group, observed = sets.at_risk(records.present), reused(records.observed)
-    at_risk = by_group.sum(axis=1)[:, np.newaxis]
+    # Between events a risk set can be empty but for rounding, which no division may magnify.
+    happened = records.ended.sum(axis=1)[:, np.newaxis]
+    at_risk = by_group.sum(axis=1)[:, np.newaxis] + (1 - happened)
     per_weight = reused(1 / records.divisors(at_risk)[0])
     shares = square_shares = reused(by_group * per_weight)
     if records.squares is not None:

@@ -33,7 +33,13 @@ from unpooled.mpc.opened import ROW_COUNTS
 from unpooled.mpc.quadratic import quadratic_form
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input, Layout
-from unpooled.privacy.disclosure.curves import WEIGHT_BITS, FollowUp, follow_up_inputs, spare_points
+from unpooled.privacy.disclosure.curves import (
+    WEIGHT_BITS,
+    FollowUp,
+    follow_up_inputs,
+    spare_points,
+    with_event_weights,
+)
 from unpooled.privacy.disclosure.outside import coarse_count, is_thin, outside, safe_counts
 from unpooled.stats.inference import STATISTIC_DIGITS
 
@@ -92,7 +98,7 @@ class KaplanMeierCurves(Program, frozen=True, kw_only=True):
         rows, marks = sum(len(own["size"]) for own in inputs), [own["marks"] for own in inputs]
         if is_too_large(sum(map(len, marks)), marks[0].shape[-1]):
             return Findings.public(Opened(rows))
-        return _Estimation(self, inputs, rows).findings()
+        return _Estimation(self, with_event_weights(inputs), rows).findings()
 
     def pair_traffic(self, layouts: Sequence[Layout]) -> float:
         shapes = [layout["marks"][0] for layout in layouts]
@@ -110,9 +116,10 @@ class _Estimation:
         bits = stack([rest.sum() > 0, is_thin(rest, program.min_count)])
         found = decide(CURVE_TIMES, concatenate([is_shown, bits]))
         self._groups, self._has_rest, self._rest_is_thin = found[:-2], *map(bool, found[-2:])
-        self._counts_rows = "weights" not in inputs[0] or bool(
-            decide(WHOLE_WEIGHTS, pooled_inputs(inputs, "fractions").sum() < 1)
-        )
+        self._counts_rows = "weights" not in inputs[0]
+        if "fractions" in inputs[0]:
+            fractions = pooled_inputs(inputs, "fractions").sum()
+            self._counts_rows = bool(decide(WHOLE_WEIGHTS, fractions < 1))
 
     def findings(self) -> Findings:
         if not self._groups.any():

@@ -97,7 +97,7 @@ class Curves(Predictor, frozen=True, kw_only=True):
 
 def _curve_legend(model: ModelRecord) -> str:
     legend = "Intervals are pointwise, on the log-log scale."
-    if model.study.weights:
+    if model.study.weights or model.evidence.weighting:
         legend += " Numbers at risk count rows, whatever their weights."
     if model.training.checked:
         legend += (

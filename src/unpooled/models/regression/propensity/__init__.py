@@ -1,0 +1,1 @@
+"""Weights by the inverse probability of treatment, which are worked out and used in secret."""
