@@ -245,6 +245,7 @@ def test_the_command_and_the_estimator(tmp_path):
     assert result["errors"] == "robust" and "drug = yes" in command("show", out).stdout
     fit = unpooled.LinearRegression(formula="level ~ drug", propensity=PROPENSITY).fit
     assert fit(frame, parties=np.arange(450) // 150).balance_ == unpooled.load(out).balance_
+    assert "Leave it out" in error_of("compare", *tmp_path.glob("?.csv"), *study, "--seeds", 1)
     with pytest.raises(InputError, match="two parties"):
         fit(frame)
 

@@ -161,6 +161,12 @@ class NewtonFamily(PenalisedFamily):
         self, model: Model, tables: Mapping[str, PartyTable], earlier: Baselines | None
     ) -> Baselines:
         study = cast(LinearStudy, model.study)
+        if study.propensity:
+            raise InputError(
+                "compare has no pooled model with the weights of --propensity. Leave it out."
+            )
+        if reason := self.why_unmeasured(study):
+            raise InputError(f"{reason} So compare has nothing to go by.")
         if study.weights and outputs_of(model.schema) > 1:
             raise InputError("compare takes --weights only with two classes. Leave it out.")
         if isinstance(solver := self.solver(study), NewtonSolver):

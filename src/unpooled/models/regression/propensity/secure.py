@@ -8,6 +8,7 @@ What is assumed: as for `protocols.secure`.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Literal, TypeVar
 
 import msgspec
@@ -81,25 +82,16 @@ class WeightedProgram(Program, frozen=True, kw_only=True):
 
     @property
     def other(self) -> Program:
-        job = Job(
-            name=self.name,
-            settings=self.settings,
-            round=0,
-            engine="builtin",
-            roles=(),
-            openings=(),
-            shares=[],
-        )
-        return job.program
+        named = partial(Job, name=self.name, settings=self.settings)
+        return named(round=0, engine="builtin", roles=(), openings=(), shares=[]).program
 
     def modules(self) -> list[str]:
         fitting = RegressionTraining(settings=self.propensity)
         return [*super().modules(), *fitting.modules(), *self.other.modules()]
 
     def pair_traffic(self, layouts: Sequence[Layout]) -> float:
-        return RegressionTraining(settings=self.propensity).pair_traffic(
-            list(map(_own_part, layouts))
-        ) + self.other.pair_traffic(layouts)
+        fitting = RegressionTraining(settings=self.propensity)
+        return fitting.pair_traffic([*map(_own_part, layouts)]) + self.other.pair_traffic(layouts)
 
     def compute(self, engine: Engine, inputs: Inputs) -> Findings:
         try:
