@@ -1,9 +1,11 @@
 import re
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
 
 from support import DECLARED, DP, GUARDED, clinic, command, divided, result_of, saved
+from survival_tables import trial
 
 HOSTILE = '<script>alert(1)</script><img src=x onerror="alert(2)">'
 DOLLARS = "$x^{2$ & '; DROP TABLE t; --"
@@ -126,3 +128,33 @@ def test_the_gap_bound_is_said_to_hold_before_any_rounding(tmp_path, min_count, 
     text = report_of(tmp_path, frames, "simulate", "--label", "y", "--min-count", min_count).text
     assert "By a duality bound" in text
     assert ("before the weights are rounded" in text) == is_rounded
+
+
+SURVIVAL = ["--time", "time", "--event", "event"]
+
+
+def test_curves_stand_over_their_numbers_at_risk_and_names_stay_text(tmp_path):
+    frame = trial().assign(arm=lambda f: np.where(f.arm == "a", "<b>_$x^{2$", "other"))
+    study = ["--model", "kaplan-meier", *SURVIVAL, "--by", "arm", "--times", "100,300"]
+    page = report_of(tmp_path, divided(frame, 3), "simulate", *study)
+    drawing = re.search(r"(?s)<svg.*</svg>", (tmp_path / "report.html").read_text("utf-8"))[0]
+    rows = frame[frame.arm == "other"]
+    for count in (len(rows), (rows.time > 300).sum() + (rows.event[rows.time == 300] == 0).sum()):
+        assert f">{count}</text>" in drawing
+    assert "Number at risk" in drawing and "b" not in page.tags
+    assert all(words in page.text for words in ("<b>_$x^{2$", "log-rank", "Greenwood"))
+
+
+def test_curves_with_no_point_leave_a_report_with_no_plot(tmp_path):
+    study = ["--model", "kaplan-meier", *SURVIVAL, "--times", 5000]
+    page = report_of(tmp_path, divided(trial(), 3), "simulate", *study)
+    assert "svg" not in page.tags and "left out at 5000" in page.text
+
+
+def test_subgroups_and_a_spline_have_their_plots(tmp_path):
+    formula = "arm + cr(age, knots=[50, 60, 70])"
+    study = ["--model", "cox", *SURVIVAL, "--formula", formula, "--subgroups", "party"]
+    page = report_of(tmp_path, divided(trial(450), 3), "simulate", *study)
+    for words in ("Subgroup plot", "interaction: p =", "I² ", "hazard ratio, against 60"):
+        assert words in page.text
+    assert page.tags.count("svg") == 3

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from unpooled.evidence import Bins, Local
 from unpooled.models.model import Model
 from unpooled.report import html, plots, tables
+from unpooled.report.figures import paper_figures
 from unpooled.report.html import Markup, element, section
 from unpooled.report.methods import methods_paragraph
 from unpooled.report.study_audit import TITLE, audit_part
@@ -24,7 +25,8 @@ def run_page(results: Mapping[str, Result], logs: Logs, warnings: Sequence[str])
     model = next(iter(results.values())).model
     label = model.schema.label.name if model.study.supervised else None
     title = "Unfinished joint model" if model.unfinished else "Joint model"
-    title = title if model.predictor.predicts else "Joint description"
+    if not model.predictor.predicts:
+        title = "Survival curves" if model.study.duration else "Joint description"
     return html.page(
         f"{title} of {label}" if label else title,
         _summary(model),
@@ -97,13 +99,8 @@ def _findings(results: Mapping[str, Result]) -> Iterator[tuple[str, Markup | Non
     model = first.model
     for table in [*tables.left_out(model), *tables.evidence(model)]:
         yield table.title, html.table(table)
-    if estimates := model.evidence.intervals:
-        plot = plots.forest(estimates, tables.ratio_name(model) or "estimate")
-        caption = "For one unit more of a number, or for a level against its reference."
-        if event := model.event_in_words:
-            caption += f" The event is {event}."
-        yield "Forest plot", html.figure(plot, caption)
-    elif bars := model.predictor.bars(model):
+    yield from paper_figures(model)
+    if not model.evidence.intervals and (bars := model.predictor.bars(model)):
         yield "What matters most", html.figure(plots.bars(bars), bars.caption)
     if outline := model.predictor.outline():
         drawing, depth = plots.tree(outline)

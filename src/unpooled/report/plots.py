@@ -11,7 +11,6 @@ from unpooled.evidence import Bins
 from unpooled.listener import Progress
 from unpooled.models.predictor import Bars, Branch
 from unpooled.report.drawing import BLUE, GREY, ORANGE, name_rows, plain, svg
-from unpooled.report.effect_plots import forest as forest
 from unpooled.report.html import Markup
 from unpooled.report.tables import metric_name
 

@@ -8,7 +8,6 @@ from unpooled.models.model import Model
 from unpooled.models.points import count_in_words
 from unpooled.models.predictor import ResultTable
 from unpooled.report.inference import inference_tables, short
-from unpooled.report.inference import ratio_name as ratio_name
 from unpooled.runs.log import Sent, account
 from unpooled.schema.rare_classes import hides_classes
 from unpooled.study.privacy import ENGINES
