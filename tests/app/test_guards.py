@@ -3,6 +3,9 @@
 import http.client
 import re
 import shutil
+import subprocess
+import sys
+import zipfile
 
 import httpx
 import pytest
@@ -140,6 +143,15 @@ def test_a_folder_or_port_that_cannot_serve_is_explained(ready, tmp_path):
     for name in "ab":
         command("keygen", name, "--dir", tmp_path)
     assert "serves one site" in error_of("app", "--dir", tmp_path)
+
+
+def test_the_wheel_holds_the_templates_and_static_files(tmp_path):
+    root = SAMPLES.parents[1]
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, root]
+    subprocess.run(build, check=True, capture_output=True)
+    files = [*root.glob("src/unpooled/app/templates/*"), *root.glob("src/unpooled/app/static/*")]
+    held = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
+    assert files and {path.relative_to(root / "src").as_posix() for path in files} <= held
 
 
 def test_a_stored_record_opens_and_a_newer_or_damaged_one_is_explained(tmp_path):

@@ -11,7 +11,7 @@ from unpooled.app.wanted import Wanted
 from unpooled.app.wording import reworded
 from unpooled.errors import InputError
 from unpooled.study.dictionary import Entry
-from unpooled.study.mapping import MappedColumn
+from unpooled.study.mapping import NO_MAPPING, MappedColumn, SiteMapping
 
 ARM = Entry("category", levels=("control", "treated"), codes=("1", "2"), missing=("9",))
 ANSWER = Entry("category", levels=("no", "yes"))
@@ -63,11 +63,17 @@ def test_codes_are_suggested_only_where_their_meaning_shows(entry, values, level
 
 def test_a_mapping_says_only_what_the_study_would_not_do_and_fills_its_form_in_again():
     pair = matching.Pair("f", "arm", ARM, codes("arm", "1", "2", "9"))
-    assert matching.mapping_from(pair.answers(None), [pair]).columns == {}
+    assert matching.mapping_from(pair.answers(None), [pair], NO_MAPPING).columns == {}
     answers = pair.answers(None) | {"f-0": "1", "f-1": "0"}
-    rule = matching.mapping_from(answers, [pair]).columns["arm"]
+    rule = matching.mapping_from(answers, [pair], NO_MAPPING).columns["arm"]
     assert rule == MappedColumn("arm", {"1": "treated", "2": "control"}, missing=("9",))
     assert pair.mapped(pair.answers(rule)) == rule
+
+
+def test_a_column_that_the_form_does_not_ask_about_keeps_its_saved_line():
+    pair = matching.Pair("f", "ward", None, codes("Station", *map(str, range(30))))
+    saved = SiteMapping({"ward": MappedColumn("Station", {"1": "east"})})
+    assert not pair.has_codes and matching.mapping_from({}, [pair], saved) == saved
 
 
 def test_with_split_columns_none_is_used_that_was_said_to_be_elsewhere():
@@ -89,9 +95,10 @@ def test_a_plan_that_takes_every_column_lets_the_others_be_renamed():
     ("message", "words"),
     [
         ('/site/uploaded/copy-x1/a.csv: "--na" is odd.', 'a.csv: "--na" is odd.'),
-        ("Pass --decimal point or --decimal comma.", "Set “Decimal mark” point or"),
+        ("Pass --decimal point or --decimal comma.", "Set “Decimal mark” to point or comma."),
         ("Nothing is lost: run the same command to carry on.", "Nothing is lost: press Carry on."),
-        ("Leave it out with --drop.", "send this message to its author"),
+        ('Leave it out with --drop "x", or declare its --levels.', "out of your file, or"),
+        ("Declare its --levels.", "Ask its author"),
     ],
 )
 def test_a_message_names_the_pages_controls_and_leaves_cells_alone(message, words):

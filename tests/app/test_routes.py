@@ -4,6 +4,7 @@ import io
 import re
 import shlex
 import sys
+import time
 import zipfile
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ import pandas as pd
 from app_driver import STUDY, App, running, trial, write_plan
 from consortium import Hub
 from support import command, slow
+from unpooled.study.mapping import MappedColumn, SiteMapping, write_mapping
 
 WITHOUT_MATPLOTLIB = "import sys\nsys.modules['matplotlib'] = None\n"
 
@@ -35,6 +37,7 @@ def study_plan(folder, names):
 def wait_for(app, words):
     while words not in (said := app.page("progress")):
         assert said, app.page("run")
+        time.sleep(0.1)
 
 
 def test_a_site_carries_its_files_and_has_a_report_without_matplotlib(tmp_path):
@@ -89,7 +92,8 @@ def test_a_run_goes_from_a_terminal_to_the_page_and_back_over_a_hub(tmp_path):
         said = app.settled("run")
         assert "choose that authority's certificate below" in said and "--ca" not in said
         app.post("run", {"way": "hub", "hub": hub.url}, authority=hub.ca)
-        wait_for(app, "Waiting for")
+        wait_for(app, "0:30 so far")  # by then a run has long stopped repeating whom it awaits
+        assert "Waiting for b and c" in app.page("run")
         assert "The run is under way" in app.post("table", status=400, table=tmp_path / "a.csv")
         app.post("stop")
         advised = shlex.split(re.search("unpooled (join .*)", app.page("run"))[1])
@@ -128,7 +132,6 @@ def test_a_site_that_computes_takes_in_carried_files_beside_a_hub(tmp_path):
     assert held[0].read_bytes() == held[1].read_bytes()
 
 
-@slow
 def test_the_labels_holder_and_the_helper_train_on_split_columns_and_then_score(tmp_path):
     people = trial(300).assign(case=lambda frame: frame.index)
     bank = people[["case", "age", "died"]].rename(columns={"case": "Kunde", "age": "Alter"})
@@ -195,7 +198,27 @@ def test_the_cures_that_the_page_names_work_in_the_page(tmp_path):
         assert "You leave out mortality" in app.page("consent")
 
 
-@slow
+def test_a_saved_mapping_serves_and_a_run_that_is_given_up_leaves_no_secret(tmp_path):
+    trial().rename(columns={"age": "Alter"}).to_csv(tmp_path / "d.csv", index=False)
+    write_mapping(SiteMapping({"age": MappedColumn("Alter")}), tmp_path / "saved.toml")
+    plan = study_plan(tmp_path, "abcd")
+    with App(tmp_path / "d") as app:
+        app.post("plan", plan=plan)
+        app.post("table", table=tmp_path / "d.csv")
+        app.settled()
+        app.post("mapping", mapping=tmp_path / "saved.toml")
+        assert "is ready" in app.settled("check")
+        app.agree_and_start(way="carry")
+        app.settled()
+        secrets = [*app.folder.rglob("*.secret"), *app.folder.rglob("*.envelope")]
+        assert {path.suffix for path in secrets} == {".secret", ".envelope"}
+        assert "Tick the box" in app.post("new-run", status=400)
+        app.post("new-run", {"give_up": "yes"})
+        assert not any(path.exists() for path in secrets)
+        app.post("check")
+        assert "d.csv has been in 1 earlier run" in app.settled("consent")
+
+
 def test_the_page_answers_and_shows_progress_while_a_million_rows_are_checked(tmp_path):
     plan = study_plan(tmp_path, "abc")
     trial(1_000_000).to_csv(tmp_path / "a.csv", index=False)

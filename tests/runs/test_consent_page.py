@@ -154,5 +154,5 @@ def test_split_columns_with_a_helper_say_who_learns_of_which_ids(tmp_path):
     learnt = " ".join(consent.learnt)
     assert consent.unusual == []
     assert "how many all share, but not which" in learnt
-    assert "which of the ids that it wants scored" in learnt and "up to 4 score bands" in learnt
+    assert "which of the ids that it wants scored" in learnt and "score band (of up to 4)" in learnt
     assert "Together with any site, it could tell which ids each site has." in learnt

@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import msgspec
 from starlette.datastructures import FormData
 
 from unpooled.app import carrying, matching
-from unpooled.app.folder import AUTHORITY, MAPPING, MODEL, PLAN, Folder
+from unpooled.app.folder import AUTHORITY, CARRIED, MAPPING, MODEL, PLAN, Folder
 from unpooled.app.record import Check, Route, Upload
 from unpooled.app.site import UNCHECKED, UNMATCHED, Site
 from unpooled.app.uploads import LARGE, SMALL, chosen, new_folder, received, store
@@ -21,10 +21,9 @@ from unpooled.app.wording import READING
 from unpooled.errors import InputError
 from unpooled.models.plan_file import load_plan
 from unpooled.runs.consent_page import Consent, consent_of
-from unpooled.runs.journal import journal_paths, locked
+from unpooled.runs.journal import Journal, journal_paths, locked
 from unpooled.runs.scoring import load_frozen, own_copy
 from unpooled.study.mapping import read_mapping, write_mapping
-from unpooled.system.files import erase_file
 from unpooled.tables.options import ReadOptions
 from unpooled.tables.spelling import name_key, names_in
 from unpooled.text import listed
@@ -161,7 +160,7 @@ def _save_mapping(site: Site, answers: dict[str, str]) -> str:
     record, path = site.record, site.folder.run / MAPPING
     assert record.survey is not None and record.sources is not None
     pairs = matching.pairs_of(wanted_by(site.folder), record.survey, record.sources)
-    mapping = matching.mapping_from(answers, pairs)
+    mapping = matching.mapping_from(answers, pairs, site.folder.mapping)
     site.stop()
     site.update(**UNCHECKED)
     if mapping.columns:
@@ -268,9 +267,8 @@ def new_run(site: Site, form: FormData) -> str:
         raise InputError("Tick the box to give this run up.")
     site.stop()
     before, record = site.folder, site.record
-    if journals := journal_paths(state := before.state(record.run)):
-        with locked(state):
-            erase_file(journals[-1].with_suffix(".secret"))
+    if not record.finished:
+        _give_up(before)
     after = Folder(before.root, msgspec.structs.replace(record, run=record.run + 1))
     after.run.mkdir(exist_ok=True)
     for name in (PLAN, MAPPING, MODEL, AUTHORITY):
@@ -278,6 +276,14 @@ def new_run(site: Site, form: FormData) -> str:
             shutil.copyfile(before.run / name, after.run / name)
     site.update(**UNCHECKED | {"run": record.run + 1, "started": False})
     return "plan"
+
+
+def _give_up(folder: Folder) -> None:
+    """Erase the open run's secret and its shares, also those that were waiting to be carried."""
+    for path in journal_paths(state := folder.state(folder.record.run))[-1:]:
+        with locked(state), closing(Journal(path)) as journal, journal.storage():
+            journal.end(journal.fact("ended") or "failed")
+    shutil.rmtree(folder.run / CARRIED, ignore_errors=True)
 
 
 def delete_table(site: Site, form: FormData) -> str:

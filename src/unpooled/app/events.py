@@ -16,6 +16,7 @@ class Step(Struct, frozen=True, tag="step"):
 
 class Awaited(Struct, frozen=True, tag="awaited"):
     parties: list[str]
+    long: bool
 
 
 class Remark(Struct, frozen=True, tag="remark"):
@@ -52,4 +53,4 @@ class Reporter(Listener):
         self.tell(Step(f"{unit.capitalize()} {done:,} is finished", done, total))
 
     def waiting(self, parties: list[str], long: bool) -> None:
-        self.tell(Awaited(parties))
+        self.tell(Awaited(parties, long))

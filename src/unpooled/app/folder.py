@@ -9,13 +9,13 @@ from unpooled.errors import InputError
 from unpooled.models.plan_file import load_plan
 from unpooled.runs.join import Joining
 from unpooled.runs.source import Source
-from unpooled.study.mapping import read_mapping
+from unpooled.study.mapping import SiteMapping, read_mapping
 from unpooled.study.plan import Member, Plan
 from unpooled.tables.options import ReadOptions
 from unpooled.text import listed
 from unpooled.wire.keys import load_identity
 
-RECORD, PLAN, MAPPING = "app.json", "plan.toml", "mapping.toml"
+RECORD, PLAN, MAPPING, CARRIED = "app.json", "plan.toml", "mapping.toml", "carried"
 MODEL, AUTHORITY, REPORT = "scoring-model.json", "hub-authority.pem", "report.html"
 _PATIENCE = 14 * 86_400.0  # seconds; sites join when they find the time, and the page has a Stop
 
@@ -75,7 +75,11 @@ class Folder:
     def mail(self) -> Path:
         """The folder of envelopes: the shared one, or else that of the files to carry."""
         route = self.record.route
-        return Path(route.address) if route and route.way == "folder" else self.run / "carried"
+        return Path(route.address) if route and route.way == "folder" else self.run / CARRIED
+
+    @property
+    def mapping(self) -> SiteMapping:
+        return read_mapping(self._if_there(MAPPING))
 
     def path_of(self, upload: Upload) -> Path:
         return self.root / upload.folder / (upload.file or "table")
@@ -83,8 +87,7 @@ class Folder:
     def source(self) -> Source | None:
         if self.is_helper or (table := self.record.table) is None:
             return None
-        mapping = read_mapping(self._if_there(MAPPING))
-        return Source(self.path_of(table), ReadOptions(**table.reading), mapping=mapping)
+        return Source(self.path_of(table), ReadOptions(**table.reading), mapping=self.mapping)
 
     def joining(self) -> Joining:
         """Return what `unpooled join` would be given for this run."""

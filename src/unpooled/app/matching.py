@@ -23,6 +23,7 @@ from unpooled.tables.spelling import alike, level_key, name_key, names_in
 from unpooled.text import listed, quoted
 
 Answers = Mapping[str, str]
+_MOST_TO_RENAME = 20  # values of a column; one with more is likely to hold names or free text
 
 
 def column_suggestions(wanted: Wanted, survey: Survey) -> dict[str, Suggestion]:
@@ -88,8 +89,9 @@ class Pair:
     @property
     def has_codes(self) -> bool:
         """Whether each value is asked about. Without declared levels, it can be renamed."""
+        count = len(self.column.values or ())
         is_text = self.entry is None and self.column.kind in ("text", "yesno")
-        return bool(self.column.values) and (bool(self.levels) or is_text)
+        return count > 0 and (bool(self.levels) or (is_text and count <= _MOST_TO_RENAME))
 
     @property
     def has_unit(self) -> bool:
@@ -180,11 +182,16 @@ def pairs_of(wanted: Wanted, survey: Survey, sources: Mapping[str, str]) -> list
     ]
 
 
-def mapping_from(answers: Answers, pairs: list[Pair]) -> SiteMapping:
-    """Read the second form. A column that needs no change gets no line."""
+def mapping_from(answers: Answers, pairs: list[Pair], saved: SiteMapping) -> SiteMapping:
+    """Read the second form. A column that needs no change gets no line.
+
+    One that the form does not ask about keeps what the `saved` mapping says of it.
+    """
     columns = {}
     for pair in pairs:
-        rule = pair.mapped(answers)
+        rule, earlier = pair.mapped(answers), saved.columns.get(pair.name)
+        if earlier and earlier.source == rule.source and not (pair.has_codes or pair.has_unit):
+            rule = earlier
         if name_key(rule.source) != name_key(pair.name) or rule != MappedColumn(rule.source):
             columns[pair.name] = rule
     return SiteMapping(columns)

@@ -20,7 +20,6 @@ from unpooled.runs.consent_page import consent_of
 from unpooled.runs.journal import Journal, journal_paths
 from unpooled.runs.log import account
 from unpooled.study.dictionary import EPOCH, Entry
-from unpooled.study.mapping import NO_MAPPING, SiteMapping, read_mapping
 from unpooled.system.shell import shell_word
 from unpooled.tables.spelling import name_key
 from unpooled.text import listed
@@ -74,7 +73,7 @@ def _match(folder: Folder) -> Shown:
     wanted, names = wanted_by(folder), {name_key(column.name) for column in survey.columns}
     suggestions, sources = {}, folder.record.sources
     if sources is None:
-        saved = {name: own.source for name, own in _saved_mapping(folder).columns.items()}
+        saved = {name: own.source for name, own in folder.mapping.columns.items()}
         saved = {name: source for name, source in saved.items() if name_key(source) in names}
         suggestions = matching.column_suggestions(wanted, survey)
         suggestions = {
@@ -84,20 +83,17 @@ def _match(folder: Folder) -> Shown:
         }
         sources = {name: own.choice for name, own in suggestions.items()} | saved
     answers = matching.column_answers(wanted, survey, sources)
-    return {"wanted": wanted, "suggestions": suggestions, "answers": answers}
+    chosen = {place for field, place in answers.items() if field.startswith("column-")}
+    return {"wanted": wanted, "suggestions": suggestions, "answers": answers, "chosen": chosen}
 
 
 def _codes(folder: Folder) -> Shown:
-    record, saved, answers = folder.record, _saved_mapping(folder), dict[str, str]()
+    record, saved, answers = folder.record, folder.mapping, dict[str, str]()
     assert record.survey is not None and record.sources is not None
     pairs = matching.pairs_of(wanted_by(folder), record.survey, record.sources)
     for pair in pairs:
         answers |= pair.answers(saved.columns.get(pair.name))
     return {"pairs": pairs, "answers": answers, "confirmed": saved.columns}
-
-
-def _saved_mapping(folder: Folder) -> SiteMapping:
-    return read_mapping(path) if (path := folder.run / MAPPING).exists() else NO_MAPPING
 
 
 def _consent(folder: Folder) -> Shown:

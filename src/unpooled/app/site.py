@@ -1,5 +1,6 @@
 """One site's record and its task. Only this process writes the record, under one lock."""
 
+import math
 import shutil
 import subprocess
 import sys
@@ -22,7 +23,7 @@ TABLES = "uploaded"  # the folder of the app's own copies of tables
 UNCHECKED: dict[str, Any] = {"check": None, "agreed": "", "outcome": None, "error": None}
 UNMATCHED: dict[str, Any] = UNCHECKED | {"sources": None, "matched": False, "skip": []}
 
-_AWAITED_FOR = 15.0  # seconds; a run that still waits says so again sooner than that
+_SHORT_WAIT = 12.0  # seconds, before which a run that still waits says that the wait is long
 _CRASHED = (
     "The work ended unexpectedly, perhaps for lack of memory. Nothing is lost, so try again. If it "
     "happens again, send the text in the app's own window to whoever installed it."
@@ -37,7 +38,7 @@ class Work:
     began: float = field(default_factory=time.monotonic)
     step: Step = field(default_factory=lambda: Step("Starting"))
     remarks: list[str] = field(default_factory=list)
-    _awaited: tuple[float, list[str]] | None = None
+    _awaited: tuple[float, list[str]] = field(default_factory=lambda: (0.0, []))  # until, and whom
 
     @property
     def seconds(self) -> int:
@@ -45,14 +46,15 @@ class Work:
 
     @property
     def awaited(self) -> list[str]:
-        since, names = self._awaited or (0.0, [])
-        return names if time.monotonic() - since < _AWAITED_FOR else []
+        until, names = self._awaited
+        return names if time.monotonic() < until else []
 
     def hear(self, event: Step | Awaited | Remark) -> None:
         if isinstance(event, Step):
-            self.step, self._awaited = event, None
+            self.step, self._awaited = event, (0.0, [])
         elif isinstance(event, Awaited):
-            self._awaited = time.monotonic(), list(dict.fromkeys(event.parties))
+            until = math.inf if event.long else time.monotonic() + _SHORT_WAIT
+            self._awaited = until, list(dict.fromkeys(event.parties))
         elif event.text not in self.remarks:
             self.remarks.append(event.text)
 

@@ -39,6 +39,8 @@ _CURES = [
         "Correct it in your file, or if it stands for a missing cell, say so in the step Table, "
         "under “Codes for missing”.",
     ),
+    (r"Pass (--decimal|--date-order|--na) (\w+) or \1", r"Pass \1=\2 or"),
+    (r"Leave it out with --drop(?: \0\d+\0)?", "Take it out of your file"),
     (r", which --json lists", ""),
     (r"This party left it out, with --skip", "You left it out"),
     (r"or pass --skip .*? to go on without", "or leave it out in the step Check"),
@@ -63,7 +65,7 @@ _CURES = [
     (r"(?<=\. )Check the file's name\.", "Choose the right file."),
 ]
 _SETTINGS = " The settings are in the step Table, under “How the file is read”."
-_PLAN = " What begins with -- is part of the plan: send this message to its author, less any cells."
+_PLAN = " What begins with -- is part of the plan. Ask its author, but do not pass on any cell."
 _QUOTED = re.compile(r'"[^"\n]*"')
 
 

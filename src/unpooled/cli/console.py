@@ -105,7 +105,7 @@ class Console(Listener):
             self.note(f"Progress: {said}.")
 
     def waiting(self, parties: list[str], long: bool) -> None:
-        said = f"waiting for {', '.join(parties)}"
+        said = f"waiting for {', '.join(parties)}" if parties else "computing"
         if self._bar is not None:
             self._bar.update(self._task, description=f"{self._standing}{said}")
         elif long and said != self._last_wait:

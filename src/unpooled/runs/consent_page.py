@@ -202,11 +202,11 @@ def _learnt_of_split_columns(studies: list[Study], sites: int) -> Iterator[str]:
     if is_revealed and sites > 2:
         yield "The first site also learns how many ids any of the sites share."
     if scoring := [own for own in studies if own.joint_scoring and own.has_bands]:
+        bands = max(own.band_count for own in scoring)
         yield (
             "The site with the outcome does learn which of the ids that it wants scored the others "
-            f"know, and for each one of up to {max(own.band_count for own in scoring)} score "
-            "bands. If another site has few columns, a band can give a cell away. Repeated scoring "
-            "tells more."
+            f"know, and each one's score band (of up to {bands}). If another site has few "
+            "columns, a band can give a cell away. Repeated scoring tells more."
         )
 
 
@@ -226,7 +226,7 @@ def _learnt_by_helper(plan: Plan, studies: list[Study], name: str) -> str:
     said = f"{who} has no table and gets no result. It can learn"
     if not any(own.hides_matches for own in studies):
         return f"{said} {_names(seen)}."
-    seen.append("how many ids any of the sites share")
+    seen += ["how ids are written", "how many of them any of the sites share"]
     return f"{said} {_names(seen)}. Together with any site, it could tell which ids each site has."
 
 
