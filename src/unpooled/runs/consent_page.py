@@ -212,7 +212,7 @@ def _learnt_of_split_columns(studies: list[Study], sites: int) -> Iterator[str]:
 
 def _learnt_by_those_who_compute(plan: Plan) -> str:
     counts = "" if plan.study.vertical else ", and can learn each site's number of rows"
-    said = f"{_names(plan.roles)} compute on scrambled pieces of the tables{counts}."
+    said = f"{_names(plan.roles)} compute on scrambled pieces of the tables (level mpc){counts}."
     if len(plan.roles) == 2:
         return f"{said} Neither can read the other's rows."
     return f"{said} None can read a row alone. Any two of them together can read every row."
