@@ -41,7 +41,7 @@ _CURES = [
     ),
     (r"Pass (--decimal|--date-order|--na) (\w+) or \1", r"Pass \1=\2 or"),
     (r"Leave it out with --drop(?: \0\d+\0)?", "Take it out of your file"),
-    (r", which --json lists", ""),
+    (r", which --json lists| \(--missing drop\)", ""),
     (r"This party left it out, with --skip", "You left it out"),
     (r"or pass --skip .*? to go on without", "or leave it out in the step Check"),
     (r"began with --skip (.*?)\. Carry", r"began with \1 left out. Carry"),
