@@ -53,7 +53,7 @@ def subgroup_forest(
     return _forest(lines[:_MOST_SUBGROUP_LINES], ratios, axis)
 
 
-def spline(curve: SplineCurve, ratio: str) -> Markup:
+def spline(curve: SplineCurve, axis: str, ratio: str) -> Markup:
     """A ratio on a log scale, or else the difference, with its pointwise band."""
     values, *ends = np.array([(p.value, p.estimate, p.low, p.high) for p in curve.points]).T
     middle, low, high = np.exp(np.clip(ends, -_WIDEST, _WIDEST)) if ratio else ends
@@ -67,7 +67,7 @@ def spline(curve: SplineCurve, ratio: str) -> Markup:
             axes.set_yscale("log")
             _tick_ratios(axes.yaxis)
         against = f"{ratio or 'difference'}, against {curve.reference:,.10g}"
-        axes.set(xlabel=plain(curve.column), ylabel=against)
+        axes.set(xlabel=plain(axis, 80), ylabel=against)
 
     return svg(draw, 3.4)
 

@@ -14,6 +14,7 @@ from unpooled.models.predictor import ResultTable
 from unpooled.text import listed
 
 RANDOM_EFFECTS = "random effects"
+_INTERVAL = 4  # the place of the estimate's own interval in the table of estimates
 
 
 def inference_tables(model: Model) -> Iterator[ResultTable]:
@@ -48,9 +49,12 @@ def _estimates(model: Model) -> Iterator[ResultTable]:
             [*_estimate(own)[: len(heads)], *(cells[place] for cells in counts.values())]
             for place, own in enumerate(estimates)
         ]
+        heads += counts
+        if counts:  # the ratio's interval says the same, and a page has no room for both
+            heads, *rows = (line[:_INTERVAL] + line[_INTERVAL + 1 :] for line in (heads, *rows))
         yield ResultTable(
             "Estimates, in original units",
-            [*heads, *counts],
+            heads,
             rows,
             " ".join(_notes_on_estimates(model)),
             left=2,

@@ -40,7 +40,7 @@ def survival_curves(plot: SurvivalPlot) -> Markup:
             if len(plot.curves) <= _MOST_BANDS:
                 axes.fill_between(times, low, high, color=colour, alpha=0.13, linewidth=0)
         ticks = _columns(points, end)
-        axes.set(xlim=(-0.04 * end, 1.04 * end), xlabel=plain(plot.time), xticks=ticks)
+        axes.set(xlim=(-0.04 * end, 1.04 * end), xlabel=plain(plot.time, 80), xticks=ticks)
         axes.set(ylim=(0 if least < 0.7 else 1 - 1.15 * (1 - least) - 1e-6, 1))
         axes.set_ylabel("free of the event")
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))

@@ -1,6 +1,7 @@
 """The combinations of coefficients that a regression reports: joint tests and splines' curves."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -108,15 +109,19 @@ def spline_grids(study: LinearStudy, schema: Schema) -> Iterator[SplineGrid]:
 
 
 def _values_around(breaks: Sequence[float], bounds: tuple[float, float]) -> Floats:
-    """Spread values over the knots and half a gap beyond them, not below 0 unless the knots are."""
+    """Spread round values over the knots and half a gap beyond, not below 0 unless a knot is."""
     knots = np.array(breaks[1:])
     gaps = [high - low for low, high in itertools.pairwise(breaks)]
     low, high = knots[0] - min(gaps[:2]) / 2, knots[-1] + gaps[-1] / 2
     low = max(low, 0.0) if knots[0] >= 0 else low
     ends = [max(low, min(bounds[0], knots[0])), *knots, min(high, max(bounds[1], knots[-1]))]
     parts = -(-_CURVE_STEPS // (len(ends) - 1))
-    values = np.concatenate([np.linspace(a, b, parts + 1) for a, b in itertools.pairwise(ends)])
-    return np.unique([float(f"{value:.12g}") for value in values])
+    inner = [
+        np.linspace(a, b, parts + 1)[1:-1].round(1 - math.floor(math.log10(b - a)))
+        for a, b in itertools.pairwise(ends)
+        if a < b
+    ]
+    return np.unique([float(f"{value:.12g}") for value in np.concatenate([ends, *inner])])
 
 
 def _bounds_of(schema: Schema, name: str) -> tuple[float, float]:
