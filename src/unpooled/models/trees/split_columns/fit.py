@@ -10,7 +10,6 @@ could rank the labels of the rows that they know.
 Assumes: as for `protocols.secure`.
 """
 
-import math
 from typing import Any
 
 import msgspec
@@ -211,7 +210,7 @@ def _digits(party: Party[Any], joined: Joined, values: Floats, bins: Bins) -> di
 def _label_scale(study: TreeStudy, labels: Floats) -> tuple[float, float]:
     """Return the labels' centre, and the unit at which their residuals are cut off.
 
-    Under the disclosure check it is the least power of two that under k of them are beyond.
+    Under the disclosure check it is the k-th largest distance from the centre, to two digits.
     Otherwise no residual reaches it.
     """
     if study.checks_disclosure:
@@ -220,7 +219,7 @@ def _label_scale(study: TreeStudy, labels: Floats) -> tuple[float, float]:
         size = float(np.sort(np.abs(labels - centre))[-k])
     else:
         centre, size = float(labels.mean()), 2 * float(np.ptp(labels))
-    return centre, 2.0 ** math.ceil(math.log2(size or 1.0))
+    return centre, float(f"{size or 1.0:.2g}")
 
 
 def _label_input(labels: Floats, classes: int) -> Input:
