@@ -43,6 +43,8 @@ def repeated_people(table: Table, study: Study) -> Iterator[str]:
     """Intervals take rows to be independent, which visits of one person are not."""
     if not study.intervals or study.grouping or not _FEWEST_ROWS <= table.n_rows <= _MOST_ROWS:
         return
+    if study.vertical:  # whose ids may not repeat
+        return
     repeats = table.find("redcap_repeat_instance") or table.find("redcap_event_name")
     people = r"(pat(ient)?|subject|participant|person)"
     names = [n for n in table.names if is_named_as_id(n) or re.fullmatch(people, name_key(n))]

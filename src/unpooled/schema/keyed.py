@@ -29,7 +29,7 @@ class KeyedTable:
 
 
 def make_keyed_table(table: Table | Matrix, study: Study, warn: Warn) -> KeyedTable:
-    ids_of(table, study)
+    ids = ids_of(table, study)
     assert study.id is not None and isinstance(table, Table)
     own = own_study(table, study)
     scores_unlabelled = study.scores_jointly and own.label
@@ -41,7 +41,9 @@ def make_keyed_table(table: Table | Matrix, study: Study, warn: Warn) -> KeyedTa
         kept = complete_rows(select_columns(table, unlabelled), unlabelled, warn)
         party_table = replace(party_table, table=kept.table)
     found = tuple(name for name in named_columns(study) if table.find(name) is not None)
-    return KeyedTable(party_table, party_table.column(study.id).texts(), own, found)
+    if party_table.n_rows < len(ids):
+        ids = party_table.column(study.id).texts()
+    return KeyedTable(party_table, ids, own, found)
 
 
 def named_columns(study: Study) -> tuple[str, ...]:
