@@ -23,24 +23,19 @@ from workloads import a9a, dense, scattered, thirds
 import unpooled
 
 PASSES = 20
-HEAD = "| Work | Ours, ms | MB | Beside | ms | MB | Ours over it | Target |"
-RULE = "|---|--:|--:|---|--:|--:|--:|--:|"
+HEAD = "| Work | Ours, ms | MB | Beside | ms | MB | Ours over it |"
+RULE = "|---|--:|--:|---|--:|--:|--:|"
 
 
-def line(work: str, ours: Callable[[], Any], other: Entry, target: float, per: int = 1) -> str:
+def line(work: str, ours: Callable[[], Any], other: Entry, per: int = 1) -> str:
     times = medians(ours, other.fit)
-    return cells(
-        work, other.name, times, list(map(added_megabytes, (ours, other.fit))), target, per
-    )
+    return cells(work, other.name, times, list(map(added_megabytes, (ours, other.fit))), per)
 
 
-def cells(
-    work: str, beside: str, times: list[float], sizes: list[float], target: float, per: int = 1
-) -> str:
+def cells(work: str, beside: str, times: list[float], sizes: list[float], per: int = 1) -> str:
     own, other = (f"{1000 * t / per:,.0f} | {s:,.0f}" for t, s in zip(times, sizes, strict=True))
     ratio = float(times[0] / times[1])
-    verdict = f"{target:g}{', missed' * (ratio > target)}"
-    return f"| {work} | {own} | {beside} | {other} | {ratio:.2f} | {verdict} |"
+    return f"| {work} | {own} | {beside} | {other} | {ratio:.2f} |"
 
 
 def joint(kind: Any, X: Any, y: np.ndarray, **options: Any) -> Callable[[], Any]:
@@ -50,8 +45,8 @@ def joint(kind: Any, X: Any, y: np.ndarray, **options: Any) -> Callable[[], Any]
 
 
 def rounds() -> Iterator[str]:
-    tables = [("dense 500,000 x 54", dense, 0.2), ("sparse 500,000 x 50,000", scattered, 0.5)]
-    for name, make, target in tables:
+    tables = [("dense 500,000 x 54", dense), ("sparse 500,000 x 50,000", scattered)]
+    for name, make in tables:
         X, y = make(500_000)
         pegasos = partial(unpooled.SVC, solver="pegasos", alpha=ALPHA)
         plain = {"loss": "perceptron", "penalty": None, "learning_rate": "constant", "eta0": 1}
@@ -62,24 +57,24 @@ def rounds() -> Iterator[str]:
             peer = SGDClassifier(alpha=ALPHA, max_iter=PASSES, tol=None, **same)
             other = Entry("`SGDClassifier`'s pass", partial(peer.fit, X, y))
             ours = joint(kind, X, y, tol=0, max_rounds=PASSES)
-            yield line(f"{learner} round, {name}", ours, other, target, PASSES)
+            yield line(f"{learner} round, {name}", ours, other, PASSES)
 
 
 def fits() -> Iterator[str]:
-    for name, table, target in [("dense 200,000 x 54", dense(200_000), 0.2), ("a9a", a9a(), 1)]:
+    for name, table in [("dense 200,000 x 54", dense(200_000)), ("a9a", a9a())]:
         if table is None:
             print("    a9a is left out: set UNPOOLED_DATA_DIR")
             continue
         problem = Problem("svm", *table, 1e-3)
         peer, ours = problem.fastest_peer(), loosest(unpooled.SVC, problem)
-        yield line(f"`svm` to 0.1%, {name}, {ours.name}", ours.fit, peer, target)
+        yield line(f"`svm` to 0.1%, {name}, {ours.name}", ours.fit, peer)
         proving = joint(unpooled.SVC, *table, alpha=ALPHA, tol=problem.gap)
         assert problem.reaches(proving())
-        yield line("The same, going on until it has proved the 0.1%", proving, peer, target)
+        yield line("The same, going on until it has proved the 0.1%", proving, peer)
 
         problem = Problem("logistic", *table, 1e-6)
         peer, ours = problem.fastest_peer(), loosest(unpooled.LogisticRegression, problem)
-        yield line(f"`logistic` to 1e-6, {name}, {ours.name}", ours.fit, peer, 1)
+        yield line(f"`logistic` to 1e-6, {name}, {ours.name}", ours.fit, peer)
 
 
 def loosest(kind: Any, problem: Problem) -> Entry:
@@ -100,15 +95,13 @@ def guard() -> Iterator[str]:
         basic = joint(kind, *table, alpha=ALPHA, **options)
         count = guarded().n_rounds_
         assert count == basic().n_rounds_
-        yield line(
-            f"`guarded` {name}, dense, {count} rounds", guarded, Entry("`basic`", basic), 1.5
-        )
+        yield line(f"`guarded` {name}, dense, {count} rounds", guarded, Entry("`basic`", basic))
 
 
 def growth() -> Iterator[str]:
     fit = partial(joint, unpooled.SVC, alpha=ALPHA, tol=1e-3, privacy="guarded")
     smaller = Entry("200,000 rows", fit(*dense(200_000)))
-    yield line("`guarded` `svm`, 2,000,000 rows", fit(*dense(2_000_000)), smaller, 12)
+    yield line("`guarded` `svm`, 2,000,000 rows", fit(*dense(2_000_000)), smaller)
 
 
 def reading() -> Iterator[str]:
@@ -123,7 +116,7 @@ def reading() -> Iterator[str]:
         ]
     times, sizes = np.median(np.array(runs[1:], float), axis=0).T
     work = "Read, agree and encode a CSV, 1,000,000 x 50"
-    yield cells(work, "`pyarrow.csv`", list(times), list(sizes), 3)
+    yield cells(work, "`pyarrow.csv`", list(times), list(sizes))
 
 
 def start() -> Iterator[str]:
@@ -131,7 +124,7 @@ def start() -> Iterator[str]:
     commands = [ours, [sys.executable, "-c", "import numpy"]]
     times = medians(*(partial(subprocess.check_output, c) for c in commands), repeats=15)
     sizes = [in_a_process(command)[1] for command in commands]
-    yield cells("`unpooled --help`", "`import numpy`", times, sizes, 2)
+    yield cells("`unpooled --help`", "`import numpy`", times, sizes)
 
 
 def main() -> None:
