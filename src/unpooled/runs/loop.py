@@ -115,6 +115,7 @@ class Loop:
             self._presence.say_waiting(self.participant.round, [])
             self._journal.commit()
         self._since, self._said = time.monotonic(), []
+        self.listener.waiting([], False)
 
     def _turn(self, wait: float) -> bool:
         """Says whether anything arrived, or the run became known."""
