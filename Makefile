@@ -40,6 +40,7 @@ bench: $(VENV)/dev
 	$(BIN)/python benchmarks/mpc.py
 	$(BIN)/python benchmarks/pair.py
 	$(BIN)/python benchmarks/matching.py
+	$(BIN)/python benchmarks/split_trees.py
 	$(BIN)/python benchmarks/regression.py
 	$(BIN)/python benchmarks/survival.py
 	$(BIN)/python benchmarks/trees.py

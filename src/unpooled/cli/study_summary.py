@@ -21,7 +21,7 @@ from unpooled.text import counted, listed
 def check_study_outputs(places: Places, study_file: StudyFile, inputs: Sequence[Path]) -> None:
     """`--out` is a folder, which is made now so that a report can go in it too."""
     if places.predictions is not None:
-        raise InputError("--predictions is for split columns, not a study file. Leave it out.")
+        raise InputError("A study file scores nothing. Leave --predictions out, or use --score.")
     paths = [places.report]
     if (out := places.out) is not None:
         make_folder(out)
@@ -38,7 +38,7 @@ def deliver_study(
     to_carry: str = "",
 ) -> dict[str, Failed]:
     """`results` and `logs` are those of the parties on this machine. Gives what has failed."""
-    first, (out, report, _) = next(iter(results.values())), places
+    first, (out, report, _) = StudyResult.whole(results.values()), places
     lines: dict[str, object] = {"Study": counted(len(first.analyses), "analysis", "analyses")}
     if first.failures:
         lines["No result"] = listed(first.failures, quote=False)

@@ -12,7 +12,7 @@ from unpooled.models.model import Model
 from unpooled.models.model_file import save_model
 from unpooled.report import tables
 from unpooled.runs.log import Sent
-from unpooled.runs.result import Result
+from unpooled.runs.result import Result, with_whole_model
 from unpooled.system.files import save_file
 
 
@@ -88,7 +88,7 @@ def deliver(
     elif predictions is not None:
         console.warn(
             f"{predictions} was not written: only the label's holder gets predictions, "
-            "and only with --joint-scoring."
+            "and only with --joint-scoring or --score."
         )
     if report is not None:
         from unpooled.report.pages import run_page
@@ -103,14 +103,14 @@ def presented(
     results: Mapping[str, Result], lines: Mapping[str, object] | None = None
 ) -> tuple[dict[str, Any], str]:
     """For JSON, and as text. `lines` take the place of the summary."""
-    model = next(iter(results.values())).model
+    model = with_whole_model(results.values()).model
     found = {name: result.local for name, result in results.items()}
     local = {
         name: {"rows": own.rows, "joint": own.joint, "alone": own.alone}
         for name, own in found.items()
         if own and own.held_out
     }
-    shown, result = [*tables.evidence(model), *tables.own_rows(found)], summary_fields(model)
+    shown, result = [*tables.evidence(model), *tables.own_rows(found, model)], summary_fields(model)
     study = model.study
     if study.formula or study.where or study.missing == "drop" or tables.may_lack_classes(model):
         shown[:0] = tables.left_out(model)

@@ -8,9 +8,11 @@ from typing import Any
 from unpooled.estimators.base import Warner
 from unpooled.estimators.loading import Analyses, estimator_from
 from unpooled.models.model_file import save_model
+from unpooled.models.plan_file import load_plan
 from unpooled.runs import join as joining
 from unpooled.runs.result import StudyResult
 from unpooled.runs.saving import make_folder, save_results
+from unpooled.runs.scoring import model_places
 from unpooled.runs.source import Source
 from unpooled.tables.options import ReadOptions
 
@@ -34,6 +36,7 @@ def join(
     name: str | None = None,
     carried: str | Path | None = None,
     skip: str | Sequence[str] = (),
+    score: str | Path | None = None,
     **reading: Any,
 ) -> Any:
     """Take part in a plan as one party, and return the fitted estimator that all parties get.
@@ -67,6 +70,11 @@ def join(
         scheduler=scheduler,
         carried=None if carried is None else Path(carried),
         skip=(skip,) if isinstance(skip, str) else tuple(skip),
+        models=model_places(
+            load_plan(plan),
+            *(None if own is None else Path(own) for own in (score, out)),
+            [Path(key), Path(plan)],
+        ),
     )
     say = logging.getLogger("unpooled").warning
     if (result := joining.join(wanted, Warner(), say).result) is None:
@@ -77,6 +85,6 @@ def join(
             make_folder(Path(out))
             save_results(result, Path(out), Warner().warn)
         return Analyses(result, Warner().warn)
-    if out is not None:
+    if out is not None and result.scored is None:
         save_model(result.model, out)
     return estimator_from([result])

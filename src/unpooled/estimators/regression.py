@@ -146,8 +146,6 @@ class CoxPH(_Statistical):
     def score(self, X: Any, y: Any = None) -> float:
         """Harrell's concordance over all pairs of rows."""
         scores, study = self._scores(X), self._model.study
-        if reason := COX.why_unmeasured(study):
-            raise InputError(reason)
         names = str(study.duration), str(study.label)
         table: Table | Matrix = Matrix("y", np.zeros((len(scores), 1)))
         if y is None:

@@ -11,12 +11,20 @@ from unpooled.estimators.loading import Analyses, estimator_from
 from unpooled.models.analyses import load_study_file
 from unpooled.models.registry import make_study
 from unpooled.runs.capacity import Capacity
+from unpooled.runs.result import StudyResult
+from unpooled.runs.scoring import load_frozen, scoring_study
 from unpooled.runs.simulation import Simulation, StudySimulation
 from unpooled.runs.source import Source
 from unpooled.tables.options import ReadOptions
 
 
-def simulate(tables: Mapping[str, Any], *, study: str | Path | None = None, **options: Any) -> Any:
+def simulate(
+    tables: Mapping[str, Any],
+    *,
+    study: str | Path | None = None,
+    score: str | Path | None = None,
+    **options: Any,
+) -> Any:
     """Train with every party in this process, and return the fitted estimator.
 
     `tables` maps each party's name to a path or a frame, in the order of the ring. `options` are
@@ -24,6 +32,8 @@ def simulate(tables: Mapping[str, Any], *, study: str | Path | None = None, **op
     `simulate({"bank": left, "insurer": right}, vertical=True, id="id", label="y")`.
 
     With `study`, the path of a study file, the result is a dict from each analysis to its own.
+    With `score`, the path of a model of split columns, nothing is trained, and the result has the
+    shared ids' `predictions_`.
 
     >>> import pandas as pd
     >>> north = pd.DataFrame({"dose": [1, 2, 3], "effect": [3, 5, 7]})
@@ -42,9 +52,14 @@ def simulate(tables: Mapping[str, Any], *, study: str | Path | None = None, **op
     capacity = Capacity(**{name: options.pop(name) for name in vars(Capacity()) if name in options})
     if not isinstance(study, str | PathLike | None):
         raise InputError("study must be the path of a study file. `unpooled init` drafts one.")
-    study_file = None if study is None else load_study_file(study, study_options(options))
-    alone = len(tables) == 1
-    shared = study_file.overall if study_file else make_study(study_options(options), alone=alone)
+    if not isinstance(score, str | PathLike | None) or (score and study):
+        raise InputError("score must be the path of a saved model, and goes with no study file.")
+    frozen, given = load_frozen(score) if score else None, study_options(options)
+    study_file = None if study is None else load_study_file(study, given)
+    if score and frozen:
+        shared = scoring_study(frozen, score, given)
+    else:
+        shared = study_file.overall if study_file else make_study(given, alone=len(tables) == 1)
     storage, warner = capacity.storage(study_file or shared), Warner()
     with capacity.executor(study_file or shared, warner) as executor:
         read = {
@@ -54,6 +69,6 @@ def simulate(tables: Mapping[str, Any], *, study: str | Path | None = None, **op
             table.source = name
         if study_file:
             each = StudySimulation(read, study_file, warner).run_all(executor, looks_locally=False)
-            return Analyses(next(iter(each.values())), warner.warn)
-        results = Simulation(read, shared, warner).run(executor, looks_locally=False)
+            return Analyses(StudyResult.whole(each.values()), warner.warn)
+        results = Simulation(read, shared, warner, frozen=frozen).run(executor, looks_locally=False)
     return estimator_from(list(results.values()))

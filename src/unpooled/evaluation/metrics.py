@@ -100,6 +100,8 @@ def labelled(truth: Floats) -> Flags:
 
 
 def metrics_of(model: Model, scores: Floats, truth: Floats) -> Metrics:
+    if reason := model.family.why_unmeasured(model.study):
+        raise InputError(reason)
     scores, truth = scores[labelled(truth)], truth[labelled(truth)]
     if model.study.supervised:
         return model.family.measure(scores, truth, model.schema)

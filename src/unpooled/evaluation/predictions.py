@@ -35,7 +35,7 @@ def prediction_columns(model: Model, scores: Floats, threshold: float | None = N
             columns |= {f"{name}_{own}": values[:, k].tolist() for k, own in enumerate(classes)}
         else:
             columns[name] = values[:, -1].tolist()
-    return columns
+    return columns | {name: risks.tolist() for name, risks in model.risks(scores).items()}
 
 
 def kept_columns(table: Table | Matrix, names: Sequence[str], taken: Sequence[str]) -> Columns:

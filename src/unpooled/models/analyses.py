@@ -33,9 +33,9 @@ _SHARED = {
     "compute": "compute",
     "engine": "engine",
     "header": "columns",
+    **{name: name for name in ("vertical", "id", "reveal_matches")},
 }
-_ONLY_SHARED = ("privacy", "compute", "engine")
-_SPLIT_COLUMNS = ("vertical", "id", "reveal_matches", "joint_scoring")
+_ONLY_SHARED = ("privacy", "compute", "engine", "vertical", "id", "reveal_matches")
 
 
 def load_study_file(path: str | Path, flags: Mapping[str, Any]) -> StudyFile:
@@ -132,8 +132,10 @@ def _analysis(
     for key in given:
         if key in _ONLY_SHARED:
             raise InputError(f"{key} is the same for all analyses. Move it to the top of the file.")
-        if key in _SPLIT_COLUMNS:
-            raise InputError(f"A study file does not serve split columns. Leave {key} out.")
+        if key == "joint_scoring":
+            raise InputError("Leave joint_scoring out, and score with its saved model: --score.")
+    if shared.get("vertical") and version < 2:
+        raise InputError("Split columns need version = 2 at the top of the file.")
     if not isinstance(model := given.get("model"), str):
         raise InputError(f"It needs a model, one of {listed(FAMILIES, quote=False)}.")
     refuse_unknown([model], FAMILIES, "model")
@@ -232,6 +234,9 @@ def _overall(analyses: list[Study], dictionary: Mapping[str, Entry]) -> Study:
         privacy=first.privacy,
         compute=first.compute,
         engine=first.engine,
+        vertical=first.vertical,
+        id=first.id,
+        reveal_matches=first.reveal_matches,
         columns=next(iter(headers), ()),
         features=tuple(dict.fromkeys(named)),
         categorical=tuple(dict.fromkeys(filter(None, coded))),

@@ -111,7 +111,7 @@ def _findings(results: Mapping[str, Result]) -> Iterator[tuple[str, Markup | Non
     for table in [
         *model.predictor.tables(model),
         *tables.disclosure(model),
-        *tables.own_rows(found),
+        *tables.own_rows(found, model),
     ]:
         yield table.title, html.table(table)
     yield from _fit(model, found)

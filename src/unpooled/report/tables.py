@@ -211,7 +211,7 @@ def evidence(model: Model) -> Iterator[ResultTable]:
     yield from inference_tables(model)
 
 
-def own_rows(found: Mapping[str, Local | None]) -> Iterator[ResultTable]:
+def own_rows(found: Mapping[str, Local | None], model: Model) -> Iterator[ResultTable]:
     held = {name: local for name, local in found.items() if local and local.held_out}
     if held:
         names = [
@@ -225,6 +225,14 @@ def own_rows(found: Mapping[str, Local | None]) -> Iterator[ResultTable]:
         ]
         title = "Each party's own held-out rows (never sent)"
         legend = "The joint model / the party's own. -: it cannot train alone, or has one class."
+        if model.study.vertical:
+            title = "Beside the label's holder alone (never sent)"
+            legend = (
+                "The joint model / one of the holder's own columns. -: it has none, or too few rows."
+            ) + model.study.hides_matches * (
+                " The holder's is measured on all its held-out rows, since it does not know which "
+                "are shared."
+            )
         yield ResultTable(title, ["party", "rows", *map(metric_name, names)], rows, legend)
 
 

@@ -1,6 +1,6 @@
 """What one party has at the end of a run."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -71,6 +71,16 @@ class StudyResult:
     """What one party has of a study file's analyses, by name and in the file's order."""
 
     analyses: dict[str, Result | Failed]
+
+    @classmethod
+    def whole(cls, of_each: Collection["StudyResult"]) -> "StudyResult":
+        """Return the first of some parties' results, with each model as whole as any has it."""
+        first = next(iter(of_each))
+        found = {
+            k: with_whole_model(own.results.get(k, v) for own in of_each)
+            for k, v in first.results.items()
+        }
+        return cls(first.analyses | found)
 
     @property
     def results(self) -> dict[str, Result]:

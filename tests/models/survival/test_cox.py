@@ -215,6 +215,17 @@ def test_the_command_and_the_estimator(tmp_path):
         unpooled.CoxPH(formula="arm", **OUTCOME).fit(frame).predict_risk(frame)
 
 
+def test_predict_gives_absolute_risks_and_score_refuses_late_entry(tmp_path):
+    frame, out = trial().assign(entry=0), tmp_path / "model.json"
+    files = saved(tmp_path, *divided(frame, 3))
+    study = ["--formula", "arm + age", "--entry", "entry", "--times", 365]
+    command("simulate", *files, *MODEL, *study, "--out", out)
+    pooled = CoxPHFitter().fit(frame, "time", "event", formula="arm + age")
+    expected = 1 - pooled.predict_survival_function(frame[:100]).loc[:365].iloc[-1]
+    assert result_of("predict", out, files[0])["risk_365"] == pytest.approx(expected, abs=0.002)
+    assert "no concordance" in error_of("score", out, files[0])
+
+
 def test_people_with_several_rows_point_to_entry():
     assert any(
         "pass --entry" in text for text in cox(divided(periods(), 3), formula="dose").warnings

@@ -86,9 +86,7 @@ class LinearFamily(LinearModel):
             del given["solver"]  # the engine chooses its own optimiser
         given = self.with_defaults(given)
         option = options_of(LinearStudy)["alpha"]
-        alpha = given.pop("alpha", option.default)
-        several = (alpha or [None]) if isinstance(alpha, list | tuple) else [alpha]
-        alphas = tuple(dict.fromkeys(option.checked(alpha, trained) for alpha in several))
+        alphas = option.each_checked(given.pop("alpha", option.default), trained)
         study = super().make_study(given, trained)
         changes = {k: value for k, value in self.late_defaults(study).items() if k not in given}
         changes |= {"alpha": alphas[0], "alphas": alphas if len(alphas) > 1 else ()}

@@ -211,8 +211,6 @@ class Regression(NewtonFamily):
         return super().program(study, settings)
 
     def conflicts(self, study: LinearStudy) -> Iterator[str]:
-        if study.vertical and study.holdout and self._counts:
-            yield f"With --vertical, --holdout does not serve --model {self.name}. Leave it out."
         yield from super().conflicts(study)
 
     def beyond_engine(self, study: LinearStudy) -> str:
