@@ -14,6 +14,7 @@ from unpooled.runs.result import StudyResult
 from unpooled.runs.saving import make_folder, save_results
 from unpooled.runs.scoring import model_places
 from unpooled.runs.source import Source
+from unpooled.study.mapping import read_mapping
 from unpooled.tables.options import ReadOptions
 
 
@@ -37,6 +38,7 @@ def join(
     carried: str | Path | None = None,
     skip: str | Sequence[str] = (),
     score: str | Path | None = None,
+    mapping: str | Path | None = None,
     **reading: Any,
 ) -> Any:
     """Take part in a plan as one party, and return the fitted estimator that all parties get.
@@ -54,27 +56,24 @@ def join(
 
     A plan's helper passes no `data`, and gets None.
     """
+    own_names = read_mapping(_path(mapping))
     wanted = joining.Joining(
         plan=Path(plan),
         key=Path(key),
-        source=None if data is None else Source(data, ReadOptions(**reading), name),
+        source=None if data is None else Source(data, ReadOptions(**reading), name, own_names),
         via=str(via),
-        state=None if state is None else Path(state),
+        state=_path(state),
         timeout=timeout,
         wait=wait,
-        ca=None if ca is None else Path(ca),
-        ledger=None if ledger is None else Path(ledger),
+        ca=_path(ca),
+        ledger=_path(ledger),
         dp_cap=dp_cap,
         memory=memory,
-        scratch=None if scratch is None else Path(scratch),
+        scratch=_path(scratch),
         scheduler=scheduler,
-        carried=None if carried is None else Path(carried),
+        carried=_path(carried),
         skip=(skip,) if isinstance(skip, str) else tuple(skip),
-        models=model_places(
-            load_plan(plan),
-            *(None if own is None else Path(own) for own in (score, out)),
-            [Path(key), Path(plan)],
-        ),
+        models=model_places(load_plan(plan), _path(score), _path(out), [Path(key), Path(plan)]),
     )
     say = logging.getLogger("unpooled").warning
     if (result := joining.join(wanted, Warner(), say).result) is None:
@@ -88,3 +87,7 @@ def join(
     if out is not None and result.scored is None:
         save_model(result.model, out)
     return estimator_from([result])
+
+
+def _path(given: str | Path | None) -> Path | None:
+    return None if given is None else Path(given)

@@ -15,6 +15,7 @@ from unpooled.runs.result import StudyResult
 from unpooled.runs.scoring import load_frozen, scoring_study
 from unpooled.runs.simulation import Simulation, StudySimulation
 from unpooled.runs.source import Source
+from unpooled.study.mapping import NO_MAPPING, read_mapping
 from unpooled.tables.options import ReadOptions
 
 
@@ -23,6 +24,7 @@ def simulate(
     *,
     study: str | Path | None = None,
     score: str | Path | None = None,
+    mapping: Mapping[str, str | Path] | None = None,
     **options: Any,
 ) -> Any:
     """Train with every party in this process, and return the fitted estimator.
@@ -33,7 +35,7 @@ def simulate(
 
     With `study`, the path of a study file, the result is a dict from each analysis to its own.
     With `score`, the path of a model of split columns, nothing is trained, and the result has the
-    shared ids' `predictions_`.
+    shared ids' `predictions_`. `mapping` has the path of each party's mapping, if it has one.
 
     >>> import pandas as pd
     >>> north = pd.DataFrame({"dose": [1, 2, 3], "effect": [3, 5, 7]})
@@ -60,10 +62,16 @@ def simulate(
         shared = scoring_study(frozen, score, given)
     else:
         shared = study_file.overall if study_file else make_study(given, alone=len(tables) == 1)
+    if not (isinstance(mapping := mapping or {}, Mapping) and mapping.keys() <= tables.keys()):
+        raise InputError("mapping must be a dict from the names of some parties to their files.")
+    mappings = {name: read_mapping(Path(path)) for name, path in mapping.items()}
     storage, warner = capacity.storage(study_file or shared), Warner()
     with capacity.executor(study_file or shared, warner) as executor:
         read = {
-            str(name): Source(data, reading).read(shared, storage) for name, data in tables.items()
+            str(name): Source(data, reading, mapping=mappings.get(name, NO_MAPPING)).read(
+                shared, storage
+            )
+            for name, data in tables.items()
         }
         for name, table in read.items():
             table.source = name
