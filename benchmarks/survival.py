@@ -48,10 +48,10 @@ def main() -> None:
         plain = curves if options is CURVES else measure(name, 10_000, options)
         weighted = options | {"propensity": f"arm ~ {COVARIATES}"}
         ratios[name] = measure(f"{name}, weighted", 10_000, weighted) / plain
-    print(f"\nThe curves take {curves / cox:.2f} times as long as `cox`; the aim is at most 1.")
-    print(f"Ten times the rows take {long / curves:.1f} times as long; the aim is at most 15.")
+    print(f"\nThe curves take {curves / cox:.2f} times as long as `cox`.")
+    print(f"Ten times the rows take {long / curves:.1f} times as long.")
     for name, ratio in ratios.items():
-        print(f"Weighted, {name} takes {ratio:.1f} times as long; the aim is at most 2.5.")
+        print(f"Weighted, {name} takes {ratio:.1f} times as long.")
 
 
 if __name__ == "__main__":

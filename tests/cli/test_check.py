@@ -62,6 +62,22 @@ def test_each_analysis_reports_the_rows_that_it_uses(tmp_path):
         assert {name: own["rows"] for name, own in found.items()} == expected | {"first": first}
 
 
+def test_a_column_that_only_an_option_names_is_not_called_unused(tmp_path):
+    frame = clinic().assign(years=2.5, spare=1.5)
+    options = ["--model", "poisson", "--formula", "I(age) ~ bmi", "--offset", "log(years)"]
+    found = result_of("check", *saved(tmp_path, frame), *options)
+    roles = {column["name"]: column["role"] for column in found["columns"]}
+    assert (roles["years"], roles["spare"]) == ("other", "unused")
+
+
+@pytest.mark.parametrize("model", ["describe", "kaplan-meier"])
+def test_an_identifier_that_names_the_groups_is_blamed_on_by(tmp_path, model):
+    frame = clinic().assign(patient_id=lambda table: table.index, died=1)
+    outcome = [] if model == "describe" else ["--time", "age", "--event", "died"]
+    arguments = ["check", *saved(tmp_path, frame), "--model", model, *outcome, "--by", "patient_id"]
+    assert '"patient_id" in --by is named like an identifier' in error_of(*arguments)
+
+
 @pytest.mark.parametrize("model", [[], ["--model", "describe"], ["--model", "one-class"], LINEAR])
 def test_a_filter_counts_with_or_without_a_label(tmp_path, model):
     frame = clinic()

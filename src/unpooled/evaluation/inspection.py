@@ -46,7 +46,7 @@ _OF_COLUMNS_AND_ROWS = (
 @dataclass
 class ColumnReport:
     name: str
-    role: str  # feature, label, source of a derived column, or unused
+    role: str  # feature, label, source of a derived column, other (such as a time), or unused
     kind: str = "refused"
     missing: int | None = None
     detail: str = ""
@@ -112,7 +112,8 @@ def inspect(
         elif among(sources, column.name):
             report = ColumnReport(column.name, "source", kind="")
         else:
-            report = ColumnReport(column.name, "unused", kind="")
+            role = "other" if among(study.used_columns, column.name) else "unused"
+            report = ColumnReport(column.name, role, kind="")
         found.columns.append(report)
         if report.role in ("label", "feature") and not among(identifiers, column.name):
             with found.noting_refusal():

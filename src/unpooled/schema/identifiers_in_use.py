@@ -9,6 +9,7 @@ from unpooled.schema.naming import guards_names, whole_column
 from unpooled.schema.party_table import PartyTable, among, declared, kind_of
 from unpooled.study.base import Study
 from unpooled.study.file import StudyFile
+from unpooled.study.options import options_of
 from unpooled.tables.table import Table
 from unpooled.text import quoted
 
@@ -75,7 +76,9 @@ def _refuse(party_table: PartyTable, name: str, flag: str, study: Study) -> None
 
 def _uses(study: Study) -> Iterator[tuple[str, str]]:
     """Yield each column that must not be an identifier, with the flag that names it."""
+    by = study.grouping if "by" in options_of(type(study)) else ()
     named = {
+        "--by": by,
         "--formula" if study.formula else "--features": study.features,
         "--where": study.tested_columns,
         **{flag: study.named_columns[flag] for flag in ("--offset", "--weights")},
