@@ -26,7 +26,7 @@ from unpooled.mpc.job import Inputs, Program
 from unpooled.mpc.opened import REFUSAL
 from unpooled.mpc.secret import Secret, concatenate, stack
 from unpooled.mpc.shares import Input
-from unpooled.privacy.disclosure.filters import Filters
+from unpooled.privacy.disclosure.filters import DERIVED, Filters
 from unpooled.privacy.disclosure.outside import coarse_count, outside, safe_counts
 from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.left_out import ROWS_LEFT_OUT, possible_reasons
@@ -34,7 +34,9 @@ from unpooled.protocols.link import malformed
 from unpooled.protocols.party import Party
 from unpooled.protocols.secure import securely
 from unpooled.protocols.units import UNIT_CHECKS, Units, leeway
+from unpooled.schema.definitions import Definitions
 from unpooled.schema.party_table import PartyTable
+from unpooled.schema.splits import derived_splits
 from unpooled.study.base import Study
 from unpooled.text import counted, listed
 
@@ -158,6 +160,8 @@ async def screen(
     verdict = await securely(party, program, inputs, _Verdict, _ABOUT)
     if verdict.refusal is not None and set(verdict.refusal) <= set(range(len(filters.names))):
         earlier = [filters.names[place] for place in verdict.refusal]
+        if DERIVED in earlier:
+            raise _too_few_set_apart(study)
         raise _too_alike(study, earlier) if earlier else _too_few_rows(study)
     sizes = len(verdict.left_out), len(verdict.is_rounded), [*map(len, verdict.masked_units)]
     expected = len(reasons), len(reasons), [len(masks)] * len(party.names) if units.columns else []
@@ -231,6 +235,18 @@ def _too_alike(study: Study, earlier: Sequence[str]) -> InputError:
     return InputError(
         f"{cause}, so a subtraction could show those. {cure} `unpooled check` lists such rows at "
         f"each party. {_lowering(study)}"
+    )
+
+
+def _too_few_set_apart(study: Study) -> InputError:
+    splits = derived_splits(study, Definitions.of(study))
+    names = listed(dict.fromkeys(split.owner for split in splits)) or "the filter"
+    return InputError(
+        f"A condition in {names} sets apart under {counted(study.min_count, 'row')} that some "
+        "party does not hold, by itself or beside a like condition in this analysis or an "
+        "earlier one, so a subtraction could show those. Widen it or leave it out, and let "
+        "cut points be the same or further apart. `unpooled check` lists such rows at each "
+        "party. No result was opened."
     )
 
 

@@ -1,14 +1,14 @@
 """The few rows that an analysis's derived columns would single out, as its screening sees them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from itertools import combinations, product
 from typing import NamedTuple
 
 from unpooled.errors import InputError
 from unpooled.formula.conditions import columns_tested
-from unpooled.privacy.disclosure.filters import Difference, Filters, _bits
+from unpooled.privacy.disclosure.filters import DERIVED, Difference, Filters, as_bits
 from unpooled.protocols.screening import Screenings
 from unpooled.schema.definitions import Definitions
 from unpooled.schema.derived import Evaluation
@@ -17,10 +17,6 @@ from unpooled.schema.splits import Split, derived_splits, filter_splits
 from unpooled.schema.types import Category, Number
 from unpooled.study.base import Study
 from unpooled.tables.table import Table
-from unpooled.text import counted, listed, quoted
-
-# Stands among the analyses for the derived columns. No analysis can have this name.
-DERIVED = "(derived columns)"
 
 
 class SetApart(NamedTuple):
@@ -99,28 +95,9 @@ class DerivedFilters(Filters):
                     truth = evaluation.truth(split.condition)
                 else:
                     truth = filter_of(table, self._studies[name]).answers(split.condition)
-                return _bits(truth == 1), _bits(truth == 0)
+                return as_bits(truth == 1), as_bits(truth == 0)
         return 0, 0
 
 
 def screenings_of(studies: Mapping[str, Study]) -> Screenings:
     return Screenings(DerivedFilters(studies), passed={DERIVED})
-
-
-@contextmanager
-def explaining_derived(study: Study) -> Iterator[None]:
-    """Where the screening refuses an analysis for its derived columns, say so in their terms."""
-    try:
-        yield
-    except InputError as error:
-        if quoted(DERIVED) not in str(error):
-            raise
-        splits = derived_splits(study, Definitions.of(study))
-        names = listed(dict.fromkeys(split.owner for split in splits)) or "the filter"
-        raise InputError(
-            f"A condition in {names} sets apart under {counted(study.min_count, 'row')} that some "
-            "party does not hold, by itself or beside a like condition in this analysis or an "
-            "earlier one, so a subtraction could show those. Widen it or leave it out, and let "
-            "cut points be the same or further apart. `unpooled check` lists such rows at each "
-            "party. No result was opened."
-        ) from None

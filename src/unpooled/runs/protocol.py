@@ -26,7 +26,7 @@ from unpooled.protocols.screening import Screened, Screenings, screen
 from unpooled.protocols.secure import dismiss_helper
 from unpooled.protocols.units import Units, compare_units
 from unpooled.protocols.waves import side_by_side
-from unpooled.runs.derived_filters import explaining_derived, screenings_of
+from unpooled.runs.derived_filters import screenings_of
 from unpooled.runs.leave_party_out import leave_each_out
 from unpooled.runs.result import Result
 from unpooled.runs.scoring import ScoringTable, score
@@ -115,8 +115,7 @@ async def _screen(
     """Count the rows left out and compare units. Only the engine can also refuse the analysis."""
     units = Units.of(party, agreed, log_offset=family_of(party.study).link is not IDENTITY)
     if party.study.privacy.uses_engine:
-        with explaining_derived(party.study):
-            return await screen(party, agreed, units, screenings, name)
+        return await screen(party, agreed, units, screenings, name)
     left_out = await count_left_out(party, agreed.local.left_out)
     await compare_units(party, units)
     return Screened(left_out)

@@ -21,6 +21,9 @@ from unpooled.schema.types import MISSING_LEVEL, OTHER_LEVEL, Category, Number
 from unpooled.study.base import Study
 from unpooled.tables.spelling import name_key
 
+# Stands among the analyses for the derived columns. No analysis can have this name.
+DERIVED = "(derived columns)"
+
 
 class Selection(NamedTuple):
     """How an analysis chooses its rows. All parties know this."""
@@ -67,7 +70,9 @@ class RowSets(NamedTuple):
         if study.holdout:
             used[complete] = ~held_out(int(complete.sum()), study.holdout, study.seed)
         incomplete = untested | (eligible & ~complete)
-        return cls(_bits(eligible), _bits(used), _bits(untested), _bits(incomplete), is_admitted)
+        return cls(
+            as_bits(eligible), as_bits(used), as_bits(untested), as_bits(incomplete), is_admitted
+        )
 
 
 class Difference(NamedTuple):
@@ -183,7 +188,7 @@ def _groups(table: PartyTable, by: Category) -> dict[str, int]:
     places[table.choice.complete] = table.column(by.name).recoded(
         lambda key: known.get(match(key), len(known)), len(known) + 1, np.intp
     )
-    return {key: _bits(places == place) for place, key in enumerate(keys)}
+    return {key: as_bits(places == place) for place, key in enumerate(keys)}
 
 
 def places_in(rows: int) -> Indices:
@@ -192,5 +197,5 @@ def places_in(rows: int) -> Indices:
     return np.flatnonzero(np.unpackbits(packed, bitorder="little"))
 
 
-def _bits(flags: Flags) -> int:
+def as_bits(flags: Flags) -> int:
     return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
