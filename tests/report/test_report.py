@@ -52,7 +52,7 @@ def test_a_report_is_self_contained_and_names_stay_text(tmp_path, arguments):
     [
         (
             ["--label", "y", "--privacy", "basic"],
-            "converged in.*duality bound.*rows can often be inferred",
+            "rows can often be inferred.*converged in.*duality bound",
             "guard|held out",
         ),
         (
@@ -88,7 +88,7 @@ def test_a_report_is_self_contained_and_names_stay_text(tmp_path, arguments):
         (["--model", "one-class", "--components", 30], "nu = 0.5.*30 random Fourier", "alpha"),
         (
             [*DP, *DECLARED],
-            r"about .* rows.*fixed in advance.*\(1, 1e-05\)-differential",
+            r"about .* rows.*\(1, 1e-05\)-differential.*fixed in advance",
             "converged|guard",
         ),
     ],
@@ -97,6 +97,7 @@ def test_the_methods_paragraph_is_true_of_the_run(tmp_path, options, said, unsai
     methods = report_of(tmp_path, divided(clinic(), 3), "simulate", *GUARDED, *options).text.split(
         "Methods"
     )[-1]
+    methods = methods.split("What was sent")[0]
     assert re.search(said, methods), methods
     assert not re.search(unsaid, methods), methods
 

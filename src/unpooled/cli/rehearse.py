@@ -10,12 +10,6 @@ from unpooled.cli.console import Console, paragraph, table
 from unpooled.errors import InputError
 from unpooled.text import counted, listed
 
-_MARK = "Made up"
-_NOTICE = (
-    "This is a rehearsal on made-up rows. It shows which tables and figures the study will give. "
-    "Its numbers mean nothing, and real rows may have more of them hidden."
-)
-
 
 @click.command(short_help="Try a study file on made-up rows, before any site runs it.")
 @shared.path_option(
@@ -48,7 +42,7 @@ def rehearse(
     from unpooled.cli.summary import presented
     from unpooled.evaluation.made_up import made_up_tables, party_names_for, usual_rows
     from unpooled.models.analyses import further_trips, load_study_file
-    from unpooled.report import html, pages
+    from unpooled.report import pages
     from unpooled.runs.simulation import StudySimulation
     from unpooled.schema.identifiers_in_use import refuse_identifier_names
     from unpooled.study.plan import check_name
@@ -81,8 +75,8 @@ def rehearse(
         trips = f"A party that does not compute needs several trips, since {'; '.join(reasons)}."
         parts.append(paragraph(trips))
     if first.results:
-        page = pages.study_page(results, simulation.logs, console.warnings)
-        save_file(report, html.marked(page, _MARK, _NOTICE).encode())
+        page = pages.study_page(results, simulation.logs, console.warnings, is_made_up=True)
+        save_file(report, page.encode())
         parts.append(f"Wrote {report}. Its numbers mean nothing; see whether it has all you need.")
     result: dict[str, Any] = {"made_up": True, "report": str(report) if first.results else None}
     result |= {"analyses": analyses, "failed": list(first.failures)}

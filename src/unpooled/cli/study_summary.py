@@ -36,6 +36,7 @@ def deliver_study(
     places: Places,
     extra: Mapping[str, Any] | None = None,
     to_carry: str = "",
+    fingerprint: str = "",
 ) -> dict[str, Failed]:
     """`results` and `logs` are those of the parties on this machine. Gives what has failed."""
     first, (out, report, _) = StudyResult.whole(results.values()), places
@@ -50,7 +51,8 @@ def deliver_study(
     if report is not None and first.results:
         from unpooled.report.pages import study_page
 
-        save_file(report, study_page(results, logs, console.warnings).encode())
+        page = study_page(results, logs, console.warnings, fingerprint=fingerprint)
+        save_file(report, page.encode())
         lines["Report"] = report
     analyses: dict[str, Any] = {}
     parts = []

@@ -70,6 +70,7 @@ def deliver(
     places: Places,
     extra: Mapping[str, Any] | None = None,
     to_carry: str = "",
+    fingerprint: str = "",
 ) -> None:
     """`results` and `logs` are those of the parties on this machine."""
     model = next(iter(results.values())).model
@@ -93,7 +94,8 @@ def deliver(
     if report is not None:
         from unpooled.report.pages import run_page
 
-        save_file(report, run_page(results, logs, console.warnings).encode())
+        page = run_page(results, logs, console.warnings, fingerprint=fingerprint)
+        save_file(report, page.encode())
         lines["Report"] = report
     result, text = presented(results, lines)
     console.result(result | dict(extra or {}), "\n\n".join(filter(None, [text, to_carry.strip()])))

@@ -9,6 +9,7 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.evidence import Metrics, RatioKind, Training, Weighting
+from unpooled.models.naming import Naming
 from unpooled.models.predictor import ModelRecord
 from unpooled.protocols.validation import metric_notes
 from unpooled.schema.types import Schema
@@ -111,7 +112,8 @@ class Model(ModelRecord):
     def event_in_words(self) -> str:
         """The outcome's column and its event as text, which is empty if it has no event."""
         label = self.schema.label
-        return "" if label.event is None else f"{label.name or 'the label'} = {label.event}"
+        name = self.naming.label(label.name) if label.name else "the label"
+        return "" if label.event is None else f"{name} = {label.event}"
 
     @property
     def gives_probabilities(self) -> bool:
@@ -155,7 +157,7 @@ class Model(ModelRecord):
 
     def caveats(self) -> list[str]:
         """List the reasons why this model needs care, to be said wherever it is shown or used."""
-        training, said = self.training, []
+        training, listed_terms, said = self.training, self.naming.listed, []
         if self.unfinished:
             cause = "a guard" if training.stopped == "guard" else "--max-rounds"
             said.append(
@@ -168,7 +170,7 @@ class Model(ModelRecord):
                 "that of the whole pooled table."
             )
         if training.separating:
-            names = listed(training.separating)
+            names = listed_terms(training.separating)
             said.append(
                 f"{self.study.separation} by {names}: some rows are predicted perfectly, so "
                 "those coefficients have no finite estimate, and their size means nothing."
@@ -176,9 +178,9 @@ class Model(ModelRecord):
         if training.unvaried:
             none = "all rows are of one class" if self.study.classifies else "there are no events"
             said.append(
-                f"In {listed(training.unvaried)} {none}, so a comparison with such a level has no "
-                "finite estimate, and none is shown. The other estimates, the intercept too, are "
-                "those of the remaining rows."
+                f"In {listed_terms(training.unvaried)} {none}, so a comparison with such a level "
+                "has no finite estimate, and none is shown. The other estimates, the intercept "
+                "too, are those of the remaining rows."
             )
         if training.clusters is not None and training.clusters < _MANY_CLUSTERS:
             said.append(
@@ -191,27 +193,27 @@ class Model(ModelRecord):
                 "fit."
             )
         if weighting := self.evidence.weighting:
-            said += _weighting_caveats(weighting)
+            said += _weighting_caveats(weighting, self.naming)
         if training.collinear:
             said.append(
-                f"There is collinearity among {listed(training.collinear)}, so their coefficients "
-                "cannot be told apart, and the fit can fall short of the pooled one. Leave one "
-                f"out {self.study.how_to_drop}, centre a column before taking its powers, or use "
-                "an --alpha above 0."
+                f"There is collinearity among {listed_terms(training.collinear)}, so their "
+                "coefficients cannot be told apart, and the fit can fall short of the pooled one. "
+                f"Leave one out {self.study.how_to_drop}, centre a column before taking its "
+                "powers, or use an --alpha above 0."
             )
         return said
 
 
-def _weighting_caveats(weighting: Weighting) -> Iterator[str]:
+def _weighting_caveats(weighting: Weighting, naming: Naming) -> Iterator[str]:
     uneven = (own.column for own in weighting.balance if abs(own.smd_after or 0) > _MOST_IMBALANCE)
     if columns := dict.fromkeys(uneven):
         yield (
             f"After weighting, the groups still differ by over {_MOST_IMBALANCE} standard "
-            f"deviations in {listed(columns)}. Add terms to --propensity, or try "
+            f"deviations in {naming.listed(columns)}. Add terms to --propensity, or try "
             "--estimand overlap."
         )
     if weighting.omitted:
         yield (
-            f"The propensity model went without {listed(weighting.omitted)}, which too few rows "
-            "hold. Those rows are weighted as if they did not."
+            f"The propensity model went without {naming.listed(weighting.omitted)}, which too few "
+            "rows hold. Those rows are weighted as if they did not."
         )

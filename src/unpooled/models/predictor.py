@@ -10,11 +10,12 @@ from unpooled.arrays import Floats, Indices
 from unpooled.errors import InputError
 from unpooled.evidence import CurvePoint, Evidence, Training
 from unpooled.models.expression import Graph
+from unpooled.models.naming import Naming
 from unpooled.schema.encode import Warn
 from unpooled.schema.types import Schema
 from unpooled.study.base import Study
 from unpooled.tables.table import Matrix, Table
-from unpooled.text import counted, listed
+from unpooled.text import counted
 
 NO_PREDICTIONS = "This result is a table, and predicts nothing. Read it with `unpooled show`."
 
@@ -55,6 +56,15 @@ class SurvivalPlot(NamedTuple):
     time: str  # the name of the axis
     by: str  # what the groups are levels of
     caption: str
+
+
+class GroupSize(NamedTuple):
+    """One of the groups that a result compares. A count that is suppressed or not made is None."""
+
+    name: str
+    rows: int | None
+    events: int | None = None
+    events_rounded: bool = False
 
 
 class Branch(NamedTuple):
@@ -99,7 +109,11 @@ class Predictor(msgspec.Struct, frozen=True, kw_only=True):
     def survival_plot(self, model: "ModelRecord") -> SurvivalPlot | None:
         return None
 
-    def outline(self) -> list[Branch]:
+    def group_sizes(self) -> list[GroupSize]:
+        """List the groups that the result compares, if it has any."""
+        return []
+
+    def outline(self, model: "ModelRecord") -> list[Branch]:
         """List the branches for the report to draw, if the model is one tree."""
         return []
 
@@ -137,6 +151,7 @@ class ModelRecord:
     predictor: Predictor
     training: Training
     evidence: Evidence = field(default_factory=Evidence)
+    naming: Naming = field(default_factory=Naming)  # the report sets this; it is never stored
 
     @property
     def schema(self) -> Schema:
@@ -152,6 +167,6 @@ class ModelRecord:
         if not (names := self.suppressed()):
             return ""
         if self.training.checked:
-            return f"Suppressed by the disclosure check: {listed(names)}."
+            return f"Suppressed by the disclosure check: {self.naming.listed(names)}."
         fewest = counted(self.study.min_count, "row")
-        return f"Suppressed, as resting on fewer than {fewest}: {listed(names)}."
+        return f"Suppressed, as resting on fewer than {fewest}: {self.naming.listed(names)}."

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from unpooled.errors import InputError
 from unpooled.formula.terms import Formula, parse_formula
+from unpooled.models.naming import Naming
 from unpooled.schema.party_table import among
 from unpooled.study.base import Study
 from unpooled.study.options import About
@@ -27,8 +28,8 @@ Estimand: TypeAlias = Annotated[EstimandName, About(
 # fmt: on
 
 _ESTIMANDS = {
-    "ate": "the effect in all rows",
-    "att": "the effect in the treated",
+    "ate": "the average effect of treatment",
+    "att": "the average effect in the treated",
     "overlap": "the effect where the groups overlap",
 }
 
@@ -100,11 +101,12 @@ def weighting_conflicts(study: Study) -> Iterator[str]:
         yield f"The weights compare the levels of {quoted(treatment)}. Make it a term of the model."
 
 
-def weighting_in_words(study: Study, treated: str) -> str:
+def weighting_in_words(study: Study, treated: str, naming: Naming) -> str:
     """Say in a methods paragraph how the rows were weighted."""
     settings = study.settings()
     return (
-        f"Rows were weighted for {_ESTIMANDS[settings['estimand']]}, by their probability of "
-        f"{treated} in the logistic regression {settings['propensity']}, which was fitted in "
-        "secret. The errors take the weights as given."
+        f"{naming.rows.capitalize()} were weighted for {_ESTIMANDS[settings['estimand']]}, by "
+        f"their probability of {naming.equality(treated)} in the logistic regression "
+        f"{naming.term(settings['propensity'], units=False)}, which was fitted in secret. Any "
+        "standard errors take the weights as given."
     )

@@ -1,6 +1,7 @@
 """The look that all plots share, and the way from a drawing to inline SVG."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from unpooled.report.html import Markup
 from unpooled.text import quoted
 
 BLUE, ORANGE, GREY = "#1f5fa8", "#c2570c", "#7a8390"
+_LINE = 34  # characters
 _STYLE: Any = {
     "svg.fonttype": "none",
     "text.parse_math": False,  # a dollar sign in a name is a dollar sign
@@ -27,9 +29,15 @@ _STYLE: Any = {
 
 
 def name_rows(axes: Any, names: Sequence[str]) -> None:
-    axes.set_yticks(range(len(names)), [plain(name) for name in names])
+    axes.set_yticks(range(len(names)), [_wrapped(name) for name in names])
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.grid(axis="y", visible=False)
+
+
+def _wrapped(name: str) -> str:
+    """Set a long name on two lines, so that names that start alike can be told apart."""
+    text = plain(name, 2 * _LINE)
+    return textwrap.fill(text, _LINE + 10) if len(text) > _LINE + 10 else text
 
 
 def plain(name: str, limit: int = 36) -> str:

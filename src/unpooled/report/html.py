@@ -1,31 +1,15 @@
 """HTML in which every string is text, unless it is marked as markup."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 
 from unpooled.models.predictor import ResultTable
+from unpooled.report.style import STYLE
 from unpooled.text import cell, escaped
 
 _MOST_ROWS = 300
-_STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430 }
-body { max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
-h1 { font-size: 1.6rem }
-h3 { font-size: 1rem; margin: 1.4rem 0 .4rem }
-h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid #d5d9df }
-dl { display: grid; grid-template-columns: max-content 1fr; gap: .15rem 1.2rem }
-dt { color: #566070 } dd { margin: 0 } li, dd { overflow-wrap: anywhere }
-table { border-collapse: collapse; min-width: 55% }
-table { font-size: .88rem; font-variant-numeric: tabular-nums }
-th, td { padding: .25rem .5rem; border-bottom: 1px solid #e6e8eb }
-th, td { text-align: right; vertical-align: top; white-space: nowrap }
-.text { text-align: left; white-space: pre-wrap; overflow-wrap: break-word; max-width: 26rem }
-.note, figcaption { color: #566070; font-size: .88rem } .wide { overflow-x: auto }
-figure { margin: 1rem 0 } svg { width: 100%; height: auto }
-.caveat { border-left: 4px solid #c2570c; background: #fdf3ea; padding: .5rem .9rem }
-summary { cursor: pointer; font-weight: 600; margin: .6rem 0 }
-@media print { table { font-size: .62rem } }
-"""
+_LINES_A_PAGE = 30  # a table of more may run on to the next page
+_PAGE_WIDTH, _WRAPPED, _GAP = 104, 24, 2  # in characters: a page, a text that wraps, a margin
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"  # no script runs, and nothing is fetched
 
 
@@ -44,13 +28,9 @@ def joined(*children: object) -> Markup:
     return Markup("".join(c if isinstance(c, Markup) else escape(escaped(str(c))) for c in kept))
 
 
-def section(title: str, *children: object, heading: str = "h2") -> Markup | None:
+def section(title: str, *children: object, level: int = 2) -> Markup | None:
     content = joined(*children)
-    return element("section", element(heading, title), content) if content else None
-
-
-def figure(svg: Markup | None, caption: str) -> Markup | None:
-    return svg and element("figure", svg, element("figcaption", caption))
+    return element("section", element(f"h{level}", title), content) if content else None
 
 
 def definitions(values: Mapping[str, object]) -> Markup:
@@ -59,19 +39,60 @@ def definitions(values: Mapping[str, object]) -> Markup:
 
 
 def table(result: ResultTable) -> Markup:
-    def line(kind: str, values: Sequence[object]) -> Markup:
-        left = [element(kind, cell(value), class_="text") for value in values[: result.left]]
-        right = [element(kind, cell(value)) for value in values[result.left :]]
-        return element("tr", *left, *right)
-
-    body = [line("td", row) for row in result.rows[:_MOST_ROWS]]
+    """Lay out a table and its legend. One that is too wide for a page comes in several parts."""
+    lines = [list(map(cell, line)) for line in (result.heads, *result.rows[:_MOST_ROWS])]
     legend = result.legend
-    if len(body) < len(result.rows):
+    if len(result.rows) > _MOST_ROWS:
         legend += f" The first {_MOST_ROWS} of {len(result.rows):,} lines are shown."
-    shown = result.heads and element(
-        "div", element("table", line("th", result.heads), *body), class_="wide"
-    )
-    return joined(shown or None, element("p", legend, class_="note") if legend else None)
+
+    def laid_out(kind: str, line: Sequence[str], columns: Sequence[int]) -> Markup:
+        return element("tr", *(_cell(kind, line[k], k < result.left) for k in columns))
+
+    parts = [
+        element(
+            "table",
+            element("thead", laid_out("th", lines[0], columns)),
+            element("tbody", *(laid_out("td", line, columns) for line in lines[1:])),
+        )
+        for columns in (_columns_by_page(lines, result.left) if result.heads else ())
+    ]
+    note = element("p", legend, class_="note") if legend else None
+    return joined(*(element("div", part, class_="wide") for part in parts), note)
+
+
+def length_class(result: ResultTable) -> str:
+    """Name the class that lets a long table run over several pages."""
+    lines = sum(1 + sum(len(cell(value)) for value in row) // _PAGE_WIDTH for row in result.rows)
+    return "long" if lines > _LINES_A_PAGE else "short"
+
+
+def _cell(kind: str, text: str, is_text: bool) -> Markup:
+    applies = {
+        "text": is_text,
+        "wraps": is_text and len(text) > _WRAPPED,
+        "breaks": _longest_word(text) > _WRAPPED,
+    }
+    classes = " ".join(name for name in applies if applies[name])
+    return element(kind, text, class_=classes) if classes else element(kind, text)
+
+
+def _longest_word(text: str) -> int:
+    return max(map(len, text.split()), default=0)
+
+
+def _columns_by_page(lines: Sequence[Sequence[str]], left: int) -> Iterator[list[int]]:
+    """Divide the columns into parts that fit a page, each of which repeats the text on the left."""
+    widths = []
+    for place, (head, *cells) in enumerate(zip(*lines, strict=True)):
+        longest = max([min(_longest_word(head), _WRAPPED), *map(len, cells)])
+        widths.append(_GAP + (min(longest, _WRAPPED) if place < left else longest))
+    part = list(range(min(left, len(widths))))
+    for place in range(left, len(widths)):
+        if len(part) > left and sum(widths[k] for k in [*part, place]) > _PAGE_WIDTH:
+            yield part
+            part = part[:left]
+        part.append(place)
+    yield part
 
 
 def page(title: str, *children: object) -> str:
@@ -81,7 +102,7 @@ def page(title: str, *children: object) -> str:
     )
     return "<!DOCTYPE html>\n" + element(
         "html",
-        element("head", head, element("title", title), element("style", Markup(_STYLE))),
+        element("head", head, element("title", title), element("style", Markup(STYLE))),
         element("body", element("h1", title), *children),
         lang="en",
     )

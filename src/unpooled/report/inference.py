@@ -1,29 +1,29 @@
 """A model's estimates, tests, subgroups and curves, as tables and as plain values for JSON."""
 
-import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
 from unpooled.evidence import Estimate, HypothesisTest, Subgroups
 from unpooled.models.model import Model
+from unpooled.models.naming import Naming
 from unpooled.models.points import POINT_HEADS, point_cells
 from unpooled.models.predictor import ResultTable
-from unpooled.text import listed
+from unpooled.report.digits import effect_digits, interval_digits, p_value
+from unpooled.text import listed, quoted
 
-RANDOM_EFFECTS = "random effects"
+RANDOM_EFFECTS, INTERCEPT = "random effects", "(intercept)"
 _INTERVAL = 4  # the place of the estimate's own interval in the table of estimates
 
 
 def inference_tables(model: Model) -> Iterator[ResultTable]:
     yield from _estimates(model)
-    yield from _tests(model)
-    yield from _subgroups(model)
-    yield from _splines(model)
-    yield from _baseline(model)
-    yield from _balance(model)
+    yield from tests_table(model)
+    yield from subgroup_table(model)
+    yield from spline_tables(model)
+    yield from baseline_table(model)
+    yield from balance_table(model)
 
 
 def ratio_name(model: Model) -> str:
@@ -32,8 +32,17 @@ def ratio_name(model: Model) -> str:
     return f"{kind} ratio" if kind else ""
 
 
-def p_value(value: float) -> str:
-    return "<0.001" if value < 0.001 else f"{value:.2g}"
+def compared(effect: Estimate, naming: Naming) -> str:
+    """Name an effect, with the level that it is measured against."""
+    return _caption(effect, naming) + (f" vs {effect.reference}" if effect.reference else "")
+
+
+def _caption(effect: Estimate, naming: Naming) -> str:
+    return naming.term(effect.name) + (f" (at {naming.term(effect.at)})" if effect.at else "")
+
+
+def subgroup_effects(model: Model) -> list[Estimate]:
+    return [own.effect for column in model.evidence.subgroups for own in column.effects]
 
 
 def short(value: float | None) -> str:
@@ -44,7 +53,7 @@ def _estimates(model: Model) -> Iterator[ResultTable]:
     if estimates := model.evidence.intervals:
         heads = ["column", "against", "estimate", "std. error", "95% interval", "p"]
         heads += [ratio_name(model), "95% interval"] if ratio_name(model) else []
-        counts = _count_columns(estimates)
+        counts = _count_columns(estimates, model.naming)
         rows = [
             [*_estimate(own)[: len(heads)], *(cells[place] for cells in counts.values())]
             for place, own in enumerate(estimates)
@@ -62,8 +71,42 @@ def _estimates(model: Model) -> Iterator[ResultTable]:
         )
 
 
+def effects_table(model: Model) -> Iterator[ResultTable]:
+    """Yield a paper's table: the ratios if there are any, or else the estimates themselves."""
+    ratio, naming = ratio_name(model), model.naming
+    estimates = [own for own in model.evidence.intervals or () if own.ratio or not ratio]
+    effects = [own for own in estimates if own.name != INTERCEPT] or estimates
+    if not effects:
+        return
+    counts = _count_columns(effects, naming)
+    rows = [
+        [compared(own, naming), *_effect(own), *(cells[place] for cells in counts.values())]
+        for place, own in enumerate(effects)
+    ]
+    notes = ["An effect is that of a level against its reference, or of one unit more of a number."]
+    if len(effects) > 1:
+        notes.append("Each is adjusted for the model's other terms.")
+    if model.evidence.weighting:
+        notes.append("Estimates are weighted by the propensity of treatment.")
+    yield ResultTable(
+        f"{ratio or 'estimate'}s".capitalize(),
+        ["term", f"{ratio or 'estimate'} (95% interval)", "p", *counts],
+        rows,
+        " ".join([*notes, *_notes_on_estimates(model)]),
+    )
+
+
+def coefficient_table(model: Model) -> Iterator[ResultTable]:
+    """Yield the coefficients behind a paper's table, with their standard errors."""
+    if estimates := model.evidence.intervals:
+        rows = [[_caption(own, model.naming), *_estimate(own)[2:5]] for own in estimates]
+        heads = ["Term", "Coefficient", "Standard error", "95% interval"]
+        yield ResultTable("Coefficients, in original units", heads, rows)
+
+
 def _notes_on_estimates(model: Model) -> Iterator[str]:
     estimates = model.evidence.intervals or ()
+    whose = "people's" if model.naming.counts_people else "rows'"
     if event := model.event_in_words:
         yield f"The event is {event}."
     if model.study.settings().get("errors") == "robust":
@@ -73,10 +116,16 @@ def _notes_on_estimates(model: Model) -> Iterator[str]:
     if ratio_name(model) and not all(own.ratio for own in estimates):
         yield "A spline's columns mean nothing one by one, so they have no ratio."
     if model.training.checked and any(own.events and not own.rows for own in estimates):
-        yield "Person-time, and any sum of counts, is rounded by a few rows' worth."
-    if model.training.unvaried:
-        yield f"A comparison with {listed(model.training.unvaried)} has no finite estimate."
+        yield f"Person-time, and any sum of counts, is rounded by a few {whose} worth."
+    if any(own.person_time for own in estimates) and (time := model.study.duration):
+        yield f"Person-time is the sum of the times at risk, in {_unit_of(time, model.naming)}."
+    if unvaried := model.naming.listed(model.training.unvaried):
+        yield f"A comparison with {unvaried} has no finite estimate."
     yield from filter(None, [model.suppression()])
+
+
+def _unit_of(column: str, naming: Naming) -> str:
+    return naming.unit(column) or f"the unit of {quoted(naming.label(column))}"
 
 
 def _estimate(e: Estimate) -> list[str]:
@@ -93,7 +142,7 @@ def _estimate(e: Estimate) -> list[str]:
     ]
 
 
-def _count_columns(estimates: Sequence[Estimate]) -> dict[str, list[str]]:
+def _count_columns(estimates: Sequence[Estimate], naming: Naming) -> dict[str, list[str]]:
     """Set each level's events and person-time against those of its reference, under their heads."""
 
     def events(count: int | UnsetType, rows: int | UnsetType) -> str:
@@ -104,7 +153,7 @@ def _count_columns(estimates: Sequence[Estimate]) -> dict[str, list[str]]:
 
     has_rows = any(own.rows for own in estimates)
     columns = {
-        "events/rows" if has_rows else "events": [
+        f"events/{naming.rows}" if has_rows else "events": [
             against(events(own.events, own.rows), events(own.reference_events, own.reference_rows))
             for own in estimates
         ],
@@ -116,35 +165,47 @@ def _count_columns(estimates: Sequence[Estimate]) -> dict[str, list[str]]:
     return {head: cells for head, cells in columns.items() if any(cells)}
 
 
-def _tests(model: Model) -> Iterator[ResultTable]:
+def tests_table(model: Model) -> Iterator[ResultTable]:
     if tests := model.evidence.tests:
-        lines = [[own.name, _statistic(own), own.df, p_value(own.p_value)] for own in tests]
+        lines = [
+            [_test_name(own.name, model.naming), _statistic(own), own.df, p_value(own.p_value)]
+            for own in tests
+        ]
         legend = " ".join(model.family.notes_on_tests(model))
         heads, records = ["test", "chi-squared", "df", "p"], msgspec.to_builtins(tests)
         yield ResultTable("Tests", heads, lines, legend, records=records, is_supplement=True)
 
 
+def _test_name(name: str, naming: Naming) -> str:
+    kind = next((own for own in ("log-rank", "proportional hazards") if name.startswith(own)), "")
+    if term := name.removeprefix(kind).removeprefix(": "):
+        return f"{kind}: " * bool(kind) + naming.term(term, units=False)
+    return name
+
+
 def _statistic(test: HypothesisTest) -> str:
-    return f"{float(f'{test.statistic:.3g}'):,g}"
+    return "<0.01" if test.statistic < 0.01 else f"{float(f'{test.statistic:.3g}'):,g}"
 
 
-def _subgroups(model: Model) -> Iterator[ResultTable]:
+def subgroup_table(model: Model) -> Iterator[ResultTable]:
     if not (found := model.evidence.subgroups):
         return
-    heads = ["subgroup", "effect", ratio_name(model) or "estimate", "95% interval", "p"]
-    counts = _count_columns([effect for own in found for _, effect in _lines_of(own)])
+    naming, shown = model.naming, [effect for own in found for _, effect in _lines_of(own)]
+    names = list(dict.fromkeys(compared(effect, naming) for effect in shown))
+    counts = _count_columns(shown, naming)
     cells, rows = zip(*counts.values(), strict=True), list[list[object]]()
     for own in found:
         test = p_value(own.interaction.p_value) if own.interaction else None
-        rows.append([own.column, *[""] * 4, test, *[""] * len(counts)])
+        rows.append([naming.column(own.column), "", "", test, *[""] * len(counts)])
         for level, effect in _lines_of(own):
-            rows.append([f"  {level}", effect.name, *_effect(effect), "", *next(cells, ())])
+            which = f", {compared(effect, naming)}" * (len(names) > 1)
+            rows.append([f"  {level}{which}", *_effect(effect), "", *next(cells, ())])
+    estimate = f"{ratio_name(model) or 'estimate'} (95% interval)"
     yield ResultTable(
-        "Subgroups",
-        [*heads, "p, interaction", *counts],
+        f"Subgroups, for {names[0]}" if len(names) == 1 else "Subgroups",
+        ["subgroup", estimate, "p", "p, interaction", *counts],
         rows,
-        " ".join(note for own in found for note in _notes_on_subgroups(own)),
-        left=2,
+        " ".join(note for own in found for note in _notes_on_subgroups(own, naming)),
         records=model.evidence.plain()["subgroups"],
         is_supplement=True,
     )
@@ -157,52 +218,50 @@ def _lines_of(subgroups: Subgroups) -> list[tuple[str, Estimate]]:
 
 
 def _effect(effect: Estimate) -> list[str]:
-    value, low, high = (
-        effect.ratio[1:] if effect.ratio else (effect.estimate, effect.low, effect.high)
-    )
-    return [short(value), f"{short(low)} to {short(high)}", p_value(effect.p_value)]
+    return ["{} ({})".format(*effect_digits(effect)), p_value(effect.p_value)]
 
 
-def _notes_on_subgroups(subgroups: Subgroups) -> Iterator[str]:
+def _notes_on_subgroups(subgroups: Subgroups, naming: Naming) -> Iterator[str]:
+    column = naming.label(subgroups.column)
     if subgroups.failure:
-        yield f"There are no effects by {subgroups.column}. {subgroups.failure}"
+        yield f"There are no effects by {column}. {subgroups.failure}"
     if subgroups.lacking:
         yield (
-            f"An effect is missing for {subgroups.column} {listed(subgroups.lacking)}: it would "
+            f"An effect is missing for {column} {listed(subgroups.lacking)}: it would "
             "rest on too few rows, or has no finite estimate. It is not in the test either."
         )
     for own in subgroups.heterogeneity:
         yield (
-            f"For {own.effect.name} across {own.parties} parties, I² is {own.i_squared:.0%} and τ² "
-            f"is {own.tau_squared:.3g}."
+            f"For {naming.term(own.effect.name)} across {own.parties} parties, I² is "
+            f"{own.i_squared:.0%} and τ² is {own.tau_squared:.3g}."
         )
 
 
-def _splines(model: Model) -> Iterator[ResultTable]:
+def spline_tables(model: Model) -> Iterator[ResultTable]:
     ratio, records = ratio_name(model), model.evidence.plain()["splines"]
     for curve in model.evidence.splines:
-        rows: list[list[Any]] = []
-        for point in curve.points:
-            ends = (point.estimate, point.low, point.high)
-            value, low, high = (short(math.exp(min(end, 700)) if ratio else end) for end in ends)
-            rows.append([f"{point.value:,.5g}", value, f"{low} to {high}"])
+        rows = [
+            [f"{own.value:,.5g}", *interval_digits(own.estimate, own.low, own.high, bool(ratio))]
+            for own in curve.points
+        ]
+        column = model.naming.column(curve.column)
         yield ResultTable(
-            f"Curve of {curve.term}",
-            [curve.column, ratio or "difference", "95% interval"],
+            f"Curve of {model.naming.term(curve.term, units=False)}",
+            [column, ratio or "difference", "95% interval"],
             rows,
-            f"Against {curve.column} = {curve.reference:,.10g}.",
+            f"Against {column} = {curve.reference:,.10g}.",
             records=[own for own in records if own["term"] == curve.term],
             is_supplement=True,
         )
 
 
-def _baseline(model: Model) -> Iterator[ResultTable]:
+def baseline_table(model: Model) -> Iterator[ResultTable]:
     if (baseline := model.evidence.baseline) is None or not baseline.points:
         return
     relative = f"exp(score {-baseline.score:+.6g})" if baseline.score else "exp(score)"
     yield ResultTable(
         "Baseline survival",
-        [str(model.study.duration), *POINT_HEADS],
+        [model.naming.column(str(model.study.duration)), *POINT_HEADS],
         list(map(point_cells, baseline.points)),
         "For a row of mean numbers and reference levels. Another row's survival is this to the "
         f"power {relative}.",
@@ -211,18 +270,21 @@ def _baseline(model: Model) -> Iterator[ResultTable]:
     )
 
 
-def _balance(model: Model) -> Iterator[ResultTable]:
+def balance_table(model: Model) -> Iterator[ResultTable]:
     if (weighting := model.evidence.weighting) is None:
         return
+    naming = model.naming
     rows = [
         [
-            own.column + ("" if own.level is None else f"={own.level}"),
+            naming.term(own.column) if own.level is None else naming.level(own.column, own.level),
             *(None if smd is None else f"{smd:z.3f}" for smd in (own.smd_before, own.smd_after)),
         ]
         for own in weighting.balance
     ]
-    legend = f"Standardised differences: the rows with {weighting.treated}, less the others."
+    treated = naming.equality(weighting.treated)
+    legend = f"Standardised differences: the {naming.rows} with {treated}, less the others."
     if any(own.smd_before is None for own in weighting.balance):
-        legend += " One is missing where a group has too few rows with that value."
+        legend += f" One is missing where a group has too few {naming.rows} with that value."
     heads, records = ["column", "before", "after"], model.evidence.plain()["balance"]
-    yield ResultTable("Balance", heads, rows, legend, records=records, is_supplement=True)
+    title = "Balance, before and after weighting"
+    yield ResultTable(title, heads, rows, legend, records=records, is_supplement=True)

@@ -1,13 +1,15 @@
-"""A methods paragraph that says only what this run did."""
+"""The methods of one analysis, in sentences that say only what this run did."""
 
 from collections.abc import Collection, Iterator
 
-from unpooled import __version__
 from unpooled.evidence import LeftOut
 from unpooled.models.model import Model
+from unpooled.models.naming import Naming
 from unpooled.models.weighting import weighting_in_words
+from unpooled.report.flow import analysed
 from unpooled.report.tables import metric_name
-from unpooled.study.privacy import ENGINES
+from unpooled.schema.definitions import Definitions
+from unpooled.schema.party_table import among
 from unpooled.text import counted, listed, percent_above
 
 _ENDINGS = {
@@ -20,30 +22,28 @@ _ENDINGS = {
 def methods_paragraph(model: Model) -> str:
     parts = (
         _model(model),
+        _derived(model),
         model.family.details(model),
-        _ending(model),
+        _flaws(model),
         _evidence(model),
-        _privacy(model),
     )
     return " ".join(sentence for part in parts for sentence in part)
 
 
 def _model(model: Model) -> Iterator[str]:
-    study, training = model.study, model.training
-    rows = ("about " if training.dp else "") + counted(training.rows, "row")
-    count = len(training.parties)
-    holders = f"{count} parties, whose tables were not pooled" if count > 1 else "one party"
+    study, training, naming = model.study, model.training, model.naming
     verb, to = ("fitted", "to") if model.predictor.predicts else ("summarised the", "of")
     yield (
-        f"We {verb} {model.family.description(model)} {to} {rows} held by {holders}, "
-        f"using {model.method} in unpooled {__version__}."
+        f"We {verb} {model.family.description(model)} {to} {analysed(model)}, using {model.method}."
     )
     if event := model.event_in_words:
         yield f"The event was {event}."
+    if study.duration:
+        yield f"The time to it, or to censoring, was {naming.column(study.duration)}."
     if study.where:
-        yield f"Rows were eligible if they met the condition {study.where}."
+        yield f"Eligible {naming.rows} met the condition {naming.term(study.where)}."
     if counts := training.left_out:
-        yield from _left_out(counts, training.rounded)
+        yield from _left_out(counts, training.rounded, naming)
     if training.withheld:
         yield (
             f"Disclosure control withheld {counted(training.withheld, 'further row')}, so the "
@@ -56,7 +56,7 @@ def _model(model: Model) -> Iterator[str]:
         )
 
 
-def _left_out(counts: LeftOut, rounded: Collection[str]) -> Iterator[str]:
+def _left_out(counts: LeftOut, rounded: Collection[str], naming: Naming) -> Iterator[str]:
     reasons = {
         "where": "as not eligible",
         "weight": "for a weight of 0",
@@ -66,43 +66,59 @@ def _left_out(counts: LeftOut, rounded: Collection[str]) -> Iterator[str]:
     said, uncounted = [], []
     for reason, why in reasons.items():
         if count := getattr(counts, reason):
-            said.append(f"{'about ' * (reason in rounded)}{counted(count, 'row')} {why}")
+            said.append(f"{'about ' * (reason in rounded)}{naming.count(count)} {why}")
         elif reason in rounded:
             uncounted.append(why)
-    said += [f"at most a few rows {' or '.join(uncounted)}"] if uncounted else []
+    said += [f"at most a few {naming.rows} {' or '.join(uncounted)}"] if uncounted else []
     if said:
         yield f"We left out {listed(said, quote=False)}."
 
 
-def _ending(model: Model) -> Iterator[str]:
+def _derived(model: Model) -> Iterator[str]:
+    study, naming = model.study, model.naming
+    columns = (column.name for column in model.schema.columns)
+    subgroups = (own.column for own in model.evidence.subgroups)
+    used = Definitions.of(study).beneath((*study.used_columns, *columns, *subgroups))
+    for name, entry in study.dictionary.items():
+        if entry.definition and among(used, name):
+            yield f"{naming.column(name)} was defined as {naming.term(entry.definition)}."
+
+
+def convergence(model: Model) -> Iterator[str]:
+    """Say how an optimiser ended, and how near the optimum."""
     training = model.training
-    if (own := model.family.ending(model)) is not None:
-        yield from filter(None, [own])
+    if model.family.ending(model) is not None:
         return
     fixed = model.study.privacy.adds_noise
     ending = "Training ran for {}, fixed in advance." if fixed else _ENDINGS[training.stopped]
     yield ending.format(counted(training.rounds, "step" if model.study.engine else "round"))
-    if model.unfinished:
-        yield "It had not reached the optimum, so the model is unfinished."
     if training.gap_bound is not None:
         when = " before the weights are rounded" if training.checked else ""
         yield (
             f"By a duality bound, the objective exceeds {model.optimum} by at most "
             f"{percent_above(training.gap_bound)}{when}."
         )
+
+
+def _flaws(model: Model) -> Iterator[str]:
+    training, terms = model.training, model.naming.listed
+    if (ending := model.family.ending(model)) is not None:
+        yield from filter(None, [ending])
+    elif model.unfinished:
+        yield "Training stopped before it reached the optimum, so the model is unfinished."
     if training.separating:
         yield (
             f"{model.study.separation.replace(' are ', ' were ')} by "
-            f"{listed(training.separating)}, so those coefficients have no finite estimate."
+            f"{terms(training.separating)}, so those coefficients have no finite estimate."
         )
     if training.unvaried:
         yield (
-            f"The outcome did not vary in {listed(training.unvaried)}, which therefore has no "
+            f"The outcome did not vary in {terms(training.unvaried)}, which therefore has no "
             "finite estimate and adds nothing to the others."
         )
     if training.collinear:
         yield (
-            f"There was collinearity among {listed(training.collinear)}, so their coefficients "
+            f"There was collinearity among {terms(training.collinear)}, so their coefficients "
             "cannot be told apart."
         )
 
@@ -110,7 +126,7 @@ def _ending(model: Model) -> Iterator[str]:
 def _evidence(model: Model) -> Iterator[str]:
     study, evidence, search = model.study, model.evidence, model.evidence.search
     if evidence.weighting:
-        yield weighting_in_words(study, evidence.weighting.treated)
+        yield weighting_in_words(study, evidence.weighting.treated, model.naming)
     if search and search.complete:
         alphas = ", ".join(f"{alpha:g}" for alpha in sorted(search.alphas))
         yield (
@@ -123,57 +139,10 @@ def _evidence(model: Model) -> Iterator[str]:
     if study.holdout:
         used = " and used for the joint metrics" if evidence.validation else ""
         share = f"{100 * study.holdout:g}%"
-        yield f"Beforehand, {share} of each party's rows were held out at random{used}."
+        whose = "the rows with an outcome" if study.vertical else "each party's rows"
+        yield f"Beforehand, {share} of {whose} were held out at random{used}."
     if evidence.by_party:
         yield (
             f"For {counted(len(evidence.by_party), 'party', 'parties')} in turn, the model was "
             "fitted again without that party and validated on its rows."
         )
-    if model.training.checked:
-        yield (
-            "Before anything was opened, a disclosure check hid any figure that rested on fewer "
-            f"than {counted(study.min_count, 'row')} besides one party's own, or that one row "
-            "dominated, and rounded the rest."
-        )
-    elif evidence.rare:
-        yield (
-            f"Coefficients that rest on fewer than {counted(study.min_count, 'row')} were fitted "
-            "and are not reported."
-        )
-
-
-def _privacy(model: Model) -> Iterator[str]:
-    study, spent = model.study, model.training.dp
-    if spent:
-        yield (
-            f"Each party added Gaussian noise to its releases, giving ({spent.epsilon:g}, "
-            f"{spent.delta:g})-differential privacy for each row; column names were public."
-        )
-    elif len(model.training.parties) > 1:
-        if study.hides_matches:
-            yield "A helper matched keyed tags of the ids, so that nobody learnt which were shared."
-        elif study.vertical:
-            yield "Rows were matched by private set intersection, which shows the shared ids."
-        elif study.engine:
-            shared = (
-                "row counts and secret shares"
-                if model.family.shares_rows or model.evidence.weighting
-                else "and secret shares of sums"
-            )
-            yield f"Parties exchanged any undeclared column names and levels, {shared}."
-        else:
-            yield "Parties exchanged column names, levels and masked sums."
-        if model.engine:
-            what = "Training" if model.predictor.predicts else "The computation"
-            yield f"{what} ran on secret shares in {ENGINES[model.engine]}, {_computers(model)}."
-        yield study.privacy.protection
-
-
-def _computers(model: Model) -> str:
-    count = len(model.training.parties)
-    if count > 2:
-        return f"computed by {'the three' if count == 3 else 'three of the'} parties"
-    if model.training.as_pair:
-        return "computed by the two parties alone, by oblivious transfer"
-    helper = " and a helper that held no table" if model.engine == "builtin" else ""
-    return f"computed by the two parties{helper}"

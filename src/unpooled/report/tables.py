@@ -1,7 +1,7 @@
 """The tables of a result, as plain values. The command and the report lay out the same ones."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from unpooled.evidence import Local, Metrics
 from unpooled.models.model import Model
@@ -76,12 +76,17 @@ def summary(model: Model) -> dict[str, object]:
     budget = training.dp and f" (epsilon {training.dp.epsilon:g}, delta {training.dp.delta:g})"
     engine = model.engine and f", on {ENGINES[model.engine]}"
     lines["Privacy"] = study.privacy + (budget or engine or "")
-    if validation := model.evidence.validation:
-        rows = counted(validation.rows, "row") + (" (with noise)" if training.dp else "")
-        lines["Held out"] = (
-            f"{rows}: {in_words({k: v for k, v in validation.metrics.items() if k in _HEADLINE})}"
-        )
+    if model.evidence.validation:
+        lines["Held out"] = held_out(model)
     return lines
+
+
+def held_out(model: Model) -> str:
+    """Count the rows on which a model was validated, and give the main metrics there."""
+    validation = model.evidence.validation
+    assert validation is not None
+    rows = model.naming.count(validation.rows) + " (with noise)" * bool(model.training.dp)
+    return f"{rows}: {in_words({k: v for k, v in validation.metrics.items() if k in _HEADLINE})}"
 
 
 def _rounds(model: Model) -> str:
@@ -101,14 +106,21 @@ def may_lack_classes(model: Model) -> bool:
     return model.training.checked and is_multiclass and hides_classes(model.study)
 
 
-def left_out(model: Model) -> Iterator[ResultTable]:
-    """The flow from the parties' tables to the rows that the result rests on."""
-    study, training = model.study, model.training
+class Reason(NamedTuple):
+    """Why some rows were left out, and how many."""
+
+    why: str
+    rows: int
+    is_rounded: bool
+
+
+def reasons_left_out(model: Model) -> list[Reason]:
+    """List the reasons for which rows were, or may have been, left out."""
+    training, validation = model.training, model.evidence.validation
     if (counts := training.left_out) is None:
-        return
-    validation = model.evidence.validation
+        return []
     reasons = {
-        "where": (f"Do not meet {study.where}", counts.where),
+        "where": (f"Do not meet {model.naming.term(model.study.where or '')}", counts.where),
         "weight": ("A weight of 0", counts.weight),
         "label": (
             "No outcome" + ", or a class too rare to name" * may_lack_classes(model),
@@ -118,20 +130,34 @@ def left_out(model: Model) -> Iterator[ResultTable]:
         "withheld": ("Withheld by a guard", training.withheld or 0),
         "held out": ("Held out for validation", validation.rows if validation else 0),
     }
-    rows = [
-        [why, count_in_words(count, True) if key in training.rounded else count]
+    return [
+        Reason(why, count, key in training.rounded)
         for key, (why, count) in reasons.items()
         if count or key in training.rounded
     ]
-    if any(count for _, count in reasons.values()):
-        legend = "Over all parties. A row counts under the first reason that it meets."
-        if reasons.keys() & training.rounded:
-            legend += (
-                f" A count is rounded where a party could tell that under {study.min_count} "
-                "of those rows are not its own. The number of rows analysed is exact."
-            )
-        yield ResultTable("Rows left out", ["why", "rows"], rows, legend)
-    elif rows:
+
+
+def left_out_legend(model: Model) -> Iterator[str]:
+    row, rows = model.naming.row, model.naming.rows
+    if reasons := reasons_left_out(model):
+        yield f"Over all parties. A {row} counts under the first reason that applies."
+    if any(own.is_rounded for own in reasons):
+        yield (
+            f"A count is rounded where a party could tell that under {model.study.min_count} "
+            f"of those {rows} are not its own. The number of {rows} analysed is exact."
+        )
+
+
+def left_out(model: Model) -> Iterator[ResultTable]:
+    """The flow from the parties' tables to the rows that the result rests on."""
+    reasons = reasons_left_out(model)
+    if any(own.rows for own in reasons):
+        rows = [
+            [why, count_in_words(count, True) if is_rounded else count]
+            for why, count, is_rounded in reasons
+        ]
+        yield ResultTable("Rows left out", ["why", "rows"], rows, " ".join(left_out_legend(model)))
+    elif reasons:
         yield ResultTable("Rows left out", [], [], "None or a few; the check does not say which.")
 
 
@@ -181,6 +207,11 @@ def metrics_table(title: str, metrics: Metrics) -> ResultTable:
 
 
 def evidence(model: Model) -> Iterator[ResultTable]:
+    yield from validation_tables(model)
+    yield from inference_tables(model)
+
+
+def validation_tables(model: Model) -> Iterator[ResultTable]:
     if (validation := model.evidence.validation) and set(validation.metrics) - set(_HEADLINE):
         yield metrics_table("Metrics on the held-out rows", validation.metrics)
     if by_party := model.evidence.by_party:
@@ -208,7 +239,6 @@ def evidence(model: Model) -> Iterator[ResultTable]:
             for a, s in zip(search.alphas, search.scores, strict=True)
         ]
         yield ResultTable(f"Cross-validation, {model.study.cv} folds", heads, rows, records=records)
-    yield from inference_tables(model)
 
 
 def own_rows(found: Mapping[str, Local | None], model: Model) -> Iterator[ResultTable]:
@@ -228,7 +258,8 @@ def own_rows(found: Mapping[str, Local | None], model: Model) -> Iterator[Result
         if model.study.vertical:
             title = "Beside the label's holder alone (never sent)"
             legend = (
-                "The joint model / one of the holder's own columns. -: it has none, or too few rows."
+                "The joint model / one of the holder's own columns. "
+                "-: it has none, or too few rows."
             ) + model.study.hides_matches * (
                 " The holder's is measured on all its held-out rows, since it does not know which "
                 "are shared."
@@ -240,9 +271,10 @@ def _pair(own: Local, metric: str) -> str:
     return f"{short(own.joint.get(metric))} / {short((own.alone or {}).get(metric))}"
 
 
-def sent(party: str, log: Sequence[Sent]) -> ResultTable:
-    rows = [[line.about, line.recipients, line.when, line.size] for line in account(log)]
-    return ResultTable(f"What left {party}", ["what", "to", "when", "bytes"], rows, left=3)
+def sent(logs: Mapping[str, Sequence[Sent]]) -> Iterator[ResultTable]:
+    for party, log in logs.items():
+        if rows := [[line.about, line.recipients, line.when, line.size] for line in account(log)]:
+            yield ResultTable(f"What left {party}", ["what", "to", "when", "bytes"], rows, left=3)
 
 
 def methods(comparison: "Comparison") -> ResultTable:

@@ -29,7 +29,7 @@ from unpooled.protocols.agreement import AgreedTable
 from unpooled.protocols.party import Party
 from unpooled.schema.party_table import PartyTable, among
 from unpooled.study.privacy import Privacy
-from unpooled.text import counted, listed, quoted
+from unpooled.text import listed, quoted
 
 
 class Describe(Family[DescribeStudy]):
@@ -113,13 +113,13 @@ class Describe(Family[DescribeStudy]):
         return (*DESCRIBE_OPENINGS, *weighted)
 
     def description(self, model: Model) -> str:
-        by = cast(DescribeStudy, model.study).by
+        by = model.naming.label(cast(DescribeStudy, model.study).by or "")
         return (
             f"baseline characteristics, overall and by {by}," if by else "baseline characteristics"
         )
 
     def details(self, model: Model) -> Iterator[str]:
-        fewest = counted(model.study.min_count, "row")
+        fewest = model.naming.count(model.study.min_count)
         whose = " outside any one party" * is_checked(model)
         quartiles = " and as median with quartiles" * (model.evidence.weighting is None)
         yield (
@@ -132,7 +132,7 @@ class Describe(Family[DescribeStudy]):
         if not is_checked(model):
             return
         lines = cast(Description, model.predictor).table
-        is_plain = model.evidence.weighting is None
+        is_plain, label = model.evidence.weighting is None, model.naming.label
         numbers = [line for line in lines if line.level is None]
         hidden = {
             "Counts": [line for line in lines if line.n is None or line.missing is None],
@@ -141,7 +141,7 @@ class Describe(Family[DescribeStudy]):
         }
         for what, affected in hidden.items():
             if affected:
-                columns = listed(dict.fromkeys(line.column for line in affected), most=8)
+                columns = listed(dict.fromkeys(label(line.column) for line in affected), most=8)
                 yield f"{what} are suppressed in some cells of {columns}."
         if any(hidden.values()):
             yield (

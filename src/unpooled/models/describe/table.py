@@ -9,7 +9,8 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.errors import InputError
-from unpooled.models.predictor import NO_PREDICTIONS, ModelRecord, Predictor, ResultTable
+from unpooled.models.naming import Naming
+from unpooled.models.predictor import NO_PREDICTIONS, GroupSize, ModelRecord, Predictor, ResultTable
 from unpooled.schema.encode import Warn
 from unpooled.schema.types import MISSING_LEVEL, OTHER_LEVEL, Number
 from unpooled.study.base import Study
@@ -77,9 +78,14 @@ class Description(Predictor, frozen=True, kw_only=True):
         pairs = ([self.table[start + place] for place in places] for start in starts)
         return {(pair[0].column, pair[0].level): _difference(pair, sizes) for pair in pairs}
 
+    def group_sizes(self) -> list[GroupSize]:
+        return [GroupSize(own.group, own.n) for own in self.groups if own.group is not None]
+
     def tables(self, model: ModelRecord) -> list[ResultTable]:
+        naming = model.naming
         heads = ["", *("All" if group.group is None else group.group for group in self.groups)]
-        rows = [["Rows", *(_count(group.n) for group in self.groups)], *self._rows()]
+        sizes = [_count(group.n) for group in self.groups]
+        rows = [[naming.rows.capitalize(), *sizes], *self._rows(naming)]
         if is_weighted := model.evidence.weighting is not None:
             rows = [row for row in rows if row[0] != _MEDIANS]
         if differences := self._differences():
@@ -88,11 +94,13 @@ class Description(Predictor, frozen=True, kw_only=True):
         steps: dict[str, list[float]] = {}
         for line in self.table:
             if line.grid:
-                steps.setdefault(line.column, []).append(line.grid)
-        legend = "Percentages are of all rows in the group. " * any(n.level for n in self.table)
+                steps.setdefault(naming.label(line.column), []).append(line.grid)
+        has_levels = any(line.level for line in self.table)
+        legend = f"Percentages are of all {naming.rows} in the group. " * has_levels
         if is_weighted:
             legend += (
-                "All is weighted but the rows and missing cells; a count is a share of the rows. "
+                f"All is weighted but the numbers of {naming.rows} and of missing cells; a count "
+                f"is a weighted share of the {naming.rows}. "
             )
         if steps:
             grids = ", ".join(f"{name} {_span(sizes)}" for name, sizes in steps.items())
@@ -106,10 +114,11 @@ class Description(Predictor, frozen=True, kw_only=True):
             legend += _why_suppressed(model)
         by = getattr(model.study, "by", None)
         records = self.figures(model)["table"]
-        title = f"Baseline table, by {by}" if by else "Baseline table"
+        title = f"Baseline table, by {naming.label(by)}" if by else "Baseline table"
+        title += ", weighted" * is_weighted
         return [ResultTable(title, heads, rows, legend.strip(), records=records)]
 
-    def _rows(self) -> Iterator[list[str]]:
+    def _rows(self, naming: Naming) -> Iterator[list[str]]:
         count, dates = (
             len(self.groups),
             {n.name for n in self.schema.columns if isinstance(n, Number) and n.date},
@@ -118,7 +127,7 @@ class Description(Predictor, frozen=True, kw_only=True):
         across = [self.table[k : k + count] for k in range(0, len(self.table), count)]
         for column in dict.fromkeys(line.column for line in self.table):
             of_column = [lines for lines in across if lines[0].column == column]
-            yield [column, *[""] * count]
+            yield [naming.column(column), *[""] * count]
             last = of_column[-1][0]
             is_joined = last.level == OTHER_LEVEL and last.n is None and last.missing is None
             of_column = of_column[:-1] if is_joined else of_column
@@ -168,15 +177,15 @@ def _difference(lines: list[Line], sizes: list[int | None]) -> float | None:
 
 
 def _why_suppressed(model: ModelRecord) -> str:
-    fewest = model.study.min_count
+    fewest, rows = model.study.min_count, model.naming.rows
     if is_checked(model):
         return (
-            f"{_HIDDEN} Suppressed: it may rest on under {fewest} rows, or on none, once a party "
+            f"{_HIDDEN} Suppressed: it may rest on under {fewest} {rows}, or on none, once a party "
             "takes its own off; or one value dominates it; or it would give such a figure away by "
             "subtraction. One rare level or missing cell can so hide a common level."
         )
     return (
-        f"{_HIDDEN} Suppressed: it rests on too few rows (under {fewest} for a count), or would "
+        f"{_HIDDEN} Suppressed: it rests on too few {rows} (under {fewest} for a count), or would "
         "give such a figure away by subtraction. One rare level or missing cell can so hide a "
         "common level; merge it, or leave it out with --where."
     )

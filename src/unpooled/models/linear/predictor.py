@@ -110,7 +110,10 @@ class LinearPredictor(Predictor, frozen=True, kw_only=True):
             return [ResultTable("Coefficients", [], [], legend)]
         names, values, intercepts = self.figures(model).values()
         heads = schema.label.classes if len(intercepts) > 1 else ["coefficient"]
-        rows = [*zip(names, *values, strict=True), ("(intercept)", *intercepts)]
+        rows = [
+            *zip(map(model.naming.term, names), *values, strict=True),
+            ("(intercept)", *intercepts),
+        ]
         dated = any(isinstance(feature, Number) and feature.date for feature in schema.features)
         legend = ("A date counts as days since 1970-01-01. " if dated else "") + model.suppression()
         title = "Coefficients, in original units"
@@ -126,7 +129,8 @@ class LinearPredictor(Predictor, frozen=True, kw_only=True):
         unit = " for one standard deviation, or for the level" if scaled else ""
         caption = "The largest weights, on the encoded columns."
         values = weights[order].tolist()
-        return Bars([names[k] for k in order], values, f"change in score{unit}", caption)
+        terms = [model.naming.term(names[k]) for k in order]
+        return Bars(terms, values, f"change in score{unit}", caption)
 
     def reordered(self, order: Indices) -> Self:
         weights = self.weights[order] if len(order) > 2 else -self.weights

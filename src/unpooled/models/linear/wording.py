@@ -57,16 +57,17 @@ def hidden_or_rounded(model: Model, study: LinearStudy, solver: Solver) -> Itera
     fate = "Left out of the model" if study.alpha else "Fitted, but hidden"
     if thin := [names[k] for k in evidence.rare if k not in evidence.singling]:
         yield (
-            f"{fate}: {listed(thin)}. Apart from one party's own rows, under {fewest} rows hold "
-            "each, or the level that it is measured against. To get a figure, merge it with "
-            "another level, choose another --reference, or add parties. Levels that --levels does "
-            'not list are merged as "(other)".'
+            f"{fate}: {model.naming.listed(thin)}. Apart from one party's own rows, under "
+            f"{fewest} rows hold each, or the level that it is measured against. To get a figure, "
+            "merge it with another level, choose another --reference, or add parties. Levels that "
+            '--levels does not list are merged as "(other)".'
         )
     if singling := [names[k] for k in evidence.singling]:
         yield (
-            f"{fate}, since one row would show through: {listed(singling)}. Each party can find "
-            "such rows with `unpooled check`. Correct an extreme value, take the logarithm of a "
-            f"skewed number, {'cap the weights, ' * bool(study.weights)}or merge rare levels."
+            f"{fate}, since one row would show through: {model.naming.listed(singling)}. Each "
+            "party can find such rows with `unpooled check`. Correct an extreme value, take the "
+            f"logarithm of a skewed number, {'cap the weights, ' * bool(study.weights)}or merge "
+            "rare levels."
         )
     if evidence.averaged:
         yield "The intercept is not shown. Predictions take the hidden terms at their average."
@@ -88,12 +89,13 @@ def hidden_or_rounded(model: Model, study: LinearStudy, solver: Solver) -> Itera
 def details(
     model: Model, study: LinearStudy, objective: Objective, solver: Solver
 ) -> Iterator[str]:
+    naming = model.naming
     if study.formula:
-        yield f"The model formula was {study.formula}."
+        yield f"The model formula was {naming.term(study.formula, units=False)}."
     if study.offset:
-        yield f"The offset was {study.offset}."
+        yield f"The offset was {naming.term(study.offset)}."
     if study.weights:
-        yield f"Rows were weighted by {quoted(study.weights)}."
+        yield f"Rows were weighted by {quoted(naming.label(study.weights))}."
     if objective.outputs > 1:
         how = "by the multinomial model" if objective.problems == 1 else "each against the rest"
         yield f"The {objective.outputs} classes were fitted {how}."
@@ -107,10 +109,11 @@ def details(
     if model.evidence.intervals:
         yield _intervals(model, study, objective)
     if subgroups := model.evidence.subgroups:
+        columns = listed((naming.label(own.column) for own in subgroups), quote=False)
         yield (
-            f"For subgroups by {listed((own.column for own in subgroups), quote=False)}, the model "
-            "was fitted again with the effect of its first term free to differ between the levels "
-            "of one column, and the interaction was judged by a Wald test."
+            f"For subgroups by {columns}, the model was fitted again with the effect of its first "
+            "term free to differ between the subgroups, and the interaction was judged by a Wald "
+            "test."
         )
     if any(own.heterogeneity for own in subgroups):
         yield "The parties' effects were also combined by DerSimonian and Laird's method."
@@ -123,16 +126,18 @@ def notes_on_tests(model: Model, study: LinearStudy) -> Iterator[str]:
 
 
 def _intervals(model: Model, study: LinearStudy, objective: Objective) -> str:
+    rows = model.naming.rows
     if study.errors == "model":
         unopened = ", which was inverted in secret" if study.privacy.uses_engine else ""
         return (
             f"The 95% {'t' if objective.loss.has_scale else 'Wald'} intervals come from the "
-            f"Hessian summed over all parties{unopened}, and treat rows as independent."
+            f"Hessian summed over all parties{unopened}, and treat {rows} as independent."
         )
-    independent, kind = "rows", "Wald intervals"
+    independent, kind = rows, "Wald intervals"
     if study.cluster:
         clusters = counted(model.training.clusters or 0, "cluster")
-        independent = f"the {clusters} of {quoted(study.cluster)}, each within one party,"
+        column = quoted(model.naming.label(study.cluster))
+        independent = f"the {clusters} of {column}, each within one party,"
         if _uses_student(model):
             kind = f"t intervals, with {(model.training.clusters or 1) - 1} degrees of freedom,"
     return (
@@ -160,7 +165,7 @@ def _encoding(model: Model) -> Iterator[str]:
     if any(isinstance(feature, Number) and feature.bounds for feature in schema.features):
         yield "Values outside the agreed bounds were clipped."
     if study.missing == "drop":
-        yield "Only complete rows were used."
+        yield "Only complete cases were used."
     elif Number in kinds or (Block in kinds and centre.any()):
         yield f"Any missing number was replaced by the {joint} mean."
     if (

@@ -208,14 +208,16 @@ class Cox(NewtonFamily):
 
     def details(self, model: Model) -> Iterator[str]:
         strata = cast(CoxStudy, model.study).strata
-        baseline = f"was stratified by {listed(strata)}" if strata else "was shared by all parties"
+        naming = model.naming
+        columns = naming.listed(strata)
+        baseline = f"was stratified by {columns}" if strata else "was shared by all parties"
         about = "about " * ("events" in model.training.rounded)
         yield (
             f"There were {about}{counted(model.training.events or 0, 'event')}. Ties were handled "
             f"by Efron's method, and the baseline hazard {baseline}."
         )
         if entry := cast(CoxStudy, model.study).entry:
-            yield f"Each row came at risk after its {entry}."
+            yield f"Each row came at risk after its {naming.label(entry)}."
         if _has_hazard_test(model, None):
             yield (
                 "Proportional hazards were checked by Grambsch and Therneau's score test, on the "

@@ -200,7 +200,7 @@ class KaplanMeier(Family[CurveStudy]):
         ]
 
     def description(self, model: Model) -> str:
-        by = cast(CurveStudy, model.study).by
+        by = model.naming.label(cast(CurveStudy, model.study).by or "")
         return f"time to the event, in Kaplan-Meier curves by {by}," if by else "time to the event"
 
     def ending(self, model: Model) -> str:
@@ -214,10 +214,10 @@ class KaplanMeier(Family[CurveStudy]):
             f"{variance} on the log-log scale."
         )
         if study.entry:
-            yield f"Each row came at risk after its {study.entry}."
+            yield f"Each row came at risk after its {model.naming.label(study.entry)}."
         if study.weights:
             kind = "numbers of rows" if curves.counts_rows else "sampling weights"
-            yield f"The values of {study.weights} were taken as {kind}."
+            yield f"The values of {model.naming.label(study.weights)} were taken as {kind}."
         if model.evidence.tests:
             yield "The curves were compared by the log-rank test."
 

@@ -51,7 +51,8 @@ class TreePredictor(Predictor, frozen=True, kw_only=True):
         return np.diff(sums) if sums.shape[1] == 2 else sums
 
     def tables(self, model: ModelRecord) -> list[ResultTable]:
-        return [rules.importance_table(self) if self.start else rules.rule_table(self)]
+        table = rules.importance_table if self.start else rules.rule_table
+        return [table(self, model.naming)]
 
     def figures(self, model: ModelRecord) -> dict[str, Any]:
         leaves = sum(node.column is None for tree in self.trees for node in tree)
@@ -63,10 +64,10 @@ class TreePredictor(Predictor, frozen=True, kw_only=True):
         return figures if self.start else figures | {"rules": rules.as_json(self)}
 
     def bars(self, model: ModelRecord) -> Bars | None:
-        return rules.importance_bars(self)
+        return rules.importance_bars(self, model.naming)
 
-    def outline(self) -> list[Branch]:
-        return [] if self.start else rules.outline(self)
+    def outline(self, model: ModelRecord) -> list[Branch]:
+        return [] if self.start else rules.outline(self, model.naming)
 
     def graph(self) -> Forest:
         return Forest(self.trees, self.start)
@@ -151,7 +152,8 @@ class TreeShapes(TreePredictor, frozen=True, kw_only=True):
 
     def tables(self, model: ModelRecord) -> list[ResultTable]:
         legend = f"Only {self.holder}, which holds the label, has the values of the leaves."
-        return [ResultTable("Splits by column", ["column", "splits"], self._splits(), legend)]
+        rows = [(model.naming.label(name), count) for name, count in self._splits()]
+        return [ResultTable("Splits by column", ["column", "splits"], rows, legend)]
 
     def figures(self, model: ModelRecord) -> dict[str, Any]:
         leaves = sum(node.column is None for tree in self.trees for node in tree)
@@ -161,7 +163,7 @@ class TreeShapes(TreePredictor, frozen=True, kw_only=True):
     def bars(self, model: ModelRecord) -> Bars | None:
         return None
 
-    def outline(self) -> list[Branch]:
+    def outline(self, model: ModelRecord) -> list[Branch]:
         return []
 
     def reordered(self, order: Indices) -> Self:

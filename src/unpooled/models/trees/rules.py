@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from unpooled.models.expression import Node, Tree
+from unpooled.models.naming import Naming
 from unpooled.models.predictor import Bars, Branch, ResultTable
 from unpooled.schema.ordinal import columns_of
 from unpooled.schema.types import OTHER_LEVEL, Category, Number, Schema
@@ -45,26 +46,28 @@ def _number(column: Number, value: float) -> str:
     return f"{value:.15g}"
 
 
-def _conditions(node: Node, column: Number | Category) -> list[str]:
+def _conditions(node: Node, column: Number | Category, naming: Naming) -> list[str]:
+    name = naming.column(column.name)
     if isinstance(column, Number):
         assert node.threshold is not None
-        return [f"{column.name} {sign} {_number(column, node.threshold)}" for sign in ("<=", ">")]
+        return [f"{name} {sign} {_number(column, node.threshold)}" for sign in ("<=", ">")]
     said = []
     for branch in range(len(node.children)):
         named = zip((*column.levels, OTHER_LEVEL), node.routes, strict=True)
         levels = [level for level, route in named if route == branch]
         many = len(levels) > _MOST_LEVELS
-        said.append(f"{column.name} = {'any other level' if many else ', '.join(levels)}")
+        said.append(f"{name} = {'any other level' if many else ', '.join(levels)}")
     return said
 
 
-def _walk(predictor: Trained) -> Iterator[_Step]:
+def _walk(predictor: Trained, naming: Naming) -> Iterator[_Step]:
     (tree,), columns = predictor.trees, columns_of(predictor.schema)
     pending = [_Step(tree[0], (), 1.0)]
     while pending:
         yield (step := pending.pop())
         if (node := step.node).column is not None:
-            branches = zip(node.children, _conditions(node, columns[node.column]), strict=True)
+            conditions = _conditions(node, columns[node.column], naming)
+            branches = zip(node.children, conditions, strict=True)
             pending += [
                 _Step(tree[child], (*step.path, said), step.share * tree[child].share)
                 for child, said in reversed(list(branches))
@@ -83,7 +86,7 @@ def _means(tree: Tree, even: bool) -> tuple[Any, Any]:
     return means, reach
 
 
-def outline(predictor: Trained) -> list[Branch]:
+def outline(predictor: Trained, naming: Naming) -> list[Branch]:
     """List the nodes in reading order, each with its likeliest class."""
     (tree,), classes = predictor.trees, predictor.schema.label.classes
     means = dict(zip(map(id, tree), _means(tree, even=False)[0], strict=True))
@@ -96,12 +99,12 @@ def outline(predictor: Trained) -> list[Branch]:
             share=share,
             is_leaf=node.column is None,
         )
-        for node, path, share in _walk(predictor)
+        for node, path, share in _walk(predictor, naming)
     ]
 
 
-def rule_table(predictor: Trained) -> ResultTable:
-    branches, rows = outline(predictor), []
+def rule_table(predictor: Trained, naming: Naming) -> ResultTable:
+    branches, rows = outline(predictor, naming), []
     for branch in branches[len(branches) > 1 :]:
         outcome = (branch.prediction, f"{branch.probability:.2f}") if branch.is_leaf else ("", "")
         share = f"{100 * branch.share:.2g}%" if branch.share < 0.1 else f"{branch.share:.0%}"
@@ -135,7 +138,7 @@ def as_json(predictor: Trained) -> list[dict[str, Any]]:
             "probabilities": dict(zip(classes, node.value, strict=True)),
             "share": share,
         }
-        for node, path, share in _walk(predictor)
+        for node, path, share in _walk(predictor, Naming())
         if node.column is None
     ]
 
@@ -162,8 +165,8 @@ def _ranked(predictor: Trained) -> list[tuple[str, float]]:
     )
 
 
-def importance_table(predictor: Trained) -> ResultTable:
-    rows = [[name, f"{share:.1%}"] for name, share in _ranked(predictor)]
+def importance_table(predictor: Trained, naming: Naming) -> ResultTable:
+    rows = [[naming.label(name), f"{share:.1%}"] for name, share in _ranked(predictor)]
     legend = _IMPORTANCE[True] if rows else "No tree has a split, so the model is a constant."
     heads = ["column", "importance"]
     records = [dict(zip(heads, pair, strict=True)) for pair in _ranked(predictor)]
@@ -172,8 +175,8 @@ def importance_table(predictor: Trained) -> ResultTable:
     )
 
 
-def importance_bars(predictor: Trained) -> Bars | None:
+def importance_bars(predictor: Trained, naming: Naming) -> Bars | None:
     if not (ranked := _ranked(predictor)[:_MOST_BARS]):
         return None
-    names, shares = [name for name, _ in ranked], [100 * share for _, share in ranked]
+    names, shares = [naming.label(name) for name, _ in ranked], [100 * share for _, share in ranked]
     return Bars(names, shares, "importance, %", _IMPORTANCE[bool(predictor.start)])

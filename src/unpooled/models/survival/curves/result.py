@@ -10,6 +10,7 @@ from unpooled.evidence import CurvePoint
 from unpooled.models.points import POINT_HEADS, count_in_words, point_cells
 from unpooled.models.predictor import (
     NO_PREDICTIONS,
+    GroupSize,
     ModelRecord,
     Predictor,
     ResultTable,
@@ -18,7 +19,6 @@ from unpooled.models.predictor import (
 from unpooled.schema.encode import Warn
 from unpooled.study.base import Study
 from unpooled.tables.table import Matrix, Table
-from unpooled.text import counted
 
 
 class Curve(msgspec.Struct, frozen=True, kw_only=True):
@@ -61,14 +61,17 @@ class Curves(Predictor, frozen=True, kw_only=True):
         return {"curves": points, "medians": list(map(_median_record, self.curves))}
 
     def tables(self, model: ModelRecord) -> list[ResultTable]:
-        figures, time = self.figures(model), model.study.duration
-        heads = ["group", "rows", "events", f"median {time}", "to the nearest", "95% interval"]
+        figures, naming = self.figures(model), model.naming
+        time = naming.column(str(model.study.duration))
+        unit = naming.unit(str(model.study.duration))
+        median = f"median ({unit})" if unit else f"median {time}"
+        heads = ["group", naming.rows, "events", median, "to the nearest", "95% interval"]
         legend = "The interval is widened to the times at which the curve is shown."
         if any(curve.median is None for curve in self.curves):
             legend += " A median is missing if it is not reached, or too few events lie near it."
         medians = list(map(_median_cells, self.curves))
         rows = [[own.name, *point_cells(point)] for own in self.curves for point in own.points]
-        curve_heads = ["group", str(time), *POINT_HEADS] if rows else []
+        curve_heads = ["group", time, *POINT_HEADS] if rows else []
         return [
             ResultTable("Median survival", heads, medians, legend, records=figures["medians"]),
             ResultTable(
@@ -79,6 +82,10 @@ class Curves(Predictor, frozen=True, kw_only=True):
                 records=figures["curves"],
             ),
         ]
+
+    def group_sizes(self) -> list[GroupSize]:
+        groups = (own for own in self.curves if own.group is not None)
+        return [GroupSize(own.name, own.rows, own.events, own.events_rounded) for own in groups]
 
     def survival_plot(self, model: ModelRecord) -> SurvivalPlot | None:
         from_start = getattr(model.study, "entry", None) is None
@@ -91,18 +98,20 @@ class Curves(Predictor, frozen=True, kw_only=True):
             "Kaplan-Meier estimates with pointwise 95% intervals. They are known only at the "
             "marked times, which straight lines join."
         )
-        by, time = getattr(model.study, "by", None), str(model.study.duration)
-        return SurvivalPlot(curves, time, by or "", caption) if curves else None
+        by = model.naming.label(getattr(model.study, "by", None) or "")
+        time = model.naming.column(str(model.study.duration))
+        return SurvivalPlot(curves, time, by, caption) if curves else None
 
 
 def _curve_legend(model: ModelRecord) -> str:
-    legend = "Intervals are pointwise, on the log-log scale."
+    legend, naming = "Intervals are pointwise, on the log-log scale.", model.naming
     if model.study.weights or model.evidence.weighting:
-        legend += " Numbers at risk count rows, whatever their weights."
+        legend += f" Numbers at risk count {naming.rows}, whatever their weights."
     if model.training.checked:
         legend += (
-            " A row whose event is at exactly a shown time is not counted as at risk there if "
-            f"some party sees under {counted(model.study.min_count, 'such row')} besides its own."
+            f" A {naming.row} whose event is at exactly a shown time is not counted as at risk "
+            f"there if some party sees under {model.study.min_count} such {naming.rows} besides "
+            "its own."
         )
     return legend
 
