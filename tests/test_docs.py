@@ -16,11 +16,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import trustme
+from lifelines import CoxPHFitter, KaplanMeierFitter
 
 import unpooled
 from consortium import NO_PROXY
-from regression_oracles import pooled_glm
-from support import clinic, command, divided, saved
+from support import clinic, command, divided, result_of, saved
 from unpooled.cli.main import cli
 from unpooled.models.registry import all_options
 
@@ -129,14 +129,40 @@ def test_the_tutorial(tmp_path):
     assert said.count("Releases from one table add up") == 3
     for sites in (("north", "south", "west"), ("north-4", "south-4", "west-4", "east")):
         assert len({(tmp_path / site / "primary.json").read_bytes() for site in sites}) == 1
-    tables = [
-        pd.read_csv(tmp_path / f"{site}.csv").assign(party=site)
-        for site in ("north", "south", "west")
-    ]
-    expected = pooled_glm(pd.concat(tables), "logistic", "benign ~ radius + texture + party")
-    found = pd.read_csv(tmp_path / "estimates.csv", index_col="name").estimate
-    assert dict(found) == pytest.approx(dict(expected.estimate), abs=1e-3)
-    assert "Baseline table" in (tmp_path / "report.html").read_text("utf-8")
+    tables = [pd.read_csv(tmp_path / f"{site}.csv") for site in ("north", "south", "west")]
+    pooled = pd.concat(tables, ignore_index=True).dropna()
+    pooled = pooled.eval("drug = 1 * (arm == 'drug')").eval("died = died == 'yes'")
+    report = (tmp_path / "report.html").read_text("utf-8")
+    manual = (ROOT / "docs/tutorial.md").read_text("utf-8")
+
+    def hazard_ratios(formula):
+        return CoxPHFitter().fit(pooled, "days", "died", formula=formula).summary
+
+    expected = hazard_ratios("drug + age + stage")
+    found = pd.read_csv(tmp_path / "estimates.csv")
+    assert found.estimate.tolist() == pytest.approx(expected.coef.tolist(), abs=1e-3)
+    ratio = "{:.2f} ({:.2f} to {:.2f})".format(*expected.filter(like="exp(coef)").loc["drug"])
+    assert ratio in report and ratio in manual
+    assert f"Analysed: {len(pooled)} people" in report and f"{len(pooled)} were analysed" in manual
+
+    subgroups = result_of("show", tmp_path / "north/primary.json")["subgroups"]
+    assert [own["level"] for own in subgroups] == ["female", "male", "early", "late"]
+    for own in subgroups:
+        pooled["outside"] = 1 * (pooled[own["column"]] != own["level"])
+        expected = hazard_ratios("drug * outside + age" + " + stage" * (own["column"] == "sex"))
+        assert own["estimate"] == pytest.approx(expected.coef["drug"], abs=2e-3)
+        assert f"{own['hazard_ratio']:.2f} (" in report[report.index("Subgroup plot") :]
+
+    points = result_of("show", tmp_path / "north/survival.json")["curves"]
+    assert len(points) == 10
+    for point in points:
+        arm = pooled[pooled.arm == point["group"]]
+        survival = KaplanMeierFitter().fit(arm.days, arm.died).predict(point["time"])
+        assert point["survival"] == pytest.approx(survival, abs=2e-3)
+
+    for words in ("Baseline table, by Treatment", "Number at risk", "Table 7"):
+        assert words in report
+    assert "simulat" not in report
 
 
 def test_a_bank_and_an_insurer_get_from_two_files_to_scored_customers(tmp_path):

@@ -32,19 +32,20 @@ _GRADED = (
 @click.command(short_help="See the whole product on a public table.")
 @shared.path_option("--tables", metavar="DIR", help="Only write its tables there, to practise on.")
 @click.option("--vertical", is_flag=True, help="With --tables: those of a bank and an insurer.")
+@click.option("--trial", is_flag=True, help="With --tables: those of a made-up trial.")
 @shared.json_option
-def demo(tables: Path | None, vertical: bool, console: Console) -> None:
+def demo(tables: Path | None, vertical: bool, trial: bool, console: Console) -> None:
     """Train across three parties on data that scikit-learn ships, beside the pooled model."""
     from unpooled.cli import showcase
-    from unpooled.cli.customers import customer_tables
 
-    if vertical and tables is None:
-        raise InputError("--vertical chooses the tables to write. Pass --tables DIR too.")
+    if vertical and trial:
+        raise InputError("--vertical and --trial choose different tables. Pass only one of them.")
     if tables is not None:
-        paths = showcase.write_tables(tables, customer_tables() if vertical else None)
-        written, label = list(map(str, paths.values())), "default" if vertical else "benign"
-        console.result({"tables": written}, f'Wrote {", ".join(written)}. The label is "{label}".')
+        _write_tables(tables, vertical, trial, console)
         return
+    if vertical or trial:
+        flag = "--vertical" if vertical else "--trial"
+        raise InputError(f"{flag} chooses the tables to write. Pass --tables DIR too.")
     console.note(paragraph(_INTRODUCTION) + "\n")
     with console.bar(3):
         estimates = showcase.secure_estimates()
@@ -81,6 +82,21 @@ def demo(tables: Path | None, vertical: bool, console: Console) -> None:
         "graded_rows_recovered": lost,
     }
     console.result(result, "\n\n".join(parts))
+
+
+def _write_tables(folder: Path, vertical: bool, trial: bool, console: Console) -> None:
+    from unpooled.cli.customers import customer_tables
+    from unpooled.cli.showcase import write_tables
+    from unpooled.cli.trial import trial_tables
+
+    if trial:
+        texts, about = trial_tables(), "The trial and its patients are made up."
+    elif vertical:
+        texts, about = customer_tables(), 'The label is "default".'
+    else:
+        texts, about = None, 'The label is "benign".'
+    written = list(map(str, write_tables(folder, texts).values()))
+    console.result({"tables": written}, f"Wrote {', '.join(written)}. {about}")
 
 
 def _share(value: float | None) -> str | None:
