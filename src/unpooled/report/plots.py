@@ -52,7 +52,7 @@ def bars(chart: Bars) -> Markup | None:
         name_rows(axes, chart.names)
         axes.set_xlabel(chart.axis)
 
-    return svg(draw, 0.8 + 0.22 * len(chart.names)) if chart.names else None
+    return svg(draw, 0.8 + 0.3 * len(chart.names)) if chart.names else None
 
 
 def tree(outline: Sequence[Branch]) -> tuple[Markup, int]:

@@ -24,7 +24,7 @@ td { white-space: nowrap; border-top: 1px solid #eceef1 }
 .breaks { overflow-wrap: anywhere }
 
 .flows { display: flex; flex-wrap: wrap; gap: 1.2rem 2rem; font-size: .85rem }
-.flow { flex: 0 1 calc(50% - 1rem); min-width: 16rem }
+.flow { flex: 1 1 40%; min-width: 16rem; max-width: 28rem }
 .flow ul { margin: 0; padding-left: 1.2rem }
 .box { border: 1px solid #1c2430; padding: .35rem .7rem }
 .stem { position: relative; margin-left: 1.5rem; padding: .9rem 0; border-left: 1px solid }
