@@ -127,8 +127,9 @@ def test_the_readmes_commands(tmp_path):
 def test_the_tutorial(tmp_path):
     said = run_shell(examples("docs/tutorial.md", "sh"), tmp_path)
     assert said.count("Releases from one table add up") == 3
-    for sites in (("north", "south", "west"), ("north-4", "south-4", "west-4", "east")):
-        assert len({(tmp_path / site / "primary.json").read_bytes() for site in sites}) == 1
+    runs = {"primary": "north south west", "baseline": "north-4 south-4 west-4 east"}
+    for name, sites in runs.items():
+        assert len({(tmp_path / site / f"{name}.json").read_bytes() for site in sites.split()}) == 1
     tables = [pd.read_csv(tmp_path / f"{site}.csv") for site in ("north", "south", "west")]
     pooled = pd.concat(tables, ignore_index=True).dropna()
     pooled = pooled.eval("drug = 1 * (arm == 'drug')").eval("died = died == 'yes'")
