@@ -22,6 +22,7 @@ import unpooled
 from consortium import NO_PROXY
 from support import clinic, command, divided, result_of, saved
 from unpooled.cli.main import cli
+from unpooled.models.plan_file import load_plan
 from unpooled.models.registry import all_options
 
 ROOT = Path(__file__).parents[1]
@@ -164,6 +165,7 @@ def test_the_tutorial(tmp_path):
     for words in ("Baseline table, by Treatment", "Number at risk", "Table 7"):
         assert words in report
     assert "simulat" not in report
+    assert load_plan(tmp_path / "plan.toml").fingerprint in report
 
 
 def test_a_bank_and_an_insurer_get_from_two_files_to_scored_customers(tmp_path):

@@ -76,6 +76,7 @@ def _report(joined: Joined, results: dict[str, Result], warnings: list[str]) -> 
             for title, own in results.items()
         ]
         return TEMPLATES.get_template("plain_report.html").render(parts=parts)
+    logs, fingerprint = {name: joined.log}, joined.fingerprint
     if isinstance(outcome, StudyResult):
-        return pages.study_page({name: outcome}, {name: joined.log}, warnings)
-    return pages.run_page({name: results[""]}, {name: joined.log}, warnings)
+        return pages.study_page({name: outcome}, logs, warnings, fingerprint=fingerprint)
+    return pages.run_page({name: results[""]}, logs, warnings, fingerprint=fingerprint)

@@ -151,11 +151,12 @@ def deliver_joined(
     from unpooled.runs.result import StudyResult
 
     name, result, to_carry = joined.name, joined.result, _files_to_carry(joined.outgoing)
+    logs, fingerprint = {name: joined.log}, joined.fingerprint
     if isinstance(result, StudyResult):
-        return deliver_study(console, {name: result}, {name: joined.log}, places, extra, to_carry)
+        return deliver_study(console, {name: result}, logs, places, extra, to_carry, fingerprint)
     assert result is not None
     if result.scored is None:
-        deliver(console, {name: result}, {name: joined.log}, places, extra, to_carry)
+        deliver(console, {name: result}, logs, places, extra, to_carry, fingerprint)
     else:
         deliver_scores(console, {name: result}, places.predictions, extra, to_carry)
     return {}

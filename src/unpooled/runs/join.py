@@ -90,6 +90,7 @@ class Joined:
     log: list[Sent]
     outgoing: dict[str, list[str]]  # without waiting: the files that must still reach others
     state: Path
+    fingerprint: str  # of the plan
 
 
 def join(
@@ -126,7 +127,8 @@ def join(
             host = stack.enter_context(closing(SecureHost(mailbox, transport, listener)))
             run = _Run(joining, mailbox, delivery, host, listener, consent)
             result = run.as_party(joining.source) if joining.source else run.as_helper()
-        return Joined(identity.name, result, journal.log(), _outgoing(joining, mailbox), state)
+        outgoing = _outgoing(joining, mailbox)
+        return Joined(identity.name, result, journal.log(), outgoing, state, plan.fingerprint)
 
 
 def consent_for(joining: Joining, listener: Listener) -> Consent:
