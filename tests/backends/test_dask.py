@@ -97,7 +97,8 @@ def a_party_joins_from_disk(cluster, folder):
     folders = [parquet_folder(folder / f"rows-{k}", part) for k, part in enumerate(parts)]
     two = Consortium(folder, folders, "--label", "y", "--max-rounds", 3, *GUARDED)
     said = two.step_all("--scheduler", cluster.address, "--memory", "1GB")
-    assert said.index(f"rows will go to the Dask cluster at {cluster.address}") < said.index("Plan")
+    warning = f"rows will go to the Dask cluster at {cluster.address}"
+    assert said.index(warning) < said.index("Who takes part")
     two.assert_equals_simulation()
 
 
