@@ -12,7 +12,7 @@ import unpooled
 from mpc.studies import Run, study, synthetic
 from unpooled.errors import InputError
 from unpooled.models.linear.secure import settings
-from unpooled.protocols.split_scores import partial_scores
+from unpooled.protocols.split_scores import Part, ScoreSum
 
 SCREENING = {"unit checks", "rows left out"}  # which comes before any fit
 BITS = {"column support", "hidden terms", "outstanding rows", "refusal", "finished", "convergence"}
@@ -92,7 +92,7 @@ def test_studies_that_it_cannot_serve(parties, options, words):
 
 def test_a_score_that_cannot_be_added():
     with pytest.raises(InputError, match="cannot add"):
-        partial_scores(np.full((1, 1), np.nan))
+        Part(np.full((1, 1), np.nan), None).as_scores(ScoreSum(), {})
 
 
 def test_the_engine_works_without_spu_and_loads_numba_only_when_it_runs():
