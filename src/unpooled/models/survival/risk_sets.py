@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from unpooled.arrays import Floats, Indices
 from unpooled.arrays.scan import Segments, following
+from unpooled.mpc.cached import cached_secret
 from unpooled.stats.numbers import Numbers, reused, within
 
 _TIME_DIGITS, _SOUND_DIGITS = 7, 11
@@ -60,11 +61,11 @@ class RiskSets:
         self._ties = _Scans.of(tied)
         self._ranks, self._tie_sizes = self._tie_sums(np.ones_like(tied))
 
-    @cached_property
+    @cached_secret
     def _per_tie(self) -> Numbers:
         return reused(1 / within(self._tie_sizes, 1, len(self._tied)))
 
-    @cached_property
+    @cached_secret
     def _shares(self) -> Numbers:
         """The share of the tied events that each finds still at risk."""
         return self._ranks * self._per_tie

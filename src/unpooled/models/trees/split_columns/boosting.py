@@ -7,7 +7,6 @@ subtraction. The leader holds the label, and keeps each finished round for a lat
 
 from collections import deque
 from collections.abc import Coroutine, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +21,7 @@ from unpooled.models.trees.openings import TREE_SHAPES
 from unpooled.models.trees.options import TreeStudy
 from unpooled.models.trees.split_columns.forest import forest_sums, leaves_of, shape_of
 from unpooled.models.trees.split_columns.table import BinTable, routing
+from unpooled.mpc.cached import cached_secret
 from unpooled.mpc.functions import clip, maximum
 from unpooled.mpc.lanes import Lanes
 from unpooled.mpc.secret import Secret, concatenate, stack
@@ -132,7 +132,7 @@ class _MatchedRowsGrower(Grower):
     def residuals(self) -> Secret:
         return concatenate([-self._fit.gradients.sum(axis=1), np.full(2, self._table.rows)])
 
-    @cached_property
+    @cached_secret
     def _fit(self) -> _Fit:
         scores, labels = self._scores, self._labels
         if self._party.study.regresses:
