@@ -77,13 +77,13 @@ def test_a_column_that_the_form_does_not_ask_about_keeps_its_saved_line():
 
 
 def test_with_split_columns_none_is_used_that_was_said_to_be_elsewhere():
-    wanted, survey = Wanted({"age": AGE}, True, False), Survey(9, [numbers("Age", 20, 90)], [])
+    wanted, survey = Wanted({"age": AGE}, "case", False), Survey(9, [numbers("Age", 20, 90)], [])
     with pytest.raises(InputError, match='would use your column "Age"'):
         matching.sources_from({"column-0": ""}, wanted, survey)
 
 
 def test_a_plan_that_takes_every_column_lets_the_others_be_renamed():
-    wanted = Wanted({"died": None}, False, True)
+    wanted = Wanted({"died": None}, None, True)
     survey = Survey(9, [codes("tot", "ja"), numbers("Alter", 20, 90), numbers("bmi", 15, 40)], [])
     sources = matching.sources_from({"column-0": "0", "name-1": "age"}, wanted, survey)
     assert sources == {"died": "tot", "age": "Alter", "bmi": "bmi"}

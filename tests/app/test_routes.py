@@ -34,6 +34,13 @@ def study_plan(folder, names):
     return write_plan(folder, names, "--study", folder / "study.toml")
 
 
+def study_of(folder, settings, analysis):
+    """Write the usual dictionary with these settings, and one analysis that is called risk."""
+    head = STUDY.partition("[[analysis]]")[0].replace("[columns]", f"{settings}\n[columns]")
+    (folder / "study.toml").write_text(f'{head}[[analysis]]\nname = "risk"\n{analysis}')
+    return folder / "study.toml"
+
+
 def wait_for(app, words):
     while words not in (said := app.page("progress")):
         assert said, app.page("run")
@@ -167,6 +174,58 @@ def test_the_labels_holder_and_the_helper_train_on_split_columns_and_then_score(
         run(plan, "new.csv", {}, "--score", tmp_path / "b/model.json")
         scored = pd.read_csv(io.BytesIO(holder.client.get("/files/predictions.csv").content))
     assert sorted(scored.id) == list(range(240, 280)) and scored.band.nunique() > 2
+
+
+@slow
+def test_both_sites_of_a_study_with_split_columns_use_the_page(tmp_path):
+    analysis = 'model = "logistic"\nformula = "died ~ age + days + sex"'
+    study = study_of(tmp_path, 'vertical = true\nid = "case"', analysis)
+    command("keygen", "h", "--dir", tmp_path / "h")
+    plan = write_plan(tmp_path, "ab", "--helper", tmp_path / "h/h.pub", "--study", study)
+    people = trial(300).assign(case=lambda frame: frame.index)
+    (mail := tmp_path / "mail").mkdir()
+    with App(tmp_path / "a") as holder, App(tmp_path / "b") as other:
+        for app, columns in ((holder, ["age", "died"]), (other, ["days", "sex", "arm"])):
+            app.post("plan", plan=plan)
+            table = with_table(tmp_path, app.folder.name, people[["case", *columns]])[1]
+            assert "if all sites have their ids" in app.prepare(table)
+            app.agree_and_start(way="folder", folder=str(mail))
+        with running(joining(tmp_path, "h", mail)):
+            assert "The run has finished" in holder.settled()
+            assert "The run has finished" in other.settled()
+        held = {app.client.get("/files/results/risk.json").content for app in (holder, other)}
+        assert len(held) == 1 and "included 300 people" in other.page("report")
+
+
+def test_every_site_with_split_columns_must_choose_its_id(tmp_path):
+    split = ["--vertical", "--reveal-matches", "--id", "case", "--label", "died"]
+    trial().rename_axis("Kunde").to_csv(tmp_path / "a.csv")
+    plan = write_plan(tmp_path, "abc", *split)
+    with App(tmp_path / "a") as app:
+        app.post("plan", plan=plan)
+        app.post("table", table=tmp_path / "a.csv")
+        assert "the id by which rows are matched" in app.settled("match")
+        assert 'for "case". Every site needs it' in app.confirm("match", status=400, column_0="")
+
+
+@slow
+def test_the_page_runs_a_study_under_dp_and_adds_up_its_epsilon(tmp_path):
+    analysis = 'model = "logistic"\nlabel = "died"\nalpha = 0.01'
+    study = study_of(tmp_path, 'privacy = "dp"\ndp_epsilon = 2', analysis)
+    plan = write_plan(tmp_path, "abc", "--study", study)
+    tables = {n: with_table(tmp_path, n, trial(3000, seed)) for seed, n in enumerate("abc")}
+    (mail := tmp_path / "mail").mkdir()
+    with App(tmp_path / "a") as app:
+        app.post("plan", plan=plan)
+        assert "is ready" in app.prepare(tmp_path / "a.csv")
+        app.agree_and_start(way="folder", folder=str(mail))
+        with running(*(joining(tmp_path, name, mail, *tables[name]) for name in "bc")):
+            assert "The run has finished" in app.settled()
+        result = app.client.get("/files/results/risk.json").content
+        assert result == (tmp_path / "b/results/risk.json").read_bytes()
+        app.post("new-run")
+        app.post("check")
+        assert "its dp runs come to epsilon 4" in app.settled("consent")
 
 
 def test_the_cures_that_the_page_names_work_in_the_page(tmp_path):

@@ -53,6 +53,11 @@ def sources_from(answers: Answers, wanted: Wanted, survey: Survey) -> dict[str, 
             "for one of them, or if that is right, add a copy of the column to your file."
         )
     unmatched = [name for name in wanted.columns if name not in sources]
+    if wanted.id in unmatched:
+        raise InputError(
+            f"Choose your column for {quoted(wanted.id)}. Every site needs it, since the rows "
+            "are matched by it."
+        )
     if unmatched and not wanted.are_split:
         raise InputError(
             f"Choose your column for {listed(unmatched)}. If you have none, add an empty column "

@@ -16,8 +16,16 @@ from unpooled.tables.spelling import name_key
 @dataclass(frozen=True)
 class Wanted:
     columns: dict[str, Entry | None]  # None if the plan says nothing of what the column holds
-    are_split: bool  # each site has only some of them
+    id: str | None  # with split columns, the one by which rows are matched
     takes_the_rest: bool  # the table's other columns are used too, under their own names
+
+    @property
+    def are_split(self) -> bool:
+        """Whether each site has only some of the columns."""
+        return self.id is not None
+
+    def is_needed_here(self, name: str) -> bool:
+        return not self.are_split or name == self.id
 
 
 def wanted_by(folder: Folder) -> Wanted:
@@ -46,6 +54,6 @@ def wanted_by(folder: Folder) -> Wanted:
     kept = [name for name in dict.fromkeys(names) if distinct[name_key(name)] == name]
     return Wanted(
         {name: entry(name) for name in kept if name != PARTY or among(dictionary, name)},
-        are_split=plan.study.vertical,
+        id=studies[0].id,
         takes_the_rest=any(map(takes_every_column, studies)),
     )
