@@ -17,7 +17,7 @@ test: $(VENV)/dev
 test-lowest: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct pyproject.toml \
-		--extra dask --extra dp --extra onnx --extra report > $(VENV)/lowest.txt
+		--extra dask --extra dp --extra onnx > $(VENV)/lowest.txt
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) -r $(VENV)/lowest.txt --editable ".[test]"
 	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/pytest -n 2 --dist worksteal \

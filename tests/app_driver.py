@@ -12,7 +12,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from consortium import UNPOOLED, finish, launch
+from consortium import finish, launch
 from support import command
 
 needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not on PATH")
@@ -76,12 +76,12 @@ def save_in_german(frame, path):
 
 
 class App:
-    def __init__(self, folder, program=UNPOOLED, environment=None):
-        self.folder, self._options = folder, {"program": program, "environment": environment}
+    def __init__(self, folder):
+        self.folder = folder
         self.start()
 
     def start(self):
-        self.process = launch("app", "--dir", self.folder, "--no-browser", **self._options)
+        self.process = launch("app", "--dir", self.folder, "--no-browser")
         self.address = self.process.stdout.readline().strip()
         assert self.address.startswith("http://127.0.0.1:"), self.process.communicate()
         self.origin = self.address.partition("/?")[0]

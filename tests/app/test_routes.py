@@ -3,7 +3,6 @@
 import io
 import re
 import shlex
-import sys
 import time
 import zipfile
 from types import SimpleNamespace
@@ -15,8 +14,6 @@ from app_driver import STUDY, App, running, trial, write_plan
 from consortium import Hub
 from support import command, slow
 from unpooled.study.mapping import MappedColumn, SiteMapping, write_mapping
-
-WITHOUT_MATPLOTLIB = "import sys\nsys.modules['matplotlib'] = None\n"
 
 
 def joining(folder, name, via, *more):
@@ -47,11 +44,9 @@ def wait_for(app, words):
         time.sleep(0.1)
 
 
-def test_a_site_carries_its_files_and_has_a_report_without_matplotlib(tmp_path):
+def test_a_site_carries_its_files_and_gets_the_report(tmp_path):
     plan, mail = study_plan(tmp_path, "abcd"), tmp_path / "mail"
-    (tmp_path / "sitecustomize.py").write_text(WITHOUT_MATPLOTLIB)
-    path = {"PYTHONPATH": ":".join([str(tmp_path), *filter(None, sys.path)])}
-    with App(tmp_path / "d", environment=path) as app:
+    with App(tmp_path / "d") as app:
         app.post("plan", plan=plan)
         assert "is ready" in app.prepare(with_table(tmp_path, "d", trial(seed=9))[1])
         assert not (app.folder / "run-1/mapping.toml").exists()
@@ -74,7 +69,7 @@ def test_a_site_carries_its_files_and_has_a_report_without_matplotlib(tmp_path):
         result = app.client.get("/files/results/mortality.json").content
         assert result == (tmp_path / "a/results/mortality.json").read_bytes()
         report = app.page("report").lower()
-        assert "odds ratio" in report and "baseline table" in report
+        assert "odds ratio" in report and "forest plot" in report
         assert "has finished" in app.post("table", status=400, table=tmp_path / "d.csv")
         app.post("delete-table")
         assert not list(app.folder.glob("uploaded/*"))

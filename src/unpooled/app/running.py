@@ -5,8 +5,6 @@ from pathlib import Path
 from unpooled.app.events import Reporter, Step
 from unpooled.app.folder import REPORT, Folder
 from unpooled.app.record import Outcome
-from unpooled.app.templating import TEMPLATES
-from unpooled.cli.summary import presented
 from unpooled.errors import InputError, Waiting
 from unpooled.evaluation.predictions import joint_predictions, save_table
 from unpooled.models.model_file import save_model
@@ -55,7 +53,7 @@ def _saved(joined: Joined, place: Path, reporter: Reporter) -> list[Path]:
         save_model(outcome.model, place / "model.json")
         files.append(place / "model.json")
     if files:
-        save_file(place / REPORT, _report(joined, results, reporter.warnings).encode())
+        save_file(place / REPORT, _report(joined, outcome, reporter.warnings).encode())
         files.insert(0, place / REPORT)
     if (scores := joint_predictions(list(results.values()))) is not None:
         save_table(place / "predictions.csv", scores)
@@ -63,20 +61,11 @@ def _saved(joined: Joined, place: Path, reporter: Reporter) -> list[Path]:
     return files
 
 
-def _report(joined: Joined, results: dict[str, Result], warnings: list[str]) -> str:
-    """Write the full report, or without Matplotlib the tables that `join` prints."""
-    name, outcome = joined.name, joined.result
-    try:
-        from unpooled.report import pages
-    except ModuleNotFoundError as error:
-        if not str(error.name).startswith("matplotlib"):
-            raise
-        parts = [
-            (title, own.model.caveats(), presented({name: own})[1])
-            for title, own in results.items()
-        ]
-        return TEMPLATES.get_template("plain_report.html").render(parts=parts)
-    logs, fingerprint = {name: joined.log}, joined.fingerprint
+def _report(joined: Joined, outcome: Result | StudyResult, warnings: list[str]) -> str:
+    from unpooled.report import pages  # Matplotlib is slow to load, and only this task needs it
+
+    name, fingerprint = joined.name, joined.fingerprint
+    logs = {name: joined.log}
     if isinstance(outcome, StudyResult):
         return pages.study_page({name: outcome}, logs, warnings, fingerprint=fingerprint)
-    return pages.run_page({name: results[""]}, logs, warnings, fingerprint=fingerprint)
+    return pages.run_page({name: outcome}, logs, warnings, fingerprint=fingerprint)

@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 import functools
-import importlib.util
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -32,15 +31,6 @@ _GROUPS = {
 }
 
 
-def report_callback(_: Any, __: Any, path: Path | None) -> Path | None:
-    """A missing library must be known before the run, not after it."""
-    if path is not None and importlib.util.find_spec("matplotlib") is None:
-        raise InputError(
-            "--report needs Matplotlib, which is not installed. Run: pip install matplotlib"
-        )
-    return path
-
-
 def _console_callback(_: Any, __: Any, as_json: bool) -> Console:
     return Console(as_json)
 
@@ -55,10 +45,7 @@ timeout_option = click.option(
     "--timeout", default=3600.0, metavar="SECONDS", help="The longest single wait."
 )
 report_option = path_option(
-    "--report",
-    metavar="FILE.html",
-    callback=report_callback,
-    help="Also write a self-contained report.",
+    "--report", metavar="FILE.html", help="Also write a self-contained report."
 )
 predictions_option = path_option(
     "--predictions",

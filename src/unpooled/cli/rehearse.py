@@ -19,7 +19,6 @@ from unpooled.text import counted, listed
     "--report",
     default=Path("rehearsal.html"),
     metavar="FILE.html",
-    callback=shared.report_callback,
     help="Where to write the report.",
 )
 @shared.names_option("--parties", help="The parties' names.  [default: three, or as in the study]")
