@@ -118,6 +118,14 @@ def test_the_budgets_of_a_study_add_up(tmp_path, files):
     assert "people" not in text and "Flow of" not in text
 
 
+def test_the_noise_of_levels_that_nobody_holds_is_not_ranked(tmp_path, files):
+    block = '[[analysis]]\nname = "a"\nmodel = "svm"\nlabel = "died"\nfeatures = ["age", "sex"]\n'
+    page = report_of(tmp_path, files, block, top='privacy = "dp"\ndp_epsilon = 4')
+    drawn = " ".join(re.findall(r">([^<>]*)</text>", page))
+    assert "female" in drawn and "Age" in drawn and not re.search("missing|other", drawn)
+    assert "(missing)" in text_of(page) and "other levels are not drawn" in text_of(page)
+
+
 def test_rows_in_clusters_are_not_called_people(tmp_path, files):
     text = text_of(report_of(tmp_path, files, BASELINE, PRIMARY, 'cluster = "age"'))
     assert "600 rows" in text and not re.search("people|person", text)

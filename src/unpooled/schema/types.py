@@ -167,6 +167,15 @@ class Schema(_Part, frozen=True):
         kinds = [isinstance(feature, Category) for feature in self.features]
         return np.repeat(kinds, [feature.width for feature in self.features])
 
+    def unnamed_levels(self) -> list[int]:
+        """List the encoded columns that stand for a category's missing cells or other levels."""
+        return [
+            column
+            for feature, span in self.spans()
+            if isinstance(feature, Category)
+            for column in range(span.start + len(feature.keys), span.stop)
+        ]
+
     def scaling(self) -> Scaling:
         scaling = Scaling(np.zeros(self.width), np.zeros(self.width), np.ones(self.width))
         for feature, span in self.spans():

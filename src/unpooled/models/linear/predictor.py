@@ -123,11 +123,17 @@ class LinearPredictor(Predictor, frozen=True, kw_only=True):
         if self.schema.fourier or len(self.weights) > 1:
             return None
         weights, names = self.weights[0, :-1], self.schema.encoded_names()
+        maybe_empty = self.schema.unnamed_levels() if model.training.dp else []
         order = np.argsort(-np.abs(weights))
-        order = order[~np.isin(order, model.evidence.rare)][:_MOST_BARS]
+        order = order[~np.isin(order, [*model.evidence.rare, *maybe_empty])][:_MOST_BARS]
         scaled = (self.schema.scaling().scale != 1).any()
         unit = " for one standard deviation, or for the level" if scaled else ""
         caption = "The largest weights, on the encoded columns."
+        if maybe_empty:
+            caption += (
+                " Those of missing and other levels are not drawn: under dp they are noise if"
+                " nobody holds such a level."
+            )
         values = weights[order].tolist()
         terms = [model.naming.term(names[k]) for k in order]
         return Bars(terms, values, f"change in score{unit}", caption)
